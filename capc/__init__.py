@@ -1,0 +1,36 @@
+"""Confidential and private collaborative learning.
+
+Names load on first use, so that a serving party never imports torch or pandas.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    "capc.errors": ["BudgetExceeded", "CapcError", "InputError", "PeerFailed", "Refused"],
+    "capc.schema": ["Schema"],
+    "capc.data.load": ["load"],
+    "capc.data.split": ["split"],
+    "capc.mechanisms": ["Binary"],
+    "capc.models.ensemble": ["Ensemble"],
+    "capc.learn.teachers": ["train_teachers"],
+    "capc.learn.queries": ["choose_queries"],
+    "capc.learn.student": ["retrain"],
+    "capc.learn.metrics": ["evaluate"],
+    "capc.study.local": ["LocalConsortium"],
+    "capc.study.simulate": ["simulate"],
+}
+_HOME = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_HOME)
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _HOME:
+            raise AttributeError(f"module 'capc' has no attribute {name!r}")
+        return getattr(import_module(_HOME[name]), name)
+
+    def __dir__() -> list[str]:
+        return __all__

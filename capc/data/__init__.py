@@ -1,0 +1,1 @@
+"""Readers of users' records, and their partition among parties."""

@@ -1,0 +1,1 @@
+"""Teachers, the choice of queries, retraining and metrics."""

@@ -1,0 +1,1 @@
+"""Models as data: their graph, their file, importers and the fixed-point compiler."""

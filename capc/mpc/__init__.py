@@ -1,0 +1,1 @@
+"""Secret sharing, oblivious transfer and garbling. Knows a Channel, not gRPC."""

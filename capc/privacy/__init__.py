@@ -1,0 +1,1 @@
+"""Noise, accounting, the planner and the ledgers."""

@@ -1,0 +1,1 @@
+"""The querier, the answerer and the guardian."""

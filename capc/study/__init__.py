@@ -1,0 +1,1 @@
+"""Simulations of a whole consortium on one machine, and their reports."""
