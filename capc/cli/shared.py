@@ -1,0 +1,56 @@
+"""Options and output that several commands share."""
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from rich import progress as bars
+from rich.console import Console
+
+from capc.progress import Progress
+
+console = Console(highlight=False)
+errors = Console(stderr=True, highlight=False)
+
+Data = Annotated[
+    Path | None, typer.Argument(help="A CSV file, plain or gzipped. Default: the RAND health table.")
+]
+Labels = Annotated[str | None, typer.Option(help="The label columns: a pattern like 'dx_*', or a,b,c.")]
+Person = Annotated[str | None, typer.Option(help="The column that says whose record a row is.")]
+Ignore = Annotated[str | None, typer.Option(help="Columns to leave out: a pattern, or a,b.")]
+Delta = Annotated[float, typer.Option(help="The δ of (ε, δ)-differential privacy.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+
+
+def print_json(content: dict[str, Any]) -> None:
+    print(json.dumps(_finite(content), allow_nan=False))
+
+
+def _finite(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """One bar for each phase on a terminal; in a log, one line as each phase starts."""
+    columns = (bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TimeElapsedColumn())
+    display = bars.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    tasks: dict[str, bars.TaskID] = {}
+
+    def report(phase: str, done: int, total: int) -> None:
+        if phase not in tasks:
+            tasks[phase] = display.add_task(phase)
+            if not errors.is_terminal:
+                errors.print(f"{phase} ...", markup=False)
+        display.update(tasks[phase], completed=done, total=total)
+
+    with display:
+        yield report
