@@ -1,0 +1,98 @@
+"""Draft a schema from public rows, and turn any rows into a model's inputs by it."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from capc.data.dataset import Kind
+from capc.data.text import fold_code
+from capc.errors import InputError
+from capc.schema import INDICATOR_SCALE, CategoryFeature, Feature, NumericFeature, Schema
+
+MAX_CATEGORIES = 100
+_ALWAYS_FEW_ENOUGH = 20
+
+
+def has_too_many_categories(distinct: int, rows: int) -> bool:
+    """Ids, dates and free text have very many values or, in a short table, nearly one for each row."""
+    return distinct > MAX_CATEGORIES or distinct > max(_ALWAYS_FEW_ENOUGH, 0.8 * rows)
+
+
+def draft_schema(public: pd.DataFrame, kinds: Mapping[str, Kind], labels: Sequence[str]) -> Schema:
+    """Every party will see what this returns. A column that is constant in these rows is left out."""
+    drafts = (
+        _draft_numeric(name, public[name]) if kind == "numeric" else _draft_category(name, public[name])
+        for name, kind in kinds.items()
+    )
+    features = tuple(feature for feature in drafts if feature)
+    if not features:
+        raise InputError(
+            f"No feature varies among the {len(public):,} rows that the schema is drafted from. "
+            "Check the columns with `capc inspect`, or raise --querier-records or --pool."
+        )
+    return Schema(features=features, labels=tuple(labels))
+
+
+def encode(schema: Schema, frame: pd.DataFrame) -> NDArray[np.float32]:
+    """Return (rows, inputs). Each row's inputs depend on that row and the schema alone."""
+    if absent := [repr(feature.name) for feature in schema.features if feature.name not in frame.columns]:
+        raise InputError(f"The table lacks columns that the schema needs: {', '.join(absent)}.")
+    inputs = np.empty((len(frame), *schema.input_shape), np.float32)
+    start = 0
+    for feature in schema.features:
+        block = _encode_feature(feature, frame[feature.name])
+        inputs[:, start : start + block.shape[1]] = block.clip(-schema.input_bound, schema.input_bound)
+        start += block.shape[1]
+    return inputs
+
+
+def _draft_numeric(name: str, series: pd.Series) -> Feature | None:
+    values = _numbers(name, series)
+    values = values[~np.isnan(values)]
+    if len(values) == 0 or values.min() == values.max() or values.std() == 0:
+        return None
+    scale = INDICATOR_SCALE if np.isin(values, (0, 1)).all() else values.std()
+    return NumericFeature(name=name, centre=float(values.mean()), scale=float(scale))
+
+
+def _draft_category(name: str, series: pd.Series) -> Feature | None:
+    codes, texts = _categories(series)
+    cells = texts[codes]
+    categories, counts = np.unique(cells[cells != ""], return_counts=True)
+    if has_too_many_categories(len(categories), counts.sum()):
+        raise InputError(
+            f"Column {name!r} has {len(categories):,} different texts in {counts.sum():,} rows, so it looks "
+            f"like an id, a date or free text. Leave it out with --ignore, name it with --person, "
+            f"or group it into fewer categories (at most {MAX_CATEGORIES})."
+        )
+    if len(categories) < 2:
+        return None
+    return CategoryFeature(name=name, categories=tuple(categories), shares=(counts / counts.sum()).tolist())
+
+
+def _encode_feature(feature: Feature, series: pd.Series) -> NDArray[np.float64]:
+    if isinstance(feature, NumericFeature):
+        values = _numbers(feature.name, series)
+        return np.where(np.isnan(values), 0, (values - feature.centre) / feature.scale)[:, None]
+    codes, texts = _categories(series)
+    indicators = texts[:, None] == np.array([fold_code(text) for text in feature.categories], dtype=object)
+    known = indicators.any(axis=1, keepdims=True) & (texts != "")[:, None]
+    return np.where(known, (indicators - np.array(feature.shares)) / INDICATOR_SCALE, 0)[codes]
+
+
+def _numbers(name: str, series: pd.Series) -> NDArray[np.float64]:
+    try:
+        values = series.to_numpy(np.float64, na_value=np.nan)
+    except (TypeError, ValueError):
+        raise InputError(f"Column {name!r} must be numeric. Read the table with capc.load.") from None
+    if np.isinf(values).any():
+        raise InputError(f"Column {name!r} holds an infinite number. Correct or empty the cell.")
+    return values
+
+
+def _categories(series: pd.Series) -> tuple[NDArray[np.intp], NDArray[np.object_]]:
+    """Row i holds texts[codes[i]]. An empty cell's code is -1, so "" goes last."""
+    codes, values = pd.factorize(series)
+    return codes, np.array([*(fold_code(str(value)) for value in values), ""], dtype=object)

@@ -1,0 +1,79 @@
+"""From a path to text: compression and character encoding, judged by content and not by the name."""
+
+import codecs
+import gzip
+import zlib
+from pathlib import Path
+
+from capc.errors import InputError
+
+_GZIP = b"\x1f\x8b"
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "an Excel workbook or a zip archive",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook",
+    b"PAR1": "a Parquet file",
+    b"%PDF": "a PDF",
+    b"\xfd7zXZ": "an xz archive",
+    b"BZh91AY": "a bzip2 archive",
+}
+# UTF-32's little-endian mark begins with UTF-16's, so it goes first.
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+    codecs.BOM_UTF8: "utf-8-sig",
+}
+
+
+def read_text(path: Path) -> tuple[str, list[str]]:
+    """Return the file's text, and notes on what was assumed."""
+    content = _read_bytes(path)
+    for magic, kind in _OTHER_FORMATS.items():
+        if content.startswith(magic):
+            raise InputError(f"{path.name} is {kind}. Save the table as CSV (plain or gzipped).")
+
+    notes = []
+    encoding = _evident_encoding(content)
+    try:
+        text = content.decode(encoding or "utf-8")
+    except UnicodeDecodeError:
+        if encoding:
+            raise InputError(f"{path.name} is damaged {encoding} text. Save it again as UTF-8.") from None
+        # Latin-1 fills Windows-1252's five holes, so that distinct texts stay distinct.
+        try:
+            text = content.decode("cp1252")
+        except UnicodeDecodeError:
+            text = content.decode("latin-1")
+        notes.append("The file is not UTF-8, and was read as Western European text (Windows-1252).")
+    if "\0" in text:
+        raise InputError(f"{path.name} is not a text file. Save the table as CSV (plain or gzipped).")
+    return text.rstrip("\x1a"), notes  # DOS's end-of-file mark
+
+
+def _read_bytes(path: Path) -> bytes:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a CSV file.")
+    try:
+        content = path.read_bytes()
+    except FileNotFoundError:
+        raise InputError(f"File not found: {path}. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    try:
+        return gzip.decompress(content) if content.startswith(_GZIP) else content
+    except (OSError, EOFError, zlib.error):
+        raise InputError(f"{path.name} is a damaged or incomplete gzip file. Copy it again.") from None
+
+
+def _evident_encoding(content: bytes) -> str | None:
+    for mark, encoding in _MARKS.items():
+        if content.startswith(mark):
+            return encoding
+    # Without a mark, UTF-16 shows in the zero half of every ASCII character.
+    even, odd = content[0:200:2], content[1:200:2]
+    if odd.count(0) > len(odd) / 2 and 0 not in even:
+        return "utf-16-le"
+    if even.count(0) > len(even) / 2 and 0 not in odd:
+        return "utf-16-be"
+    return None

@@ -1,0 +1,31 @@
+"""Read a label column. Nothing is guessed: a cell is a yes, a no or an error."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capc.data.table import Column, Table
+from capc.data.text import fold
+from capc.errors import InputError
+
+_YES = re.compile(r"1(?:[.,]0+)?|yes|y|true|t")
+_NO = re.compile(r"0(?:[.,]0+)?|no|n|false|f")
+
+
+def read_label(table: Table, column: Column) -> NDArray[np.bool_]:
+    texts = [fold(text) for text in column.texts]
+    yes = np.array([bool(_YES.fullmatch(text)) for text in texts])
+    no = np.array([bool(_NO.fullmatch(text)) for text in texts])
+    empty = np.array([not text for text in texts])
+    if len(rows := column.rows_where(~(yes | no | empty))):
+        raise InputError(
+            f"{table.locate(column, rows)}: the label is not binary. "
+            "Write it as 0/1, yes/no or true/false, or leave the column out of --labels."
+        )
+    if len(rows := column.rows_where(empty)):
+        raise InputError(
+            f"{table.locate(column, rows)}: the label is empty, which could mean no or unknown. "
+            "Fill it in with 0 or 1, or remove the row."
+        )
+    return yes[column.codes]

@@ -1,0 +1,138 @@
+"""`capc.load`: read a table, and give each column its part as feature, label or person."""
+
+import re
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from capc.data import rand
+from capc.data.dataset import Dataset, Kind
+from capc.data.delimited import read_delimited
+from capc.data.encode import has_too_many_categories
+from capc.data.labels import read_label
+from capc.data.numbers import read_numbers
+from capc.data.people import hash_ids, hash_rows
+from capc.data.selection import Selection, select
+from capc.data.table import Column, Table, from_frame
+from capc.data.text import fold_code
+from capc.errors import InputError
+
+# A saved index has no name, or the one that pandas gives it on reading it back.
+_UNNAMED = re.compile(r"|Unnamed: \d+")
+_ID_NAME = re.compile(r"(?i:(?:.*[ _.])?(?:id|mrn|seqn))|.*[a-z]I[Dd]")
+_QUANTITY = re.compile(r"[<>]?[-+]?\d[\d.,]* ?[^\W\d_]+(?:/\w+)?|\(\d[\d.,]*\)")
+
+
+def load(
+    source: str | PathLike[str] | pd.DataFrame | None = None,
+    *,
+    labels: Selection = None,
+    person: str | None = None,
+    ignore: Selection = (),
+) -> Dataset:
+    """Read a CSV or TSV file (also gzipped) or a DataFrame; with no source, the RAND table.
+
+    `labels` and `ignore` each take a glob, a comma list or a sequence of names and globs. `person` names
+    the column of ids whose rows belong together. Every other column is a feature.
+    """
+    if source is None:
+        return _load_rand(labels, person, ignore)
+    if isinstance(source, pd.DataFrame):
+        return interpret(from_frame(source), labels=labels, person=person, ignore=ignore)
+    if isinstance(source, str | PathLike):
+        return interpret(
+            read_delimited(Path(source).expanduser()), labels=labels, person=person, ignore=ignore
+        )
+    raise InputError(f"The data must be a path or a pandas DataFrame, not {type(source).__name__}.")
+
+
+def _load_rand(labels: Selection, person: str | None, ignore: Selection) -> Dataset:
+    table = rand.read_rand()
+    if person not in (None, rand.PERSON):
+        raise InputError(
+            f"--person: the built-in table's id is {rand.PERSON!r}. Did you leave out your file?"
+        )
+    outcomes = list(rand.LABELS.values())
+    chosen = select(outcomes, labels, option="--labels", source="the built-in table") or outcomes
+    names = [column.name for column in table.columns]
+    ignored = select(names, ignore, option="--ignore", source="the built-in table")
+    # An outcome that is not asked for must not turn into a feature.
+    ignored += [name for name in outcomes if name not in chosen]
+    return interpret(table, labels=chosen, person=rand.PERSON, ignore=ignored)
+
+
+def interpret(table: Table, *, labels: Selection, person: str | None, ignore: Selection) -> Dataset:
+    """Make a Dataset of what any reader found."""
+    notes = list(table.notes)
+    columns = _named_columns(table, notes)
+    names = list(columns)
+    ignored = select(names, ignore, option="--ignore", source=table.name)
+    asked = select(names, labels, option="--labels", source=table.name)
+    label_names = tuple(name for name in asked if name not in ignored)
+    if asked and not label_names:
+        raise InputError("--ignore leaves out every column of --labels. Keep at least one label.")
+    ids = select(names, None if person is None else [person], option="--person", source=table.name)
+    if person is not None and len(ids) != 1:
+        raise InputError(f"--person must name one column, but {person!r} matches {len(ids)}.")
+    if ids and ids[0] in label_names:
+        raise InputError(f"Column {ids[0]!r} is both --person and one of --labels. Choose one.")
+    taken = {*ignored, *label_names, *ids}
+    feature_columns = [column for name, column in columns.items() if name not in taken]
+    if not feature_columns:
+        raise InputError(f"{table.name} has no column left as a feature. Narrow --labels or --ignore.")
+
+    y = np.empty((len(table.positions), len(label_names)), dtype=bool)
+    for index, name in enumerate(label_names):
+        y[:, index] = read_label(table, columns[name])
+    numbers = read_numbers(table, feature_columns, notes)
+    features = pd.DataFrame(
+        {c.name: numbers[c.name] if c.name in numbers else _read_categories(c) for c in feature_columns}
+    )
+    kinds: dict[str, Kind] = {c.name: "numeric" if c.name in numbers else "category" for c in feature_columns}
+
+    # Labels stay out of a row's hash, so that they play no part in where the row goes.
+    people = hash_ids(table, columns[ids[0]]) if ids else hash_rows(features)
+    if not ids:
+        notes.append(
+            "With no --person, each row counts as one person, and rows with equal features as the same one. "
+            "If someone can have several rows, name their id column: ε covers them only then."
+        )
+    notes += _doubts(features, kinds)
+    notes += [
+        f"Label {name!r} is the same in every row, so it cannot be learned."
+        for name, values in zip(label_names, y.T, strict=True)
+        if values.all() or not values.any()
+    ]
+    return Dataset(table.name, features, kinds, label_names, y, people, tuple(notes))
+
+
+def _named_columns(table: Table, notes: list[str]) -> dict[str, Column]:
+    named = {}
+    for place, column in enumerate(table.columns, start=1):
+        if not _UNNAMED.fullmatch(column.name):
+            named[column.name] = column
+        elif any(map(str.strip, column.texts)):
+            notes.append(f"Column {place} has no name and was left out. Name it to use it.")
+    return named
+
+
+def _read_categories(column: Column) -> pd.Categorical:
+    return pd.Categorical([fold_code(text) or None for text in column.texts])[column.codes]
+
+
+def _doubts(features: pd.DataFrame, kinds: dict[str, Kind]) -> Iterator[str]:
+    """Point out features that the user probably did not mean as they were read."""
+    for name, kind in kinds.items():
+        values = features[name].dropna()
+        distinct = values.nunique()
+        if distinct < 2:
+            yield f"{name!r} has {'one value only' if distinct else 'no values'}, and will not be used."
+        elif kind == "category" and has_too_many_categories(distinct, len(values)):
+            yield f"{name!r} has {distinct:,} different texts, too many for a category. Use --ignore or --person."
+        elif _ID_NAME.fullmatch(name):
+            yield f"{name!r} is read as a feature, but is named like an id. If it is one, use --person or --ignore."
+        elif kind == "category" and all(map(_QUANTITY.fullmatch, values.cat.categories)):
+            yield f"{name!r} is read as categories. If these are amounts, write them without units."

@@ -1,0 +1,49 @@
+"""Encoded records, as one party holds them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from capc.data.hashing import Hashes, rehash
+from capc.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Records:
+    x: NDArray[np.float32]  # (rows, inputs)
+    y: NDArray[np.bool_]  # (rows, labels)
+    person: Hashes  # (rows,)
+
+    def __post_init__(self) -> None:
+        shapes = self.x.shape, self.y.shape, self.person.shape
+        if self.x.ndim < 2 or self.y.ndim != 2 or self.person.ndim != 1 or len({s[0] for s in shapes}) > 1:
+            raise InputError(
+                f"Records need x (rows, inputs), y (rows, labels) and person (rows,), but got {shapes}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.person)
+
+    def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.integer] | list[int]) -> "Records":
+        return Records(self.x[rows], self.y[rows], self.person[rows])
+
+    def __repr__(self) -> str:
+        # Even the number of rows is an answerer's secret.
+        return f"Records(inputs={self.x.shape[1]}, labels={self.y.shape[1]})"
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Records"]) -> "Records":
+        return cls(
+            np.concatenate([part.x for part in parts]),
+            np.concatenate([part.y for part in parts]),
+            np.concatenate([part.person for part in parts]),
+        )
+
+
+def shard_of(person: ArrayLike, count: int) -> NDArray[np.int64]:
+    """Which of `count` teachers gets each row. It depends on that row's person alone."""
+    if count < 1:
+        raise InputError(f"Records need at least one shard, got {count}.")
+    return (rehash(np.asarray(person, dtype=np.uint64), "shard") % np.uint64(count)).astype(np.int64)

@@ -1,0 +1,51 @@
+"""Find the columns that a user means by --labels, --person or --ignore."""
+
+import re
+from collections.abc import Sequence
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from capc.data.text import tidy
+from capc.errors import InputError
+
+Selection = str | Sequence[str] | None
+
+_NAMES_SHOWN = 12
+
+
+def select(names: Sequence[str], selection: Selection, *, option: str, source: str) -> list[str]:
+    """Expand names and globs, in the order given. One that matches nothing is an error."""
+    if selection is None:
+        return []
+    if isinstance(selection, str):
+        selection = [selection] if selection in names else selection.split(",")
+    chosen: list[str] = []
+    problems = []
+    for pattern in filter(None, (tidy(str(item)) for item in selection)):
+        matches = _matches(names, pattern)
+        if not matches:
+            problems.append(f"{option}: {source} has no column {pattern!r}. {_suggest(names, pattern)}")
+        chosen += matches
+    if problems:
+        raise InputError("\n".join(problems))
+    return list(dict.fromkeys(chosen))
+
+
+def _loose(name: str) -> str:
+    return re.sub(r"[ _]+", "_", name.casefold())
+
+
+def _matches(names: Sequence[str], pattern: str) -> list[str]:
+    # A name comes before a glob, because "weight [kg]" is both.
+    if pattern in names:
+        return [pattern]
+    alike = [name for name in names if _loose(name) == _loose(pattern)]
+    return alike or [name for name in names if fnmatchcase(_loose(name), _loose(pattern))]
+
+
+def _suggest(names: Sequence[str], pattern: str) -> str:
+    by_loose = {_loose(name): name for name in names}
+    if near := get_close_matches(_loose(pattern), by_loose):
+        return f"Did you mean {' or '.join(repr(by_loose[name]) for name in near)}?"
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return f"Choose from {', '.join(map(repr, names[:_NAMES_SHOWN]))}{more}."

@@ -1,0 +1,59 @@
+"""A table as a reader found it: named columns of text, with no meaning given to any cell yet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from capc.data.text import tidy
+from capc.errors import InputError
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """Row i holds texts[codes[i]], so each distinct text is interpreted once however long the table is."""
+
+    name: str
+    texts: list[str] = field(repr=False)
+    codes: NDArray[np.integer] = field(repr=False)
+    declared_category: bool = False
+
+    def rows_where(self, per_text: Sequence[bool] | NDArray[np.bool_]) -> NDArray[np.intp]:
+        return np.flatnonzero(np.asarray(per_text, dtype=bool)[self.codes])
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    columns: list[Column]
+    positions: NDArray[np.integer] = field(repr=False)  # where the user finds each row
+    position_word: str = "line"
+    # Whether 1.234 is a fraction when no cell settles it. Not so where semicolons hint at decimal commas.
+    expects_decimal_point: bool = True
+    notes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        counts = Counter(column.name for column in self.columns)
+        if repeated := [repr(name) for name, count in counts.items() if name and count > 1]:
+            raise InputError(
+                f"{self.name}: more than one column is named {', '.join(repeated)}. Give each its own name."
+            )
+        if len(self.positions) == 0:
+            raise InputError(f"{self.name} has column names but no rows.")
+
+    def locate(self, column: Column, rows: NDArray[np.intp]) -> str:
+        """Say where some cells are, without what they hold."""
+        more = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
+        return f"{self.name}, column {column.name!r}, {self.position_word} {self.positions[rows[0]]}{more}"
+
+
+def from_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
+    columns = []
+    for title, series in frame.items():
+        codes, values = pd.factorize(series, use_na_sentinel=False)
+        texts = ["" if empty else str(value) for value, empty in zip(values, pd.isna(values), strict=True)]
+        columns.append(Column(tidy(str(title)), texts, codes, isinstance(series.dtype, pd.CategoricalDtype)))
+    return Table(name, columns, np.arange(len(frame)), position_word="row at position")

@@ -1,0 +1,55 @@
+"""Spellings that mean the same. Each cell is treated alone, so nobody's row changes another's."""
+
+import re
+import unicodedata
+
+EMPTY = frozenset(
+    {
+        "",
+        "na",
+        "n/a",
+        "n.a.",
+        "#n/a",
+        "#na",
+        "<na>",
+        "nan",
+        "nat",
+        "null",
+        "\\n",
+        ".",
+        "?",
+        "-",
+        "--",
+        "–",
+        "—",
+    }
+)
+
+_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
+_QUOTES = str.maketrans("‘’“”", "''\"\"")
+# How exports stop a spreadsheet from reformatting a cell: ="007" or '007.
+_GUARDED = re.compile(r"""="(.*)"|'([-+]?[\d.,]+)""")
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0{1,2})?")
+
+
+def tidy(text: str) -> str:
+    """Drop stray spaces and invisible characters."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE).translate(_QUOTES))
+    text = " ".join(text.split())
+    if text.startswith(("=", "'")) and (guarded := _GUARDED.fullmatch(text)):
+        return guarded[1] or guarded[2] or ""
+    return text
+
+
+def fold(text: str) -> str:
+    """The form in which cells are compared: tidy, lower case, and "" for every spelling of empty."""
+    text = tidy(text).casefold()
+    return "" if text in EMPTY else text
+
+
+def fold_code(text: str) -> str:
+    """As `fold`, and 7, 007 and 7.0 are one code, since spreadsheets turn each into the others."""
+    text = fold(text)
+    whole = _WHOLE_NUMBER.fullmatch(text)
+    return whole[1] if whole else text

@@ -1,0 +1,100 @@
+"""The public agreement on what a record is: its features, how they are scaled, and its labels."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated, Final, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+
+from capc.errors import InputError
+
+# An even coin's standard deviation. Dividing by a rare indicator's own would blow it up past the bound.
+INDICATOR_SCALE: Final = 0.5
+
+Name = Annotated[str, Field(min_length=1)]
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class NumericFeature(_Frozen):
+    """One input: (value - centre) / scale."""
+
+    kind: Literal["numeric"] = "numeric"
+    name: Name
+    centre: float
+    scale: Positive
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (self.name,)
+
+
+class CategoryFeature(_Frozen):
+    """One input for each category: (its indicator - its share of the public rows) / INDICATOR_SCALE."""
+
+    kind: Literal["category"] = "category"
+    name: Name
+    categories: tuple[Name, ...] = Field(min_length=1)
+    shares: tuple[Share, ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _refuse_repeats("category", self.categories)
+        if len(self.shares) != len(self.categories):
+            raise ValueError(f"{len(self.categories)} categories, but {len(self.shares)} shares")
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}={category}" for category in self.categories)
+
+
+Feature = NumericFeature | CategoryFeature
+
+
+class Schema(_Frozen):
+    """Every party sees this, so it is declared or drafted from public rows, never from an answerer's."""
+
+    version: Literal[1] = 1
+    features: tuple[Annotated[Feature, Field(discriminator="kind")], ...] = Field(min_length=1)
+    labels: tuple[Name, ...] = Field(min_length=1)
+    input_bound: Positive = 4.0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        _refuse_repeats("feature", (feature.name for feature in self.features))
+        _refuse_repeats("label", self.labels)
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of a model's inputs, in order."""
+        return tuple(column for feature in self.features for column in feature.columns)
+
+    @property
+    def input_shape(self) -> tuple[int]:
+        return (len(self.columns),)
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2)
+
+    @classmethod
+    def from_json(cls, text: str | bytes) -> Self:
+        try:
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            problems = [
+                f"  {'.'.join(map(str, problem['loc'])) or 'schema'}: {problem['msg']}"
+                for problem in error.errors()
+            ]
+            raise InputError("\n".join(["The schema cannot be used:", *problems])) from None
+
+
+def _refuse_repeats(what: str, names: Iterable[str]) -> None:
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"{what} {name!r} is listed {count} times")
