@@ -131,8 +131,8 @@ def _doubts(features: pd.DataFrame, kinds: dict[str, Kind]) -> Iterator[str]:
         if distinct < 2:
             yield f"{name!r} has {'one value only' if distinct else 'no values'}, and will not be used."
         elif kind == "category" and has_too_many_categories(distinct, len(values)):
-            yield f"{name!r} has {distinct:,} different texts, too many for a category. Use --ignore or --person."
+            yield f"{name!r} has {distinct:,} texts, too many for a category. Use --ignore or --person."
         elif _ID_NAME.fullmatch(name):
-            yield f"{name!r} is read as a feature, but is named like an id. If it is one, use --person or --ignore."
+            yield f"{name!r} is read as a feature. If it is an id, name it with --person or --ignore."
         elif kind == "category" and all(map(_QUANTITY.fullmatch, values.cat.categories)):
             yield f"{name!r} is read as categories. If these are amounts, write them without units."

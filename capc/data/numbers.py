@@ -62,7 +62,7 @@ def _read_column(table: Table, column: Column, notes: list[str]) -> _Readings | 
     if len(words):
         raise InputError(
             f"{table.locate(column, words)}: not a number, though most of the column is. Correct or empty "
-            "the cell, write every value as a word if they are categories, or leave the column out with --ignore."
+            "the cell, write every value as a word if they are categories, or drop the column with --ignore."
         )
     if all(cells.any() for cells in unread.values()):
         rarer = min((column.rows_where(cells) for cells in unread.values()), key=len)
@@ -114,7 +114,7 @@ def _settle(table: Table, readings: _Readings, evident: set[str], notes: list[st
         raise InputError(
             f"{table.locate(column, column.rows_where(differ))}: a number of the form "
             f"{'1,234' if has_commas else '1.234'} could be a fraction or thousands, and the other numbers "
-            "do not settle it. Save the file with commas between columns, decimal points and no thousands marks."
+            "do not settle it. Save it comma-separated, with decimal points and no thousands marks."
         )
     (mark,) = evident
     if has_commas == (mark == "."):

@@ -1,0 +1,72 @@
+"""`capc inspect`: show what was read from a table, and how."""
+
+from typing import TYPE_CHECKING, Any
+
+from rich.table import Table
+from rich.text import Text
+
+from capc.cli.shared import Data, Ignore, Json, Labels, Person, console, print_json
+
+if TYPE_CHECKING:
+    from capc.data.dataset import Dataset
+
+
+def inspect(
+    data: Data = None, labels: Labels = None, person: Person = None, ignore: Ignore = None, json: Json = False
+) -> None:
+    """Show what is read from a table, and how."""
+    from capc.data.load import load
+
+    summary = _summarise(load(data, labels=labels, person=person, ignore=ignore))
+    if json:
+        print_json(summary)
+    else:
+        _show(summary)
+
+
+def _summarise(dataset: "Dataset") -> dict[str, Any]:
+    features = dataset.features
+    notes = list(dataset.notes)
+    if not dataset.label_names:
+        notes.append("No labels were named. Name them with --labels, such as 'dx_*' or a,b,c.")
+    return {
+        "name": dataset.name,
+        "rows": len(dataset),
+        "people": len(set(dataset.person.tolist())),
+        "features": dataset.kinds,
+        "labels": dict(zip(dataset.label_names, dataset.y.sum(axis=0).tolist(), strict=True)),
+        "empty": {name: int(features[name].isna().sum()) for name in dataset.kinds},
+        "distinct": {name: features[name].nunique() for name in dataset.kinds},
+        "notes": notes,
+    }
+
+
+def _show(summary: dict[str, Any]) -> None:
+    console.print(_plain(f"{summary['name']}: {summary['rows']:,} rows of {summary['people']:,} people"))
+    features = _table(words=["feature", "kind"], numbers=["distinct", "empty"])
+    for name, kind in summary["features"].items():
+        features.add_row(_plain(name), kind, f"{summary['distinct'][name]:,}", f"{summary['empty'][name]:,}")
+    console.print("", features, sep="\n")
+    if summary["labels"]:
+        labels = _table(words=["label"], numbers=["positives", "share"])
+        for name, positives in summary["labels"].items():
+            labels.add_row(_plain(name), f"{positives:,}", f"{positives / summary['rows']:.1%}")
+        console.print("", labels, sep="\n")
+    if summary["notes"]:
+        console.print()
+    for note in summary["notes"]:
+        console.print(_plain(f"note: {note}"), soft_wrap=True)
+
+
+def _table(*, words: list[str], numbers: list[str]) -> Table:
+    table = Table(box=None, pad_edge=False)
+    for title in words:
+        table.add_column(title, overflow="fold")
+    for title in numbers:
+        table.add_column(title, justify="right")
+    return table
+
+
+def _plain(text: str) -> Text:
+    """The user's text, which must act neither as rich markup nor as a terminal's control codes."""
+    return Text("".join(character if character.isprintable() else "?" for character in text))
