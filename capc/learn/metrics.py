@@ -1,0 +1,146 @@
+"""How good a model is on labelled records, and how sure a gain in AUC is."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+from scipy.stats import rankdata, t
+from sklearn.metrics import average_precision_score, roc_auc_score
+
+from capc.data.records import Records
+from capc.errors import InputError
+from capc.learn.settings import as_cases
+from capc.models.ensemble import Ensemble
+
+
+@runtime_checkable
+class Scorer(Protocol):
+    def scores(self, x: np.ndarray) -> np.ndarray: ...
+
+
+Model = Scorer | Ensemble | np.ndarray
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Means over the labels that have both classes. `per_label` has each label's own, NaN where skipped."""
+
+    acc: float
+    bac: float
+    auc: float
+    map: float
+    per_label: tuple["Metrics", ...] = field(default=(), repr=False)
+
+    def as_dict(self) -> dict[str, float]:
+        return {"acc": self.acc, "bac": self.bac, "auc": self.auc, "map": self.map}
+
+
+@dataclass(frozen=True)
+class Gain:
+    """A gain in macro AUC with its confidence interval. `per_label` has each label's, NaN where skipped."""
+
+    mean: float
+    low: float
+    high: float
+    per_label: tuple["Gain", ...] = field(default=(), repr=False)
+
+    def as_dict(self) -> dict[str, float]:
+        return {"mean": self.mean, "low": self.low, "high": self.high}
+
+
+def evaluate(model: Model, records: Records) -> Metrics:
+    """Score a student, a single model or an array of scores. A decision is yes where a score is above 0.
+
+    A NaN score is an abstention, and that cell is left out.
+    """
+    per_label = tuple(map(_label_metrics, _scores(model, records).T, records.y.T))
+    judged = [list(label.as_dict().values()) for label in per_label if not math.isnan(label.auc)]
+    if not judged:
+        raise _no_label_to_judge()
+    acc, bac, auc, mean_ap = np.mean(judged, axis=0).tolist()
+    return Metrics(acc, bac, auc, mean_ap, per_label)
+
+
+def gain_interval(before: Model, after: Model, records: Records, *, confidence: float = 0.95) -> Gain:
+    """The gain in AUC from `before` to `after`, with a paired interval over the records' people.
+
+    This is DeLong's method with each person's rows as one cluster. It covers the luck of the test
+    people, and not that of training or of the noise.
+    """
+    if not 0 < confidence < 1:
+        raise InputError(f"confidence must lie between 0 and 1, got {confidence!r}")
+    old, new = _scores(before, records), _scores(after, records)
+    if np.isnan(old).any() or np.isnan(new).any():
+        raise InputError("a paired interval needs both scores of every cell; drop the rows that hold NaN")
+    judged = records.y.any(axis=0) & ~records.y.all(axis=0)
+    if not judged.any():
+        raise _no_label_to_judge()
+
+    people, person = np.unique(records.person, return_inverse=True)
+    gains, influence = np.full(len(judged), np.nan), np.full((len(judged), len(people)), np.nan)
+    for label in np.flatnonzero(judged):
+        y = records.y[:, label]
+        change = _placements(new[:, label], y) - _placements(old[:, label], y)
+        gains[label] = change[y].mean()
+        influence[label] = np.bincount(person, (change - gains[label]) / np.where(y, y.sum(), (~y).sum()))
+
+    def interval(gain: float, by_person: np.ndarray) -> tuple[float, float, float]:
+        if len(people) < 2:
+            return float(gain), math.nan, math.nan
+        error = np.sqrt(len(people) * by_person.var(ddof=1))
+        reach = t.ppf((1 + confidence) / 2, len(people) - 1) * error
+        return float(gain), float(gain - reach), float(gain + reach)
+
+    per_label = tuple(Gain(*interval(*label)) for label in zip(gains, influence, strict=True))
+    return Gain(*interval(gains[judged].mean(), influence[judged].mean(axis=0)), per_label)
+
+
+def _scores(model: Model, records: Records) -> np.ndarray:
+    if isinstance(model, Ensemble):
+        if len(model) != 1:
+            raise InputError(
+                f"can score one model, not an ensemble of {len(model)}; pass ensemble[i : i + 1]"
+            )
+        scores = model.logits(as_cases("the records", records.x, model.architecture.sizes[0]))[0]
+    elif isinstance(model, Scorer):
+        scores = model.scores(records.x)
+    else:
+        try:
+            scores = np.asarray(model, np.float64)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"cannot score a {type(model).__name__}; pass a student, an Ensemble or an array of scores"
+            ) from None
+    if scores.shape != records.y.shape:
+        raise InputError(
+            f"got scores of the shape {scores.shape} for records of the shape {records.y.shape}; "
+            "give one score for each record and label"
+        )
+    return np.clip(scores, -np.finfo(np.float32).max, np.finfo(np.float32).max)
+
+
+def _label_metrics(scores: np.ndarray, y: np.ndarray) -> Metrics:
+    scored = ~np.isnan(scores)
+    scores, y = scores[scored], y[scored]
+    if y.all() or not y.any():
+        return Metrics(math.nan, math.nan, math.nan, math.nan)
+    right = (scores > 0) == y
+    return Metrics(
+        acc=float(right.mean()),
+        bac=float(right[y].mean() + right[~y].mean()) / 2,
+        auc=float(roc_auc_score(y, scores)),
+        map=float(average_precision_score(y, scores)),
+    )
+
+
+def _placements(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """For each row, the share of the other class that it is rightly ordered against. Ties count half."""
+    others_below = rankdata(scores)
+    for members in (y, ~y):
+        others_below[members] -= rankdata(scores[members])
+    return np.where(y, others_below / (~y).sum(), 1 - others_below / y.sum())
+
+
+def _no_label_to_judge() -> InputError:
+    return InputError("no label has both positive and negative test records; use more test records")

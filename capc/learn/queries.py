@@ -1,0 +1,53 @@
+"""Which cases to ask the teachers about, and how many."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from capc.errors import InputError
+from capc.learn.settings import as_cases, check_count
+from capc.privacy.accounting import rho_for
+
+FEWEST_DEFAULT_QUERIES, MOST_DEFAULT_QUERIES = 500, 2000
+NOISE_PER_TEACHER = 1 / 12
+"""The default plan's noise on a yes count, as a share of the teachers: about a typical count's margin."""
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """What the querier asks, and the row of the pool that each query came from."""
+
+    x: np.ndarray = field(repr=False)
+    rows: np.ndarray = field(repr=False)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+
+def default_queries(*, pool: int, teachers: int, labels: int, epsilon: float, delta: float = 1e-5) -> int:
+    """How many queries to spread a budget over, from declared sizes alone.
+
+    A label that is nearly always right wastes budget, since a clear margin and a narrow one release the
+    same bit. So ask until the noise is about as large as the margins; more than that only costs time.
+    """
+    check_count("pool", pool, least=0)
+    check_count("teachers", teachers, least=1)
+    check_count("labels", labels, least=1)
+    if epsilon == math.inf:
+        return min(pool, MOST_DEFAULT_QUERIES)
+    cells = 2 * float(rho_for(epsilon, delta)) * (NOISE_PER_TEACHER * teachers) ** 2
+    return min(pool, int(np.clip(cells / labels, FEWEST_DEFAULT_QUERIES, MOST_DEFAULT_QUERIES)))
+
+
+def choose_queries(pool: np.ndarray, count: int, *, seed: int = 0) -> Queries:
+    """Draw `count` different rows of the unlabelled pool at random."""
+    pool = as_cases("the pool", pool)
+    check_count("the number of queries", count, least=0)
+    check_count("seed", seed, least=0)
+    if count > len(pool):
+        raise InputError(
+            f"cannot ask {count} queries from a pool of {len(pool)} cases; ask fewer, or enlarge the pool"
+        )
+    rows = np.random.default_rng(seed).permutation(len(pool))[:count]
+    return Queries(pool[rows], rows)

@@ -1,0 +1,42 @@
+"""The kinds of model that capc trains itself, and the checks on arguments that every step shares."""
+
+from numbers import Integral
+
+import numpy as np
+
+from capc.errors import InputError
+
+# The noise on a count does not grow with the teachers, so many weak teachers beat a few good ones.
+# An MLP needs more rows to learn anything, and costs more under MPC.
+ROWS_PER_TEACHER = {"linear": 16, "mlp": 48}
+
+
+def check_model(model: str) -> None:
+    if model not in ROWS_PER_TEACHER:
+        raise InputError(f"unknown model {model!r}; choose one of {', '.join(ROWS_PER_TEACHER)}")
+
+
+def check_count(name: str, value: object, *, least: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, got {value!r}")
+
+
+def check_positive(name: str, value: float) -> None:
+    if not 0 < value < np.inf:
+        raise InputError(f"{name} must be a finite number above 0, got {value!r}")
+
+
+def as_cases(name: str, x: np.ndarray, features: int | None = None) -> np.ndarray:
+    """Return `x` as a finite float32 table with one case in each row."""
+    try:
+        cases = np.asarray(x, np.float32)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be an array of numbers, with one case in each row") from None
+    if cases.ndim != 2 or features not in (None, cases.shape[1]):
+        raise InputError(
+            f"{name} must have the shape (cases, {features or 'features'}), got {cases.shape}; "
+            "encode them with the schema of the records"
+        )
+    if not np.isfinite(cases).all():
+        raise InputError(f"{name} must hold no NaN or infinity; encode them with the schema of the records")
+    return cases

@@ -1,0 +1,140 @@
+"""Train one site's teachers, each on its own shard of the site's people.
+
+The privacy guarantee rests on this file: a teacher is a function of its shard, its random stream and
+the arguments, bit for bit. No sum runs over two shards, and no shape depends on the records.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from capc.data.records import Records, shard_of
+from capc.learn.mlp_teachers import train_mlps
+from capc.learn.settings import ROWS_PER_TEACHER, check_count, check_model, check_positive
+from capc.models.ensemble import Ensemble
+from capc.progress import Progress, silent
+
+PHASE = "train"
+MOST_DEFAULT_TEACHERS = 4000
+LARGEST_VALUE = 900.0
+"""No layer's output can pass this for inputs in bounds, so teachers fit the fixed-point range."""
+
+Layers = list[tuple[np.ndarray, np.ndarray]]
+
+
+def default_teachers(rough_rows: int, model: str = "linear") -> int:
+    """How many teachers a consortium should train in all, given the rough number of rows it declares."""
+    check_model(model)
+    check_count("rough_rows", rough_rows, least=0)
+    return int(np.clip(round(rough_rows / ROWS_PER_TEACHER[model]), 1, MOST_DEFAULT_TEACHERS))
+
+
+def train_teachers(
+    records: Records,
+    *,
+    teachers: int,
+    shard_size: float,
+    model: str = "linear",
+    seed: int = 0,
+    site: int = 0,
+    hidden: int = 16,
+    input_bound: float = 4.0,
+    progress: Progress = silent,
+) -> Ensemble:
+    """Train `teachers` models as one batch. A teacher votes yes where its logit is positive.
+
+    `shard_size` is the declared, rough number of rows in a shard: never work it out from the records.
+    Sites that share a `seed` must differ in `site`, or their random votes would not cancel out.
+    `hidden` is the width of an MLP.
+    """
+    check_model(model)
+    check_count("teachers", teachers, least=1)
+    check_count("hidden", hidden, least=1)
+    check_count("seed", seed, least=0)
+    check_count("site", site, least=0)
+    check_positive("shard_size", shard_size)
+    check_positive("input_bound", input_bound)
+
+    progress(PHASE, 0, teachers)
+    shard = np.asarray(shard_of(records.person, teachers), np.intp)
+    streams = [np.random.default_rng([seed, site, index]) for index in range(teachers)]
+    widths = [records.x.shape[1], *([hidden] if model == "mlp" else []), records.y.shape[1]]
+    random = _random_layers(streams, widths)
+    prevalence = _shard_sums(shard, teachers, np.ones(len(shard)), records.y)
+    prevalence /= np.bincount(shard, minlength=teachers).clip(1)[:, None]
+
+    # A warning about one shard's arithmetic is of no use: that teacher is replaced below.
+    with np.errstate(all="ignore"):
+        if model == "linear":
+            trained = _mean_differences(records, shard, prevalence)
+        else:
+            trained = train_mlps(
+                records,
+                shard,
+                prevalence,
+                start=random,
+                streams=streams,
+                shard_size=shard_size,
+                report=lambda done: progress(PHASE, done, teachers),
+            )
+    layers = _random_where_untrained(trained, random, both_classes=(prevalence > 0) & (prevalence < 1))
+    progress(PHASE, teachers, teachers)
+    return Ensemble.dense(_scaled_for_fixed_point(layers, input_bound))
+
+
+def _random_layers(streams: list[np.random.Generator], widths: list[int]) -> Layers:
+    """Weights whose sign is a fair coin, so that any query gets a yes from half of such teachers."""
+    layers = []
+    for inputs, outputs in pairwise(widths):
+        weight = np.stack([stream.standard_normal((outputs, inputs), np.float32) for stream in streams])
+        layers.append((weight / np.float32(np.sqrt(inputs)), np.zeros((len(streams), outputs), np.float32)))
+    return layers
+
+
+def _shard_sums(shard: np.ndarray, teachers: int, row_weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    # A sparse product adds up each shard's rows one by one, in order, whatever the other shards hold.
+    members = csr_array((row_weights, (shard, np.arange(len(shard)))), shape=(teachers, len(shard)))
+    return members @ np.asarray(values, np.float64)
+
+
+def _mean_differences(records: Records, shard: np.ndarray, prevalence: np.ndarray) -> Layers:
+    """Point each label's weights from the mean of the shard's negatives to the mean of its positives.
+
+    There is no bias: the inputs are centred, so a teacher says yes to half of them however rare the label.
+    """
+    x = records.x.astype(np.float64)
+    centred = records.y - prevalence[shard]
+    weight = np.stack([_shard_sums(shard, len(prevalence), label, x) for label in centred.T], axis=1)
+    return [(weight, np.zeros(prevalence.shape))]
+
+
+def _random_where_untrained(trained: Layers, random: Layers, *, both_classes: np.ndarray) -> Layers:
+    """Voting no for want of positives would drown a rare label; random votes cancel out."""
+    sound = both_classes.any(axis=1)
+    for weight, bias in trained:
+        sound &= np.isfinite(weight).all(axis=(1, 2)) & np.isfinite(bias).all(axis=1)
+    layers = []
+    for at, ((weight, bias), (random_weight, random_bias)) in enumerate(zip(trained, random, strict=True)):
+        keep = sound[:, None] & (np.abs(weight).max(axis=2) > 1e-9)
+        if at == len(trained) - 1:
+            keep &= both_classes
+        layers.append((np.where(keep[..., None], weight, random_weight), np.where(keep, bias, random_bias)))
+    return layers
+
+
+def _scaled_for_fixed_point(layers: Layers, input_bound: float) -> Layers:
+    """Give each unit weights of length 2, or less where its output could pass LARGEST_VALUE.
+
+    A positive scale passes through a ReLU and is undone in the next layer, so no vote changes.
+    """
+    teachers, _, features = layers[0][0].shape
+    bound, scale = np.full((teachers, features), float(input_bound)), np.ones((teachers, features))
+    scaled = []
+    for weight, bias in layers:
+        weight = weight / scale[:, None, :]
+        reach = (np.abs(weight) * bound[:, None, :]).sum(axis=2) + np.abs(bias)
+        scale = np.minimum(2 / np.linalg.norm(weight, axis=2), LARGEST_VALUE / reach)
+        bound = reach * scale
+        scaled.append((weight * scale[..., None], bias * scale))
+    return scaled

@@ -1,0 +1,68 @@
+"""Search for the best model that some labelled records give with no outside help."""
+
+from itertools import product
+
+import numpy as np
+
+from capc.learn.fitting import Examples, Prior, fit_hidden_layer, fit_linear
+from capc.learn.validation import Candidate, Folds, best, blend
+
+PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
+# How far to trust a first fit about which labels go together, and about which features matter.
+SHARING = ((0.3, 0.0), (0.7, 0.0), (0.7, 0.6))
+DECAYS = (1.0, 3.0, 10.0)
+
+
+def label_correlation(weights: np.ndarray, covariance: np.ndarray, trust: float) -> np.ndarray:
+    """How the labels' scores move together, shrunk towards not at all."""
+    moments = weights.T @ covariance @ weights
+    spread = np.sqrt(np.diag(moments).clip(0)) + 1e-12
+    correlation = trust * moments / np.outer(spread, spread)
+    np.fill_diagonal(correlation, 1)
+    return correlation
+
+
+def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> tuple[Candidate, np.ndarray]:
+    """Give the mean of the best `breadth` settings, and their prior covariance of a feature's weights."""
+    features, labels = len(covariance), folds.records.y.shape[1]
+
+    def separate(penalty: float) -> Candidate:
+        prior = Prior.around_zero(np.ones(features), np.eye(labels) / penalty)
+        return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior))
+
+    def shared(first: Candidate, penalty: float, label_trust: float, feature_trust: float) -> Candidate:
+        def prior(fold: int) -> Prior:
+            weights = first.without(fold).weights
+            size = np.square(weights).mean(axis=1) + 1e-12
+            spread = np.sqrt(1 - feature_trust + feature_trust * size / size.mean())
+            return Prior.around_zero(spread, label_correlation(weights, covariance, label_trust) / penalty)
+
+        return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior(fold)))
+
+    # Strongest penalty first, so that it wins the ties of a querier too small to tell them apart.
+    settings = {separate(penalty): (penalty, 0.0) for penalty in reversed(PENALTIES)}
+    for first, (label_trust, feature_trust) in product(best(list(settings), breadth), SHARING):
+        penalty = settings[first][0]
+        settings[shared(first, penalty, label_trust, feature_trust)] = (penalty, label_trust)
+
+    winners = best(list(settings), breadth)
+    priors = [
+        label_correlation(w.final.weights, covariance, settings[w][1]) / settings[w][0] for w in winners
+    ]
+    return blend(winners), np.mean(priors, axis=0)
+
+
+def tune_hidden_layer(linear: Candidate, *, seed: int, released: Examples | None = None) -> Candidate:
+    """Correct `linear` with a hidden layer, as strongly as held-out people support."""
+
+    def with_decay(decay: float) -> Candidate:
+        return Candidate(
+            linear.folds,
+            lambda x, y, fold: fit_hidden_layer(
+                linear.without(fold), x, y, decay=decay, seed=seed, released=released
+            ),
+        )
+
+    networks = [with_decay(decay) for decay in DECAYS]
+    damped = [blend([network, linear], [share, 1 - share]) for network in networks for share in (0.1, 0.5)]
+    return best([*damped, *networks], 1)[0]

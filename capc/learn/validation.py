@@ -1,0 +1,94 @@
+"""Judge a way of fitting on people it was not fitted to."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from capc.data.records import Records
+from capc.learn.fitting import base_log_odds, log_loss
+from capc.learn.predictor import Predictor
+
+FOLDS = 5
+TEMPERATURES = np.geomspace(0.5, 4, 10)
+
+Fit = Callable[[np.ndarray, np.ndarray, int], Predictor]
+"""Called with the features, the labels and the number of the fold that they leave out."""
+
+
+class Folds:
+    """A split of some records' people. With `held_out` below FOLDS, only that many folds are judged."""
+
+    def __init__(self, records: Records, *, seed: int, held_out: int = FOLDS) -> None:
+        people, person = np.unique(records.person, return_inverse=True)
+        self.records = records
+        self.fold = np.random.default_rng(seed).permutation(len(people))[person] % FOLDS
+        self.count = min(held_out, len(people))
+        self.judged = self.fold < self.count
+        self._person = np.unique(person[self.judged], return_inverse=True)[1]
+
+    def losses(self, scores: np.ndarray) -> np.ndarray:
+        """Each judged person's log loss, as a stand-in for macro AUC that is far less noisy.
+
+        Like AUC it ignores the scores' overall size, and rare labels are weighted up.
+        """
+        offset = base_log_odds(self.records.y)
+        y, weight = self.records.y[self.judged], np.cosh(offset / 2)
+        by_row = min((log_loss(t * scores + offset, y)[0] @ weight for t in TEMPERATURES), key=np.sum)
+        return np.bincount(self._person, by_row)
+
+
+class Candidate:
+    """One way of fitting, with the models that it gives. Each is fitted when first needed."""
+
+    def __init__(self, folds: Folds, fit: Fit) -> None:
+        self.folds, self._fit = folds, fit
+        self._fitted: dict[int, Predictor] = {}
+
+    def without(self, fold: int) -> Predictor:
+        if fold not in self._fitted:
+            rows = self.folds.fold != fold
+            self._fitted[fold] = self._fit(self.folds.records.x[rows], self.folds.records.y[rows], fold)
+        return self._fitted[fold]
+
+    @property
+    def final(self) -> Predictor:
+        """The model fitted to all the records."""
+        return self.without(-1)
+
+    @cached_property
+    def losses(self) -> np.ndarray:
+        scores = np.zeros(self.folds.records.y.shape)
+        for fold in range(self.folds.count):
+            rows = self.folds.fold == fold
+            scores[rows] = self.without(fold).scores(self.folds.records.x[rows])
+        return self.folds.losses(scores[self.folds.judged])
+
+    @property
+    def loss(self) -> float:
+        return float(self.losses.mean())
+
+
+def blend(candidates: Sequence[Candidate], shares: Sequence[float] | None = None) -> Candidate:
+    """The weighted sum of some candidates' scores; by default their mean."""
+    weights = shares or [1 / len(candidates)] * len(candidates)
+    return Candidate(
+        candidates[0].folds,
+        lambda x, y, fold: Predictor.blend([c.without(fold) for c in candidates], weights),
+    )
+
+
+def best(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: candidate.loss)[:count]
+
+
+def unless_beaten(default: Candidate, rivals: Sequence[Candidate]) -> Candidate:
+    """Keep `default` unless a rival wins by a standard error: small queriers' losses are mostly noise."""
+    if len(default.losses) < FOLDS:
+        return default
+
+    def regret(candidate: Candidate) -> float:
+        difference = candidate.losses - default.losses
+        return float(difference.mean() + difference.std(ddof=1) / np.sqrt(len(difference)))
+
+    return min([default, *rivals], key=regret)
