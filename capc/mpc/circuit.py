@@ -1,0 +1,106 @@
+"""Garbled bits and integers that behave as numpy's do, so one decision rule runs on either."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from capc.mpc.garbling import Gates
+
+
+@dataclass(frozen=True, eq=False)
+class Bits:
+    """An array of garbled booleans."""
+
+    gates: Gates
+    wires: np.ndarray = field(repr=False)
+
+    def __getitem__(self, index: Any) -> Self:
+        """Along the first axis."""
+        return type(self)(self.gates, self.wires[index])
+
+    def __invert__(self) -> Self:
+        return type(self)(self.gates, self.gates.invert(self.wires))
+
+    def __xor__(self, other: Self) -> Self:
+        return type(self)(self.gates, self.wires ^ other.wires)
+
+    def __and__(self, other: Self) -> Self:
+        return type(self)(self.gates, self.gates.both(self.wires, other.wires))
+
+    def __or__(self, other: Self) -> Self:
+        return self ^ other ^ (self & other)
+
+    def __bool__(self) -> bool:
+        raise TypeError("a garbled bit has no value to branch on; combine bits with &, | and ~")
+
+
+@dataclass(frozen=True, eq=False)
+class Integers:
+    """An array of garbled signed integers, lowest bit first. Results widen, so they never overflow."""
+
+    bits: tuple[Bits, ...]
+
+    @classmethod
+    def from_wires(cls, gates: Gates, wires: np.ndarray) -> Self:
+        return cls(tuple(Bits(gates, plane) for plane in wires))
+
+    @classmethod
+    def known(cls, gates: Gates, values: Any, width: int) -> Self:
+        return cls.from_wires(gates, gates.known(bit_planes(np.asarray(values, np.int64), width)))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.bits[0].wires.shape[:-1]
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(tuple(bit[index] for bit in self.bits))
+
+    def _coerce(self, other: Any) -> Self:
+        if isinstance(other, type(self)):
+            return other
+        values = np.asarray(other).astype(np.int64, casting="safe")
+        width = int(np.abs(values).max(initial=0)).bit_length() + 1
+        return self.known(self.bits[0].gates, values, width)
+
+    def _extended(self, width: int) -> tuple[Bits, ...]:
+        return self.bits + self.bits[-1:] * (width - len(self.bits))
+
+    def add_modulo(self, other: Self, width: int, *, subtract: bool = False) -> Self:
+        """A ripple-carry adder with one AND for each bit (Kolesnikov, Sadeghi and Schneider 2009)."""
+        gates = self.bits[0].gates
+        carry, total = Bits(gates, gates.known(np.array(subtract))), []
+        for a, b in zip(self._extended(width), other._extended(width), strict=True):
+            b = ~b if subtract else b
+            total.append(a ^ b ^ carry)
+            if len(total) < width:
+                carry ^= (a ^ carry) & (b ^ carry)
+        return type(self)(tuple(total))
+
+    def __add__(self, other: Any) -> Self:
+        other = self._coerce(other)
+        return self.add_modulo(other, max(len(self.bits), len(other.bits)) + 1)
+
+    def __sub__(self, other: Any) -> Self:
+        other = self._coerce(other)
+        return self.add_modulo(other, max(len(self.bits), len(other.bits)) + 1, subtract=True)
+
+    def __lt__(self, other: Any) -> Bits:
+        return (self - other).bits[-1]
+
+    def __gt__(self, other: Any) -> Bits:
+        return self._coerce(other) < self
+
+    def __le__(self, other: Any) -> Bits:
+        return ~(self > other)
+
+    def __ge__(self, other: Any) -> Bits:
+        return ~(self < other)
+
+
+def bit_planes(values: np.ndarray, width: int) -> np.ndarray:
+    """The low bits of each value, on a new first axis."""
+    return np.stack([values >> bit & 1 for bit in range(width)]).astype(bool)

@@ -1,0 +1,92 @@
+"""Correlated randomness: all that the querier and the answerer need from outside their own link.
+
+`Correlations` is the interface. `FromDealer` takes it from the guardian, and `dealer.py` is the
+other end: the two draw from the same seeds in the same order.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from capc.mpc.channel import Channel
+from capc.mpc.kernels.compare import DEALT_BITS, MASK_BITS
+from capc.mpc.prg import Prg
+from capc.mpc.ring import BLOCK
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """For comparing the opened c with r, where the secret is c - r."""
+
+    masks: np.ndarray
+    """XOR shares of the masks of the wires that will be opened."""
+    dealt: np.ndarray
+    """XOR shares of the tables of r's digits, and of the masks' products."""
+    m: np.ndarray
+    """Additive shares of the bit that hides the sign."""
+
+
+class Correlations(Protocol):
+    """Each call gives fresh values. Sizes count blocks of 64."""
+
+    def input_mask(self, shape: tuple[int, ...]) -> np.ndarray:
+        """The querier's mask for the input of a linear layer."""
+
+    def opening_mask(self, blocks: int) -> np.ndarray:
+        """What this party adds to its share to open it. The two masks, less the third share, are r."""
+
+    async def comparison(self, blocks: int) -> Comparison:
+        """For the value that was opened last."""
+
+    async def selection(self, blocks: int) -> tuple[np.ndarray, np.ndarray]:
+        """Additive shares of that comparison's r, and of m · r."""
+
+    async def third_share(self, blocks: int) -> np.ndarray:
+        """Additive shares of what a linear layer's masks leave over."""
+
+    def wrap_mask(self, blocks: int) -> np.ndarray:
+        """The answerer's bits s."""
+
+    async def wrap(self, blocks: int) -> np.ndarray:
+        """16-bit shares of s times bit 27 of the latest input mask."""
+
+
+class FromDealer:
+    """The querier expands all of its shares from its seed. The answerer receives the corrections."""
+
+    def __init__(self, prg: Prg, corrections: Channel | None) -> None:
+        self._prg, self._corrections = prg, corrections
+
+    def input_mask(self, shape: tuple[int, ...]) -> np.ndarray:
+        return self._prg.draw(shape, np.uint64)
+
+    def opening_mask(self, blocks: int) -> np.ndarray:
+        return self._prg.draw((blocks, BLOCK), np.uint32)
+
+    async def comparison(self, blocks: int) -> Comparison:
+        masks = self._prg.draw((blocks, MASK_BITS), np.uint64)
+        return Comparison(masks, await self._share((blocks, DEALT_BITS), np.uint64), await self._narrow(blocks))
+
+    async def selection(self, blocks: int) -> tuple[np.ndarray, np.ndarray]:
+        return await self._narrow(blocks), await self._narrow(blocks)
+
+    async def third_share(self, blocks: int) -> np.ndarray:
+        return await self._narrow(blocks)
+
+    def wrap_mask(self, blocks: int) -> np.ndarray:
+        return self._prg.draw((blocks,), np.uint64)
+
+    async def wrap(self, blocks: int) -> np.ndarray:
+        return await self._share((blocks, BLOCK), np.uint16)
+
+    async def _share(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        if self._corrections is None:
+            return self._prg.draw(shape, dtype)
+        return await self._corrections.receive(shape, dtype)
+
+    async def _narrow(self, blocks: int) -> np.ndarray:
+        if self._corrections is None:
+            return self._prg.draw((blocks, BLOCK), np.uint32)
+        return await self._corrections.receive_narrow(blocks * BLOCK)

@@ -1,0 +1,68 @@
+"""The guardian's side of each secure operation. It follows the masks through the model, and only sends.
+
+Every correction is padded from the querier's seed, and goes to the answerer alone.
+"""
+
+import numpy as np
+
+from capc.mpc.channel import Channel
+from capc.mpc.kernels import compare, select
+from capc.mpc.prg import Prg
+from capc.mpc.ring import BLOCK, from_blocks, to_blocks
+from capc.mpc.shared import Shared
+
+
+class Dealer:
+    leads = False
+
+    def __init__(self, querier: Prg, answerer: Prg, corrections: Channel) -> None:
+        self._querier, self._answerer, self._corrections = querier, answerer, corrections
+
+    async def input(self, shape: tuple[int, ...], x: np.ndarray | None) -> np.ndarray:
+        return self._querier.draw(shape, np.uint64)
+
+    async def positive(self, x: Shared) -> Shared:
+        await self._comparison(x)
+        return x.holding(np.zeros(x.shape, np.uint32))
+
+    async def relu(self, x: Shared) -> np.ndarray:
+        r, m = await self._comparison(x)
+        self._share(r)
+        self._corrections.send_narrow(select.deal_product(m, r, self._pads(len(r))))
+        return from_blocks(await self._widen(len(r)), x.words)
+
+    async def mask(self, x: Shared) -> np.ndarray:
+        share = to_blocks(x.words)
+        self._share(share)
+        return from_blocks(await self._widen(len(share)), x.words)
+
+    def _pads(self, blocks: int) -> np.ndarray:
+        return self._querier.draw((blocks, BLOCK), np.uint32)
+
+    def _share(self, values: np.ndarray) -> None:
+        pads = self._pads(len(values))
+        self._corrections.send_narrow(np.subtract(values, pads, out=pads))
+
+    def _opening(self, x: Shared) -> np.ndarray:
+        share = to_blocks(x.words)
+        r = self._querier.draw(share.shape, np.uint32)
+        r += self._answerer.draw(share.shape, np.uint32)
+        r -= share
+        return r
+
+    async def _comparison(self, x: Shared) -> tuple[np.ndarray, np.ndarray]:
+        r = self._opening(x)
+        masks = self._querier.draw((len(r), compare.MASK_BITS), np.uint64)
+        masks ^= self._answerer.draw(masks.shape, np.uint64)
+        dealt, m = compare.deal(r, masks, self._querier.draw((len(r), compare.DEALT_BITS), np.uint64))
+        self._corrections.send(dealt)
+        self._corrections.send_narrow(select.deal_bit(m, self._pads(len(r))))
+        await self._corrections.flush()
+        return r, m
+
+    async def _widen(self, blocks: int) -> np.ndarray:
+        mask = self._querier.draw((blocks, BLOCK), np.uint64)
+        s = self._answerer.draw((blocks,), np.uint64)
+        self._corrections.send(select.deal_wrap(s, mask, self._querier.draw(mask.shape, np.uint16)))
+        await self._corrections.flush()
+        return mask

@@ -1,0 +1,105 @@
+"""Correlated oblivious transfer: for each of its bits b, the receiver gets the sender's label ^ b · Δ.
+
+128 base transfers (Chou and Orlandi 2015, in the prime-order group of Ed25519) are extended as in
+Ishai, Kilian, Nissim and Petrank 2003. A receiver that deviates may learn Δ, and with it the
+garbler's input. The tally allows for that: that input is a noised share, and has been paid for.
+"""
+
+import hashlib
+import secrets
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+from nacl import bindings as sodium
+from nacl.exceptions import CryptoError
+
+from capc.errors import ProtocolError
+from capc.mpc.channel import Channel
+from capc.mpc.kernels.transpose import transpose
+from capc.mpc.prg import SEED_BYTES, Prg
+from capc.mpc.ring import blocks
+
+SECURITY = 128
+_POINT_BYTES = 32
+
+
+def _scalar() -> bytes:
+    return sodium.crypto_core_ed25519_scalar_reduce(secrets.token_bytes(64))
+
+
+def _multiply(scalar: bytes, point: bytes) -> bytes:
+    try:
+        return sodium.crypto_scalarmult_ed25519_noclamp(scalar, point)
+    except CryptoError:
+        raise ProtocolError("an oblivious transfer's point is not in the group") from None
+
+
+def _seed(index: int, offer: bytes, reply: bytes, point: bytes) -> bytes:
+    return hashlib.sha256(b"capc base OT" + bytes([index]) + offer + reply + point).digest()[:SEED_BYTES]
+
+
+def _expand(seeds: list[bytes], batch: int, count: int) -> np.ndarray:
+    return np.stack([Prg(seed, "extension", batch).draw((blocks(count),), np.uint64) for seed in seeds])
+
+
+@dataclass(frozen=True, eq=False)
+class Receiver:
+    """The evaluator. It sends the base transfers, and so holds both seeds of each."""
+
+    seeds: tuple[list[bytes], list[bytes]] = field(repr=False)
+
+    @classmethod
+    async def start(cls, channel: Channel) -> Self:
+        secret = _scalar()
+        offer = sodium.crypto_scalarmult_ed25519_base_noclamp(secret)
+        channel.send(np.frombuffer(offer, np.uint8))
+        shift = _multiply(secret, offer)
+        zeros, ones = [], []
+        for index, reply in enumerate(map(bytes, await channel.receive((SECURITY, _POINT_BYTES), np.uint8))):
+            point = _multiply(secret, reply)
+            zeros.append(_seed(index, offer, reply, point))
+            ones.append(_seed(index, offer, reply, sodium.crypto_core_ed25519_sub(point, shift)))
+        return cls((zeros, ones))
+
+    def choose(self, channel: Channel, batch: int, bits: np.ndarray) -> None:
+        packed = np.zeros(8 * blocks(bits.size), np.uint8)
+        packed[: -(-bits.size // 8)] = np.packbits(bits.reshape(-1), bitorder="little")
+        zeros, ones = (_expand(seeds, batch, bits.size) for seeds in self.seeds)
+        channel.send(zeros ^ ones ^ packed.view(np.uint64))
+
+    def labels(self, batch: int, count: int) -> np.ndarray:
+        return transpose(_expand(self.seeds[0], batch, count))[:count]
+
+
+@dataclass(frozen=True, eq=False)
+class Sender:
+    """The garbler. The bits of Δ are its choices in the base transfers."""
+
+    delta: np.ndarray = field(repr=False)
+    seeds: list[bytes] = field(repr=False)
+
+    @classmethod
+    async def start(cls, channel: Channel) -> Self:
+        delta = np.frombuffer(secrets.token_bytes(SECURITY // 8), np.uint64).copy()
+        # Point and permute: a wire's two labels must differ in their last bit.
+        delta[0] |= np.uint64(1)
+        offer = bytes(await channel.receive((_POINT_BYTES,), np.uint8))
+        if not sodium.crypto_core_ed25519_is_valid_point(offer):
+            raise ProtocolError("an oblivious transfer's point is not in the group")
+        scalars, replies = [_scalar() for _ in range(SECURITY)], []
+        for scalar, choice in zip(scalars, _bits(delta), strict=True):
+            point = sodium.crypto_scalarmult_ed25519_base_noclamp(scalar)
+            replies.append((point, sodium.crypto_core_ed25519_add(point, offer))[choice])
+        channel.send(np.frombuffer(b"".join(replies), np.uint8))
+        await channel.flush()
+        return cls(delta, [_seed(i, offer, replies[i], _multiply(scalars[i], offer)) for i in range(SECURITY)])
+
+    async def labels(self, channel: Channel, batch: int, count: int) -> np.ndarray:
+        """The label that stands for 0, for each of the receiver's bits."""
+        choices = await channel.receive((SECURITY, blocks(count)), np.uint64)
+        return transpose(_expand(self.seeds, batch, count) ^ choices * _bits(self.delta)[:, None])[:count]
+
+
+def _bits(delta: np.ndarray) -> np.ndarray:
+    return np.unpackbits(delta.view(np.uint8), bitorder="little")

@@ -1,0 +1,113 @@
+"""The querier's and the answerer's sides of each secure operation. docs/protocol.md has the argument.
+
+A secret takes one of two forms. *Shared*: three narrow words that sum to it, where the dealer's
+depends on masks alone. *Masked*: the answerer holds the wide x + a, and the other two hold a.
+"""
+
+from abc import ABC, abstractmethod
+from typing import Protocol
+
+import numpy as np
+
+from capc.mpc.channel import Channel
+from capc.mpc.correlations import Correlations
+from capc.mpc.kernels import compare, select
+from capc.mpc.ring import BLOCK, LIMIT, ONE, from_blocks, to_blocks
+from capc.mpc.shared import Operations, Shared
+
+OFFSET = LIMIT * ONE
+"""Makes any value within the limit non-negative, and leaves the top bit clear."""
+
+
+class Party(Operations, Protocol):
+    """What a model's layers need from each of the three roles."""
+
+    leads: bool
+
+    async def input(self, shape: tuple[int, ...], x: np.ndarray | None) -> np.ndarray:
+        """The querier's x, masked."""
+
+    async def relu(self, x: Shared) -> np.ndarray:
+        """max(x, 0), masked."""
+
+    async def mask(self, x: Shared) -> np.ndarray:
+        """x itself, masked."""
+
+
+class _Computing(ABC):
+    leads: bool
+
+    def __init__(self, link: Channel, correlations: Correlations) -> None:
+        self._link, self._correlations = link, correlations
+
+    async def positive(self, x: Shared) -> Shared:
+        _, opened, m = await self._compare(x - 1)
+        return x.holding(from_blocks(select.convert(opened, m, self.leads), x.words))
+
+    async def relu(self, x: Shared) -> np.ndarray:
+        c, opened, m = await self._compare(x)
+        r, mr = await self._correlations.selection(len(c))
+        return from_blocks(await self._widen(select.select(opened, c, m, r, mr, self.leads)), x.words)
+
+    async def mask(self, x: Shared) -> np.ndarray:
+        share = to_blocks((x + OFFSET).words)
+        masked = await self._widen(share + await self._correlations.third_share(len(share)))
+        return from_blocks(masked - np.uint64(OFFSET * self.leads), x.words)
+
+    async def _open(self, x: Shared) -> np.ndarray:
+        share = to_blocks(x.words)
+        c = self._correlations.opening_mask(len(share))
+        c += share
+        self._link.send_narrow(c)
+        c += await self._link.receive_narrow(c.size)
+        return c
+
+    async def _exchange(self, mine: np.ndarray) -> np.ndarray:
+        self._link.send(mine)
+        return await self._link.receive(mine.shape, mine.dtype)
+
+    async def _compare(self, x: Shared) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The opened c; an opened bit that, XOR m, says whether x ≥ 0; and a share of m."""
+        c = await self._open(x)
+        given = await self._correlations.comparison(len(c))
+        context = given.masks, given.dealt, self.leads
+        wires, kept = compare.leaves(c, *context)
+        wires, rest = compare.root(wires, await self._exchange(wires), kept, *context)
+        sign = compare.sign(wires, await self._exchange(wires), rest, *context)
+        return c, sign ^ await self._exchange(sign), given.m
+
+    @abstractmethod
+    async def _widen(self, share: np.ndarray) -> np.ndarray:
+        """From two narrow shares of a value below 2^27 to its masked form."""
+
+
+class QuerierParty(_Computing):
+    leads = False
+
+    async def input(self, shape: tuple[int, ...], x: np.ndarray | None) -> np.ndarray:
+        assert x is not None
+        mask = self._correlations.input_mask(shape)
+        self._link.send_wide(x + mask)
+        return mask
+
+    async def _widen(self, share: np.ndarray) -> np.ndarray:
+        mask = self._correlations.input_mask(share.shape)
+        self._link.send_narrow(np.add(share, mask, out=share, dtype=np.uint32, casting="unsafe"))
+        dealt = await self._correlations.wrap(len(share))
+        opened = await self._link.receive((len(share),), np.uint64)
+        self._link.send(select.wrap_share(opened, mask, dealt))
+        return mask
+
+
+class AnswererParty(_Computing):
+    leads = True
+
+    async def input(self, shape: tuple[int, ...], x: np.ndarray | None) -> np.ndarray:
+        return await self._link.receive_wide(shape)
+
+    async def _widen(self, share: np.ndarray) -> np.ndarray:
+        share += await self._link.receive_narrow(share.size)
+        opened = select.top_clear(share, self._correlations.wrap_mask(len(share)))
+        self._link.send(opened)
+        theirs = await self._link.receive((len(share), BLOCK), np.uint16)
+        return select.widen(opened, share, theirs, await self._correlations.wrap(len(share)))

@@ -1,0 +1,98 @@
+"""Two-party computation of a decision on counts that the guardian and the querier share.
+
+The guardian garbles, and the querier evaluates and alone decodes. There is no dealer, and two round
+trips do, however many batches there are.
+"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from math import prod
+
+import numpy as np
+
+from capc.errors import ProtocolError
+from capc.mpc import ot
+from capc.mpc.channel import Channel
+from capc.mpc.circuit import Bits, Integers, bit_planes
+from capc.mpc.garbling import Evaluator, Garbler, Gates, colour
+from capc.mpc.prg import SEED_BYTES, new_seed
+from capc.mpc.ring import signed
+
+Rule = Callable[[Integers], Mapping[str, Bits | Integers]]
+"""From counts (cells, queries) to named outputs whose last axis is the queries."""
+
+BATCH_CELLS = 1 << 12
+_MOST_TABLE_WORDS = 1 << 28
+
+
+def _batches(share: np.ndarray) -> list[np.ndarray]:
+    step = max(1, BATCH_CELLS // len(share))
+    return [share[:, at : at + step] for at in range(0, share.shape[1], step)]
+
+
+def _run(gates: Gates, rule: Rule, labels: np.ndarray, garblers: np.ndarray) -> Mapping[str, Bits | Integers]:
+    width = len(labels)
+    evaluators = Integers.from_wires(gates, labels)
+    return rule(evaluators.add_modulo(Integers.known(gates, garblers, width), width))
+
+
+def _colours(output: Bits | Integers) -> np.ndarray:
+    bits = output.bits if isinstance(output, Integers) else (output,)
+    return np.stack(np.broadcast_arrays(*(colour(bit.wires) for bit in bits))).astype(np.uint8)
+
+
+async def garble(channel: Channel, share: np.ndarray, width: int, rule: Rule) -> None:
+    sender = await ot.Sender.start(channel)
+    key = new_seed()
+    channel.send(np.frombuffer(key, np.uint8))
+    gates = Garbler(key, sender.delta)
+    for index, batch in enumerate(_batches(share)):
+        labels = await sender.labels(channel, index, width * batch.size)
+        outputs = _run(gates, rule, labels.reshape(width, *batch.shape, 2), batch)
+        channel.send(np.array([sum(table.size for table in gates.tables)], np.uint64))
+        for table in gates.tables:
+            channel.send(table)
+        gates.tables = []
+        for output in outputs.values():
+            channel.send(np.packbits(_colours(output)))
+        await channel.flush()
+    await channel.finish()
+
+
+async def evaluate(channel: Channel, share: np.ndarray, width: int, rule: Rule) -> dict[str, np.ndarray]:
+    receiver = await ot.Receiver.start(channel)
+    batches = _batches(share)
+
+    async def choose() -> None:
+        for index, batch in enumerate(batches):
+            receiver.choose(channel, index, bit_planes(batch, width))
+            await channel.flush()
+
+    # The choices stream out while the circuits stream in.
+    choosing = asyncio.create_task(choose())
+    decoded: dict[str, list[np.ndarray]] = {}
+    try:
+        gates = Evaluator(bytes(await channel.receive((SEED_BYTES,), np.uint8)))
+        for index, batch in enumerate(batches):
+            words = int((await channel.receive((1,), np.uint64))[0])
+            if words > _MOST_TABLE_WORDS:
+                raise ProtocolError("the garbled circuit is too large")
+            gates.tables = await channel.receive((words,), np.uint64)
+            labels = receiver.labels(index, width * batch.size).reshape(width, *batch.shape, 2)
+            for name, output in _run(gates, rule, labels, np.zeros_like(batch)).items():
+                decoded.setdefault(name, []).append(await _decode(channel, output))
+        await choosing
+    finally:
+        choosing.cancel()
+        await asyncio.gather(choosing, return_exceptions=True)
+    await channel.finish()
+    return {name: np.concatenate(parts, axis=-1) for name, parts in decoded.items()}
+
+
+async def _decode(channel: Channel, output: Bits | Integers) -> np.ndarray:
+    mine = _colours(output)
+    theirs = await channel.receive((-(-prod(mine.shape) // 8),), np.uint8)
+    bits = mine ^ np.unpackbits(theirs, count=mine.size).reshape(mine.shape)
+    if isinstance(output, Bits):
+        return bits[0].astype(bool)
+    return signed(np.tensordot(1 << np.arange(len(bits)), bits, 1), len(bits))
