@@ -21,11 +21,12 @@ def read_label(table: Table, column: Column) -> NDArray[np.bool_]:
     if len(rows := column.rows_where(~(yes | no | empty))):
         raise InputError(
             f"{table.locate(column, rows)}: the label is not binary. "
-            "Write it as 0/1, yes/no or true/false, or leave the column out of --labels."
+            "Write it as 0/1, yes/no or true/false, leave the column out of --labels, "
+            "or remove the row if it is a total."
         )
     if len(rows := column.rows_where(empty)):
         raise InputError(
             f"{table.locate(column, rows)}: the label is empty, which could mean no or unknown. "
-            "Fill it in with 0 or 1, or remove the row."
+            "Fill it in with 0 or 1, or remove the row (also if it holds units or totals)."
         )
     return yes[column.codes]

@@ -12,7 +12,13 @@ from capc.errors import InputError
 
 # Real answers in a column of categories, but gaps in a column of numbers.
 _ALSO_EMPTY = {"none", "missing"}
-_UNIT = re.compile(r"[$€£¥%]")
+# Known units only, since "1 male" and "2 female" are categories.
+_UNIT = re.compile(
+    r"[$€£¥%]|(?<=[\d ])(?:[kmμu]?g|lbs?|[cm]?m|[md]?l|mmhg|bpm|°[cf]|years|days|[a-zμ]+/[a-zμ]+[2²]?)$"
+)
+_PLAIN = re.compile(r"(?:-?\d{1,20}(?:\.\d+)?(?:e-\d+)?)?", re.ASCII)
+# So many different numbers are measurements, even if most rows say "not measured".
+_MANY_NUMBERS = 10
 _MINUS = str.maketrans("−–", "--")
 # Far beyond any measurement, and its square is still finite.
 _LARGEST = 1e100
@@ -38,7 +44,8 @@ class _Readings:
 def read_numbers(table: Table, columns: list[Column], notes: list[str]) -> dict[str, NDArray[np.float64]]:
     """Return the values of those columns that are numeric, with NaN for an empty cell."""
     numeric = [readings for column in columns if (readings := _read_column(table, column, notes))]
-    evident = {mark for readings in numeric if len(readings.values) == 1 for mark in readings.values}
+    written = [readings.values for readings in numeric if not readings.column.declared]
+    evident = {mark for values in written if len(values) == 1 for mark in values}
     if "," in evident:
         notes.append("Numbers with a decimal comma were read as such: 1,5 is one and a half.")
     return {
@@ -48,18 +55,20 @@ def read_numbers(table: Table, columns: list[Column], notes: list[str]) -> dict[
 
 
 def _read_column(table: Table, column: Column, notes: list[str]) -> _Readings | None:
-    if column.declared_category:
+    if column.declared == "category":
         return None
+    if _is_plain(column):
+        return _Readings(column, {".": np.array([float(text or "nan") for text in column.texts])})
     texts = [fold(text) for text in column.texts]
     filled = np.array([bool(text) and text not in _ALSO_EMPTY for text in texts])
     bare = [_UNIT.sub("", text, count=1).strip().translate(_MINUS) for text in texts]
     values = {mark: np.array([_parse(text, mark) for text in bare]) for mark in _GRAMMARS}
     unread = {mark: filled & np.isnan(values[mark]) for mark in _GRAMMARS}
 
-    words = column.rows_where(unread["."] & unread[","])
-    if 2 * len(words) > len(column.rows_where(filled)) or (not filled.any() and any(texts)):
+    is_word = unread["."] & unread[","]
+    if any(texts) and not _is_mostly_numbers(column, filled & ~is_word, is_word):
         return None
-    if len(words):
+    if len(words := column.rows_where(is_word)):
         raise InputError(
             f"{table.locate(column, words)}: not a number, though most of the column is. Correct or empty "
             "the cell, write every value as a word if they are categories, or drop the column with --ignore."
@@ -70,6 +79,8 @@ def _read_column(table: Table, column: Column, notes: list[str]) -> _Readings | 
             f"{table.locate(column, rarer)}: the column mixes decimal points and decimal commas. Use one."
         )
     fitting = {mark: values[mark] for mark in _GRAMMARS if not unread[mark].any()}
+    if column.declared:
+        fitting.pop(",", None)
     if len(huge := column.rows_where(abs(next(iter(fitting.values()))) > _LARGEST)):
         raise InputError(f"{table.locate(column, huge)}: the number is too large. Correct or empty the cell.")
 
@@ -79,6 +90,19 @@ def _read_column(table: Table, column: Column, notes: list[str]) -> _Readings | 
     return _Readings(column, fitting)
 
 
+def _is_plain(column: Column) -> bool:
+    """The common case, which long columns need to be quick: clean numbers, with evident decimal points."""
+    return all(map(_PLAIN.fullmatch, column.texts)) and any(
+        text and not _GRAMMARS[","].fullmatch(text) for text in column.texts
+    )
+
+
+def _is_mostly_numbers(column: Column, is_number: NDArray[np.bool_], is_word: NDArray[np.bool_]) -> bool:
+    if is_number.sum() >= max(_MANY_NUMBERS, is_word.sum()):
+        return True
+    return len(column.rows_where(is_number)) >= max(1, len(column.rows_where(is_word)))
+
+
 def _parse(text: str, mark: str) -> float:
     return float(text.translate(_TO_PYTHON[mark])) if _GRAMMARS[mark].fullmatch(text) else np.nan
 
@@ -86,17 +110,17 @@ def _parse(text: str, mark: str) -> float:
 def _check_units(
     table: Table, column: Column, texts: list[str], filled: NDArray[np.bool_], notes: list[str]
 ) -> None:
-    """A sign on every number can be dropped. On some only, it may mean another scale: 5% and 0.05."""
+    """A unit on every number can be dropped. On some only, it may mean another scale: 5% and 0.05."""
     units = np.array([found[0] if (found := _UNIT.search(text)) else "" for text in texts])
     distinct = set(units[filled].tolist())
     if len(distinct) > 1:
         rarest = min((column.rows_where(filled & (units == unit)) for unit in sorted(distinct)), key=len)
         raise InputError(
-            f"{table.locate(column, rarest)}: the percent or currency sign differs from the rest of the "
-            "column. Write all its numbers in one unit."
+            f"{table.locate(column, rarest)}: the number's unit differs from the rest of the column. "
+            "Write all its numbers in one unit."
         )
     if any(distinct):
-        notes.append(f"In {column.name!r}, the sign {distinct.pop()} was dropped from the numbers.")
+        notes.append(f"In {column.name!r}, the unit {distinct.pop()!r} was dropped from the numbers.")
 
 
 def _settle(table: Table, readings: _Readings, evident: set[str], notes: list[str]) -> NDArray[np.float64]:

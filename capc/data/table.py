@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from capc.data.dataset import Kind
 from capc.data.text import tidy
 from capc.errors import InputError
 
@@ -19,7 +20,7 @@ class Column:
     name: str
     texts: list[str] = field(repr=False)
     codes: NDArray[np.integer] = field(repr=False)
-    declared_category: bool = False
+    declared: Kind | None = None  # where the source has types; then numbers are written as Python does
 
     def rows_where(self, per_text: Sequence[bool] | NDArray[np.bool_]) -> NDArray[np.intp]:
         return np.flatnonzero(np.asarray(per_text, dtype=bool)[self.codes])
@@ -51,9 +52,21 @@ class Table:
 
 
 def from_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
-    columns = []
-    for title, series in frame.items():
-        codes, values = pd.factorize(series, use_na_sentinel=False)
-        texts = ["" if empty else str(value) for value, empty in zip(values, pd.isna(values), strict=True)]
-        columns.append(Column(tidy(str(title)), texts, codes, isinstance(series.dtype, pd.CategoricalDtype)))
+    columns = [_from_series(tidy(str(title)), series) for title, series in frame.items()]
     return Table(name, columns, np.arange(len(frame)), position_word="row at position")
+
+
+def _from_series(name: str, series: pd.Series) -> Column:
+    declared: Kind | None = None
+    if isinstance(series.dtype, pd.CategoricalDtype):
+        declared = "category"
+    elif series.dtype.kind in "iuf":
+        declared = "numeric"
+    try:
+        codes, values = pd.factorize(series)
+    except TypeError:
+        raise InputError(f"Column {name!r} holds lists or the like. Put one value in each cell.") from None
+    texts = [str(value) for value in values.tolist()]
+    if (codes < 0).any():
+        texts.append("")  # an empty cell's code is -1
+    return Column(name, texts, codes, declared)

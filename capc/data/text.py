@@ -26,7 +26,10 @@ EMPTY = frozenset(
 )
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
+# Not NFKC, which would also turn 10² into 102.
+_FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
+_PLAIN = {**_INVISIBLE, **_FULL_WIDTH, **_QUOTES}
 # How exports stop a spreadsheet from reformatting a cell: ="007" or '007.
 _GUARDED = re.compile(r"""="(.*)"|'([-+]?[\d.,]+)""")
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0{1,2})?")
@@ -35,7 +38,7 @@ _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0{1,2})?")
 def tidy(text: str) -> str:
     """Drop stray spaces and invisible characters."""
     if not text.isascii():
-        text = unicodedata.normalize("NFC", text.translate(_INVISIBLE).translate(_QUOTES))
+        text = unicodedata.normalize("NFC", text.translate(_PLAIN))
     text = " ".join(text.split())
     if text.startswith(("=", "'")) and (guarded := _GUARDED.fullmatch(text)):
         return guarded[1] or guarded[2] or ""
@@ -49,7 +52,9 @@ def fold(text: str) -> str:
 
 
 def fold_code(text: str) -> str:
-    """As `fold`, and 7, 007 and 7.0 are one code, since spreadsheets turn each into the others."""
+    """As `fold`, less a full stop; and 7, 007 and 7.0 are one, as spreadsheets turn each into the others."""
     text = fold(text)
+    if text.endswith("."):
+        text = fold(text.rstrip(". "))
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
