@@ -66,7 +66,7 @@ def _read_column(table: Table, column: Column, notes: list[str]) -> _Readings | 
     unread = {mark: filled & np.isnan(values[mark]) for mark in _GRAMMARS}
 
     is_word = unread["."] & unread[","]
-    if any(texts) and not _is_mostly_numbers(column, filled & ~is_word, is_word):
+    if any(texts) and not column.declared and not _is_mostly_numbers(column, filled & ~is_word, is_word):
         return None
     if len(words := column.rows_where(is_word)):
         raise InputError(

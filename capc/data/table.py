@@ -43,7 +43,7 @@ class Table:
                 f"{self.name}: more than one column is named {', '.join(repeated)}. Give each its own name."
             )
         if len(self.positions) == 0:
-            raise InputError(f"{self.name} has column names but no rows.")
+            raise InputError(f"{self.name} has no rows of records.")
 
     def locate(self, column: Column, rows: NDArray[np.intp]) -> str:
         """Say where some cells are, without what they hold."""

@@ -91,3 +91,8 @@ def test_nhanes_matches_pandas():
     assert (len(data), len(data.kinds), len(numeric)) == (46_956, 41, 34)
     np.testing.assert_array_equal(data.features[numeric], raw[numeric])
     np.testing.assert_array_equal(data.y, raw.filter(like="dx_"))
+
+
+def test_a_frames_infinite_floats_do_not_become_a_category(frame):
+    with pytest.raises(InputError, match="column 'ratio', row at position 1"):
+        load(frame.assign(ratio=[1, np.inf, np.inf]))
