@@ -7,38 +7,18 @@ probit regression whose slopes measure w. All of this is post-processing, and co
 """
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from scipy.special import expit, log_ndtr
 from scipy.stats import binom
 
+from capc.learn.axes import Axes
 from capc.learn.fitting import Examples, Prior, minimise
 
 PRIOR_WEIGHT = 20  # how many axes' worth of evidence the querier's own view of the labels counts for
 PROBIT_TO_LOGIT = 1.7
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Axes:
-    """The principal axes of the querier's cases, without those along which nothing varies."""
-
-    vectors: np.ndarray
-    variances: np.ndarray
-
-    @classmethod
-    def of(cls, covariance: np.ndarray) -> Self:
-        variances, vectors = np.linalg.eigh(covariance)
-        keep = variances > max(1e-3 * variances.mean(), 1e-12)
-        return cls(vectors[:, keep], variances[keep])
-
-    def directions(self, x: np.ndarray) -> np.ndarray:
-        """Each query as a teacher meets it: a unit vector, in axes where the teacher's error is round."""
-        stretched = x @ self.vectors * np.sqrt(self.variances)
-        return stretched / np.linalg.norm(stretched, axis=1, keepdims=True).clip(1e-12)
-
-    def whitened(self, weights: np.ndarray) -> np.ndarray:
-        return np.sqrt(self.variances)[:, None] * (self.vectors.T @ weights)
+DAMPINGS = (0.05, 1.0, 30.0)
+"""How timidly to undo C. The first suits tiny teachers; the last, teachers that have undone C themselves."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -55,25 +35,38 @@ class Votes:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evidence:
-    """A Gaussian belief about the whitened weights, axis by axis, and the fit that it came from."""
+    """The whitened weights as the votes measure them, (axes, labels), with each one's error variance."""
 
     axes: Axes
-    mean: np.ndarray
-    root: np.ndarray
+    measured: np.ndarray
+    error: np.ndarray
+    label_prior: np.ndarray
     released: Examples
 
-    def prior(self, damping: float) -> Prior:
-        """Turn the belief into a prior on weights, undoing C only as far as `damping` allows.
+    def priors(self, relevance: np.ndarray) -> list[Prior]:
+        """Shrink the measurement into a prior on the weights, once for each of DAMPINGS.
 
-        A small damping suits tiny teachers. A large one suits teachers with enough rows to have undone C
-        themselves, whose votes already follow w.
+        `relevance` is each feature's share of the prior variance: features that matter are shrunk less.
         """
         variances = self.axes.variances
-        kept = variances / (variances + damping * variances.mean())
-        if damping > 1:
-            energy = np.square(self.mean).sum(axis=1) + 1e-12
+        # Rotate to axes along which the true weights are independent, and the errors very nearly so.
+        spread = np.exp(np.log(self.error).mean(axis=1) / 2)
+        loadings = np.sqrt(relevance)[:, None] * self.axes.vectors * np.sqrt(variances) / spread
+        sizes, rotation = np.linalg.eigh(loadings.T @ loadings)
+        rotate, rotate_back = rotation.T / spread, spread[:, None] * rotation
+        mean, root = _share_across_labels(
+            rotate @ self.measured,
+            np.square(rotate) @ self.error,
+            sizes.clip(1e-12 * sizes.max()),
+            self.label_prior,
+        )
+        energy = np.square(rotate_back @ mean).sum(axis=1) + 1e-12
+        priors = []
+        for damping in DAMPINGS:
+            kept = variances / (variances + damping * variances.mean())
             kept /= np.sqrt(np.average(kept**2, weights=energy))
-        return Prior(self.mean, self.root, self.axes.vectors * kept / np.sqrt(variances))
+            priors.append(Prior(mean, root, self.axes.vectors * kept / np.sqrt(variances) @ rotate_back))
+        return priors
 
 
 def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarray) -> Evidence:
@@ -87,12 +80,11 @@ def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarra
     loose_prior = 4 * np.outer(axes.variances, np.diag(label_prior) * response**2)
     slopes, error, fitted = _probit_slopes(axes.directions(votes.x), votes, loose_prior)
     error = error + slope_variance / noise**2
-    mean, root = _share_across_labels(slopes / response, error / response**2, axes.variances, label_prior)
 
     # How far a released label's logit moves with the true one, for a typical query.
     gain = PROBIT_TO_LOGIT * response * np.linalg.norm(axes.variances) / axes.variances.sum()
     released = Examples(votes.x, votes.labels, PROBIT_TO_LOGIT * fitted, votes.answered * gain.clip(max=1))
-    return Evidence(axes, mean, root, released)
+    return Evidence(axes, slopes / response, error / response**2, label_prior, released)
 
 
 def _vote_response(prevalence: np.ndarray, shard_size: float) -> np.ndarray:

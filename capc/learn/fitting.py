@@ -64,6 +64,12 @@ class Prior:
         return cls(np.zeros(root.shape[:2]), root)
 
 
+def relevance_of(weights: np.ndarray, trust: float) -> np.ndarray:
+    """Each feature's share of the prior variance, around 1, going by the size of its fitted weights."""
+    size = np.square(weights).mean(axis=1) + 1e-12
+    return 1 - trust + trust * size / size.mean()
+
+
 def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
     """The most probable logistic regression for all labels together."""
     x = (x if prior.basis is None else x @ prior.basis).astype(np.float32, copy=False)
@@ -132,7 +138,8 @@ def fit_hidden_layer(
     released: Examples | None = None,
 ) -> Predictor:
     """Add a hidden layer that learns what `linear` misses, in the records and in any released labels."""
-    offset, gain = linear.scores(x) + base_log_odds(y), np.ones(y.shape)
+    offset = linear.scores(x) + base_log_odds(y)
+    gain = np.ones_like(offset)
     if released is not None:
         x, y = np.vstack([x, released.x]), np.vstack([y, released.y])
         offset, gain = np.vstack([offset, released.offset]), np.vstack([gain, released.gain])

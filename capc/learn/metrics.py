@@ -73,7 +73,7 @@ def gain_interval(before: Model, after: Model, records: Records, *, confidence: 
     old, new = _scores(before, records), _scores(after, records)
     if np.isnan(old).any() or np.isnan(new).any():
         raise InputError("a paired interval needs both scores of every cell; drop the rows that hold NaN")
-    judged = records.y.any(axis=0) & ~records.y.all(axis=0)
+    judged = np.asarray(records.y.any(axis=0) & ~records.y.all(axis=0))
     if not judged.any():
         raise _no_label_to_judge()
 

@@ -1,19 +1,12 @@
 """The ceiling for a simulation: one model on everybody's records, with no privacy."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-import numpy as np
-
 from capc.data.records import Records
+from capc.data.split import Split
+from capc.learn.axes import covariance_of
 from capc.learn.predictor import Predictor
 from capc.learn.settings import check_count, check_model
 from capc.learn.tuning import tune_hidden_layer, tune_linear
 from capc.learn.validation import Folds
-
-if TYPE_CHECKING:
-    from capc.data.split import Split
 
 
 def train_pooled(split: Split, *, model: str = "linear", seed: int = 0) -> Predictor:
@@ -21,8 +14,7 @@ def train_pooled(split: Split, *, model: str = "linear", seed: int = 0) -> Predi
     check_model(model)
     check_count("seed", seed, least=0)
     records = Records.concatenate([split.querier, *split.sites])
-    covariance = np.atleast_2d(np.cov(records.x, rowvar=False, bias=True))
-    pooled, _ = tune_linear(Folds(records, seed=seed, held_out=1), covariance, breadth=1)
+    pooled, _ = tune_linear(Folds(records, seed=seed, held_out=1), covariance_of(records.x), breadth=1)
     if model == "mlp":
         pooled = tune_hidden_layer(pooled, seed=seed)
     return pooled.final

@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from capc.errors import InputError
+from capc.learn.axes import Axes
 from capc.learn.settings import as_cases, check_count
 from capc.privacy.accounting import rho_for
 
+BATCHES = 12
 FEWEST_DEFAULT_QUERIES, MOST_DEFAULT_QUERIES = 500, 2000
 NOISE_PER_TEACHER = 1 / 12
 """The default plan's noise on a yes count, as a share of the teachers: about a typical count's margin."""
@@ -41,7 +43,11 @@ def default_queries(*, pool: int, teachers: int, labels: int, epsilon: float, de
 
 
 def choose_queries(pool: np.ndarray, count: int, *, seed: int = 0) -> Queries:
-    """Draw `count` different rows of the unlabelled pool at random."""
+    """Pick `count` different rows of the unlabelled pool, whose directions spread as evenly as they can.
+
+    Random cases crowd along a few axes and leave the others unmeasured. This is a greedy D-optimal
+    design: after a random start, each batch takes the cases that the earlier ones say least about.
+    """
     pool = as_cases("the pool", pool)
     check_count("the number of queries", count, least=0)
     check_count("seed", seed, least=0)
@@ -49,5 +55,14 @@ def choose_queries(pool: np.ndarray, count: int, *, seed: int = 0) -> Queries:
         raise InputError(
             f"cannot ask {count} queries from a pool of {len(pool)} cases; ask fewer, or enlarge the pool"
         )
-    rows = np.random.default_rng(seed).permutation(len(pool))[:count]
+    order = np.random.default_rng(seed).permutation(len(pool))
+    if not count:
+        return Queries(pool[:0], order[:0])
+    directions = Axes.of(pool).directions(pool)
+    rows, rest = np.split(order, [count // BATCHES])
+    for size in np.diff(np.linspace(len(rows), count, BATCHES).round().astype(int)):
+        information = directions[rows].T @ directions[rows] + 0.1 * np.eye(directions.shape[1])
+        leverage = (directions[rest] @ np.linalg.inv(information) * directions[rest]).sum(axis=1)
+        rest = rest[np.argsort(-leverage, kind="stable")]
+        rows, rest = np.concatenate([rows, rest[:size]]), rest[size:]
     return Queries(pool[rows], rows)

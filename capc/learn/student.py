@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from capc.data.records import Records
 from capc.errors import InputError
-from capc.learn.evidence import Axes, Votes, weigh
-from capc.learn.fitting import base_log_odds, fit_linear
+from capc.learn.axes import Axes, covariance_of
+from capc.learn.evidence import DAMPINGS, Votes, weigh
+from capc.learn.fitting import Prior, base_log_odds, fit_linear, relevance_of
 from capc.learn.predictor import Predictor
 from capc.learn.queries import Queries
 from capc.learn.settings import ROWS_PER_TEACHER, as_cases, check_count, check_model, check_positive
@@ -21,7 +23,7 @@ from capc.models.ensemble import Ensemble
 if TYPE_CHECKING:
     from capc.mechanisms import Answer
 
-DAMPINGS = (0.1, 1.0, 30.0)  # the first suits the default teachers; see Evidence.prior
+FEATURE_TRUST = 0.6  # how far the querier's own model is believed about which features matter
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -64,11 +66,10 @@ def train_alone(
     cases = as_cases("the querier's records", records.x)
     if pool is not None:
         cases = np.vstack([cases, as_cases("the pool", pool, cases.shape[1])])
-    covariance = np.atleast_2d(np.cov(cases, rowvar=False, bias=True))
-    alone, label_prior = tune_linear(Folds(records, seed=seed), covariance)
+    alone, label_prior = tune_linear(Folds(records, seed=seed), covariance_of(cases))
     if model == "mlp":
         alone = tune_hidden_layer(alone, seed=seed)
-    return Student(model, alone.final, OwnKnowledge(alone, cases, Axes.of(covariance), label_prior))
+    return Student(model, alone.final, OwnKnowledge(alone, cases, Axes.of(cases), label_prior))
 
 
 def retrain(
@@ -128,11 +129,14 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
         return unchanged
     evidence = weigh(votes, own.axes, base_log_odds(old.folds.records.y), own.label_prior)
 
-    def informed(damping: float) -> Candidate:
-        prior = evidence.prior(damping)
-        return Candidate(old.folds, lambda x, y, fold: fit_linear(x, y, prior))
+    @cache
+    def priors(fold: int) -> list[Prior]:
+        return evidence.priors(relevance_of(old.without(fold).weights, FEATURE_TRUST))
 
-    default, *rivals = map(informed, DAMPINGS)
+    def informed(damping: int) -> Candidate:
+        return Candidate(old.folds, lambda x, y, fold: fit_linear(x, y, priors(fold)[damping]))
+
+    default, *rivals = map(informed, range(len(DAMPINGS)))
     new = unless_beaten(default, rivals)
     if student.kind == "mlp":
         new = tune_hidden_layer(new, seed=seed, released=evidence.released)

@@ -111,7 +111,7 @@ def _mean_differences(records: Records, shard: np.ndarray, prevalence: np.ndarra
 
 def _random_where_untrained(trained: Layers, random: Layers, *, both_classes: np.ndarray) -> Layers:
     """Voting no for want of positives would drown a rare label; random votes cancel out."""
-    sound = both_classes.any(axis=1)
+    sound = np.asarray(both_classes.any(axis=1))
     for weight, bias in trained:
         sound &= np.isfinite(weight).all(axis=(1, 2)) & np.isfinite(bias).all(axis=1)
     layers = []

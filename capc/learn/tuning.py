@@ -4,10 +4,10 @@ from itertools import product
 
 import numpy as np
 
-from capc.learn.fitting import Examples, Prior, fit_hidden_layer, fit_linear
+from capc.learn.fitting import Examples, Prior, fit_hidden_layer, fit_linear, relevance_of
 from capc.learn.validation import Candidate, Folds, best, blend
 
-PENALTIES = (0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0)
+PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 # How far to trust a first fit about which labels go together, and about which features matter.
 SHARING = ((0.3, 0.0), (0.7, 0.0), (0.7, 0.6))
 DECAYS = (1.0, 3.0, 10.0)
@@ -33,15 +33,19 @@ def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> tu
     def shared(first: Candidate, penalty: float, label_trust: float, feature_trust: float) -> Candidate:
         def prior(fold: int) -> Prior:
             weights = first.without(fold).weights
-            size = np.square(weights).mean(axis=1) + 1e-12
-            spread = np.sqrt(1 - feature_trust + feature_trust * size / size.mean())
+            spread = np.sqrt(relevance_of(weights, feature_trust))
             return Prior.around_zero(spread, label_correlation(weights, covariance, label_trust) / penalty)
 
         return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior(fold)))
 
-    # Strongest penalty first, so that it wins the ties of a querier too small to tell them apart.
-    settings = {separate(penalty): (penalty, 0.0) for penalty in reversed(PENALTIES)}
-    for first, (label_trust, feature_trust) in product(best(list(settings), breadth), SHARING):
+    # Weaken the penalty until that stops helping.
+    settings: dict[Candidate, tuple[float, float]] = {}
+    for penalty in PENALTIES:
+        latest = separate(penalty)
+        settings[latest] = (penalty, 0.0)
+        if latest not in best(list(settings), breadth):
+            break
+    for first, (label_trust, feature_trust) in product(best(list(settings), breadth), SHARING[-breadth:]):
         penalty = settings[first][0]
         settings[shared(first, penalty, label_trust, feature_trust)] = (penalty, label_trust)
 
