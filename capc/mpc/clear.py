@@ -15,7 +15,6 @@ class ClearOperations:
         return x.holding((x.words > 0).astype(np.int64))
 
 
-
 def run_now(steps: Coroutine[Any, Any, T]) -> T:
     """Run steps that never wait for anyone, so they need no event loop."""
     try:

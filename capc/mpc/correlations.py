@@ -67,7 +67,9 @@ class FromDealer:
 
     async def comparison(self, blocks: int) -> Comparison:
         masks = self._prg.draw((blocks, MASK_BITS), np.uint64)
-        return Comparison(masks, await self._share((blocks, DEALT_BITS), np.uint64), await self._narrow(blocks))
+        return Comparison(
+            masks, await self._share((blocks, DEALT_BITS), np.uint64), await self._narrow(blocks)
+        )
 
     async def selection(self, blocks: int) -> tuple[np.ndarray, np.ndarray]:
         return await self._narrow(blocks), await self._narrow(blocks)

@@ -14,6 +14,7 @@ from capc.mpc.shared import Shared
 
 class Dealer:
     leads = False
+    mask_sign = 0
 
     def __init__(self, querier: Prg, answerer: Prg, corrections: Channel) -> None:
         self._querier, self._answerer, self._corrections = querier, answerer, corrections

@@ -98,7 +98,10 @@ class Evaluator(Gates):
         inputs = np.stack(np.broadcast_arrays(a, b))
         if self.tables.size < inputs.size:
             raise ProtocolError("the garbled circuit has too few gates")
-        table, self.tables = self.tables[: inputs.size].reshape(inputs.shape).copy(), self.tables[inputs.size :]
+        table, self.tables = (
+            self.tables[: inputs.size].reshape(inputs.shape).copy(),
+            self.tables[inputs.size :],
+        )
         table[1] ^= inputs[0]
         halves = self._hash(inputs, self._tweaks(inputs))
         halves ^= _where(colour(inputs), table)

@@ -93,7 +93,9 @@ class Sender:
             replies.append((point, sodium.crypto_core_ed25519_add(point, offer))[choice])
         channel.send(np.frombuffer(b"".join(replies), np.uint8))
         await channel.flush()
-        return cls(delta, [_seed(i, offer, replies[i], _multiply(scalars[i], offer)) for i in range(SECURITY)])
+        return cls(
+            delta, [_seed(i, offer, replies[i], _multiply(scalars[i], offer)) for i in range(SECURITY)]
+        )
 
     async def labels(self, channel: Channel, batch: int, count: int) -> np.ndarray:
         """The label that stands for 0, for each of the receiver's bits."""

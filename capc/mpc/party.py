@@ -23,6 +23,8 @@ class Party(Operations, Protocol):
     """What a model's layers need from each of the three roles."""
 
     leads: bool
+    mask_sign: int
+    """A masked value times this is a share of it."""
 
     async def input(self, shape: tuple[int, ...], x: np.ndarray | None) -> np.ndarray:
         """The querier's x, masked."""
@@ -83,6 +85,7 @@ class _Computing(ABC):
 
 class QuerierParty(_Computing):
     leads = False
+    mask_sign = -1
 
     async def input(self, shape: tuple[int, ...], x: np.ndarray | None) -> np.ndarray:
         assert x is not None
@@ -101,6 +104,7 @@ class QuerierParty(_Computing):
 
 class AnswererParty(_Computing):
     leads = True
+    mask_sign = 1
 
     async def input(self, shape: tuple[int, ...], x: np.ndarray | None) -> np.ndarray:
         return await self._link.receive_wide(shape)

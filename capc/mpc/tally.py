@@ -27,7 +27,7 @@ _MOST_TABLE_WORDS = 1 << 28
 
 def _batches(share: np.ndarray) -> list[np.ndarray]:
     step = max(1, BATCH_CELLS // len(share))
-    return [share[:, at : at + step] for at in range(0, share.shape[1], step)]
+    return [share[:, at : at + step] for at in range(0, max(1, share.shape[1]), step)]
 
 
 def _run(gates: Gates, rule: Rule, labels: np.ndarray, garblers: np.ndarray) -> Mapping[str, Bits | Integers]:

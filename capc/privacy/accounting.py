@@ -64,7 +64,9 @@ class Budget:
     delta: float
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.epsilon, Real) and (1e-6 <= self.epsilon <= 1e15 or self.epsilon == math.inf)):
+        if not (
+            isinstance(self.epsilon, Real) and (1e-6 <= self.epsilon <= 1e15 or self.epsilon == math.inf)
+        ):
             raise InputError(f"epsilon must be a number from 1e-6 to 1e15, such as 8; got {self.epsilon!r}")
         if not (isinstance(self.delta, Real) and 1e-100 <= self.delta < 1):
             raise InputError(f"delta must lie between 0 and 1, such as 1e-5; got {self.delta!r}")

@@ -65,7 +65,11 @@ def _digit(planes: np.ndarray, table: np.ndarray, digit: int, one: np.uint64) ->
 
 @inline
 def _node(
-    opened: tuple[np.ndarray, np.ndarray], masks: np.ndarray, dealt: np.ndarray, node: tuple[int, int, int], one: np.uint64
+    opened: tuple[np.ndarray, np.ndarray],
+    masks: np.ndarray,
+    dealt: np.ndarray,
+    node: tuple[int, int, int],
+    one: np.uint64,
 ) -> tuple[np.uint64, np.uint64]:
     """Shares of a node's `less`, but for less2, and of its `equal` where it has a fifth wire."""
     mine, theirs = opened
@@ -79,7 +83,9 @@ def _node(
     if mask >= 10:
         return less, NONE
     e0 = mine[wire + 4] ^ theirs[wire + 4]
-    return less, e0 & both ^ e2 & e1 & masks[mask + 4] ^ e1 & dealt[at + 4] ^ e2 & dealt[at + 5] ^ dealt[at + 6]
+    return less, e0 & both ^ e2 & e1 & masks[mask + 4] ^ e1 & dealt[at + 4] ^ e2 & dealt[at + 5] ^ dealt[
+        at + 6
+    ]
 
 
 @kernel(VALUES, PLANES, PLANES, FLAG)
@@ -116,7 +122,10 @@ def root(
         less1, equal1 = _node(opened, mask, products, (5, TABLE_BITS + 7, 5), one)
         less0, _ = _node(opened, mask, products, (10, TABLE_BITS + 14, 10), one)
         wires[block, 0], wires[block, 1] = equal2 ^ mask[14], equal1 ^ mask[15]
-        wires[block, 2], wires[block, 3] = less1 ^ kept[block, 1] ^ mask[16], less0 ^ kept[block, 2] ^ mask[17]
+        wires[block, 2], wires[block, 3] = (
+            less1 ^ kept[block, 1] ^ mask[16],
+            less0 ^ kept[block, 2] ^ mask[17],
+        )
         rest[block] = less2 ^ kept[block, 0] ^ kept[block, 3]
     return wires, rest
 
@@ -128,7 +137,9 @@ def sign(
     """A masked share of c's top bit, XOR the borrow into it."""
     out, one = np.empty(len(mine), np.uint64), ALL if leads else NONE
     for block in range(len(mine)):
-        less, _ = _node((mine[block], theirs[block]), masks[block], dealt[block], (0, TABLE_BITS + 18, 14), one)
+        less, _ = _node(
+            (mine[block], theirs[block]), masks[block], dealt[block], (0, TABLE_BITS + 18, 14), one
+        )
         out[block] = less ^ rest[block] ^ masks[block, 18]
     return out
 
@@ -146,7 +157,13 @@ def deal(r: np.ndarray, masks: np.ndarray, pads: np.ndarray) -> tuple[np.ndarray
             out[at], out[at + 1], out[at + 2], out[at + 3] = b2 | b1 | b0, b2 | b1, b2 | b1 & b0, b2
             out[at + 4], out[at + 5], out[at + 6] = b2 & (b1 | b0), b2 & b1, b2 & b1 & b0
         for wire, offset in ((0, 0), (5, 7), (10, 14), (14, 18)):
-            e2, e1, l1, l0, at = mask[wire], mask[wire + 1], mask[wire + 2], mask[wire + 3], TABLE_BITS + offset
+            e2, e1, l1, l0, at = (
+                mask[wire],
+                mask[wire + 1],
+                mask[wire + 2],
+                mask[wire + 3],
+                TABLE_BITS + offset,
+            )
             out[at], out[at + 1], out[at + 2], out[at + 3] = e2 & e1, e2 & l0, e1 & l0, e2 & (l1 ^ e1 & l0)
             if wire < 10:
                 e0 = mask[wire + 4]

@@ -92,7 +92,9 @@ def product(weights: np.ndarray, x: np.ndarray) -> np.ndarray:
                 for j in range(width):
                     word = x[b, i, np.uint64(left + j)]
                     panel[i, 2 * j] = word
-                    panel[i, 2 * COLUMNS + j] = word & np.uint64(0xFFFF) | word >> np.uint64(32) << np.uint64(16)
+                    panel[i, 2 * COLUMNS + j] = word & np.uint64(0xFFFF) | word >> np.uint64(32) << np.uint64(
+                        16
+                    )
             for top in range(0, rows, ROWS):
                 _tile(w[top], w[min(top + 1, rows - 1)], w[min(top + 2, rows - 1)], panel, tile)
                 for i in range(min(ROWS, rows - top)):

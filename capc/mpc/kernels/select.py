@@ -47,7 +47,9 @@ def convert(opened: np.ndarray, m: np.ndarray, leads: bool) -> np.ndarray:
 
 
 @kernel(BITS, VALUES, VALUES, VALUES, VALUES, FLAG)
-def select(opened: np.ndarray, c: np.ndarray, m: np.ndarray, r: np.ndarray, mr: np.ndarray, leads: bool) -> np.ndarray:
+def select(
+    opened: np.ndarray, c: np.ndarray, m: np.ndarray, r: np.ndarray, mr: np.ndarray, leads: bool
+) -> np.ndarray:
     """A share of (opened ^ m) · (c - r)."""
     out, one = np.empty_like(c), u32(leads)
     for block in range(len(c)):

@@ -1,0 +1,48 @@
+"""Turn a torch module into an ensemble of one, by tracing its forward pass."""
+
+import numpy as np
+import torch
+from torch import fx, nn
+
+from capc.errors import InputError
+from capc.models.architecture import Architecture, Layer, Linear, Relu
+from capc.models.ensemble import Ensemble
+
+_RELUS = {nn.ReLU, torch.relu, nn.functional.relu, "relu"}
+_NOTHING = {nn.Identity, nn.Dropout, nn.Flatten, torch.flatten, "flatten"}
+
+
+def from_torch(module: nn.Module, input_shape: tuple[int, ...]) -> Ensemble:
+    if not isinstance(module, nn.Module):
+        raise InputError(f"a teacher must be a torch module or a capc.Ensemble, not {type(module).__name__}")
+    # The tracer looks inside its root, even where that is a single layer.
+    root = nn.Sequential(module)
+    try:
+        graph = fx.symbolic_trace(root).graph
+    except Exception as error:
+        raise InputError(f"cannot trace {type(module).__name__}'s forward pass: {error}") from None
+    layers: list[Layer] = []
+    weights, biases, refused = {}, {}, []
+    for node in graph.nodes:
+        if node.op in ("placeholder", "output"):
+            continue
+        part = root.get_submodule(node.target) if node.op == "call_module" else node.target
+        kind = type(part) if isinstance(part, nn.Module) else part
+        if node.all_input_nodes != [node.prev] or kind not in {nn.Linear, *_RELUS, *_NOTHING}:
+            refused.append(f"{node.name} ({getattr(kind, '__name__', kind)})")
+        elif isinstance(part, nn.Linear):
+            bias = torch.zeros(part.out_features) if part.bias is None else part.bias
+            weights[len(layers)], biases[len(layers)] = _array(part.weight), _array(bias)
+            layers.append(Linear(outputs=part.out_features))
+        elif kind in _RELUS:
+            layers.append(Relu())
+    if refused or not layers or not isinstance(layers[-1], Linear):
+        raise InputError(
+            "a teacher must be a chain of Linear, ReLU, Flatten and Dropout that ends in Linear"
+            + (f"; remove {', '.join(refused)}" if refused else "")
+        )
+    return Ensemble(Architecture(input_shape=input_shape, layers=tuple(layers)), weights, biases)
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().float().cpu().numpy()[None].copy()

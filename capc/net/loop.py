@@ -1,0 +1,47 @@
+"""One event loop for the process, in a thread of its own, so that scripts and notebooks can just call."""
+
+import asyncio
+import threading
+from collections.abc import Awaitable, Coroutine, Iterable
+from functools import cache
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+_TIDY_SECONDS = 3
+
+
+@cache
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="capc", daemon=True).start()
+    return loop
+
+
+def run(steps: Coroutine[Any, Any, T]) -> T:
+    """Wait for the result. Ctrl-C cancels the steps, and gives them a moment to tidy up."""
+    ended = threading.Event()
+
+    async def watched() -> T:
+        try:
+            return await steps
+        finally:
+            ended.set()
+
+    future = asyncio.run_coroutine_threadsafe(watched(), _loop())
+    try:
+        return future.result()
+    except KeyboardInterrupt:
+        future.cancel()
+        ended.wait(_TIDY_SECONDS)
+        raise
+
+
+async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
+    """Run all at once. The first failure cancels the rest, and is raised as it is."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    try:
+        return await asyncio.gather(*tasks)
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

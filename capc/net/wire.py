@@ -1,0 +1,78 @@
+"""What both ends of a gRPC link share: options, metadata, and how messages become bytes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import DecodeError
+
+from capc import errors
+from capc.mpc.channel import FRAME_BYTES
+from capc.net.v1 import capc_pb2 as pb
+
+VERSION = 1
+ROUND, CHUNK, ERROR = "capc-round", "capc-chunk", "capc-error"
+ERRORS = {
+    kind.__name__: kind
+    for kind in (
+        errors.InputError,
+        errors.Refused,
+        errors.BudgetExceeded,
+        errors.PeerFailed,
+        errors.ProtocolError,
+    )
+}
+
+OPTIONS: list[tuple[str, Any]] = [
+    ("grpc.max_receive_message_length", 2 * FRAME_BYTES),
+    ("grpc.so_reuseport", 0),
+    # A peer that hangs, where one that dies would close its socket, is noticed within half a minute.
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 20_000),
+    ("grpc.http2.ping_timeout_ms", 20_000),
+    ("grpc.keepalive_permit_without_calls", 1),
+    ("grpc.http2.max_pings_without_data", 0),
+    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+    ("grpc.max_reconnect_backoff_ms", 2_000),
+    ("grpc.enable_http_proxy", 0),
+    # A transparent retry would keep a copy of every frame, and replay a chunk.
+    ("grpc.enable_retries", 0),
+]
+
+
+def _frame_header(size: int) -> bytes:
+    """Field 1, then field 2's tag and its length as a varint stretched to five bytes."""
+    return bytes(
+        [0x08, VERSION, 0x12, *(size >> shift & 0x7F | 0x80 for shift in (0, 7, 14, 21)), size >> 28]
+    )
+
+
+def encode_frame(parts: list[memoryview]) -> bytes:
+    """A `Frame` with one copy, where protobuf makes three. The header's eight bytes keep words aligned."""
+    return b"".join([_frame_header(sum(map(len, parts))), *parts])
+
+
+def decode_frame(message: bytes) -> memoryview:
+    if len(message) > 8 and message[:8] == _frame_header(len(message) - 8):
+        return memoryview(message)[8:]
+    try:
+        frame = pb.Frame.FromString(message)
+    except DecodeError:
+        raise errors.ProtocolError("a frame is malformed") from None
+    if frame.version != VERSION:
+        raise errors.ProtocolError(f"a frame has protocol version {frame.version}, not {VERSION}")
+    return memoryview(frame.payload)
+
+
+def codec(message: Descriptor) -> tuple[Callable[[Any], bytes] | None, Callable[[bytes], Any] | None]:
+    """The serialiser and the parser for gRPC. Frames pass as bytes, for the functions above."""
+    if message is pb.Frame.DESCRIPTOR:
+        return None, None
+    kind = getattr(pb, message.name)
+    return kind.SerializeToString, kind.FromString
+
+
+def kind_of(method: Any) -> str:
+    return "_".join(
+        "stream" if streams else "unary" for streams in (method.client_streaming, method.server_streaming)
+    )

@@ -1,0 +1,115 @@
+"""An answerer: runs its teachers on shares of the queries, and hands its share of the votes over."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from capc.errors import ProtocolError, Refused
+from capc.models.ensemble import Ensemble
+from capc.models.fixed_point import compile_ensemble
+from capc.models.inference import Weights
+from capc.mpc.prg import new_seed
+from capc.mpc.ring import to_blocks
+from capc.net.client import Peer
+from capc.net.consortium import Consortium
+from capc.net.identity import Identity
+from capc.net.server import Call, Routes
+from capc.net.v1 import capc_pb2 as pb
+from capc.privacy.accounting import round_up
+from capc.privacy.ledger import AnswererLedger
+from capc.roles import messages
+from capc.roles.messages import Terms
+from capc.roles.rounds import Once, OpenRounds
+from capc.roles.vote import Vote, add_ballots, hand_over_mask
+
+
+@dataclass(repr=False)
+class _Round:
+    vote: Vote
+    seed: bytes
+    weights: list[Weights]
+    counts: np.ndarray
+    hand_over_seed: bytes = field(default_factory=new_seed)
+    once: Once = field(default_factory=Once)
+    chunks_done: int = 0
+    dealer_bytes: int = 0
+
+
+class Answerer:
+    service = "Answerer"
+
+    def __init__(
+        self, identity: Identity, consortium: Consortium, ledger: AnswererLedger, teachers: Sequence[Ensemble]
+    ) -> None:
+        member = consortium.holder_of(identity.certificate)
+        if member is None:
+            raise Refused("this party's certificate is not in the consortium file")
+        self._name, self._consortium, self._ledger = member.name, consortium, ledger
+        self._models = [compile_ensemble(ensemble, consortium.task.input_bound) for ensemble in teachers]
+        self._shapes = [(ensemble.architecture, len(ensemble)) for ensemble in teachers]
+        self._guardian = Peer(identity, consortium.guardian, "Guardian")
+        self._rounds: OpenRounds[_Round] = OpenRounds()
+        self.routes: Routes = {
+            "Start": ("querier", self.start),
+            "Weights": ("querier", self.weights),
+            "Vote": ("querier", self.vote),
+            "Finish": ("querier", self.finish),
+            "Settle": ("querier", self.settle),
+        }
+
+    async def start(self, call: Call) -> pb.StartReply:
+        ticket = messages.verify(self._consortium, pb.Ticket, call.request)
+        if ticket.querier != call.caller.name or self._name not in ticket.answerers:
+            raise Refused("this ticket is for other parties")
+        terms = Terms.check(self._consortium, ticket)
+        if ticket.price != terms.price or tuple(ticket.labels) != self._consortium.task.labels:
+            raise Refused("this ticket's price or labels are not what the consortium agreed")
+        for round_id in self._ledger.unresolved():
+            if (outcome := await self._guardian.call("Resolve", round_id=round_id)).body:
+                self._settle(outcome)
+        self._rounds.make_room(ticket.querier)
+        self._ledger.reserve(ticket.round, ticket.querier, terms.price)
+        shapes = messages.declare(self._shapes)
+        request = pb.JoinRequest(shapes=shapes, committed=round_up(self._ledger.committed()))
+        seed = (await self._guardian.call("Join", request, round_id=ticket.round)).seed
+        vote = Vote(self._shapes, terms.queries, terms.mechanism)
+        state = _Round(vote, seed, vote.own_weights(self._models), np.zeros(terms.counts_shape, np.uint32))
+        self._rounds.add(ticket.round, ticket.querier, state)
+        return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed)
+
+    async def weights(self, call: Call) -> None:
+        state = self._rounds.get(call.round_id, call.caller.name)
+        state.once.take("the weights")
+        await state.vote.send_weights(call.channel, self._models, state.seed)
+
+    async def vote(self, call: Call) -> None:
+        state = self._rounds.get(call.round_id, call.caller.name)
+        chunk = state.vote.chunk(call.chunk)
+        state.once.take(f"chunk {chunk.index}")
+        async with self._guardian.stream("Deal", call.round_id, chunk.index) as corrections:
+            weights = state.weights[chunk.block.index]
+            ballots = await state.vote.answer(chunk, call.channel, corrections, state.seed, weights)
+        add_ballots(state.counts, chunk, ballots)
+        state.chunks_done += 1
+        state.dealer_bytes += corrections.received
+
+    async def finish(self, call: Call) -> pb.FinishReply:
+        state = self._rounds.get(call.round_id, call.caller.name)
+        if state.chunks_done != len(state.vote.chunks):
+            raise ProtocolError("the vote is not complete")
+        self._rounds.drop(call.round_id)
+        async with self._guardian.stream("HandOver", call.round_id) as channel:
+            channel.send_narrow(
+                to_blocks(state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape))
+            )
+        return pb.FinishReply(dealer_bytes=state.dealer_bytes + channel.sent)
+
+    async def settle(self, call: Call) -> pb.Empty:
+        self._settle(call.request)
+        return pb.Empty()
+
+    def _settle(self, signed: pb.SignedOutcome) -> None:
+        outcome = messages.verify(self._consortium, pb.Outcome, signed)
+        self._rounds.drop(outcome.round)
+        self._ledger.settle(outcome.round, charged=self._name in outcome.voters)

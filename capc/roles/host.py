@@ -1,0 +1,59 @@
+"""Run a guardian or an answerer as a process: `python -m capc.roles.host`.
+
+It reads its settings as one line of JSON, prints the port that it listens on, and serves until its
+standard input closes. So it cannot outlive the process that started it, even one that is killed.
+"""
+
+import asyncio
+import os
+import sys
+import threading
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from capc.models.ensemble import Ensemble
+from capc.net.consortium import Consortium
+from capc.net.identity import Identity
+from capc.net.server import serve
+from capc.privacy.ledger import AnswererLedger, GuardianLedger
+from capc.roles.answerer import Answerer
+from capc.roles.guardian import Guardian
+
+
+class Settings(BaseModel):
+    consortium: Consortium
+    identity: Path
+    ledger: Path
+    teachers: list[Path] = []
+    listen: str = "127.0.0.1:0"
+
+
+async def _serve(settings: Settings) -> None:
+    identity, consortium = Identity.load(settings.identity), settings.consortium
+    budget = consortium.policy.budget
+    role: Guardian | Answerer
+    if identity.certificate == consortium.guardian.certificate:
+        role = Guardian(identity, consortium, GuardianLedger(settings.ledger, budget))
+    else:
+        teachers = [Ensemble.load(path) for path in settings.teachers]
+        role = Answerer(identity, consortium, AnswererLedger(settings.ledger, budget), teachers)
+    server, port = await serve(role.service, role.routes, identity, consortium, settings.listen)
+    print(port, flush=True)
+    await server.wait_for_termination()
+
+
+def _exit_with_parent() -> None:
+    sys.stdin.read()
+    # The ledgers are always on disk, so there is nothing to tidy.
+    os._exit(0)
+
+
+def main() -> None:
+    if line := sys.stdin.readline():
+        threading.Thread(target=_exit_with_parent, daemon=True).start()
+        asyncio.run(_serve(Settings.model_validate_json(line)))
+
+
+if __name__ == "__main__":
+    main()

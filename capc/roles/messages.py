@@ -1,0 +1,92 @@
+"""Between the wire's control messages and checked values: tickets, outcomes and declared shapes."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from math import prod
+from typing import Self, TypeVar
+
+from pydantic import ValidationError
+
+from capc import mechanisms
+from capc.errors import InputError, ProtocolError, Refused
+from capc.mechanisms import Mechanism
+from capc.models.architecture import Architecture
+from capc.net.consortium import Consortium, Task
+from capc.net.identity import Identity, signed_by
+from capc.net.v1 import capc_pb2 as pb
+from capc.roles.vote import Shapes
+
+MOST_CELLS = 1 << 24
+"""In one round."""
+MOST_TEACHERS = 1 << 20
+MOST_WEIGHTS = 1 << 30
+"""At one answerer."""
+
+Statement = TypeVar("Statement", pb.Ticket, pb.Outcome)
+
+
+def _signed_bytes(kind: type[Statement], body: bytes) -> bytes:
+    return kind.DESCRIPTOR.full_name.encode() + b"\0" + body
+
+
+def sign(guardian: Identity, statement: Statement) -> dict[str, bytes]:
+    """The fields of a SignedTicket or a SignedOutcome."""
+    body = statement.SerializeToString()
+    return {"body": body, "signature": guardian.sign(_signed_bytes(type(statement), body))}
+
+
+def verify(
+    consortium: Consortium, kind: type[Statement], signed: pb.SignedTicket | pb.SignedOutcome
+) -> Statement:
+    name = kind.DESCRIPTOR.name.lower()
+    if not signed_by(consortium.guardian.certificate, _signed_bytes(kind, signed.body), signed.signature):
+        raise Refused(f"the guardian did not sign this {name}")
+    statement = kind.FromString(signed.body)
+    if statement.consortium != consortium.fingerprint:
+        raise Refused(f"this {name} belongs to another consortium")
+    return statement
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What a round asks for, once a party has checked it against the policy and priced it itself."""
+
+    mechanism: Mechanism
+    queries: int
+    counts_shape: tuple[int, int]
+    price: float
+
+    @classmethod
+    def check(cls, consortium: Consortium, asked: pb.OpenRequest | pb.Ticket) -> Self:
+        mechanism = mechanisms.parse(asked.mechanism.name, asked.mechanism.parameters)
+        labels = len(consortium.task.labels)
+        shape = mechanism.cells(labels), asked.queries
+        if prod(shape) > MOST_CELLS:
+            raise InputError(f"a round holds at most {MOST_CELLS // shape[0]:,} queries; ask in several")
+        mechanism.count_bits(teachers=1)
+        price = mechanism.price(labels, asked.queries, consortium.policy.sites_per_person)
+        return cls(mechanism, asked.queries, shape, price)
+
+
+def declare(shapes: Shapes) -> list[pb.Shape]:
+    return [
+        pb.Shape(architecture=architecture.model_dump_json(), teachers=count)
+        for architecture, count in shapes
+    ]
+
+
+def read_shapes(answerer: str, declared: Iterable[pb.Shape], task: Task) -> Shapes:
+    try:
+        shapes = [
+            (Architecture.model_validate_json(shape.architecture), shape.teachers) for shape in declared
+        ]
+    except ValidationError:
+        raise ProtocolError(f"{answerer} declared an architecture that this version cannot run") from None
+    if any((a.input_shape, a.outputs) != (task.input_shape, len(task.labels)) for a, _ in shapes):
+        raise ProtocolError(f"{answerer}'s teachers do not fit the consortium's inputs and labels")
+    weights = sum(count * prod(shape) for a, count in shapes for shape in a.weight_shapes.values())
+    if not 0 < sum(count for _, count in shapes) <= MOST_TEACHERS or weights > MOST_WEIGHTS:
+        raise ProtocolError(
+            f"{answerer} must have 1 to {MOST_TEACHERS:,} teachers, with at most {MOST_WEIGHTS:,} weights in all"
+        )
+    return shapes

@@ -1,0 +1,148 @@
+"""The querier: opens a round, drives every answerer's vote at once, and evaluates the tally."""
+
+import asyncio
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from capc.errors import CapcError, PeerFailed, ProtocolError
+from capc.mechanisms import Answer, Cost, Mechanism
+from capc.mpc import tally
+from capc.net.client import Peer
+from capc.net.consortium import Consortium
+from capc.net.identity import Identity
+from capc.net.loop import together
+from capc.net.v1 import capc_pb2 as pb
+from capc.progress import Progress, silent
+from capc.roles import messages
+from capc.roles.messages import Terms
+from capc.roles.vote import Chunk, Vote, add_ballots, hand_over_mask
+
+CHUNKS_IN_FLIGHT = 16
+"""Over all answerers. Enough to hide a slow link, few enough to bound the memory."""
+_GOODBYE_SECONDS = 2
+
+
+@dataclass(repr=False)
+class _Round:
+    id: str
+    terms: Terms
+    x: np.ndarray
+    share: np.ndarray
+    progress: Progress
+    chunks: int = 0
+    chunks_done: int = 0
+    bytes: int = 0
+
+
+@contextmanager
+def _during(phase: str) -> Iterator[None]:
+    try:
+        yield
+    except PeerFailed as error:
+        raise PeerFailed(f"during the {phase}: {error}") from None
+
+
+class Querier:
+    def __init__(self, identity: Identity, consortium: Consortium) -> None:
+        self._consortium = consortium
+        self._guardian = Peer(identity, consortium.guardian, "Guardian")
+        self._answerers = {m.name: Peer(identity, m, "Answerer") for m in consortium.having("answerer")}
+
+    async def ask(self, x: np.ndarray, mechanism: Mechanism, progress: Progress = silent) -> Answer:
+        """One round, on flat queries (rows, features) that lie within the consortium's bounds."""
+        started = time.perf_counter()
+        request = pb.OpenRequest(
+            consortium=self._consortium.fingerprint,
+            mechanism=pb.Mechanism(name=mechanism.name, parameters=mechanism.parameters()),
+            queries=len(x),
+        )
+        terms = Terms.check(self._consortium, request)
+        with _during("opening of the round"):
+            opened = await self._guardian.call("Open", request)
+        ticket = messages.verify(self._consortium, pb.Ticket, opened.ticket)
+        state = _Round(ticket.round, terms, x, np.zeros(terms.counts_shape, np.uint32), progress)
+        peers = [self._answerers[name] for name in ticket.answerers]
+        try:
+            with _during("vote"):
+                await self._vote(state, peers, opened)
+            voted = time.perf_counter()
+            with _during("tally"):
+                progress("tally", 0, 1)
+                signed = await self._guardian.call("Close", round_id=state.id)
+        except (CapcError, asyncio.CancelledError):
+            with suppress(CapcError, TimeoutError):
+                async with asyncio.timeout(_GOODBYE_SECONDS):
+                    await self._settle(peers, await self._guardian.call("Abandon", round_id=state.id))
+            raise
+        teachers = messages.verify(self._consortium, pb.Outcome, signed).teachers
+        with _during("tally"):
+            (outputs, tally_bytes), _ = await asyncio.gather(
+                self._tally(state, teachers), self._settle(peers, signed)
+            )
+        progress("tally", 1, 1)
+        costs = {
+            "vote": Cost(voted - started, state.bytes),
+            "tally": Cost(time.perf_counter() - voted, tally_bytes),
+        }
+        return Answer.decode(outputs, mechanism, teachers, costs)
+
+    async def _vote(self, state: _Round, peers: list[Peer], opened: pb.OpenReply) -> None:
+        state.progress("vote", 0, 1)
+        replies = await together(peer.call("Start", opened.ticket) for peer in peers)
+        votes = []
+        for peer, reply in zip(peers, replies, strict=True):
+            shapes = messages.read_shapes(peer.name, reply.shapes, self._consortium.task)
+            votes.append(Vote(shapes, state.terms.queries, state.terms.mechanism))
+            state.share -= hand_over_mask(reply.hand_over_seed, state.share.shape)
+        state.chunks = sum(len(vote.chunks) for vote in votes)
+        slots = asyncio.Semaphore(CHUNKS_IN_FLIGHT)
+        await together(
+            self._vote_with(peer, state, vote, opened.seeds[peer.name], slots)
+            for peer, vote in zip(peers, votes, strict=True)
+        )
+
+    async def _vote_with(
+        self, peer: Peer, state: _Round, vote: Vote, seed: bytes, slots: asyncio.Semaphore
+    ) -> None:
+        async def work_through(chunks: Iterator[Chunk]) -> None:
+            for chunk in chunks:
+                async with slots, peer.stream("Vote", state.id, chunk.index) as link:
+                    ballots = await vote.ask(chunk, link, seed, weights[chunk.block.index], state.x)
+                add_ballots(state.share, chunk, ballots)
+                state.bytes += link.sent + link.received
+                state.chunks_done += 1
+                state.progress("vote", state.chunks_done, state.chunks)
+
+        try:
+            async with peer.stream("Weights", state.id) as link:
+                weights = await vote.receive_weights(link)
+            waiting = iter(vote.chunks)
+            await together(work_through(waiting) for _ in range(CHUNKS_IN_FLIGHT))
+        except ProtocolError as error:
+            raise PeerFailed(f"the link with {peer.name} broke: {error}") from None
+        finished = await peer.call("Finish", round_id=state.id)
+        state.bytes += link.received + finished.dealer_bytes
+
+    async def _tally(self, state: _Round, teachers: int) -> tuple[dict[str, np.ndarray], int]:
+        mechanism = state.terms.mechanism
+        rule = partial(mechanism.decide, teachers=teachers)
+        async with self._guardian.stream("Tally", state.id) as channel:
+            outputs = await tally.evaluate(channel, state.share, mechanism.count_bits(teachers), rule)
+        return outputs, channel.sent + channel.received
+
+    async def _settle(self, peers: list[Peer], outcome: pb.SignedOutcome) -> None:
+        # An answerer that misses this asks the guardian itself, before its next round.
+        calls = (asyncio.wait_for(peer.call("Settle", outcome), _GOODBYE_SECONDS) for peer in peers)
+        await asyncio.gather(*calls, return_exceptions=True)
+
+    async def spent(self) -> float:
+        """The ρ of the answerer that has spent most."""
+        return max((await self._guardian.call("Spent")).spent.values(), default=0.0)
+
+    async def close(self) -> None:
+        await together(peer.close() for peer in (self._guardian, *self._answerers.values()))

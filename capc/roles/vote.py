@@ -1,0 +1,145 @@
+"""One answerer's vote: how it is cut into chunks, and each role's part in a chunk. Knows no transport."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from capc.errors import ProtocolError
+from capc.mechanisms import Mechanism
+from capc.models import inference
+from capc.models.architecture import Architecture
+from capc.models.fixed_point import FixedPoint
+from capc.models.inference import Weights
+from capc.mpc import ring
+from capc.mpc.channel import Channel
+from capc.mpc.correlations import FromDealer
+from capc.mpc.dealer import Dealer
+from capc.mpc.party import AnswererParty, Party, QuerierParty
+from capc.mpc.prg import Prg
+
+CHUNK_QUERIES = 128
+CHUNK_VALUES = 1 << 17
+"""About how many values a chunk's widest layer has. Changing either changes the wire protocol."""
+
+Shapes = Sequence[tuple[Architecture, int]]
+"""What an answerer declares: each architecture, and how many teachers have it."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """Teachers of one shape that run together."""
+
+    index: int
+    ensemble: int
+    architecture: Architecture
+    teachers: slice
+
+    def weight_masks(self, answerer_seed: bytes) -> dict[int, np.ndarray]:
+        prg, count = Prg(answerer_seed, "weights", self.index), self.teachers.stop - self.teachers.start
+        return {
+            at: prg.draw((count, *shape), np.uint64) for at, shape in self.architecture.weight_shapes.items()
+        }
+
+
+@dataclass(frozen=True)
+class Chunk:
+    index: int
+    block: Block
+    queries: slice
+
+    def stream(self, seed: bytes) -> Prg:
+        return Prg(seed, "chunk", self.index)
+
+
+class Vote:
+    """Everything here follows from public sizes, so the three roles agree on it with no message."""
+
+    def __init__(self, shapes: Shapes, queries: int, mechanism: Mechanism) -> None:
+        self.mechanism, self.teachers = mechanism, sum(count for _, count in shapes)
+        self.blocks: list[Block] = []
+        self.chunks: list[Chunk] = []
+        for ensemble, (architecture, count) in enumerate(shapes):
+            widest = max(*architecture.sizes[1:], mechanism.cells(architecture.outputs))
+            step = max(1, min(CHUNK_QUERIES, CHUNK_VALUES // widest, queries))
+            for teachers in _slices(count, max(1, CHUNK_VALUES // (widest * step))):
+                self.blocks.append(Block(len(self.blocks), ensemble, architecture, teachers))
+                for some in _slices(queries, step):
+                    self.chunks.append(Chunk(len(self.chunks), self.blocks[-1], some))
+
+    def chunk(self, index: int) -> Chunk:
+        if index >= len(self.chunks):
+            raise ProtocolError(f"this round has no chunk {index}")
+        return self.chunks[index]
+
+    async def send_weights(self, link: Channel, models: Sequence[FixedPoint], seed: bytes) -> None:
+        for block in self.blocks:
+            for at, mask in block.weight_masks(seed).items():
+                mask += models[block.ensemble].weights[at][block.teachers]
+                link.send_wide(np.negative(mask, out=mask))
+            await link.flush()
+
+    async def receive_weights(self, link: Channel) -> list[Weights]:
+        received = []
+        for block in self.blocks:
+            count, shapes = block.teachers.stop - block.teachers.start, block.architecture.weight_shapes
+            received.append(Weights({at: await link.receive_wide((count, *shapes[at])) for at in shapes}))
+        await link.finish()
+        return received
+
+    def own_weights(self, models: Sequence[FixedPoint]) -> list[Weights]:
+        return [
+            Weights(
+                {at: weight[block.teachers] for at, weight in models[block.ensemble].weights.items()},
+                {at: bias[block.teachers] for at, bias in models[block.ensemble].biases.items()},
+            )
+            for block in self.blocks
+        ]
+
+    async def ask(
+        self, chunk: Chunk, link: Channel, seed: bytes, weights: Weights, x: np.ndarray
+    ) -> np.ndarray:
+        """The querier's share of the ballots (cells, teachers, queries), given all its queries as rows."""
+        party = QuerierParty(link, FromDealer(chunk.stream(seed), None))
+        ballots = await self._ballots(party, chunk, weights, ring.encode(x[chunk.queries].T)[None])
+        await link.finish()
+        return ballots
+
+    async def answer(
+        self, chunk: Chunk, link: Channel, corrections: Channel, seed: bytes, weights: Weights
+    ) -> np.ndarray:
+        """The answerer's share of the ballots."""
+        party = AnswererParty(link, FromDealer(chunk.stream(seed), corrections))
+        ballots = await self._ballots(party, chunk, weights, None)
+        await corrections.finish()
+        await link.finish()
+        return ballots
+
+    async def deal(
+        self, chunk: Chunk, corrections: Channel, querier_seed: bytes, answerer_seed: bytes
+    ) -> None:
+        party = Dealer(chunk.stream(querier_seed), chunk.stream(answerer_seed), corrections)
+        await self._ballots(party, chunk, Weights(chunk.block.weight_masks(answerer_seed)), None)
+        await corrections.finish()
+
+    async def _ballots(
+        self, party: Party, chunk: Chunk, weights: Weights, x: np.ndarray | None
+    ) -> np.ndarray:
+        architecture = chunk.block.architecture
+        masked = await party.input((1, architecture.sizes[0], chunk.queries.stop - chunk.queries.start), x)
+        logits = await inference.logits(party, architecture, weights, masked)
+        return (await self.mechanism.ballot(party, logits)).words
+
+
+def add_ballots(counts: np.ndarray, chunk: Chunk, ballots: np.ndarray) -> None:
+    """The first and only step that mixes teachers."""
+    counts[:, chunk.queries] += ballots.sum(1, dtype=np.uint32)
+
+
+def hand_over_mask(seed: bytes, shape: tuple[int, ...]) -> np.ndarray:
+    """Known to the answerer and the querier. Without it, the dealer could work out the vote."""
+    return Prg(seed, "hand-over").draw(shape, np.uint32)
+
+
+def _slices(count: int, step: int) -> list[slice]:
+    return [slice(at, min(at + step, count)) for at in range(0, count, step)]

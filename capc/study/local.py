@@ -1,0 +1,168 @@
+"""A whole consortium on this machine, for scripts and for `simulate`."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, Protocol, Self
+
+import numpy as np
+from pydantic import ValidationError
+
+from capc.errors import InputError, PeerFailed
+from capc.learn.queries import Queries
+from capc.mechanisms import Answer, Mechanism
+from capc.models.ensemble import Ensemble
+from capc.models.fixed_point import compile_ensemble
+from capc.mpc.ring import LIMIT
+from capc.net.consortium import Policy, Task
+from capc.privacy.accounting import Budget
+from capc.progress import Progress, silent
+from capc.schema import Schema
+from capc.study.plaintext import PlaintextEngine
+from capc.study.secure import SecureEngine
+
+
+class Engine(Protocol):
+    def ask(self, x: np.ndarray, mechanism: Mechanism, progress: Progress) -> Answer: ...
+
+    def spent(self) -> float: ...
+
+    def close(self) -> None: ...
+
+
+ENGINES = {"secure": SecureEngine, "plaintext": PlaintextEngine}
+
+
+def check_engine(engine: str) -> None:
+    if engine not in ENGINES:
+        raise InputError(f"there is no engine {engine!r}; choose from {', '.join(ENGINES)}")
+
+
+class LocalConsortium:
+    """A guardian and one answerer for each entry of `teachers`, with you as the querier.
+
+    An entry is a list of torch modules or ensembles, or one ensemble. A teacher gives one logit for each
+    label. `epsilon` caps what all asks together may cost one person, and `math.inf` lifts the cap.
+    `engine="plaintext"` skips the cryptography: the same answers, and no confidentiality.
+    """
+
+    def __init__(
+        self,
+        teachers: Sequence[Any],
+        *,
+        schema: Schema | None = None,
+        input_shape: Sequence[int] | None = None,
+        input_bound: float | None = None,
+        labels: Sequence[str] | None = None,
+        epsilon: float = 8.0,
+        delta: float = 1e-5,
+        engine: str = "secure",
+        progress: Progress = silent,
+    ) -> None:
+        check_engine(engine)
+        self.engine, self._progress, self._budget = engine, progress, Budget(epsilon, delta)
+        self._task = _task(schema, input_shape, input_bound, labels)
+        if not isinstance(teachers, Sequence) or not teachers:
+            raise InputError("teachers must be a list with one list of teachers for each answerer")
+        held = [_ensembles(f"answerer-{i + 1}", own, self._task) for i, own in enumerate(teachers)]
+        self._spent = 0.0
+        self._engine: Engine | None = ENGINES[engine](
+            held, self._task, Policy(epsilon=epsilon, delta=delta), progress
+        )
+
+    def ask(self, x: Any, mechanism: Mechanism) -> Answer:
+        """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted."""
+        if self._engine is None:
+            raise InputError("this consortium is closed; ask inside its `with` block")
+        if not isinstance(mechanism, Mechanism):
+            raise InputError("the second argument must be a mechanism, such as capc.Binary(sigma=7.0)")
+        queries, bound = _queries(x, self._task), self._task.input_bound
+        try:
+            answer = self._engine.ask(queries.clip(-bound, bound), mechanism, self._progress)
+        finally:
+            # A round that failed late has still been charged.
+            with suppress(PeerFailed):
+                self._spent = self._engine.spent()
+        return replace(answer, clipped=int((np.abs(queries) > bound).sum()))
+
+    @property
+    def spent(self) -> float:
+        """The ε that the asks so far have cost any one person, at the consortium's δ."""
+        return self._budget.spent(self._spent)
+
+    def close(self) -> None:
+        engine, self._engine = self._engine, None
+        if engine:
+            engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"LocalConsortium(engine={self.engine!r}, spent={self.spent:.4g})"
+
+
+def _task(schema: Schema | None, shape: Any, bound: Any, labels: Any) -> Task:
+    given = [value is not None for value in (shape, bound, labels)]
+    if any(given) if schema else not all(given):
+        raise InputError("give either schema=, or all of input_shape=, input_bound= and labels=")
+    if schema:
+        shape, bound, labels = schema.input_shape, schema.input_bound, schema.labels
+    try:
+        task = Task(input_shape=shape, input_bound=bound, labels=labels)
+    except ValidationError:
+        raise InputError(
+            "input_shape must be a tuple of sizes, input_bound a number, labels a list of names"
+        ) from None
+    if not 0 < task.input_bound < LIMIT:
+        raise InputError(f"input_bound must lie between 0 and {LIMIT}; got {bound}. Scale the inputs down")
+    if not task.labels or len(set(task.labels)) < len(task.labels):
+        raise InputError("labels must be one or more distinct names")
+    return task
+
+
+def _ensembles(answerer: str, own: Any, task: Task) -> list[Ensemble]:
+    own = [own] if isinstance(own, Ensemble) else own
+    if not isinstance(own, Sequence) or not own:
+        raise InputError(f"{answerer} needs a list of one or more teachers, as in [[net_a, net_b], [net_c]]")
+    try:
+        ensembles = Ensemble.stack([_ensemble(teacher, task) for teacher in own])
+        for ensemble in ensembles:
+            compile_ensemble(ensemble, task.input_bound)
+    except InputError as error:
+        raise InputError(f"{answerer}: {error}") from None
+    return ensembles
+
+
+def _ensemble(teacher: Any, task: Task) -> Ensemble:
+    if not isinstance(teacher, Ensemble):
+        from capc.models.from_torch import from_torch
+
+        teacher = from_torch(teacher, task.input_shape)
+    architecture = teacher.architecture
+    if (architecture.input_shape, architecture.outputs) != (task.input_shape, len(task.labels)):
+        raise InputError(
+            f"a teacher takes {architecture.input_shape} and gives {architecture.outputs} logits, "
+            f"but the inputs are {task.input_shape} and there are {len(task.labels)} labels"
+        )
+    return teacher
+
+
+def _queries(x: Any, task: Task) -> np.ndarray:
+    """Rows of floats, from an array, a tensor or what `choose_queries` gives."""
+    x = x.x if isinstance(x, Queries) else x
+    try:
+        queries = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x, np.float64)
+    except (TypeError, ValueError):
+        raise InputError("the queries must be an array of numbers") from None
+    if queries.shape[1:] != task.input_shape and queries.shape != (0,):
+        raise InputError(f"the queries have the shape {queries.shape}; each row must be {task.input_shape}")
+    if np.isnan(queries).any():
+        raise InputError(
+            f"query {np.argwhere(np.isnan(queries))[0, 0]} holds a NaN; fill in missing values first"
+        )
+    return queries.reshape(len(queries), math.prod(task.input_shape))
