@@ -1,4 +1,4 @@
-"""Run a guardian or an answerer as a process: `python -m capc.roles.host`.
+"""Run a guardian or an answerer as a process.
 
 It reads its settings as one line of JSON, prints the port that it listens on, and serves until its
 standard input closes. So it cannot outlive the process that started it, even one that is killed.
@@ -53,7 +53,3 @@ def main() -> None:
     if line := sys.stdin.readline():
         threading.Thread(target=_exit_with_parent, daemon=True).start()
         asyncio.run(_serve(Settings.model_validate_json(line)))
-
-
-if __name__ == "__main__":
-    main()

@@ -87,6 +87,6 @@ def read_shapes(answerer: str, declared: Iterable[pb.Shape], task: Task) -> Shap
     weights = sum(count * prod(shape) for a, count in shapes for shape in a.weight_shapes.values())
     if not 0 < sum(count for _, count in shapes) <= MOST_TEACHERS or weights > MOST_WEIGHTS:
         raise ProtocolError(
-            f"{answerer} must have 1 to {MOST_TEACHERS:,} teachers, with at most {MOST_WEIGHTS:,} weights in all"
+            f"{answerer} must have 1 to {MOST_TEACHERS:,} teachers, and at most {MOST_WEIGHTS:,} weights"
         )
     return shapes

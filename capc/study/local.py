@@ -1,7 +1,7 @@
 """A whole consortium on this machine, for scripts and for `simulate`."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Protocol, Self
@@ -31,7 +31,7 @@ class Engine(Protocol):
     def close(self) -> None: ...
 
 
-ENGINES = {"secure": SecureEngine, "plaintext": PlaintextEngine}
+ENGINES: dict[str, Callable[..., Engine]] = {"secure": SecureEngine, "plaintext": PlaintextEngine}
 
 
 def check_engine(engine: str) -> None:

@@ -40,7 +40,8 @@ class SecureEngine:
     def _start(
         self, teachers: Sequence[Sequence[Ensemble]], task: Task, policy: Policy, progress: Progress
     ) -> None:
-        held = {"guardian": []} | {f"answerer-{i + 1}": list(own) for i, own in enumerate(teachers)}
+        held: dict[str, list[Ensemble]] = {"guardian": []}
+        held |= {f"answerer-{i + 1}": list(own) for i, own in enumerate(teachers)}
         progress("start of the parties", 0, len(held))
         for name in held:
             self.processes[name] = _spawn()
@@ -112,7 +113,7 @@ class SecureEngine:
 def _spawn() -> subprocess.Popen[str]:
     return subprocess.Popen(
         # -P: a file in the working folder must not stand in for a library.
-        [sys.executable, "-P", "-m", "capc.roles.host"],
+        [sys.executable, "-P", "-m", "capc.roles"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         encoding="utf-8",
