@@ -17,9 +17,11 @@ _PUBLIC = {
     "capc.models.ensemble": ["Ensemble"],
     "capc.learn.teachers": ["train_teachers"],
     "capc.learn.queries": ["choose_queries"],
-    "capc.learn.student": ["retrain"],
-    "capc.learn.metrics": ["evaluate"],
+    "capc.learn.student": ["control", "retrain", "train_alone"],
+    "capc.learn.metrics": ["evaluate", "gain_interval"],
+    "capc.learn.pooled": ["train_pooled"],
     "capc.study.local": ["LocalConsortium"],
+    "capc.study.result": ["Result"],
     "capc.study.simulate": ["simulate"],
 }
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}

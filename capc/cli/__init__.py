@@ -1,15 +1,18 @@
 """The `capc` command. Each subcommand imports what it needs when it runs, so help is instant."""
 
+import io
+import signal
 import sys
 from typing import NoReturn
 
 import typer
 
 from capc.cli.inspect import inspect
-from capc.cli.shared import errors, print_json
+from capc.cli.plan import plan
+from capc.cli.shared import errors, print_json, say
+from capc.cli.simulate import simulate
+from capc.cli.stopping import Stopped
 from capc.errors import CapcError
-
-INTERRUPTED = 130
 
 app = typer.Typer(
     help="Confidential and private collaborative learning.",
@@ -18,7 +21,7 @@ app = typer.Typer(
     # A pretty traceback would print local variables, and those hold secrets.
     pretty_exceptions_enable=False,
 )
-for command in (inspect,):
+for command in (simulate, inspect, plan):
     app.command()(command)
 
 
@@ -28,6 +31,9 @@ def _options() -> None:
 
 
 def main() -> None:
+    # A terminal that lacks ε or σ must not lose a finished run's figures.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         status = app(standalone_mode=False)
     except CapcError as error:
@@ -39,11 +45,15 @@ def main() -> None:
         if not error.format_message():
             sys.exit(2)
         _fail(f"{error.format_message()} See capc --help.", 2)
+    # typer turns a Ctrl-C that no command has caught into this status.
+    if status == (interrupted := Stopped(signal.SIGINT)).exit_status:
+        _fail(str(interrupted), status)
     sys.exit(status or 0)
 
 
 def _fail(message: str, status: int) -> NoReturn:
     if "--json" in sys.argv[1:]:
         print_json({"error": message})
-    errors.print(f"error: {message}", markup=False, emoji=False, soft_wrap=True)
+    for line in f"error: {message}".split("\n"):
+        say(line, errors)
     sys.exit(status)

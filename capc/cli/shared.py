@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from capc.progress import Progress
+from capc.study.wording import printable
 
 console = Console(highlight=False)
 errors = Console(stderr=True, highlight=False)
@@ -22,8 +23,14 @@ Data = Annotated[
 Labels = Annotated[str | None, typer.Option(help="The label columns: a pattern like 'dx_*', or a,b,c.")]
 Person = Annotated[str | None, typer.Option(help="The column that says whose record a row is.")]
 Ignore = Annotated[str | None, typer.Option(help="Columns to leave out: a pattern, or a,b.")]
+Mechanism = Annotated[str, typer.Option(help="How the teachers vote: binary.")]
 Delta = Annotated[float, typer.Option(help="The δ of (ε, δ)-differential privacy.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
+
+
+def say(line: str, to: Console = console) -> None:
+    """Print a line that may hold the user's text, which must act neither as markup nor as control codes."""
+    to.print(printable(line), markup=False, emoji=False, soft_wrap=True)
 
 
 def print_json(content: dict[str, Any]) -> None:
@@ -42,7 +49,7 @@ def _finite(value: Any) -> Any:
 def progress_bars() -> Iterator[Progress]:
     """One bar for each phase on a terminal; in a log, one line as each phase starts."""
     columns = (bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TimeElapsedColumn())
-    display = bars.Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    display = bars.Progress(*columns, console=errors, transient=True, redirect_stdout=False)
     tasks: dict[str, bars.TaskID] = {}
 
     def report(phase: str, done: int, total: int) -> None:
@@ -52,5 +59,6 @@ def progress_bars() -> Iterator[Progress]:
                 errors.print(f"{phase} ...", markup=False)
         display.update(tasks[phase], completed=done, total=total)
 
-    with display:
+    # Stopping a disabled display would print an empty line.
+    with display if errors.is_terminal else nullcontext():
         yield report
