@@ -123,7 +123,7 @@ def _facts(result: "Result") -> dict[str, str]:
         "privacy": f"ε = {at_least(result.epsilon)} enforced at δ = {at_least(result.delta)}; "
         f"{result.settings.mechanism} voting with σ = {at_least(result.sigma)}",
         "round": f"{counted(result.queries, 'query', 'queries')} to {counted(result.teachers, 'teacher')} at "
-        f"{counted(result.settings.answerers, 'answerer')}; {counted(result.answer.clipped, 'value')} clipped",
+        f"{counted(result.settings.answerers, 'answerer')}; {counted(result.clipped, 'value')} clipped",
         "engine": f"{result.engine}: separate processes over mutual TLS, {wording.size(result.bytes)} sent"
         if result.confidential
         else "PLAINTEXT: no cryptography, nothing sent, nothing confidential",

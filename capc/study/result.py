@@ -79,6 +79,12 @@ class Result:
         return self.queries * len(self.labels)
 
     @property
+    def clipped(self) -> int:
+        """How many of the queries' values were cut to the schema's bounds."""
+        # Encoding has clipped them before the consortium could count.
+        return int((abs(self.cases.x) >= self.split.schema.input_bound).sum())
+
+    @property
     def kept_old(self) -> bool:
         return self.student.kept_old
 
@@ -115,7 +121,7 @@ class Result:
             "gain": _figures(self.gain),
             "per_label": {label: self._of_label(index) for index, label in enumerate(self.labels)},
             "kept_old": self.kept_old,
-            "clipped": self.answer.clipped,
+            "clipped": self.clipped,
             "rows": {
                 "test": len(self.split.test),
                 "querier": len(self.split.querier),
