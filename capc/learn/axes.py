@@ -25,6 +25,7 @@ class Axes:
         return stretched / np.linalg.norm(stretched, axis=1, keepdims=True).clip(1e-12)
 
     def whitened(self, weights: np.ndarray) -> np.ndarray:
+        """Weights (features, labels) in axes where the cases have unit variance."""
         return np.sqrt(self.variances)[:, None] * (self.vectors.T @ weights)
 
 

@@ -68,6 +68,13 @@ class Evidence:
             priors.append(Prior(mean, root, self.axes.vectors * kept / np.sqrt(variances) @ rotate_back))
         return priors
 
+    def explained(self, prior: Prior) -> float:
+        """The share of the scores' variance that one of these priors pins down, from 0 to 1."""
+        whitened = self.axes.whitened(prior.basis)
+        known = np.square(whitened @ prior.mean).sum()
+        unknown = np.square(whitened).sum(axis=0) @ np.square(prior.root).sum(axis=(1, 2))
+        return float(known / (known + unknown))
+
 
 def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarray) -> Evidence:
     """Measure the weights from the votes. `label_prior` is the covariance of one feature's weights."""

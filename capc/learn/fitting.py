@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from capc.learn.predictor import Predictor
 
 HIDDEN_UNITS = 24
-BIAS_SPREAD = 2.0  # wide, but it keeps the bias of a label with no positives finite
+BIAS_SPREAD = 2.0
 SHARED_SCALE_SPREAD, LABEL_SCALE_SPREAD = 0.5, 0.3
 
 Objective = Callable[..., tuple[float, list[np.ndarray]]]
@@ -39,6 +39,11 @@ def base_log_odds(y: np.ndarray) -> np.ndarray:
     return np.log((positives + 1) / (len(y) - positives + 1))
 
 
+def _smoothed(y: np.ndarray) -> np.ndarray:
+    """Targets whose mean agrees with `base_log_odds`, so that a very rare label's scores straddle 0 too."""
+    return ((len(y) * y + 1) / (len(y) + 2)).astype(np.float32)
+
+
 def log_loss(logits: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each cell's loss, and its derivative. Single precision makes this several times faster."""
     logits = logits.astype(np.float32, copy=False)
@@ -48,7 +53,7 @@ def log_loss(logits: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Prior:
-    """A belief about the weights, which are `basis @ coordinates` (or the coordinates, with no basis).
+    """A belief about the weights, which are `basis @ coordinates`.
 
     Row i of the coordinates is Gaussian over the labels, with mean `mean[i]` and covariance
     `root[i] @ root[i].T`. The mean's overall size is trusted less than its direction.
@@ -56,12 +61,12 @@ class Prior:
 
     mean: np.ndarray
     root: np.ndarray
-    basis: np.ndarray | None = None
+    basis: np.ndarray
 
     @classmethod
     def around_zero(cls, feature_spread: np.ndarray, label_covariance: np.ndarray) -> "Prior":
         root = feature_spread[:, None, None] * np.linalg.cholesky(label_covariance)
-        return cls(np.zeros(root.shape[:2]), root)
+        return cls(np.zeros(root.shape[:2]), root, np.eye(len(root)))
 
 
 def relevance_of(weights: np.ndarray, trust: float) -> np.ndarray:
@@ -72,9 +77,8 @@ def relevance_of(weights: np.ndarray, trust: float) -> np.ndarray:
 
 def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
     """The most probable logistic regression for all labels together."""
-    x = (x if prior.basis is None else x @ prior.basis).astype(np.float32, copy=False)
-    y = y.astype(np.float32)
-    offset = base_log_odds(y)
+    x = x @ prior.basis.astype(np.float32)
+    offset, y = base_log_odds(y), _smoothed(y)
     labels = y.shape[1]
 
     # Every unknown is standard normal under the prior. L-BFGS sees each divided by its likely
@@ -115,7 +119,7 @@ def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
     start = [np.zeros(prior.mean.shape), np.zeros(1), np.zeros(labels), np.zeros(labels)]
     best = minimise(objective, start)
     coordinates, bias = model([value * unit for value, unit in zip(best, units, strict=True)])
-    return Predictor.linear(coordinates if prior.basis is None else prior.basis @ coordinates, bias)
+    return Predictor.linear(prior.basis @ coordinates, bias)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,7 +143,7 @@ def fit_hidden_layer(
 ) -> Predictor:
     """Add a hidden layer that learns what `linear` misses, in the records and in any released labels."""
     offset = linear.scores(x) + base_log_odds(y)
-    gain = np.ones_like(offset)
+    y, gain = _smoothed(y), np.ones_like(offset)
     if released is not None:
         x, y = np.vstack([x, released.x]), np.vstack([y, released.y])
         offset, gain = np.vstack([offset, released.offset]), np.vstack([gain, released.gain])

@@ -15,7 +15,7 @@ BLOCK = 128  # networks that step together: few enough to stay in the processor'
 BATCH = 32
 EPOCHS = 20
 FEWEST_STEPS, MOST_STEPS = 30, 1000
-LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 0.3, 0.8, 0.01
+LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 0.05, 0.8, 0.01
 
 
 def train_mlps(

@@ -7,7 +7,7 @@ import numpy as np
 
 from capc.errors import InputError
 from capc.learn.axes import Axes
-from capc.learn.settings import as_cases, check_count
+from capc.learn.settings import as_cases, check_count, check_positive
 from capc.privacy.accounting import rho_for
 
 BATCHES = 12
@@ -38,7 +38,10 @@ def default_queries(*, pool: int, teachers: int, labels: int, epsilon: float, de
     check_count("labels", labels, least=1)
     if epsilon == math.inf:
         return min(pool, MOST_DEFAULT_QUERIES)
-    cells = 2 * float(rho_for(epsilon, delta)) * (NOISE_PER_TEACHER * teachers) ** 2
+    check_positive("epsilon", epsilon)
+    if not 0 < delta < 1:
+        raise InputError(f"delta must lie between 0 and 1, got {delta!r}")
+    cells = 2 * rho_for(epsilon, delta) * (NOISE_PER_TEACHER * teachers) ** 2
     return min(pool, int(np.clip(cells / labels, FEWEST_DEFAULT_QUERIES, MOST_DEFAULT_QUERIES)))
 
 

@@ -1,10 +1,7 @@
 """The querier's model: its best alone, and retrained on the teachers' noisy labels."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,13 +14,12 @@ from capc.learn.predictor import Predictor
 from capc.learn.queries import Queries
 from capc.learn.settings import ROWS_PER_TEACHER, as_cases, check_count, check_model, check_positive
 from capc.learn.tuning import tune_hidden_layer, tune_linear
-from capc.learn.validation import Candidate, Folds, blend, unless_beaten
+from capc.learn.validation import NO_FOLD, Candidate, Folds, blend, unless_beaten
+from capc.mechanisms import Answer
 from capc.models.ensemble import Ensemble
 
-if TYPE_CHECKING:
-    from capc.mechanisms import Answer
-
 FEATURE_TRUST = 0.6  # how far the querier's own model is believed about which features matter
+WEAK_VOTES, STRONG_VOTES = 0.15, 0.5  # shares of the scores' variance that the votes explain
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -136,6 +132,11 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     def informed(damping: int) -> Candidate:
         return Candidate(old.folds, lambda x, y, fold: fit_linear(x, y, priors(fold)[damping]))
 
+    explained = evidence.explained(priors(NO_FOLD)[0])
+    # Votes with no linear trend may still teach a hidden layer.
+    if explained < WEAK_VOTES and student.kind == "linear":
+        return unchanged
+
     default, *rivals = map(informed, range(len(DAMPINGS)))
     new = unless_beaten(default, rivals)
     if student.kind == "mlp":
@@ -144,5 +145,7 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     # The old model is shrunk harder, so it is brought to the same size before the two are mixed.
     new_size, old_size = (c.final.scores(own.cases).std(axis=0).mean() + 1e-12 for c in (new, old))
     halfway = blend([new, old], [0.5, 0.5 * new_size / old_size])
-    chosen = unless_beaten(new, [halfway, old])
+    # Cross-validation on few records sees only large differences, so the votes' strength sets the default.
+    favourite = old if explained < WEAK_VOTES else halfway if explained < STRONG_VOTES else new
+    chosen = unless_beaten(favourite, [new, halfway, old])
     return unchanged if chosen is old else replace(student, predictor=chosen.final, kept_old=False)

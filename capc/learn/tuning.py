@@ -50,9 +50,12 @@ def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> tu
         settings[shared(first, penalty, label_trust, feature_trust)] = (penalty, label_trust)
 
     winners = best(list(settings), breadth)
-    priors = [
-        label_correlation(w.final.weights, covariance, settings[w][1]) / settings[w][0] for w in winners
-    ]
+    # The weights of a label with one class say nothing of which labels it goes with.
+    learned = folds.records.y.any(axis=0) & ~folds.records.y.all(axis=0)
+    priors = []
+    for winner in winners:
+        penalty, label_trust = settings[winner]
+        priors.append(label_correlation(winner.final.weights * learned, covariance, label_trust) / penalty)
     return blend(winners), np.mean(priors, axis=0)
 
 

@@ -10,6 +10,8 @@ from capc.learn.fitting import base_log_odds, log_loss
 from capc.learn.predictor import Predictor
 
 FOLDS = 5
+NO_FOLD = -1
+FEWEST_JUDGES = 30  # with fewer people, not even the standard error can be trusted
 TEMPERATURES = np.geomspace(0.5, 4, 10)
 
 Fit = Callable[[np.ndarray, np.ndarray, int], Predictor]
@@ -54,7 +56,7 @@ class Candidate:
     @property
     def final(self) -> Predictor:
         """The model fitted to all the records."""
-        return self.without(-1)
+        return self.without(NO_FOLD)
 
     @cached_property
     def losses(self) -> np.ndarray:
@@ -84,7 +86,7 @@ def best(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
 
 def unless_beaten(default: Candidate, rivals: Sequence[Candidate]) -> Candidate:
     """Keep `default` unless a rival wins by a standard error: small queriers' losses are mostly noise."""
-    if len(default.losses) < FOLDS:
+    if len(default.losses) < FEWEST_JUDGES:
         return default
 
     def regret(candidate: Candidate) -> float:
