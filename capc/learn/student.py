@@ -146,6 +146,8 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     new_size, old_size = (c.final.scores(own.cases).std(axis=0).mean() + 1e-12 for c in (new, old))
     halfway = blend([new, old], [0.5, 0.5 * new_size / old_size])
     # Cross-validation on few records sees only large differences, so the votes' strength sets the default.
-    favourite = old if explained < WEAK_VOTES else halfway if explained < STRONG_VOTES else new
-    chosen = unless_beaten(favourite, [new, halfway, old])
+    # It also flatters `new`, whose label prior saw every fold, so a linear student may only step back.
+    choices = [new, halfway, old]
+    favourite = 0 if explained >= STRONG_VOTES else 1 if explained >= WEAK_VOTES else 2
+    chosen = unless_beaten(choices[favourite], choices if student.kind == "mlp" else choices[favourite:])
     return unchanged if chosen is old else replace(student, predictor=chosen.final, kept_old=False)
