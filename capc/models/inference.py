@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from capc.models.architecture import Architecture, Linear
-from capc.mpc.kernels import matmul
+from capc.mpc import kernels
 from capc.mpc.party import Party
 from capc.mpc.shared import Shared
 
@@ -21,10 +21,6 @@ class Weights:
 
     factors: Mapping[int, np.ndarray] = field(repr=False)
     biases: Mapping[int, np.ndarray] | None = field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        for factor in self.factors.values():
-            matmul.prepare(factor.reshape(-1))
 
 
 async def logits(party: Party, architecture: Architecture, weights: Weights, masked: np.ndarray) -> Shared:
@@ -44,7 +40,7 @@ def _linear(party: Party, weights: Weights, at: int, inputs: np.ndarray) -> Shar
     factor = weights.factors[at]
     teachers, outputs, inner = factor.shape
     # Teachers that share their input are one tall matrix.
-    words = matmul.product(factor.reshape(len(inputs), -1, inner), inputs).reshape(teachers, outputs, -1)
+    words = kernels.product(factor.reshape(len(inputs), -1, inner), inputs).reshape(teachers, outputs, -1)
     if weights.biases:
         words += weights.biases[at][:, :, None]
     return Shared(words, party.leads)

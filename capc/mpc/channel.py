@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from capc.errors import ProtocolError
-from capc.mpc.kernels import packing
+from capc.mpc import kernels
 from capc.mpc.ring import BLOCK, blocks
 
 FRAME_BYTES = 1 << 21
@@ -56,19 +56,19 @@ class Channel(ABC):
 
     def send_narrow(self, words: np.ndarray) -> None:
         """Send (blocks, 64) words of the narrow ring, at 28 bits each."""
-        self.send(packing.pack(words))
+        self.send(kernels.pack(words))
 
     async def receive_narrow(self, count: int) -> np.ndarray:
-        return packing.unpack(await self.receive((blocks(count), BLOCK * 7 // 8), np.uint32))
+        return kernels.unpack(await self.receive((blocks(count), BLOCK * 7 // 8), np.uint32))
 
     def send_wide(self, words: np.ndarray) -> None:
         """Send words of the wide ring, at 48 bits each."""
-        for part in packing.split(words.reshape(-1)):
+        for part in kernels.split(words.reshape(-1)):
             self.send(part)
 
     async def receive_wide(self, shape: tuple[int, ...]) -> np.ndarray:
         low = await self.receive((prod(shape),), np.uint32)
-        return packing.join(low, await self.receive(low.shape, np.uint16)).reshape(shape)
+        return kernels.join(low, await self.receive(low.shape, np.uint16)).reshape(shape)
 
     async def flush(self) -> None:
         self._start_writing()

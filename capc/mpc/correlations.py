@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from capc.mpc.channel import Channel
-from capc.mpc.kernels.compare import DEALT_BITS, MASK_BITS
+from capc.mpc.kernels import DEALT_BITS, MASK_BITS
 from capc.mpc.prg import Prg
 from capc.mpc.ring import BLOCK
 

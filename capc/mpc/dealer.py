@@ -6,7 +6,7 @@ Every correction is padded from the querier's seed, and goes to the answerer alo
 import numpy as np
 
 from capc.mpc.channel import Channel
-from capc.mpc.kernels import compare, select
+from capc.mpc import kernels
 from capc.mpc.prg import Prg
 from capc.mpc.ring import BLOCK, from_blocks, to_blocks
 from capc.mpc.shared import Shared
@@ -29,7 +29,7 @@ class Dealer:
     async def relu(self, x: Shared) -> np.ndarray:
         r, m = await self._comparison(x)
         self._share(r)
-        self._corrections.send_narrow(select.deal_product(m, r, self._pads(len(r))))
+        self._corrections.send_narrow(kernels.deal_product(m, r, self._pads(len(r))))
         return from_blocks(await self._widen(len(r)), x.words)
 
     async def mask(self, x: Shared) -> np.ndarray:
@@ -53,17 +53,19 @@ class Dealer:
 
     async def _comparison(self, x: Shared) -> tuple[np.ndarray, np.ndarray]:
         r = self._opening(x)
-        masks = self._querier.draw((len(r), compare.MASK_BITS), np.uint64)
+        masks = self._querier.draw((len(r), kernels.MASK_BITS), np.uint64)
         masks ^= self._answerer.draw(masks.shape, np.uint64)
-        dealt, m = compare.deal(r, masks, self._querier.draw((len(r), compare.DEALT_BITS), np.uint64))
+        dealt, m = kernels.deal_comparison(
+            r, masks, self._querier.draw((len(r), kernels.DEALT_BITS), np.uint64)
+        )
         self._corrections.send(dealt)
-        self._corrections.send_narrow(select.deal_bit(m, self._pads(len(r))))
+        self._corrections.send_narrow(kernels.deal_bit(m, self._pads(len(r))))
         await self._corrections.flush()
         return r, m
 
     async def _widen(self, blocks: int) -> np.ndarray:
         mask = self._querier.draw((blocks, BLOCK), np.uint64)
         s = self._answerer.draw((blocks,), np.uint64)
-        self._corrections.send(select.deal_wrap(s, mask, self._querier.draw(mask.shape, np.uint16)))
+        self._corrections.send(kernels.deal_wrap(s, mask, self._querier.draw(mask.shape, np.uint16)))
         await self._corrections.flush()
         return mask

@@ -16,7 +16,7 @@ from nacl.exceptions import CryptoError
 
 from capc.errors import ProtocolError
 from capc.mpc.channel import Channel
-from capc.mpc.kernels.transpose import transpose
+from capc.mpc.kernels import transpose
 from capc.mpc.prg import SEED_BYTES, Prg
 from capc.mpc.ring import blocks
 
@@ -40,7 +40,7 @@ def _seed(index: int, offer: bytes, reply: bytes, point: bytes) -> bytes:
 
 
 def _expand(seeds: list[bytes], batch: int, count: int) -> np.ndarray:
-    return np.stack([Prg(seed, "extension", batch).draw((blocks(count),), np.uint64) for seed in seeds])
+    return np.stack([Prg(seed, "extension", batch).draw((blocks(count),), np.uint64) for seed in seeds], 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,10 +66,10 @@ class Receiver:
         packed = np.zeros(8 * blocks(bits.size), np.uint8)
         packed[: -(-bits.size // 8)] = np.packbits(bits.reshape(-1), bitorder="little")
         zeros, ones = (_expand(seeds, batch, bits.size) for seeds in self.seeds)
-        channel.send(zeros ^ ones ^ packed.view(np.uint64))
+        channel.send(zeros ^ ones ^ packed.view(np.uint64)[:, None])
 
     def labels(self, batch: int, count: int) -> np.ndarray:
-        return transpose(_expand(self.seeds[0], batch, count))[:count]
+        return transpose(_expand(self.seeds[0], batch, count)).reshape(-1, 2)[:count]
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,8 +99,9 @@ class Sender:
 
     async def labels(self, channel: Channel, batch: int, count: int) -> np.ndarray:
         """The label that stands for 0, for each of the receiver's bits."""
-        choices = await channel.receive((SECURITY, blocks(count)), np.uint64)
-        return transpose(_expand(self.seeds, batch, count) ^ choices * _bits(self.delta)[:, None])[:count]
+        choices = await channel.receive((blocks(count), SECURITY), np.uint64)
+        columns = _expand(self.seeds, batch, count) ^ choices * _bits(self.delta)
+        return transpose(columns).reshape(-1, 2)[:count]
 
 
 def _bits(delta: np.ndarray) -> np.ndarray:

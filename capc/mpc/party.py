@@ -11,7 +11,7 @@ import numpy as np
 
 from capc.mpc.channel import Channel
 from capc.mpc.correlations import Correlations
-from capc.mpc.kernels import compare, select
+from capc.mpc import kernels
 from capc.mpc.ring import BLOCK, LIMIT, ONE, from_blocks, to_blocks
 from capc.mpc.shared import Operations, Shared
 
@@ -44,12 +44,12 @@ class _Computing(ABC):
 
     async def positive(self, x: Shared) -> Shared:
         _, opened, m = await self._compare(x - 1)
-        return x.holding(from_blocks(select.convert(opened, m, self.leads), x.words))
+        return x.holding(from_blocks(kernels.convert(opened, m, self.leads), x.words))
 
     async def relu(self, x: Shared) -> np.ndarray:
         c, opened, m = await self._compare(x)
         r, mr = await self._correlations.selection(len(c))
-        return from_blocks(await self._widen(select.select(opened, c, m, r, mr, self.leads)), x.words)
+        return from_blocks(await self._widen(kernels.rectify(opened, c, m, r, mr, self.leads)), x.words)
 
     async def mask(self, x: Shared) -> np.ndarray:
         share = to_blocks((x + OFFSET).words)
@@ -65,18 +65,19 @@ class _Computing(ABC):
         return c
 
     async def _exchange(self, mine: np.ndarray) -> np.ndarray:
+        """Open XOR shares."""
         self._link.send(mine)
-        return await self._link.receive(mine.shape, mine.dtype)
+        return mine ^ await self._link.receive(mine.shape, mine.dtype)
 
     async def _compare(self, x: Shared) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The opened c; an opened bit that, XOR m, says whether x ≥ 0; and a share of m."""
         c = await self._open(x)
         given = await self._correlations.comparison(len(c))
         context = given.masks, given.dealt, self.leads
-        wires, kept = compare.leaves(c, *context)
-        wires, rest = compare.root(wires, await self._exchange(wires), kept, *context)
-        sign = compare.sign(wires, await self._exchange(wires), rest, *context)
-        return c, sign ^ await self._exchange(sign), given.m
+        wires, kept = kernels.leaves(c, *context)
+        wires, rest = kernels.root(await self._exchange(wires), kept, *context)
+        sign = kernels.sign(await self._exchange(wires), rest, *context)
+        return c, await self._exchange(sign), given.m
 
     @abstractmethod
     async def _widen(self, share: np.ndarray) -> np.ndarray:
@@ -98,7 +99,7 @@ class QuerierParty(_Computing):
         self._link.send_narrow(np.add(share, mask, out=share, dtype=np.uint32, casting="unsafe"))
         dealt = await self._correlations.wrap(len(share))
         opened = await self._link.receive((len(share),), np.uint64)
-        self._link.send(select.wrap_share(opened, mask, dealt))
+        self._link.send(kernels.wrap_share(opened, mask, dealt))
         return mask
 
 
@@ -111,7 +112,7 @@ class AnswererParty(_Computing):
 
     async def _widen(self, share: np.ndarray) -> np.ndarray:
         share += await self._link.receive_narrow(share.size)
-        opened = select.top_clear(share, self._correlations.wrap_mask(len(share)))
+        opened = kernels.top_clear(share, self._correlations.wrap_mask(len(share)))
         self._link.send(opened)
         theirs = await self._link.receive((len(share), BLOCK), np.uint16)
-        return select.widen(opened, share, theirs, await self._correlations.wrap(len(share)))
+        return kernels.widen(opened, share, theirs, await self._correlations.wrap(len(share)))

@@ -49,7 +49,7 @@ class Answerer:
         self._models = [compile_ensemble(ensemble, consortium.task.input_bound) for ensemble in teachers]
         self._shapes = [(ensemble.architecture, len(ensemble)) for ensemble in teachers]
         self._guardian = Peer(identity, consortium.guardian, "Guardian")
-        self._rounds: OpenRounds[_Round] = OpenRounds()
+        self.rounds: OpenRounds[_Round] = OpenRounds()
         self.routes: Routes = {
             "Start": ("querier", self.start),
             "Weights": ("querier", self.weights),
@@ -68,23 +68,23 @@ class Answerer:
         for round_id in self._ledger.unresolved():
             if (outcome := await self._guardian.call("Resolve", round_id=round_id)).body:
                 self._settle(outcome)
-        self._rounds.make_room(ticket.querier)
+        self.rounds.make_room(ticket.querier)
         self._ledger.reserve(ticket.round, ticket.querier, terms.price)
         shapes = messages.declare(self._shapes)
         request = pb.JoinRequest(shapes=shapes, committed=round_up(self._ledger.committed()))
         seed = (await self._guardian.call("Join", request, round_id=ticket.round)).seed
         vote = Vote(self._shapes, terms.queries, terms.mechanism)
         state = _Round(vote, seed, vote.own_weights(self._models), np.zeros(terms.counts_shape, np.uint32))
-        self._rounds.add(ticket.round, ticket.querier, state)
+        self.rounds.add(ticket.round, ticket.querier, state)
         return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed)
 
     async def weights(self, call: Call) -> None:
-        state = self._rounds.get(call.round_id, call.caller.name)
+        state = self.rounds.get(call.round_id, call.caller.name)
         state.once.take("the weights")
         await state.vote.send_weights(call.channel, self._models, state.seed)
 
     async def vote(self, call: Call) -> None:
-        state = self._rounds.get(call.round_id, call.caller.name)
+        state = self.rounds.get(call.round_id, call.caller.name)
         chunk = state.vote.chunk(call.chunk)
         state.once.take(f"chunk {chunk.index}")
         async with self._guardian.stream("Deal", call.round_id, chunk.index) as corrections:
@@ -95,10 +95,10 @@ class Answerer:
         state.dealer_bytes += corrections.received
 
     async def finish(self, call: Call) -> pb.FinishReply:
-        state = self._rounds.get(call.round_id, call.caller.name)
+        state = self.rounds.get(call.round_id, call.caller.name)
         if state.chunks_done != len(state.vote.chunks):
             raise ProtocolError("the vote is not complete")
-        self._rounds.drop(call.round_id)
+        self.rounds.drop(call.round_id)
         async with self._guardian.stream("HandOver", call.round_id) as channel:
             channel.send_narrow(
                 to_blocks(state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape))
@@ -111,5 +111,5 @@ class Answerer:
 
     def _settle(self, signed: pb.SignedOutcome) -> None:
         outcome = messages.verify(self._consortium, pb.Outcome, signed)
-        self._rounds.drop(outcome.round)
+        self.rounds.drop(outcome.round)
         self._ledger.settle(outcome.round, charged=self._name in outcome.voters)

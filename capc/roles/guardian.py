@@ -47,7 +47,7 @@ class Guardian:
 
     def __init__(self, identity: Identity, consortium: Consortium, ledger: GuardianLedger) -> None:
         self._identity, self._consortium, self._ledger = identity, consortium, ledger
-        self._rounds: OpenRounds[_Round] = OpenRounds()
+        self.rounds: OpenRounds[_Round] = OpenRounds()
         self.routes: Routes = {
             "Open": ("querier", self.open),
             "Join": ("answerer", self.join),
@@ -68,7 +68,7 @@ class Guardian:
         answerers = [member.name for member in consortium.having("answerer") if member.name != querier]
         if not answerers:
             raise Refused("the consortium has no other answerer to ask")
-        self._rounds.make_room(querier)
+        self.rounds.make_room(querier)
         ticket = pb.Ticket(
             round=secrets.token_hex(16),
             querier=querier,
@@ -81,7 +81,7 @@ class Guardian:
         )
         self._ledger.open(ticket.round, querier, ticket.SerializeToString(), answerers, terms.price)
         state = _Round(terms, {name: _Voter() for name in answerers})
-        self._rounds.add(ticket.round, querier, state)
+        self.rounds.add(ticket.round, querier, state)
         state.noise = asyncio.create_task(self._draw_noise(ticket.round, terms))
         return pb.OpenReply(
             ticket=pb.SignedTicket(**messages.sign(self._identity, ticket)),
@@ -92,14 +92,14 @@ class Guardian:
         """Exact sampling is slow, so it runs beside the vote."""
         noise = np.empty(prod(terms.counts_shape), np.int64)
         for at in range(0, len(noise), _NOISE_BATCH):
-            if round_id not in self._rounds:
+            if round_id not in self.rounds:
                 raise asyncio.CancelledError
             batch = noise[at : at + _NOISE_BATCH]
             batch[:] = await asyncio.to_thread(terms.mechanism.noise.sample, len(batch))
         return noise.reshape(terms.counts_shape)
 
     def _voter(self, call: Call) -> tuple[Terms, _Voter]:
-        state = self._rounds.get(call.round_id)
+        state = self.rounds.get(call.round_id)
         if call.caller.name not in state.voters:
             raise Refused("you are not among this round's answerers")
         return state.terms, state.voters[call.caller.name]
@@ -140,7 +140,7 @@ class Guardian:
         return self._outcome(call.round_id)
 
     async def _charge(self, round_id: str) -> None:
-        state = self._rounds.get(round_id)
+        state = self.rounds.get(round_id)
         assert state.noise is not None
         if missing := [name for name, voter in state.voters.items() if voter.share is None]:
             raise ProtocolError(f"{', '.join(missing)} has not handed over")
@@ -149,12 +149,12 @@ class Guardian:
         noise = await asyncio.shield(state.noise)
         share = sum((voter.share for voter in state.voters.values() if voter.share is not None), noise)
         voters = list(state.voters)
-        if round_id in self._rounds:
+        if round_id in self.rounds:
             outcome = self._sign_outcome(round_id, voters, teachers)
             self._ledger.charge(
                 round_id, voters, state.terms.price, outcome, (share & NARROW_MASK).astype("<u4").tobytes()
             )
-            self._rounds.drop(round_id)
+            self.rounds.drop(round_id)
 
     async def abandon(self, call: Call) -> pb.SignedOutcome:
         self._own_entry(call)
@@ -172,7 +172,7 @@ class Guardian:
         await tally.garble(call.channel, share, terms.mechanism.count_bits(teachers), rule)
 
     async def resolve(self, call: Call) -> pb.SignedOutcome:
-        if call.round_id in self._rounds or self._ledger.entry(call.round_id) is None:
+        if call.round_id in self.rounds or self._ledger.entry(call.round_id) is None:
             return pb.SignedOutcome()
         # Idle for too long, or lost in a restart: it can never be charged now.
         return self._void(call.round_id)
@@ -188,7 +188,7 @@ class Guardian:
         return entry
 
     def _void(self, round_id: str) -> pb.SignedOutcome:
-        self._rounds.drop(round_id)
+        self.rounds.drop(round_id)
         self._ledger.void(round_id, self._sign_outcome(round_id, [], 0))
         return self._outcome(round_id)
 

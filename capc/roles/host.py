@@ -1,10 +1,11 @@
-"""Run a guardian or an answerer as a process.
+"""Run a guardian or an answerer as a process: `python -m capc.roles.host`.
 
 It reads its settings as one line of JSON, prints the port that it listens on, and serves until its
 standard input closes. So it cannot outlive the process that started it, even one that is killed.
 """
 
 import asyncio
+import gc
 import os
 import sys
 import threading
@@ -17,6 +18,7 @@ from capc.net.consortium import Consortium
 from capc.net.identity import Identity
 from capc.net.server import serve
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
+from capc.roles import memory
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
 
@@ -36,11 +38,26 @@ async def _serve(settings: Settings) -> None:
     if identity.certificate == consortium.guardian.certificate:
         role = Guardian(identity, consortium, GuardianLedger(settings.ledger, budget))
     else:
-        teachers = [Ensemble.load(path) for path in settings.teachers]
-        role = Answerer(identity, consortium, AnswererLedger(settings.ledger, budget), teachers)
+        ledger = AnswererLedger(settings.ledger, budget)
+        role = Answerer(identity, consortium, ledger, [Ensemble.load(path) for path in settings.teachers])
     server, port = await serve(role.service, role.routes, identity, consortium, settings.listen)
+    # What is loaded by now stays for good, so the collector need not look at it again.
+    memory.release()
+    gc.freeze()
     print(port, flush=True)
-    await server.wait_for_termination()
+    try:
+        await _release_when_idle(role)
+    finally:
+        await server.stop(None)
+
+
+async def _release_when_idle(role: Guardian | Answerer) -> None:
+    released = 0
+    while True:
+        await asyncio.sleep(1)
+        if not role.rounds and released != role.rounds.begun:
+            released = role.rounds.begun
+            memory.release()
 
 
 def _exit_with_parent() -> None:
@@ -53,3 +70,7 @@ def main() -> None:
     if line := sys.stdin.readline():
         threading.Thread(target=_exit_with_parent, daemon=True).start()
         asyncio.run(_serve(Settings.model_validate_json(line)))
+
+
+if __name__ == "__main__":
+    main()

@@ -16,6 +16,11 @@ class OpenRounds(Generic[State]):
     def __init__(self) -> None:
         self._rounds: dict[str, tuple[str, State]] = {}
         self._used: dict[str, float] = {}
+        self.begun = 0
+
+    def __len__(self) -> int:
+        self._expire()
+        return len(self._rounds)
 
     def make_room(self, querier: str) -> None:
         self._expire()
@@ -24,6 +29,7 @@ class OpenRounds(Generic[State]):
 
     def add(self, round_id: str, querier: str, state: State) -> None:
         self._rounds[round_id], self._used[round_id] = (querier, state), time.monotonic()
+        self.begun += 1
 
     def get(self, round_id: str, querier: str | None = None) -> State:
         """The round's state; where a querier is named, only if the round is theirs."""

@@ -101,7 +101,7 @@ class Vote:
     ) -> np.ndarray:
         """The querier's share of the ballots (cells, teachers, queries), given all its queries as rows."""
         party = QuerierParty(link, FromDealer(chunk.stream(seed), None))
-        ballots = await self._ballots(party, chunk, weights, ring.encode(x[chunk.queries].T)[None])
+        ballots = await self._ballots(party, chunk, weights, ring.encode(x[chunk.queries].T.copy())[None])
         await link.finish()
         return ballots
 

@@ -113,7 +113,7 @@ class SecureEngine:
 def _spawn() -> subprocess.Popen[str]:
     return subprocess.Popen(
         # -P: a file in the working folder must not stand in for a library.
-        [sys.executable, "-P", "-m", "capc.roles"],
+        [sys.executable, "-P", "-m", "capc.roles.host"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         encoding="utf-8",

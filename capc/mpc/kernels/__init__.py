@@ -1,31 +1,62 @@
-"""Compiled loops over ring words and bit planes. Each is compiled on first import, and cached."""
+"""The compiled loops over ring words and bit planes. kernels.h declares them, and the C files explain them.
+
+The wrappers check every array's type and size against that header before C sees it.
+"""
 
 from collections.abc import Callable
 from typing import Any
 
-from numba import njit, types
+import numpy as np
+
+from capc.mpc.kernels._compiled import ffi, lib
+
+MASK_BITS = 19
+DEALT_BITS = 85
+"""For each value that is compared."""
 
 
-def reads(dtype: str, axes: int) -> Any:
-    """The type of an argument that a kernel only reads, such as a received message."""
-    return types.Array(getattr(types, dtype), axes, "C", readonly=True)
+def _pointer(array: np.ndarray, *, rows: bool = False) -> Any:
+    row = f"[{array.shape[1]}]" if rows else ""
+    return ffi.from_buffer(f"{array.dtype.name}_t[]{row}", array)
 
 
-def writes(dtype: str, axes: int) -> Any:
-    return types.Array(getattr(types, dtype), axes, "C")
+def _blockwise(function: Any, results: int = 1) -> Callable[..., Any]:
+    """Wrap a kernel whose arrays all have one row for each block."""
+    items = [argument.item for argument in ffi.typeof(function).args[-results:]]
+    layouts = [((i.length,), i.item.cname) if i.kind == "array" else ((), i.cname) for i in items]
+
+    def call(*inputs: np.ndarray | bool) -> Any:
+        (blocks,) = {len(array) for array in inputs if isinstance(array, np.ndarray)}
+        outputs = [np.empty((blocks, *row), name.removesuffix("_t")) for row, name in layouts]
+        function(
+            blocks, *(a if isinstance(a, bool) else _pointer(a, rows=a.ndim > 1) for a in (*inputs, *outputs))
+        )
+        return outputs if results > 1 else outputs[0]
+
+    return call
 
 
-FLAG = types.boolean
-VALUES = reads("uint32", 2)
-"""(blocks, 64) words of the narrow ring."""
-BITS = reads("uint64", 1)
-"""(blocks,): one bit for each value."""
-PLANES = reads("uint64", 2)
-"""(blocks, planes): several bits for each value."""
+pack, unpack = _blockwise(lib.pack), _blockwise(lib.unpack)
+split, join = _blockwise(lib.split, 2), _blockwise(lib.join)
+transpose = _blockwise(lib.transpose)
+
+leaves, root, sign = _blockwise(lib.leaves, 2), _blockwise(lib.root, 2), _blockwise(lib.sign)
+deal_comparison = _blockwise(lib.deal_comparison, 2)
+
+deal_bit, convert = _blockwise(lib.deal_bit), _blockwise(lib.convert)
+deal_product, rectify = _blockwise(lib.deal_product), _blockwise(lib.rectify)
+deal_wrap, top_clear = _blockwise(lib.deal_wrap), _blockwise(lib.top_clear)
+wrap_share, widen = _blockwise(lib.wrap_share), _blockwise(lib.widen)
 
 
-def kernel(*arguments: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    return njit(arguments, cache=True, nogil=True, error_model="numpy")
-
-
-inline = njit(inline="always", error_model="numpy")
+def product(weights: np.ndarray, x: np.ndarray, *, portable: bool = False) -> np.ndarray:
+    """Wide (batch, rows, inner) times wide (batch, inner, columns), truncated to the narrow ring."""
+    batch, rows, inner = weights.shape
+    if x.shape[:-1] != (batch, inner) or not inner:
+        raise ValueError("the factors' shapes do not match")
+    out = np.empty((batch, rows, x.shape[2]), np.uint32)
+    if not lib.product(
+        batch, rows, inner, x.shape[2], _pointer(weights), _pointer(x), portable, _pointer(out)
+    ):
+        raise MemoryError
+    return out

@@ -1,0 +1,117 @@
+/* Matrix products modulo 2^48, of which bits 16 and up are kept.
+ *
+ * Write a word as low + 2^32 · high. Then w · x = w.low · x.low + 2^32 · (w.high · x.low + w.low · x.high),
+ * and the bracket needs only 16 bits of each factor. So a product costs one 32-bit and two 16-bit
+ * multiplications, which every vector unit has. A 64-bit one needs AVX-512. */
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "common.h"
+
+/* The tile of results that stays in registers, and how much of x stays in the cache. */
+enum { ROWS = 3, COLUMNS = 8, CACHED_BYTES = 1 << 18, FEWEST_PANELS = 8 };
+
+/* One inner index of a tile's factors. A pair holds the 16-bit factors of the bracket. */
+typedef struct { uint32_t low[COLUMNS], pair[COLUMNS]; } Inputs;
+typedef struct { uint32_t low, pair; } Weight;
+typedef void Multiply(size_t inner, const Weight *w, const Inputs *x, uint32_t tile[ROWS][COLUMNS]);
+
+static void multiply_portably(size_t inner, const Weight *w, const Inputs *x, uint32_t tile[ROWS][COLUMNS]) {
+    for (int row = 0; row < ROWS; row++, w += inner) {
+        uint64_t low[COLUMNS] = {0};
+        uint32_t bracket[COLUMNS] = {0};
+        for (size_t k = 0; k < inner; k++)
+            for (int j = 0; j < COLUMNS; j++) {
+                low[j] += (uint64_t)w[k].low * x[k].low[j];
+                bracket[j] += w[k].pair * x[k].pair[j] + (w[k].pair >> 16) * (x[k].pair[j] >> 16);
+            }
+        for (int j = 0; j < COLUMNS; j++) tile[row][j] = (low[j] >> 16) + (bracket[j] << 16);
+    }
+}
+
+#ifdef __x86_64__
+#include <immintrin.h>
+
+__attribute__((target("avx2")))
+static void multiply_avx2(size_t inner, const Weight *w, const Inputs *x, uint32_t tile[ROWS][COLUMNS]) {
+    __m256i even[ROWS] = {0}, odd[ROWS] = {0}, bracket[ROWS] = {0};
+    for (size_t k = 0; k < inner; k++) {
+        /* The 32-bit multiplication reads every other lane, so a load one lane on gives the odd ones. */
+        const char *at = (const char *)(x + k);
+        __m256i x_even = _mm256_loadu_si256((const void *)at), x_odd = _mm256_loadu_si256((const void *)(at + 4));
+        __m256i x_pair = _mm256_loadu_si256((const void *)x[k].pair);
+        for (int row = 0; row < ROWS; row++) {
+            const Weight *weight = w + row * inner + k;
+            __m256i low = _mm256_set1_epi32(weight->low);
+            even[row] = _mm256_add_epi64(even[row], _mm256_mul_epu32(low, x_even));
+            odd[row] = _mm256_add_epi64(odd[row], _mm256_mul_epu32(low, x_odd));
+            bracket[row] = _mm256_add_epi32(bracket[row], _mm256_madd_epi16(_mm256_set1_epi32(weight->pair), x_pair));
+        }
+    }
+    for (int row = 0; row < ROWS; row++) {
+        __m256i top = _mm256_blend_epi32(_mm256_srli_epi64(even[row], 16), _mm256_slli_epi64(odd[row], 16), 0xAA);
+        _mm256_storeu_si256((void *)tile[row], _mm256_add_epi32(top, _mm256_slli_epi32(bracket[row], 16)));
+    }
+}
+
+static Multiply *fastest(void) { return __builtin_cpu_supports("avx2") ? multiply_avx2 : multiply_portably; }
+#else
+static Multiply *fastest(void) { return multiply_portably; }
+#endif
+
+INLINE size_t least(size_t a, size_t b) { return a < b ? a : b; }
+
+INLINE void arrange(Inputs *restrict to, const uint64_t *restrict words) {
+#pragma GCC unroll 1
+    for (int j = 0; j < COLUMNS; j++)
+        to->low[j] = words[j], to->pair[j] = (uint16_t)words[j] | (uint32_t)(words[j] >> 32) << 16;
+}
+
+static KERNEL arrange_inputs(size_t inner, size_t columns, size_t width, const uint64_t *x, Inputs *panels) {
+    for (size_t k = 0; k < inner; k++, x += columns) {
+        size_t left = 0;
+        for (; left + COLUMNS <= width; left += COLUMNS) arrange(panels + left / COLUMNS * inner + k, x + left);
+        if (left < width) {
+            uint64_t last[COLUMNS] = {0};
+            memcpy(last, x + left, (width - left) * sizeof *x);
+            arrange(panels + left / COLUMNS * inner + k, last);
+        }
+    }
+}
+
+static KERNEL arrange_weights(size_t count, const uint64_t *restrict words, Weight *restrict to) {
+    for (size_t k = 0; k < count; k++) {
+        uint64_t word = (words[k] & 0xFFFFFFFFFFFF) | words[k] << 48;
+        memcpy(to + k, &word, sizeof word);
+    }
+}
+
+/* (batch, rows, inner) times (batch, inner, columns). */
+bool product(size_t batch, size_t rows, size_t inner, size_t columns, const uint64_t *weights, const uint64_t *x,
+             bool portable, uint32_t *out) {
+    Multiply *multiply = portable ? multiply_portably : fastest();
+    size_t count = least(CACHED_BYTES / (inner * sizeof(Inputs)) + FEWEST_PANELS, columns / COLUMNS + 1);
+    Inputs *panels = aligned_alloc(sizeof(Inputs), count * inner * sizeof(Inputs));
+    Weight *strip = calloc(ROWS * inner, sizeof(Weight));
+    bool ready = panels && strip;
+    for (size_t b = 0; ready && b < batch; b++, weights += rows * inner, x += inner * columns, out += rows * columns)
+        for (size_t start = 0; start < columns; start += count * COLUMNS) {
+            size_t width = least(count * COLUMNS, columns - start);
+            arrange_inputs(inner, columns, width, x + start, panels);
+            for (size_t top = 0; top < rows; top += ROWS) {
+                size_t height = least(ROWS, rows - top);
+                arrange_weights(height * inner, weights + top * inner, strip);
+                for (size_t left = 0; left < width; left += COLUMNS) {
+                    uint32_t tile[ROWS][COLUMNS], *to = out + top * columns + start + left;
+                    multiply(inner, strip, panels + left / COLUMNS * inner, tile);
+                    for (size_t row = 0; row < height; row++, to += columns) {
+                        if (left + COLUMNS <= width) memcpy(to, tile[row], sizeof tile[row]);
+                        else memcpy(to, tile[row], (width - left) * sizeof *to);
+                    }
+                }
+            }
+        }
+    free(panels), free(strip);
+    return ready;
+}
