@@ -71,9 +71,11 @@ def _most_queries(price: Price, budget: Budget, sigma: float) -> int:
         # The ledger's own test, so that the ε planned for n queries gives n queries back.
         return budget.spent(price(sigma, queries)) <= budget.epsilon
 
-    if affords(MOST_QUERIES):
-        raise InputError(f"sigma = {sigma:g} affords over 1e15 queries; use less noise")
-    allowed, refused = 0, MOST_QUERIES
+    allowed, refused = 0, 1
+    while affords(refused):
+        if refused >= MOST_QUERIES:
+            raise InputError(f"sigma = {sigma:g} affords over 1e15 queries; use less noise")
+        allowed, refused = refused, 2 * refused
     while refused - allowed > 1:
         middle = (allowed + refused) // 2
         allowed, refused = (middle, refused) if affords(middle) else (allowed, middle)

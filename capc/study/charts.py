@@ -4,6 +4,7 @@ import base64
 import io
 import warnings
 from collections.abc import Sequence
+from typing import Any
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
@@ -13,7 +14,7 @@ from capc.learn.metrics import Gain
 from capc.study.wording import printable
 
 _BETTER, _WORSE, _UNCLEAR, _INK, _RULE = "#0b7261", "#b3401f", "#6b7785", "#1c2530", "#e2e6ea"
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     # A label's name is never a formula, and the browser has fonts for more scripts than we do.
     "text.parse_math": False,
     "text.usetex": False,

@@ -8,6 +8,7 @@ from capc.learn.queries import default_queries
 from capc.learn.teachers import default_teachers
 from capc.mechanisms import Mechanism, named
 from capc.privacy.planner import plan
+from capc.roles.messages import MOST_CELLS
 from capc.study.settings import Settings
 
 
@@ -32,6 +33,8 @@ def design_round(parts: Split, settings: Settings) -> Design:
         queries=queries,
     ).sigma
     mechanism = kind(sigma)
+    if queries > (most := MOST_CELLS // mechanism.cells(labels)):
+        raise InputError(f"a round on {labels:,} labels holds at most {most:,} queries; lower --queries")
     try:
         mechanism.count_bits(teachers)
     except InputError:

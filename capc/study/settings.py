@@ -1,6 +1,7 @@
 """What a user asks of a simulation, checked before any work starts."""
 
 import math
+import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -15,6 +16,7 @@ from capc.privacy.accounting import Budget
 from capc.study.local import check_engine
 
 CHOICES = {"ask": ("cases",), "release": ("labels",)}
+_LEAST_PARTY_BYTES = 50 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +57,7 @@ class Settings:
             "--queries": self.queries,
         }
         return [
-            partial(check_count, "--answerers", self.answerers, least=1),
+            self._check_answerers,
             *(partial(check_count, flag, n, least=1) for flag, n in optional.items() if n is not None),
             partial(check_count, "--seed", self.seed, least=0),
             partial(check_model, str(self.model)),
@@ -65,6 +67,16 @@ class Settings:
             partial(_check_epsilon, self.epsilon),
             partial(Budget, math.inf, self.delta),
         ]
+
+    def _check_answerers(self) -> None:
+        check_count("--answerers", self.answerers, least=1)
+        if self.engine == "secure" and hasattr(os, "sysconf"):
+            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+            if self.answerers > memory // _LEAST_PARTY_BYTES:
+                raise InputError(
+                    f"each answerer is a process, and {self.answerers:,} do not fit in memory; "
+                    "use fewer --answerers with more --teachers"
+                )
 
     def as_dict(self) -> dict[str, Any]:
         return {k: v.item() if isinstance(v, np.generic) else v for k, v in asdict(self).items()}
