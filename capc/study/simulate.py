@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from os import PathLike
 
+from threadpoolctl import threadpool_limits
+
 from capc.data.dataset import Dataset
 from capc.data.load import load
 from capc.data.split import split
@@ -23,6 +25,14 @@ from capc.study.result import Result
 from capc.study.settings import Settings
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """The matrices are small: on a busy machine, BLAS threads mostly wait for each other."""
+    with threadpool_limits(1, user_api="blas"):
+        yield
+
+
+@_one_thread()
 def simulate(
     data: Dataset | None = None,
     *,

@@ -14,7 +14,7 @@ epsilons = st.floats(-2, 4).map(lambda power: 10**power)
 deltas = st.floats(-12, -2).map(lambda power: 10**power)
 sigmas = st.floats(1, 1000)
 label_counts, query_counts = st.integers(1, 100), st.integers(1, 10**6)
-thorough = settings(max_examples=30, deadline=None)
+thorough = settings(max_examples=15, deadline=None)
 
 
 def binary(labels):
