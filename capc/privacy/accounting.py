@@ -17,7 +17,7 @@ from capc.errors import BudgetExceeded, InputError
 enable_features("contrib")
 
 # Beyond this OpenDP's exact arithmetic can overflow, and the classic bound is within 0.1% anyway.
-_HUGE_RHO = 1e5
+_HUGE_RHO = 1e4
 # Leaves room for rounding, so that a plan for exactly ε is never refused.
 _SLACK = 1 - 1e-9
 

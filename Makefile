@@ -1,0 +1,41 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos protos/capc/net/v1/capc.proto
+
+.PHONY: install demo test lint stubs crypten bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml setup.py constraints.txt $(wildcard capc/mpc/kernels/*.[ch])
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+demo: install
+	$(BIN)/capc simulate
+
+test: install
+	$(BIN)/pytest
+
+lint: install
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
+	  $(PROTOC) --python_out="$$fresh" --pyi_out="$$fresh" && \
+	  diff -r -x __init__.py -x __pycache__ "$$fresh/capc/net/v1" capc/net/v1
+
+stubs: install
+	$(PROTOC) --python_out=. --pyi_out=.
+
+crypten: .venv/crypten
+
+# CrypTen's own requirements no longer install, and its core needs only these two.
+.venv/crypten: | .venv/installed
+	$(PIP) omegaconf onnx
+	$(PIP) --no-deps crypten==0.4.1
+	touch $@
+
+bench: install crypten
+	$(BIN)/python benchmarks/round.py

@@ -1,0 +1,220 @@
+"""Who may call what, once only, and at what charge."""
+
+import asyncio
+import logging
+from fractions import Fraction
+
+import grpc
+import numpy as np
+import pytest
+from harness import cluster, random_teachers
+
+import capc
+from capc.errors import ProtocolError
+from capc.mpc import tally
+from capc.net.identity import TLS_NAME
+from capc.net.v1 import capc_pb2 as pb
+from capc.roles import messages, querier
+
+X, BINARY = np.ones((4, 3)), capc.Binary(2.0)
+PRICE = Fraction(4 * 2, 2**2)
+
+
+@pytest.fixture
+def teachers(rng):
+    return [random_teachers(rng, 3, (3, 2)) for _ in range(2)]
+
+
+async def open_round(parties, parameters='{"sigma": 2.0}', queries=4):
+    mechanism = pb.Mechanism(name="binary", parameters=parameters)
+    request = pb.OpenRequest(consortium=parties.consortium.fingerprint, mechanism=mechanism, queries=queries)
+    ticket = (await parties.dial("q", "g").call("Open", request)).ticket
+    return ticket, pb.Ticket.FromString(ticket.body).round
+
+
+def spent(parties):
+    """Each answerer's total: as the guardian has it, and as it has it itself."""
+    return {(parties.ledgers["g"].spent(name), parties.ledgers[name].spent()) for name in ("a0", "a1")}
+
+
+async def test_the_charge_is_on_disk_before_the_tally_starts(teachers, tmp_path, monkeypatch):
+    seen, garble = [], tally.garble
+
+    async def look_first(*arguments):
+        ledger = parties.ledgers["g"]
+        seen.append(type(ledger)(tmp_path / "g.sqlite", ledger.budget).spent("a0"))
+        await garble(*arguments)
+
+    monkeypatch.setattr(tally, "garble", look_first)
+    async with cluster(tmp_path, teachers) as parties:
+        await parties.querier.ask(X, BINARY)
+        assert seen == [PRICE]
+        assert spent(parties) == {(PRICE, PRICE)}
+
+
+async def test_a_person_at_three_sites_costs_nine_times_as_much(teachers, tmp_path):
+    async with cluster(tmp_path, teachers, sites_per_person=3) as parties:
+        await parties.querier.ask(X, BINARY)
+        assert spent(parties) == {(9 * PRICE, 9 * PRICE)}
+
+
+async def test_the_cap_holds_across_a_restart(teachers, tmp_path):
+    async with cluster(tmp_path, teachers, epsilon=12) as parties:
+        await parties.querier.ask(X, BINARY)
+    async with cluster(tmp_path, teachers, epsilon=12) as parties:
+        with pytest.raises(capc.BudgetExceeded, match="past the cap of 12"):
+            await parties.querier.ask(X, BINARY)
+        assert spent(parties) == {(PRICE, PRICE)}
+
+
+async def test_racing_rounds_stay_within_the_cap(teachers, tmp_path):
+    async with cluster(tmp_path, teachers, epsilon=18) as parties:
+        asks = (parties.querier.ask(X, BINARY) for _ in range(6))
+        results = await asyncio.gather(*asks, return_exceptions=True)
+        answered = sum(not isinstance(result, capc.BudgetExceeded) for result in results)
+        assert answered <= 2
+        assert spent(parties) == {(answered * PRICE,) * 2}
+
+
+async def test_a_guardian_that_lost_its_ledger_is_noticed(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        await parties.querier.ask(X, BINARY)
+    (tmp_path / "g.sqlite").unlink()
+    async with cluster(tmp_path, teachers) as parties:
+        with pytest.raises(capc.Refused, match="shows less spent"):
+            await parties.querier.ask(X, BINARY)
+
+
+async def test_a_repeated_tally_is_free_and_has_the_same_noise(teachers, tmp_path, monkeypatch):
+    results, once = [], querier.Querier._tally
+
+    async def twice(self, state, count):
+        results.append(await once(self, state, count))
+        await self._guardian.call("Close", round_id=state.id)
+        await self._guardian.call("Abandon", round_id=state.id)
+        return await once(self, state, count)
+
+    monkeypatch.setattr(querier.Querier, "_tally", twice)
+    async with cluster(tmp_path, teachers) as parties:
+        answer = await parties.querier.ask(np.ones((200, 3)), capc.Binary(32.0))
+        assert np.array_equal(answer.labels, results[0][0]["labels"].T)
+        assert spent(parties) == {(Fraction(400, 1024),) * 2}
+
+
+async def test_nothing_is_released_from_an_unfinished_round(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        ticket, round_id = await open_round(parties)
+        guardian, first = parties.dial("q", "g"), parties.dial("q", "a0")
+        await first.call("Start", ticket)
+        with pytest.raises(ProtocolError, match="not complete"):
+            await first.call("Finish", round_id=round_id)
+        with pytest.raises(ProtocolError, match="has not handed over"):
+            await guardian.call("Close", round_id=round_id)
+        with pytest.raises(capc.Refused, match="not been charged"):
+            async with guardian.stream("Tally", round_id):
+                pass
+        # The reservation counts as spent until the answerer hears that the round is void.
+        assert spent(parties) == {(0, PRICE), (0, 0)}
+        await guardian.call("Abandon", round_id=round_id)
+        await parties.querier.ask(X, BINARY)
+        assert spent(parties) == {(PRICE, PRICE)}
+
+
+async def test_no_ticket_or_chunk_is_served_twice(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        ticket, round_id = await open_round(parties)
+        first = parties.dial("q", "a0")
+        await first.call("Start", ticket)
+        with pytest.raises(capc.Refused, match="has been used"):
+            await first.call("Start", ticket)
+        for chunk, cause in ((0, "ended before"), (0, "served once already"), (1, "no chunk 1")):
+            with pytest.raises(ProtocolError, match=cause):
+                async with first.stream("Vote", round_id, chunk):
+                    pass
+
+
+async def test_forged_tickets_are_refused(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        ticket, _ = await open_round(parties)
+        cheap = pb.Ticket.FromString(ticket.body)
+        cheap.price /= 2
+        for caller, forged, cause in (
+            (
+                "q",
+                pb.SignedTicket(body=cheap.SerializeToString(), signature=ticket.signature),
+                "did not sign",
+            ),
+            ("q", pb.SignedTicket(**messages.sign(parties.identities["q"], cheap)), "did not sign"),
+            ("q", pb.SignedTicket(**messages.sign(parties.identities["g"], cheap)), "price"),
+            ("rival", ticket, "other parties"),
+        ):
+            with pytest.raises(capc.Refused, match=cause):
+                await parties.dial(caller, "a0").call("Start", forged)
+        with pytest.raises(capc.Refused, match="did not sign"):
+            await parties.dial("q", "a0").call(
+                "Settle", pb.SignedOutcome(body=ticket.body, signature=ticket.signature)
+            )
+        assert spent(parties) == {(0, 0)}
+
+
+async def test_each_call_needs_its_role_and_its_own_round(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        ticket, round_id = await open_round(parties)
+        await parties.dial("q", "a0").call("Start", ticket)
+        for caller, party, method in (
+            ("q", "g", "Deal"),
+            ("q", "g", "HandOver"),
+            ("a0", "g", "Tally"),
+            ("g", "a0", "Weights"),
+            ("a1", "a0", "Vote"),
+        ):
+            with pytest.raises(capc.Refused, match="may make this call"):
+                async with parties.dial(caller, party).stream(method, round_id):
+                    pass
+        with pytest.raises(capc.Refused, match="may make this call"):
+            await parties.dial("q", "g").call("Join", pb.JoinRequest(), round_id=round_id)
+        for party, method in (("g", "Close"), ("g", "Abandon"), ("a0", "Finish")):
+            with pytest.raises(capc.Refused, match="no such round"):
+                await parties.dial("rival", party).call(method, round_id=round_id)
+
+
+async def test_tls_admits_members_only_and_pins_the_server(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        with pytest.raises(capc.PeerFailed):
+            await parties.dial("stranger", "g").call("Spent")
+
+        guardian = parties.consortium.guardian
+        credentials = grpc.ssl_channel_credentials(guardian.certificate.encode())
+        options = [("grpc.ssl_target_name_override", TLS_NAME), ("grpc.enable_http_proxy", 0)]
+        async with grpc.aio.secure_channel(guardian.address, credentials, options) as anonymous:
+            with pytest.raises(grpc.aio.AioRpcError, match="UNAVAILABLE"):
+                await anonymous.unary_unary("/capc.net.v1.Guardian/Spent")(b"")
+
+        impostor = querier.Querier(parties.identities["q"], parties.consortium.at({"a0": guardian.address}))
+        with pytest.raises(capc.PeerFailed, match=r"a0 .* \(UNAVAILABLE\)"):
+            await impostor.ask(X, BINARY)
+
+
+@pytest.mark.parametrize(
+    "parameters", ['{"sigma": NaN}', '{"sigma": -1}', '{"sigma": 1e9}', "[]", "{", '{"x": 1}']
+)
+async def test_bad_parameters_are_refused(parameters, teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        with pytest.raises(capc.InputError):
+            await open_round(parties, parameters)
+
+
+async def test_an_exceptions_text_reaches_neither_the_caller_nor_the_log(teachers, tmp_path, caplog):
+    async def crash(call):
+        raise ValueError("hunter2")
+
+    async with cluster(
+        tmp_path, teachers, watch=lambda _, routes: {**routes, "Spent": (None, crash)}
+    ) as parties:
+        with (
+            caplog.at_level(logging.ERROR),
+            pytest.raises(capc.PeerFailed, match="internal error") as failure,
+        ):
+            await parties.querier.spent()
+    assert "ValueError" in caplog.text
+    assert "hunter2" not in caplog.text + str(failure.value)
