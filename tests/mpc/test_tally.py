@@ -84,4 +84,4 @@ def test_equal_inputs_garble_to_distinct_tables():
 
 def test_a_rule_cannot_branch_on_a_secret(rng):
     with pytest.raises(TypeError, match="no value to branch on"):
-        run_tally(np.zeros((1, 1), int), 4, lambda c: {"over": c if c > 0 else c}, rng)
+        run_tally(np.zeros((1, 1), int), 4, lambda c: {"over": c if c > 0 else c + 1}, rng)
