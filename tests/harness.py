@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from capc.models.ensemble import Ensemble
-from capc.models.fixed_point import compile_ensemble
+from capc.models.fixed_point import compile_ensemble, input_scale
 from capc.mpc.channel import Channel
 from capc.mpc.correlations import FromDealer
 from capc.mpc.dealer import Dealer
@@ -114,18 +114,18 @@ def three_parties(operation, shares, tamper=None):
     )
 
 
-def one_chunk(ensemble, x, mechanism, tamper=None, input_bound=4.0):
+def one_chunk(ensemble, x, mechanism, tamper=None, input_bound=4.0, seeds=None):
     """A vote that fits in one chunk. Gives both shares of each teacher's ballot, and the querier's link."""
     models = [compile_ensemble(ensemble, input_bound)]
     vote = Vote([(ensemble.architecture, len(ensemble))], len(x), mechanism)
     (chunk,) = vote.chunks
-    q_seed, a_seed = new_seed(), new_seed()
+    q_seed, a_seed = seeds or (new_seed(), new_seed())
     sender, receiver = pipes()
     _, weights = together(vote.send_weights(sender, models, a_seed), vote.receive_weights(receiver))
     (q_link, a_link), (g_out, a_in) = pipes(), pipes()
     q_link.tamper = tamper
     querier, answerer, _ = together(
-        vote.ask(chunk, q_link, q_seed, weights[0], x),
+        vote.ask(chunk, q_link, q_seed, weights[0], x * input_scale(input_bound)),
         vote.answer(chunk, a_link, a_in, a_seed, vote.own_weights(models)[0]),
         vote.deal(chunk, g_out, q_seed, a_seed),
     )

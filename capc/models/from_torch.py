@@ -7,6 +7,7 @@ from torch import fx, nn
 from capc.errors import InputError
 from capc.models.architecture import Architecture, Layer, Linear, Relu
 from capc.models.ensemble import Ensemble
+from capc.models.fixed_point import probes
 
 _RELUS = {nn.ReLU, torch.relu, nn.functional.relu, "relu"}
 _NOTHING = {nn.Identity, nn.Dropout, nn.Flatten, torch.flatten, "flatten"}
@@ -15,6 +16,37 @@ _NOTHING = {nn.Identity, nn.Dropout, nn.Flatten, torch.flatten, "flatten"}
 def from_torch(module: nn.Module, input_shape: tuple[int, ...]) -> Ensemble:
     if not isinstance(module, nn.Module):
         raise InputError(f"a teacher must be a torch module or a capc.Ensemble, not {type(module).__name__}")
+    modes = {part: part.training for part in module.modules()}
+    try:
+        module.eval()
+        x = probes(input_shape, 1.0)
+        # First, since pruning and weight normalisation refresh their weights in the forward pass.
+        expected = _run(module, x)
+        ensemble = _trace(module, input_shape)
+    finally:
+        for part, training in modes.items():
+            part.training = training
+    logits = ensemble.logits(x)[0]
+    if logits.shape != expected.shape or np.abs(logits - expected).max() > 1e-3 * np.abs(expected).max():
+        raise InputError(
+            f"{type(module).__name__} computes something other than its chain of layers; "
+            "remove its hooks, and return the last layer's output"
+        )
+    return ensemble
+
+
+def _run(module: nn.Module, x: np.ndarray) -> np.ndarray:
+    like = next(module.parameters(), torch.zeros(0))
+    try:
+        with torch.no_grad():
+            return module(torch.tensor(x).to(like)).float().cpu().numpy()
+    except Exception as error:
+        raise InputError(
+            f"{type(module).__name__} fails on inputs of the shape {x.shape[1:]}: {error}"
+        ) from None
+
+
+def _trace(module: nn.Module, input_shape: tuple[int, ...]) -> Ensemble:
     # The tracer looks inside its root, even where that is a single layer.
     root = nn.Sequential(module)
     try:

@@ -92,6 +92,8 @@ class Channel(ABC):
         frame = await self.read_frame()
         if not frame:
             raise ProtocolError("a stream ended before the protocol did")
+        if len(frame) % _ALIGN:
+            raise ProtocolError("a frame ends in the middle of a word")
         self.received += len(frame)
         self._inbox = frame
 

@@ -5,8 +5,8 @@ Every correction is padded from the querier's seed, and goes to the answerer alo
 
 import numpy as np
 
-from capc.mpc.channel import Channel
 from capc.mpc import kernels
+from capc.mpc.channel import Channel
 from capc.mpc.prg import Prg
 from capc.mpc.ring import BLOCK, from_blocks, to_blocks
 from capc.mpc.shared import Shared

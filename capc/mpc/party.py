@@ -9,9 +9,9 @@ from typing import Protocol
 
 import numpy as np
 
+from capc.mpc import kernels
 from capc.mpc.channel import Channel
 from capc.mpc.correlations import Correlations
-from capc.mpc import kernels
 from capc.mpc.ring import BLOCK, LIMIT, ONE, from_blocks, to_blocks
 from capc.mpc.shared import Operations, Shared
 

@@ -2,9 +2,9 @@
 
 import hashlib
 from functools import cached_property
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, PositiveInt
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from capc.privacy.accounting import Budget
 
@@ -26,8 +26,8 @@ class Task(_Agreed):
     """The part of the schema that the protocol needs."""
 
     input_shape: tuple[PositiveInt, ...]
-    input_bound: float
-    labels: tuple[str, ...]
+    input_bound: float = Field(ge=1e-9, le=1e9)
+    labels: tuple[str, ...] = Field(min_length=1)
 
 
 class Policy(_Agreed):
@@ -45,6 +45,16 @@ class Consortium(_Agreed):
     members: tuple[Member, ...]
     task: Task
     policy: Policy
+
+    @model_validator(mode="after")
+    def _members_are_distinct(self) -> Self:
+        if [member.roles for member in self.having("guardian")] != [("guardian",)]:
+            raise ValueError("a consortium needs exactly one guardian, with no other role")
+        if len(self.members) > min(
+            len({getattr(m, key) for m in self.members}) for key in ("name", "certificate")
+        ):
+            raise ValueError("two members share a name or a certificate")
+        return self
 
     @cached_property
     def fingerprint(self) -> bytes:

@@ -122,7 +122,8 @@ class AnswererLedger(_Ledger):
     tables = (
         "CREATE TABLE rounds (round TEXT PRIMARY KEY, started TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,"
         " querier TEXT NOT NULL, rho REAL NOT NULL CHECK (rho >= 0),"
-        " state TEXT NOT NULL CHECK (state IN ('reserved', 'committed', 'void')))",
+        " state TEXT NOT NULL CHECK (state IN ('reserved', 'committed', 'void', 'kept')),"
+        " handed_over INTEGER NOT NULL DEFAULT 0)",
     )
 
     def spent(self) -> Fraction:
@@ -144,7 +145,14 @@ class AnswererLedger(_Ledger):
             insert = "INSERT INTO rounds (round, querier, rho, state) VALUES (?, ?, ?, 'reserved')"
             self._rows(insert, round_id, querier, price)
 
-    def settle(self, round_id: str, *, charged: bool) -> None:
+    def hand_over(self, round_id: str) -> None:
         with self._transaction():
-            update = "UPDATE rounds SET state = ? WHERE round = ? AND state = 'reserved'"
-            self._rows(update, "committed" if charged else "void", round_id)
+            self._rows("UPDATE rounds SET handed_over = 1 WHERE round = ?", round_id)
+
+    def settle(self, round_id: str, *, charged: bool, doubtful: bool = False) -> None:
+        """A doubtful void refunds only a round that was never handed over."""
+        with self._transaction():
+            query = "SELECT handed_over FROM rounds WHERE round = ? AND state = 'reserved'"
+            for (handed_over,) in self._rows(query, round_id):
+                state = "committed" if charged else "kept" if doubtful and handed_over else "void"
+                self._rows("UPDATE rounds SET state = ? WHERE round = ?", state, round_id)

@@ -99,6 +99,7 @@ class Answerer:
         if state.chunks_done != len(state.vote.chunks):
             raise ProtocolError("the vote is not complete")
         self.rounds.drop(call.round_id)
+        self._ledger.hand_over(call.round_id)
         async with self._guardian.stream("HandOver", call.round_id) as channel:
             channel.send_narrow(
                 to_blocks(state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape))
@@ -112,4 +113,6 @@ class Answerer:
     def _settle(self, signed: pb.SignedOutcome) -> None:
         outcome = messages.verify(self._consortium, pb.Outcome, signed)
         self.rounds.drop(outcome.round)
-        self._ledger.settle(outcome.round, charged=self._name in outcome.voters)
+        self._ledger.settle(
+            outcome.round, charged=self._name in outcome.voters, doubtful=outcome.after_restart
+        )

@@ -48,6 +48,7 @@ class Guardian:
     def __init__(self, identity: Identity, consortium: Consortium, ledger: GuardianLedger) -> None:
         self._identity, self._consortium, self._ledger = identity, consortium, ledger
         self.rounds: OpenRounds[_Round] = OpenRounds()
+        self._run = secrets.token_hex(8)
         self.routes: Routes = {
             "Open": ("querier", self.open),
             "Join": ("answerer", self.join),
@@ -70,10 +71,10 @@ class Guardian:
             raise Refused("the consortium has no other answerer to ask")
         self.rounds.make_room(querier)
         ticket = pb.Ticket(
-            round=secrets.token_hex(16),
+            round=self._run + secrets.token_hex(12),
             querier=querier,
             consortium=consortium.fingerprint,
-            mechanism=call.request.mechanism,
+            mechanism=messages.describe(terms.mechanism),
             labels=consortium.task.labels,
             queries=terms.queries,
             price=terms.price,
@@ -196,6 +197,7 @@ class Guardian:
         outcome = pb.Outcome(
             round=round_id, consortium=self._consortium.fingerprint, voters=voters, teachers=teachers
         )
+        outcome.after_restart = not round_id.startswith(self._run)
         return pb.SignedOutcome(**messages.sign(self._identity, outcome)).SerializeToString()
 
     def _outcome(self, round_id: str) -> pb.SignedOutcome:

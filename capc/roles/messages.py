@@ -68,6 +68,10 @@ class Terms:
         return cls(mechanism, asked.queries, shape, price)
 
 
+def describe(mechanism: Mechanism) -> pb.Mechanism:
+    return pb.Mechanism(name=mechanism.name, parameters=mechanism.parameters())
+
+
 def declare(shapes: Shapes) -> list[pb.Shape]:
     return [
         pb.Shape(architecture=architecture.model_dump_json(), teachers=count)

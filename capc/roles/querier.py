@@ -2,15 +2,17 @@
 
 import asyncio
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 
 from capc.errors import CapcError, PeerFailed, ProtocolError
 from capc.mechanisms import Answer, Cost, Mechanism
+from capc.models.fixed_point import input_scale
 from capc.mpc import tally
 from capc.net.client import Peer
 from capc.net.consortium import Consortium
@@ -25,6 +27,9 @@ from capc.roles.vote import Chunk, Vote, add_ballots, hand_over_mask
 CHUNKS_IN_FLIGHT = 16
 """Over all answerers. Enough to hide a slow link, few enough to bound the memory."""
 _GOODBYE_SECONDS = 2
+_RETRY_SECONDS = (0.2, 0.8, 2.0)
+
+T = TypeVar("T")
 
 
 @dataclass(repr=False)
@@ -47,6 +52,15 @@ def _during(phase: str) -> Iterator[None]:
         raise PeerFailed(f"during the {phase}: {error}") from None
 
 
+async def _persist(step: Callable[[], Awaitable[T]]) -> T:
+    """Repeat a step that is free to repeat, so that a broken link does not lose labels that are paid for."""
+    for pause in _RETRY_SECONDS:
+        with suppress(PeerFailed):
+            return await step()
+        await asyncio.sleep(pause)
+    return await step()
+
+
 class Querier:
     def __init__(self, identity: Identity, consortium: Consortium) -> None:
         self._consortium = consortium
@@ -58,14 +72,15 @@ class Querier:
         started = time.perf_counter()
         request = pb.OpenRequest(
             consortium=self._consortium.fingerprint,
-            mechanism=pb.Mechanism(name=mechanism.name, parameters=mechanism.parameters()),
+            mechanism=messages.describe(mechanism),
             queries=len(x),
         )
         terms = Terms.check(self._consortium, request)
         with _during("opening of the round"):
             opened = await self._guardian.call("Open", request)
         ticket = messages.verify(self._consortium, pb.Ticket, opened.ticket)
-        state = _Round(ticket.round, terms, x, np.zeros(terms.counts_shape, np.uint32), progress)
+        scaled = x * input_scale(self._consortium.task.input_bound)
+        state = _Round(ticket.round, terms, scaled, np.zeros(terms.counts_shape, np.uint32), progress)
         peers = [self._answerers[name] for name in ticket.answerers]
         try:
             with _during("vote"):
@@ -73,7 +88,7 @@ class Querier:
             voted = time.perf_counter()
             with _during("tally"):
                 progress("tally", 0, 1)
-                signed = await self._guardian.call("Close", round_id=state.id)
+                signed = await _persist(partial(self._guardian.call, "Close", round_id=state.id))
         except (CapcError, asyncio.CancelledError):
             with suppress(CapcError, TimeoutError):
                 async with asyncio.timeout(_GOODBYE_SECONDS):
@@ -82,7 +97,7 @@ class Querier:
         teachers = messages.verify(self._consortium, pb.Outcome, signed).teachers
         with _during("tally"):
             (outputs, tally_bytes), _ = await asyncio.gather(
-                self._tally(state, teachers), self._settle(peers, signed)
+                _persist(partial(self._tally, state, teachers)), self._settle(peers, signed)
             )
         progress("tally", 1, 1)
         costs = {

@@ -8,6 +8,7 @@ from capc.errors import ProtocolError, Refused
 State = TypeVar("State")
 
 IDLE_SECONDS = 900
+LONGEST_SECONDS = 24 * 3600
 MOST_OPEN = 16
 """For each querier."""
 
@@ -16,6 +17,7 @@ class OpenRounds(Generic[State]):
     def __init__(self) -> None:
         self._rounds: dict[str, tuple[str, State]] = {}
         self._used: dict[str, float] = {}
+        self._opened: dict[str, float] = {}
         self.begun = 0
 
     def __len__(self) -> int:
@@ -29,6 +31,7 @@ class OpenRounds(Generic[State]):
 
     def add(self, round_id: str, querier: str, state: State) -> None:
         self._rounds[round_id], self._used[round_id] = (querier, state), time.monotonic()
+        self._opened[round_id] = time.monotonic()
         self.begun += 1
 
     def get(self, round_id: str, querier: str | None = None) -> State:
@@ -41,6 +44,7 @@ class OpenRounds(Generic[State]):
     def drop(self, round_id: str) -> None:
         self._rounds.pop(round_id, None)
         self._used.pop(round_id, None)
+        self._opened.pop(round_id, None)
 
     def __contains__(self, round_id: str) -> bool:
         self._expire()
@@ -48,7 +52,7 @@ class OpenRounds(Generic[State]):
 
     def _expire(self) -> None:
         for round_id, used in list(self._used.items()):
-            if time.monotonic() - used > IDLE_SECONDS:
+            if time.monotonic() > min(used + IDLE_SECONDS, self._opened[round_id] + LONGEST_SECONDS):
                 self.drop(round_id)
 
 

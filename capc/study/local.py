@@ -14,7 +14,6 @@ from capc.learn.queries import Queries
 from capc.mechanisms import Answer, Mechanism
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import compile_ensemble
-from capc.mpc.ring import LIMIT
 from capc.net.consortium import Policy, Task
 from capc.privacy.accounting import Budget
 from capc.progress import Progress, silent
@@ -116,10 +115,8 @@ def _task(schema: Schema | None, shape: Any, bound: Any, labels: Any) -> Task:
         task = Task(input_shape=shape, input_bound=bound, labels=labels)
     except ValidationError:
         raise InputError(
-            "input_shape must be a tuple of sizes, input_bound a number, labels a list of names"
+            "input_shape must be a tuple of sizes, input_bound a positive number, labels a list of names"
         ) from None
-    if not 0 < task.input_bound < LIMIT:
-        raise InputError(f"input_bound must lie between 0 and {LIMIT}; got {bound}. Scale the inputs down")
     if not task.labels or len(set(task.labels)) < len(task.labels):
         raise InputError("labels must be one or more distinct names")
     return task

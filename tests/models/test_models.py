@@ -6,6 +6,7 @@ import torch
 from harness import one_chunk, random_teachers
 from safetensors.numpy import save_file
 from torch import nn
+from torch.nn.utils import prune
 
 import capc
 from capc.models import inference
@@ -33,7 +34,7 @@ MODULES = {
 }
 
 
-def secure_logits(monkeypatch, ensemble, x):
+def secure_logits(monkeypatch, ensemble, x, bound=4.0):
     """Add up the shares that the roles compute. No message ever opens them."""
     shares, logits = [], inference.logits
 
@@ -42,7 +43,7 @@ def secure_logits(monkeypatch, ensemble, x):
         return shares[-1]
 
     monkeypatch.setattr(inference, "logits", keep)
-    scale = one_chunk(ensemble, x.reshape(len(x), -1), capc.Binary(1.0)).scale
+    scale = one_chunk(ensemble, x.reshape(len(x), -1), capc.Binary(1.0), input_bound=bound).scale
     return signed(sum(share.words for share in shares)).transpose(1, 2, 0) / ONE / scale[:, None, None]
 
 
@@ -66,8 +67,8 @@ def test_a_wide_teacher_is_scaled_into_range(monkeypatch):
 
 
 def test_a_teacher_that_could_overflow_is_refused():
-    with pytest.raises(capc.InputError, match=r"1 of 2 teachers could reach 4e\+05"):
-        compile_ensemble(capc.Ensemble.dense([(np.array([[[1.0]], [[1e5]]]), np.zeros((2, 1)))]), 4)
+    with pytest.raises(capc.InputError, match=r"1 of 2 teachers could reach 4e\+06"):
+        compile_ensemble(capc.Ensemble.dense([(np.array([[[1.0]], [[1e6]]]), np.zeros((2, 1)))]), 4)
 
 
 def test_every_refused_layer_is_named():
@@ -77,7 +78,7 @@ def test_every_refused_layer_is_named():
 
 
 def test_a_wrong_input_size_is_refused():
-    with pytest.raises(capc.InputError, match="needs 5 inputs"):
+    with pytest.raises(capc.InputError, match="fails on inputs of the shape"):
         from_torch(nn.Linear(4, 2), (5,))
 
 
@@ -101,3 +102,30 @@ def test_other_files_are_refused(rng, tmp_path):
     }.items():
         with pytest.raises(capc.InputError, match=cause):
             capc.Ensemble.load(tmp_path / name)
+
+
+def test_tiny_weights_on_large_inputs_keep_their_precision(rng, monkeypatch):
+    ensemble = capc.Ensemble.dense([(rng.normal(size=(2, 3, 784)) * 7e-6, np.zeros((2, 3)))])
+    x = rng.uniform(0, 900, (20, 784))
+    assert np.abs(secure_logits(monkeypatch, ensemble, x, 900) - ensemble.logits(x)).max() < 2e-3
+
+
+def test_a_linear_layer_is_within_one_last_place(rng, monkeypatch):
+    weights, x = rng.integers(-ONE, ONE, (4, 8, 5)), rng.integers(-ONE, ONE, (100, 5))
+    ensemble = capc.Ensemble.dense([(weights / ONE, np.zeros((4, 8)))])
+    exact = x @ weights.transpose(0, 2, 1) >> 16
+    assert set(np.unique(secure_logits(monkeypatch, ensemble, x / ONE) * ONE - exact)) == {-1, 0, 1}
+
+
+def test_a_hook_is_refused():
+    module = nn.Linear(4, 2)
+    module.register_forward_hook(lambda _, inputs, output: -output)
+    with pytest.raises(capc.InputError, match="something other than"):
+        from_torch(module, (4,))
+
+
+def test_a_pruned_layer_is_read_as_it_computes():
+    module = prune.l1_unstructured(nn.Linear(4, 2), "weight", 0.5)
+    module.weight_orig.data += 1
+    logits = from_torch(module, (4,)).logits(np.ones((1, 4)))
+    assert np.allclose(logits, module(torch.ones(1, 4)).detach()) and module.training

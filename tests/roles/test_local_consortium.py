@@ -89,7 +89,7 @@ def test_queries_are_clipped_and_counted():
         ([[teacher(0)]], {"epsilon": 0}, "epsilon must"),
         ([[teacher(0)]], {"epsilon": math.nan}, "epsilon must"),
         ([[teacher(0)]], {"delta": 1}, "delta must"),
-        ([[teacher(0)]], {"input_bound": 1e6}, "input_bound must"),
+        ([[teacher(0)]], {"input_bound": -1}, "a positive number"),
         ([[teacher(0)]], {"labels": None}, "either schema="),
         ([[teacher(0)]], {"labels": "abc"}, "list of names"),
     ],

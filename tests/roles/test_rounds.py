@@ -72,7 +72,11 @@ async def test_racing_rounds_stay_within_the_cap(teachers, tmp_path):
         asks = (parties.querier.ask(X, BINARY) for _ in range(6))
         results = await asyncio.gather(*asks, return_exceptions=True)
         answered = sum(not isinstance(result, capc.BudgetExceeded) for result in results)
-        assert answered <= 2
+        # Rounds that reserve at different answerers can all be refused. They cost nothing, and leave room.
+        while answered < 2:
+            await parties.querier.ask(X, BINARY)
+            answered += 1
+        assert answered == 2
         assert spent(parties) == {(answered * PRICE,) * 2}
 
 
@@ -218,3 +222,36 @@ async def test_an_exceptions_text_reaches_neither_the_caller_nor_the_log(teacher
             await parties.querier.spent()
     assert "ValueError" in caplog.text
     assert "hunter2" not in caplog.text + str(failure.value)
+
+
+async def test_a_broken_tally_is_tried_again(teachers, tmp_path, monkeypatch):
+    failures, garble = [capc.PeerFailed("cut"), None], tally.garble
+
+    async def flaky(*arguments):
+        if failure := failures.pop(0):
+            raise failure
+        await garble(*arguments)
+
+    monkeypatch.setattr(tally, "garble", flaky)
+    async with cluster(tmp_path, teachers) as parties:
+        assert (await parties.querier.ask(X, BINARY)).labels.shape == (4, 2)
+        assert spent(parties) == {(PRICE, PRICE)} and not failures
+
+
+async def test_a_restored_guardian_cannot_refund_a_released_round(teachers, tmp_path, monkeypatch):
+    ledger, backup = tmp_path / "g.sqlite", []
+
+    async def withhold(*arguments):
+        pass
+
+    def back_up(phase, done, total):
+        if phase == "vote":
+            backup.append(ledger.read_bytes())
+
+    async with cluster(tmp_path, teachers, epsilon=12) as parties:
+        monkeypatch.setattr(parties.querier, "_settle", withhold)
+        await parties.querier.ask(X, BINARY, back_up)
+    ledger.write_bytes(backup[0])
+    async with cluster(tmp_path, teachers, epsilon=12) as parties:
+        with pytest.raises(capc.BudgetExceeded):
+            await parties.querier.ask(X, BINARY)

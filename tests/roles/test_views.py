@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pytest
@@ -10,7 +11,9 @@ from scipy.stats import binomtest, chi2_contingency, chisquare
 
 import capc
 from capc.mpc import kernels
+from capc.mpc.prg import new_seed
 from capc.mpc.ring import NARROW_MASK, signed
+from capc.net import wire
 from capc.net.server import _ServerChannel
 from capc.roles import answerer, querier, vote
 
@@ -170,3 +173,41 @@ async def test_no_secret_shows_in_a_repr(rng, tmp_path):
         shown = [answer, parties.identities["q"], *parties.parties["a0"]._models]
     assert all(dataclasses.is_dataclass(item) for item in shown)
     assert not any(word in repr(item) for item in shown for word in ("array", "PRIVATE", "PrivateKey"))
+
+
+async def test_no_mask_or_seed_is_used_twice(tmp_path, monkeypatch):
+    """Equal secrets everywhere, over rounds, answerers, blocks and chunks: a reused mask repeats a word."""
+    monkeypatch.setattr(vote, "CHUNK_VALUES", 8 * 128)
+    teachers = capc.Ensemble.dense([(np.ones((2, 8, 8)), np.ones((2, 8)))] * 2)
+    frames, seeds, encode = [], [], wire.encode_frame
+
+    def watch(name, routes):
+        async def keep(call, handler):
+            reply = await handler(call)
+            seeds.extend(getattr(reply, "seeds", {}).values())
+            seeds.extend(getattr(reply, key) for key in ("seed", "hand_over_seed") if hasattr(reply, key))
+            return reply
+
+        return {method: (role, partial(keep, handler=handler)) for method, (role, handler) in routes.items()}
+
+    monkeypatch.setattr(wire, "encode_frame", lambda parts: frames.extend(map(bytes, parts)) or encode(parts))
+    async with cluster(tmp_path, [teachers, teachers], watch=watch) as parties:
+        for _ in range(2):
+            await parties.querier.ask(np.ones((256, 8)), capc.Binary(1.0))
+    assert len(set(seeds)) == len(seeds) == 2 * 2 * 3
+    words = np.frombuffer(b"".join(frame for frame in frames if len(frame) >= 128), np.uint64)
+    # False alarm: about 500,000² / 2^65, under 1e-7.
+    assert len(np.unique(words)) == len(words) > 100_000
+
+
+@pytest.mark.parametrize("target", range(12))
+def test_under_one_lie_a_teacher_moves_no_ballot_but_its_own(target, rng):
+    first = random_teachers(rng, 3, (5, 8, 8))
+    (second,) = capc.Ensemble.stack([random_teachers(rng, 1, (5, 8, 8)), first[1:]])
+    x, seeds = rng.uniform(-4, 4, (64, 5)), (new_seed(), new_seed())
+    runs = [
+        one_chunk(teachers, x, capc.Binary(1.0), lambda i, a: ~a if i == target else a.copy(), seeds=seeds)
+        for teachers in (first, second)
+    ]
+    moved = (runs[0].answerer != runs[1].answerer) | (runs[0].querier != runs[1].querier)
+    assert moved.any(axis=(0, 2)).tolist() == [True, False, False]

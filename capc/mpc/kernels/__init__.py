@@ -16,6 +16,8 @@ DEALT_BITS = 85
 
 
 def _pointer(array: np.ndarray, *, rows: bool = False) -> Any:
+    if not array.flags.aligned:
+        raise ValueError("an array is not aligned")
     row = f"[{array.shape[1]}]" if rows else ""
     return ffi.from_buffer(f"{array.dtype.name}_t[]{row}", array)
 

@@ -116,16 +116,18 @@ class FinishReply(_message.Message):
     def __init__(self, dealer_bytes: _Optional[int] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("round", "consortium", "voters", "teachers")
+    __slots__ = ("round", "consortium", "voters", "teachers", "after_restart")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
     VOTERS_FIELD_NUMBER: _ClassVar[int]
     TEACHERS_FIELD_NUMBER: _ClassVar[int]
+    AFTER_RESTART_FIELD_NUMBER: _ClassVar[int]
     round: str
     consortium: bytes
     voters: _containers.RepeatedScalarFieldContainer[str]
     teachers: int
-    def __init__(self, round: _Optional[str] = ..., consortium: _Optional[bytes] = ..., voters: _Optional[_Iterable[str]] = ..., teachers: _Optional[int] = ...) -> None: ...
+    after_restart: bool
+    def __init__(self, round: _Optional[str] = ..., consortium: _Optional[bytes] = ..., voters: _Optional[_Iterable[str]] = ..., teachers: _Optional[int] = ..., after_restart: _Optional[bool] = ...) -> None: ...
 
 class SignedOutcome(_message.Message):
     __slots__ = ("body", "signature")
