@@ -1,21 +1,56 @@
 """Voting mechanisms, one file each: the ballot, its sensitivity, the noise and the decision."""
 
 import json
+from dataclasses import MISSING, fields
+from typing import Any
 
 from capc.errors import InputError
 from capc.mechanisms.answer import Answer, Cost
-from capc.mechanisms.base import Mechanism
-from capc.mechanisms.binary import Binary
+from capc.mechanisms.base import KNOWN, Mechanism
+from capc.mechanisms.binary import Binary, PerLabel
+from capc.mechanisms.clipped import ClippedBinary
+from capc.mechanisms.confident import ConfidentBinary, ConfidentGNMax
+from capc.mechanisms.plurality import GNMax, LNMax, Plurality
+from capc.mechanisms.powerset import Powerset
 
-__all__ = ["Answer", "Binary", "Cost", "Mechanism", "named", "parse"]
-
-_KNOWN: dict[str, type[Mechanism]] = {mechanism.name: mechanism for mechanism in (Binary,)}
+__all__ = [
+    "Answer",
+    "Binary",
+    "ClippedBinary",
+    "ConfidentBinary",
+    "ConfidentGNMax",
+    "Cost",
+    "GNMax",
+    "LNMax",
+    "Mechanism",
+    "PerLabel",
+    "Plurality",
+    "Powerset",
+    "build",
+    "named",
+    "parse",
+]
 
 
 def named(name: str) -> type[Mechanism]:
-    if name not in _KNOWN:
-        raise InputError(f"there is no mechanism {name[:40]!r}; choose from {', '.join(_KNOWN)}")
-    return _KNOWN[name]
+    if name not in KNOWN:
+        raise InputError(f"there is no mechanism {str(name)[:40]!r}; choose from {', '.join(KNOWN)}")
+    return KNOWN[name]
+
+
+def build(name: str, sigma: float, **options: Any) -> Mechanism:
+    """A mechanism from a command's flags. An option that is None was not given."""
+    kind = named(name)
+    given = {option: value for option, value in {"sigma": sigma, **options}.items() if value is not None}
+    if surplus := given.keys() - {field.name for field in fields(kind)}:
+        raise InputError(f"the {name} mechanism has no {_flags(surplus)}; leave it out")
+    if missing := {field.name for field in fields(kind) if field.default is MISSING} - given.keys():
+        raise InputError(f"the {name} mechanism needs {_flags(missing)}")
+    return kind(**given)
+
+
+def _flags(options: set[str]) -> str:
+    return " or ".join(f"--{option.replace('_', '-')}" for option in sorted(options))
 
 
 def parse(name: str, parameters: str) -> Mechanism:

@@ -1,11 +1,12 @@
 """What a round gives the querier."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
 
+from capc.errors import InputError
 from capc.mechanisms.base import Mechanism
 
 
@@ -15,16 +16,23 @@ class Cost:
 
     seconds: float = 0.0
     bytes: int = 0
+    round_trips: int = 0
+    """Of the longest exchange. Chunks and answerers run side by side."""
+
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.seconds + other.seconds, self.bytes + other.bytes, self.round_trips + other.round_trips
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Answer:
     labels: np.ndarray = field(repr=False)
-    """bool (queries, labels)."""
+    """bool (queries, labels), or class indices (queries,). False, or -1, where the teachers abstained."""
     answered: np.ndarray = field(repr=False)
     """The same shape: False where the teachers abstained."""
     scores: np.ndarray | None = field(repr=False)
-    """The noisy counts, in votes; None unless released."""
+    """The noisy counts (queries, cells), in votes; None unless released."""
     teachers: int
     mechanism: Mechanism
     clipped: int = 0
@@ -33,8 +41,29 @@ class Answer:
 
     @classmethod
     def decode(
-        cls, outputs: Mapping[str, np.ndarray], mechanism: Mechanism, teachers: int, costs: Mapping[str, Cost]
+        cls,
+        outputs: Mapping[str, np.ndarray],
+        mechanism: Mechanism,
+        labels: int,
+        teachers: int,
+        costs: Mapping[str, Cost],
     ) -> Self:
-        """From the outputs of `Mechanism.decide`."""
-        labels = outputs["labels"].T
-        return cls(labels, np.ones(labels.shape, bool), None, teachers, mechanism, costs=costs)
+        """From `Mechanism.outputs`."""
+        scores = outputs["scores"].T / mechanism.vote_size if "scores" in outputs else None
+        return cls(*mechanism.read(outputs, labels), scores, teachers, mechanism, costs=costs)
+
+    @classmethod
+    def join(cls, answers: Sequence[Self]) -> Self:
+        """Several rounds as one."""
+        if len({(answer.mechanism, answer.teachers) for answer in answers}) != 1:
+            raise InputError("only answers from one mechanism and the same teachers can be joined")
+        scores = [answer.scores for answer in answers if answer.scores is not None]
+        return cls(
+            np.concatenate([answer.labels for answer in answers]),
+            np.concatenate([answer.answered for answer in answers]),
+            np.concatenate(scores) if scores else None,
+            answers[0].teachers,
+            answers[0].mechanism,
+            sum(answer.clipped for answer in answers),
+            {phase: sum((answer.costs[phase] for answer in answers), Cost()) for phase in answers[0].costs},
+        )

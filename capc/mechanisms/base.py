@@ -3,36 +3,71 @@
 import json
 import math
 from abc import ABC, abstractmethod
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, asdict, dataclass
 from fractions import Fraction
 from numbers import Real
 from typing import Any, ClassVar
+
+import numpy as np
 
 from capc.errors import InputError
 from capc.mpc.ring import NARROW_BITS
 from capc.mpc.shared import Operations, Shared
 from capc.privacy.accounting import round_up
-from capc.privacy.noise import Gaussian
+from capc.privacy.noise import Noise
 
 Counts = Any
 """Noisy counts (cells, queries): a numpy array in the clear, or garbled integers with its operators."""
+
+KNOWN: dict[str, type["Mechanism"]] = {}
+"""Every subclass that gives itself a name."""
 
 
 @dataclass(frozen=True)
 class Mechanism(ABC):
     sigma: float
     """The noise, in votes, on each count."""
+    _: KW_ONLY
+    threshold: float = 0.0
+    """Abstain where the winner's noisy lead over the runner-up is less than this many votes."""
+    release: str = "labels"
+    """Or "scores": the noisy counts too. The price covers them."""
+    publish: bool = False
+    """The guardian knows its own noise. For labels that it may see, the querier adds as much again."""
 
     name: ClassVar[str]
+    single_label: ClassVar[bool] = False
+    plaintext_only: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            if KNOWN.get(cls.name, cls).__module__ != cls.__module__ and KNOWN[
+                cls.name
+            ].__module__.startswith("capc."):
+                raise InputError(f"capc has a mechanism {cls.name!r} already; choose another name")
+            KNOWN[cls.name] = cls
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.sigma, Real) and 1e-12 <= self.sigma < math.inf):
-            raise InputError(f"sigma must be a positive, finite number (1e-12 or more); got {self.sigma!r}")
-        object.__setattr__(self, "sigma", float(self.sigma))
+        self._number("sigma", least=1e-12)
+        self._number("threshold", least=0)
+        if self.release not in ("labels", "scores"):
+            raise InputError(f"release must be 'labels' or 'scores'; got {self.release!r}")
+        if not isinstance(self.publish, bool):
+            raise InputError(f"publish must be True or False; got {self.publish!r}")
+
+    def _number(self, field: str, *, least: float) -> None:
+        value = getattr(self, field)
+        if not (isinstance(value, Real) and least <= float(value) <= 1e12):
+            raise InputError(f"{field} must be a number from {least:g} to 1e12; got {value!r}")
+        object.__setattr__(self, field, float(value))
 
     @abstractmethod
     async def ballot(self, ops: Operations, logits: Shared) -> Shared:
-        """Each teacher's ballot (cells, teachers, queries), from its logits (labels, teachers, queries)."""
+        """Each teacher's ballot (cells, teachers, queries), from its logits (labels, teachers, queries).
+
+        Entries are integers from 0 to `vote_size`.
+        """
 
     @abstractmethod
     def squared_sensitivity(self, labels: int) -> Fraction:
@@ -40,29 +75,67 @@ class Mechanism(ABC):
 
     @property
     @abstractmethod
-    def noise(self) -> Gaussian:
+    def noise(self) -> Noise:
         """What is added to each cell."""
 
     @abstractmethod
     def decide(self, counts: Counts, teachers: int) -> dict[str, Any]:
-        """What the querier is told."""
+        """The "labels", and "answered" where the mechanism can abstain. Their last axis is the queries."""
+
+    @property
+    def vote_size(self) -> int:
+        """What one whole vote counts for. More than 1 where ballots hold fractions."""
+        return 1
 
     def cells(self, labels: int) -> int:
         """How many counts one query has."""
         return labels
 
+    def effort(self, labels: int) -> int:
+        """About how many values one ballot handles at once. It sizes the chunks."""
+        return self.cells(labels)
+
+    def trusts_querier(self, labels: int) -> bool:
+        """Whether a querier that lies could push a ballot past the sensitivity. Say no only with a proof."""
+        return True
+
+    def read(self, outputs: Mapping[str, np.ndarray], labels: int) -> tuple[np.ndarray, np.ndarray]:
+        """The querier's labels and which of them were answered, by query, from what `decide` gave."""
+        decided = outputs["labels"].T
+        return decided, outputs["answered"].T if "answered" in outputs else np.ones(decided.shape, bool)
+
+    def outputs(self, counts: Counts, teachers: int) -> dict[str, Any]:
+        """All that the querier is told."""
+        return self.decide(counts, teachers) | ({"scores": counts} if self.release == "scores" else {})
+
+    def in_the_clear(self, counts: np.ndarray, teachers: int) -> dict[str, np.ndarray]:
+        """The tally of the plaintext engine, on true counts."""
+        return self.outputs(counts + self._draw(self.noise, counts.shape), teachers)
+
+    def _draw(self, noise: Noise, shape: tuple[int, ...]) -> np.ndarray:
+        return noise.sample(self._draws * math.prod(shape)).reshape(self._draws, *shape).sum(0)
+
+    @property
+    def _draws(self) -> int:
+        return 2 if self.publish else 1
+
     @property
     def count_noise(self) -> float:
-        """The standard deviation of the noise on one cell, in votes."""
-        return self.noise.deviation
+        """The standard deviation of all the noise on one cell, in votes."""
+        return self.noise.deviation * math.sqrt(self._draws) / self.vote_size
+
+    def rho(self, labels: int) -> Fraction:
+        """What one query costs."""
+        return self.noise.rho(self.squared_sensitivity(labels))
 
     def price(self, labels: int, queries: int, sites_per_person: int = 1) -> float:
         """The ρ of a round, for a person who may sway one teacher at each of so many sites."""
-        return round_up(sites_per_person**2 * queries * self.noise.rho(self.squared_sensitivity(labels)))
+        self.cells(labels)
+        return round_up(sites_per_person**2 * queries * self.rho(labels))
 
     def count_bits(self, teachers: int) -> int:
         """How wide the tally's signed integers must be."""
-        bits = (teachers + self.noise.reach).bit_length() + 1
+        bits = (teachers * self.vote_size + self._draws * self.noise.reach).bit_length() + 1
         if bits > NARROW_BITS:
             raise InputError(
                 f"sigma = {self.sigma:g} with {teachers} teachers overflows the {NARROW_BITS}-bit counts; "

@@ -1,5 +1,8 @@
 """Turn a torch module into an ensemble of one, by tracing its forward pass."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import torch
 from torch import fx, nn
@@ -15,17 +18,20 @@ _NOTHING = {nn.Identity, nn.Dropout, nn.Flatten, torch.flatten, "flatten"}
 
 def from_torch(module: nn.Module, input_shape: tuple[int, ...]) -> Ensemble:
     if not isinstance(module, nn.Module):
-        raise InputError(f"a teacher must be a torch module or a capc.Ensemble, not {type(module).__name__}")
-    modes = {part: part.training for part in module.modules()}
+        raise InputError(
+            f"a teacher must be a torch module or a capc.Ensemble, not {type(module).__name__}; "
+            "any callable will do where the queries are public"
+        )
+    x = probes(input_shape, 1.0)
     try:
-        module.eval()
-        x = probes(input_shape, 1.0)
         # First, since pruning and weight normalisation refresh their weights in the forward pass.
-        expected = _run(module, x)
+        expected = as_function(module)(x)
+    except Exception as error:
+        raise InputError(
+            f"{type(module).__name__} fails on inputs of the shape {input_shape}: {error}"
+        ) from None
+    with _evaluating(module):
         ensemble = _trace(module, input_shape)
-    finally:
-        for part, training in modes.items():
-            part.training = training
     logits = ensemble.logits(x)[0]
     if logits.shape != expected.shape or np.abs(logits - expected).max() > 1e-3 * np.abs(expected).max():
         raise InputError(
@@ -35,15 +41,25 @@ def from_torch(module: nn.Module, input_shape: tuple[int, ...]) -> Ensemble:
     return ensemble
 
 
-def _run(module: nn.Module, x: np.ndarray) -> np.ndarray:
-    like = next(module.parameters(), torch.zeros(0))
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    modes = {part: part.training for part in module.modules()}
     try:
-        with torch.no_grad():
-            return module(torch.tensor(x).to(like)).float().cpu().numpy()
-    except Exception as error:
-        raise InputError(
-            f"{type(module).__name__} fails on inputs of the shape {x.shape[1:]}: {error}"
-        ) from None
+        module.eval()
+        yield
+    finally:
+        for part, training in modes.items():
+            part.training = training
+
+
+def as_function(module: nn.Module) -> Callable[[np.ndarray], np.ndarray]:
+    """The module in evaluation mode, on numpy arrays."""
+
+    def run(x: np.ndarray) -> np.ndarray:
+        with _evaluating(module), torch.no_grad():
+            return module(torch.tensor(x).to(next(module.parameters(), torch.zeros(0)))).float().cpu().numpy()
+
+    return run
 
 
 def _trace(module: nn.Module, input_shape: tuple[int, ...]) -> Ensemble:

@@ -59,21 +59,25 @@ class Integers:
     def __getitem__(self, index: Any) -> Self:
         return type(self)(tuple(bit[index] for bit in self.bits))
 
-    def _coerce(self, other: Any) -> Self:
-        if isinstance(other, type(self)):
-            return other
-        values = np.asarray(other).astype(np.int64, casting="safe")
-        width = int(np.abs(values).max(initial=0)).bit_length() + 1
-        return self.known(self.bits[0].gates, values, width)
+    @classmethod
+    def of(cls, gates: Gates, values: Any) -> Self:
+        """Garbled integers as they are, and public ones as constants."""
+        if isinstance(values, cls):
+            return values
+        values = np.asarray(values).astype(np.int64, casting="safe")
+        return cls.known(gates, values, int(np.abs(values).max(initial=0)).bit_length() + 1)
 
-    def _extended(self, width: int) -> tuple[Bits, ...]:
+    def _coerce(self, other: Any) -> Self:
+        return self.of(self.bits[0].gates, other)
+
+    def extended(self, width: int) -> tuple[Bits, ...]:
         return self.bits + self.bits[-1:] * (width - len(self.bits))
 
     def add_modulo(self, other: Self, width: int, *, subtract: bool = False) -> Self:
         """A ripple-carry adder with one AND for each bit (Kolesnikov, Sadeghi and Schneider 2009)."""
         gates = self.bits[0].gates
         carry, total = Bits(gates, gates.known(np.array(subtract))), []
-        for a, b in zip(self._extended(width), other._extended(width), strict=True):
+        for a, b in zip(self.extended(width), other.extended(width), strict=True):
             b = ~b if subtract else b
             total.append(a ^ b ^ carry)
             if len(total) < width:
@@ -99,6 +103,32 @@ class Integers:
 
     def __ge__(self, other: Any) -> Bits:
         return ~(self < other)
+
+
+def where(condition: Any, if_true: Any, if_false: Any) -> Any:
+    """np.where, for garbled integers too. One of the two may be a public constant."""
+    if not isinstance(condition, Bits):
+        return np.where(condition, if_true, if_false)
+    a, b = (Integers.of(condition.gates, value) for value in (if_true, if_false))
+    width = max(len(a.bits), len(b.bits))
+    pairs = zip(a.extended(width), b.extended(width), strict=True)
+    return Integers(tuple(no ^ (condition & (yes ^ no)) for yes, no in pairs))
+
+
+def join(first: Any, second: Any) -> Any:
+    """np.concatenate, for garbled bits and integers too."""
+    if isinstance(first, Bits):
+        return Bits(first.gates, np.concatenate([first.wires, second.wires]))
+    if isinstance(first, Integers):
+        width = max(len(first.bits), len(second.bits))
+        return Integers(tuple(map(join, first.extended(width), second.extended(width))))
+    return np.concatenate([first, second])
+
+
+def constant_like(counts: Any, values: np.ndarray) -> Any:
+    """Public integers, in the shape of the counts and garbled if those are."""
+    values = np.broadcast_to(values, counts.shape)
+    return Integers.of(counts.bits[0].gates, values) if isinstance(counts, Integers) else values
 
 
 def bit_planes(values: np.ndarray, width: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from capc.mpc.shared import Shared
+from capc.mpc.shared import Shared, slots
 
 T = TypeVar("T")
 
@@ -13,6 +13,12 @@ T = TypeVar("T")
 class ClearOperations:
     async def positive(self, x: Shared) -> Shared:
         return x.holding((x.words > 0).astype(np.int64))
+
+    async def one_hot(self, index: Shared, size: int) -> Shared:
+        return index.holding(np.equal.outer(np.arange(size), index.words % slots(size)).astype(np.int64))
+
+    async def multiply(self, x: Shared, y: Shared) -> Shared:
+        return x.holding(x.words * y.words)
 
 
 def run_now(steps: Coroutine[Any, Any, T]) -> T:

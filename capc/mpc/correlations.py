@@ -5,6 +5,7 @@ other end: the two draw from the same seeds in the same order.
 """
 
 from dataclasses import dataclass
+from math import prod
 from typing import Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import DTypeLike
 from capc.mpc.channel import Channel
 from capc.mpc.kernels import DEALT_BITS, MASK_BITS
 from capc.mpc.prg import Prg
-from capc.mpc.ring import BLOCK
+from capc.mpc.ring import BLOCK, blocks, from_blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,6 +47,12 @@ class Correlations(Protocol):
     async def third_share(self, blocks: int) -> np.ndarray:
         """Additive shares of what a linear layer's masks leave over."""
 
+    async def rotation(self, count: int, size: int) -> np.ndarray:
+        """Additive shares (count, size) of the one-hot vectors of -r, for the values opened last."""
+
+    async def triple(self, *shapes: tuple[int, ...]) -> list[np.ndarray]:
+        """Additive shares of the r of each of the two arrays that were opened last, and of their product."""
+
     def wrap_mask(self, blocks: int) -> np.ndarray:
         """The answerer's bits s."""
 
@@ -76,6 +83,13 @@ class FromDealer:
 
     async def third_share(self, blocks: int) -> np.ndarray:
         return await self._narrow(blocks)
+
+    async def rotation(self, count: int, size: int) -> np.ndarray:
+        return from_blocks(await self._narrow(blocks(count * size)), (count, size))
+
+    async def triple(self, *shapes: tuple[int, ...]) -> list[np.ndarray]:
+        all_three = (*shapes, np.broadcast_shapes(*shapes))
+        return [from_blocks(await self._narrow(blocks(prod(shape))), shape) for shape in all_three]
 
     def wrap_mask(self, blocks: int) -> np.ndarray:
         return self._prg.draw((blocks,), np.uint64)

@@ -9,7 +9,7 @@ from capc.mpc import kernels
 from capc.mpc.channel import Channel
 from capc.mpc.prg import Prg
 from capc.mpc.ring import BLOCK, from_blocks, to_blocks
-from capc.mpc.shared import Shared
+from capc.mpc.shared import Shared, slots
 
 
 class Dealer:
@@ -30,12 +30,27 @@ class Dealer:
         r, m = await self._comparison(x)
         self._share(r)
         self._corrections.send_narrow(kernels.deal_product(m, r, self._pads(len(r))))
-        return from_blocks(await self._widen(len(r)), x.words)
+        return from_blocks(await self._widen(len(r)), x.shape)
 
     async def mask(self, x: Shared) -> np.ndarray:
         share = to_blocks(x.words)
         self._share(share)
-        return from_blocks(await self._widen(len(share)), x.words)
+        return from_blocks(await self._widen(len(share)), x.shape)
+
+    async def one_hot(self, index: Shared, size: int) -> Shared:
+        count, width = index.words.size, slots(size)
+        vectors = np.zeros((count, width), np.uint32)
+        vectors[np.arange(count), -from_blocks(self._opening(index), (count,)) % width] = 1
+        self._share(to_blocks(vectors))
+        await self._corrections.flush()
+        return index.holding(np.zeros((size, *index.shape), np.uint32))
+
+    async def multiply(self, x: Shared, y: Shared) -> Shared:
+        rx, ry = (from_blocks(self._opening(factor), factor.shape) for factor in (x, y))
+        for values in (rx, ry, product := rx * ry):
+            self._share(to_blocks(values))
+        await self._corrections.flush()
+        return x.holding(np.zeros_like(product))
 
     def _pads(self, blocks: int) -> np.ndarray:
         return self._querier.draw((blocks, BLOCK), np.uint32)

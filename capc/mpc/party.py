@@ -8,12 +8,13 @@ from abc import ABC, abstractmethod
 from typing import Protocol
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from capc.mpc import kernels
 from capc.mpc.channel import Channel
 from capc.mpc.correlations import Correlations
 from capc.mpc.ring import BLOCK, LIMIT, ONE, from_blocks, to_blocks
-from capc.mpc.shared import Operations, Shared
+from capc.mpc.shared import Operations, Shared, slots
 
 OFFSET = LIMIT * ONE
 """Makes any value within the limit non-negative, and leaves the top bit clear."""
@@ -44,25 +45,43 @@ class _Computing(ABC):
 
     async def positive(self, x: Shared) -> Shared:
         _, opened, m = await self._compare(x - 1)
-        return x.holding(from_blocks(kernels.convert(opened, m, self.leads), x.words))
+        return x.holding(from_blocks(kernels.convert(opened, m, self.leads), x.shape))
 
     async def relu(self, x: Shared) -> np.ndarray:
         c, opened, m = await self._compare(x)
         r, mr = await self._correlations.selection(len(c))
-        return from_blocks(await self._widen(kernels.rectify(opened, c, m, r, mr, self.leads)), x.words)
+        return from_blocks(await self._widen(kernels.rectify(opened, c, m, r, mr, self.leads)), x.shape)
 
     async def mask(self, x: Shared) -> np.ndarray:
         share = to_blocks((x + OFFSET).words)
         masked = await self._widen(share + await self._correlations.third_share(len(share)))
-        return from_blocks(masked - np.uint64(OFFSET * self.leads), x.words)
+        return from_blocks(masked - np.uint64(OFFSET * self.leads), x.shape)
 
-    async def _open(self, x: Shared) -> np.ndarray:
-        share = to_blocks(x.words)
-        c = self._correlations.opening_mask(len(share))
-        c += share
-        self._link.send_narrow(c)
-        c += await self._link.receive_narrow(c.size)
-        return c
+    async def one_hot(self, index: Shared, size: int) -> Shared:
+        count, width = index.words.size, slots(size)
+        (c,) = await self._open(index)
+        dealt = await self._correlations.rotation(count, width)
+        # Rotating the one-hot vector of -r by c moves its 1 to c - r.
+        windows = sliding_window_view(np.concatenate([dealt, dealt], 1), size, axis=1)
+        rotated = windows[np.arange(count), -from_blocks(c, (count,)) % width]
+        return index.holding(np.moveaxis(rotated.reshape(*index.shape, size), -1, 0))
+
+    async def multiply(self, x: Shared, y: Shared) -> Shared:
+        cx, cy = map(from_blocks, await self._open(x, y), (x.shape, y.shape))
+        rx, ry, rxy = await self._correlations.triple(x.shape, y.shape)
+        return x.holding(cx * (cy * self.leads - ry) - cy * rx + rxy)
+
+    async def _open(self, *secrets: Shared) -> list[np.ndarray]:
+        """For each secret a public c, in blocks, where the secret is c - r and only the dealer knows r."""
+        opened = []
+        for secret in secrets:
+            share = to_blocks(secret.words)
+            opened.append(self._correlations.opening_mask(len(share)))
+            opened[-1] += share
+            self._link.send_narrow(opened[-1])
+        for c in opened:
+            c += await self._link.receive_narrow(c.size)
+        return opened
 
     async def _exchange(self, mine: np.ndarray) -> np.ndarray:
         """Open XOR shares."""
@@ -71,7 +90,7 @@ class _Computing(ABC):
 
     async def _compare(self, x: Shared) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The opened c; an opened bit that, XOR m, says whether x ≥ 0; and a share of m."""
-        c = await self._open(x)
+        (c,) = await self._open(x)
         given = await self._correlations.comparison(len(c))
         context = given.masks, given.dealt, self.leads
         wires, kept = kernels.leaves(c, *context)

@@ -1,5 +1,7 @@
 """The fixed-point format, and the two rings that shares live in."""
 
+from math import prod
+
 import numpy as np
 
 FRACTION_BITS = 16
@@ -42,5 +44,5 @@ def to_blocks(words: np.ndarray) -> np.ndarray:
     return flat.reshape(-1, BLOCK)
 
 
-def from_blocks(words: np.ndarray, like: np.ndarray) -> np.ndarray:
-    return words.reshape(-1)[: like.size].reshape(like.shape)
+def from_blocks(words: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    return words.reshape(-1)[: prod(shape)].reshape(shape)

@@ -5,6 +5,8 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
+from capc.mpc import kernels
+
 
 @dataclass(frozen=True, eq=False)
 class Shared:
@@ -57,9 +59,40 @@ class Shared:
     def sum(self, axis: int = 0) -> Self:
         return self.holding(self.words.sum(axis, dtype=self.words.dtype))
 
+    def join(self, *others: Self) -> Self:
+        """Along the first axis."""
+        return self.holding(np.concatenate([part.words for part in (self, *others)]))
+
+    def mix(self, table: np.ndarray) -> Self:
+        """A public matrix of integers times the first axis."""
+        words = self.words.reshape(len(self), -1)
+        if words.dtype == np.uint32:
+            # The kernel drops 16 bits, so the table is shifted to meet it.
+            factors = (np.asarray(table, np.int64) << 16).view(np.uint64)
+            mixed = kernels.product(
+                np.ascontiguousarray(factors[None]), np.array(words[None], np.uint64, order="C")
+            )
+        else:
+            mixed = self._public(table) @ words
+        return self.holding(mixed.reshape(len(table), *self.shape[1:]))
+
 
 class Operations(Protocol):
     """The steps that need the other parties. The secure and the plaintext engines both provide them."""
 
     async def positive(self, x: Shared) -> Shared:
         """1 where x > 0, else 0. The result is a bit whatever the querier sends."""
+
+    async def one_hot(self, index: Shared, size: int) -> Shared:
+        """A new first axis with a 1 at the index, modulo the next power of two, cut to `size` slots.
+
+        The result has at most one 1, and zeros elsewhere, whatever the querier sends.
+        """
+
+    async def multiply(self, x: Shared, y: Shared) -> Shared:
+        """x · y, with numpy's broadcasting. A querier that lies can make the result anything."""
+
+
+def slots(size: int) -> int:
+    """An index wraps at a power of two, since that divides the ring's size."""
+    return 1 << (size - 1).bit_length()

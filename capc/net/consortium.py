@@ -34,6 +34,12 @@ class Policy(_Agreed):
     epsilon: float
     delta: float
     sites_per_person: PositiveInt = 1
+    scores: bool = False
+    """Whether the noisy counts may be released."""
+    public_queries: bool = False
+    """Whether a querier may show its queries to the answerers."""
+    trusting: tuple[str, ...] = ()
+    """The mechanisms that are allowed even where their price rests on an honest querier."""
 
     @property
     def budget(self) -> Budget:

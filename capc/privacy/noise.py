@@ -1,27 +1,53 @@
 """Exact discrete noise, from OpenDP's samplers and their cryptographic random source."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 from opendp.domains import atom_domain, vector_domain
-from opendp.measurements import make_gaussian
-from opendp.metrics import l2_distance
+from opendp.measurements import make_gaussian, make_laplace
+from opendp.metrics import l1_distance, l2_distance
 from opendp.mod import enable_features
 
 enable_features("contrib")
 
 
+class Noise(ABC):
+    """A distribution on the integers that is symmetric about 0."""
+
+    @property
+    @abstractmethod
+    def deviation(self) -> float:
+        """The standard deviation of its continuous twin."""
+
+    @property
+    @abstractmethod
+    def reach(self) -> int:
+        """One draw in 2^100 is larger. That would wrap the count: a wrong label, but no leak."""
+
+    @abstractmethod
+    def rho(self, squared_sensitivity: Fraction) -> Fraction:
+        """The zCDP cost of adding one draw to each entry of an integer vector."""
+
+    @abstractmethod
+    def _measurement(self) -> Any: ...
+
+    def sample(self, count: int) -> np.ndarray:
+        return np.array(self._measurement()([0] * count), np.int64)
+
+
 @dataclass(frozen=True)
-class Gaussian:
+class Gaussian(Noise):
     """Integers with mass proportional to exp(-z² / (2 · variance))."""
 
     variance: Fraction
 
     @property
     def deviation(self) -> float:
-        """Rounded up, so that the noise drawn is never less than the noise priced."""
+        # Rounded up, so that the noise drawn is never less than the noise priced.
         scale = math.sqrt(self.variance)
         while Fraction(scale) ** 2 < self.variance:
             scale = math.nextafter(scale, math.inf)
@@ -29,19 +55,33 @@ class Gaussian:
 
     @property
     def reach(self) -> int:
-        """One draw in 2^100 is larger. That would wrap the count: a wrong label, but no leak."""
         return math.ceil(12 * self.deviation)
 
     def rho(self, squared_sensitivity: Fraction) -> Fraction:
-        """The cost on an integer vector (Canonne, Kamath and Steinke 2020, Theorem 14)."""
+        """Canonne, Kamath and Steinke 2020, Theorem 14."""
         return squared_sensitivity / (2 * self.variance)
 
-    def sample(self, count: int) -> np.ndarray:
-        add = make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T="i64"), scale=self.deviation)
-        return np.array(add([0] * count), np.int64)
+    def _measurement(self) -> Any:
+        return make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T="i64"), scale=self.deviation)
 
-    def mass(self) -> tuple[np.ndarray, np.ndarray]:
-        """The values within reach, and their probabilities."""
-        values = np.arange(-self.reach, self.reach + 1)
-        weights = np.exp(-(values**2) / (2 * float(self.variance)))
-        return values, weights / weights.sum()
+
+@dataclass(frozen=True)
+class Laplace(Noise):
+    """Integers with mass proportional to exp(-|z| / scale)."""
+
+    scale: float
+
+    @property
+    def deviation(self) -> float:
+        return math.sqrt(2) * self.scale
+
+    @property
+    def reach(self) -> int:
+        return math.ceil(70 * self.scale)
+
+    def rho(self, squared_sensitivity: Fraction) -> Fraction:
+        """A shift of d in one entry is (d / scale)-DP, hence (d / scale)² / 2-zCDP, and entries add."""
+        return squared_sensitivity / (2 * Fraction(self.scale) ** 2)
+
+    def _measurement(self) -> Any:
+        return make_laplace(vector_domain(atom_domain(T="i64")), l1_distance(T="i64"), scale=self.scale)

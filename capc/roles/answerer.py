@@ -1,7 +1,9 @@
 """An answerer: runs its teachers on shares of the queries, and hands its share of the votes over."""
 
+import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from math import prod
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import AnswererLedger
 from capc.roles import messages
+from capc.roles.clear_vote import Teachers, clear_counts
 from capc.roles.messages import Terms
 from capc.roles.rounds import Once, OpenRounds
 from capc.roles.vote import Vote, add_ballots, hand_over_mask
@@ -26,13 +29,14 @@ from capc.roles.vote import Vote, add_ballots, hand_over_mask
 
 @dataclass(repr=False)
 class _Round:
+    terms: Terms
     vote: Vote
     seed: bytes
     weights: list[Weights]
     counts: np.ndarray
     hand_over_seed: bytes = field(default_factory=new_seed)
     once: Once = field(default_factory=Once)
-    chunks_done: int = 0
+    steps_done: int = 0
     dealer_bytes: int = 0
 
 
@@ -40,20 +44,23 @@ class Answerer:
     service = "Answerer"
 
     def __init__(
-        self, identity: Identity, consortium: Consortium, ledger: AnswererLedger, teachers: Sequence[Ensemble]
+        self, identity: Identity, consortium: Consortium, ledger: AnswererLedger, teachers: Sequence[Teachers]
     ) -> None:
         member = consortium.holder_of(identity.certificate)
         if member is None:
             raise Refused("this party's certificate is not in the consortium file")
         self._name, self._consortium, self._ledger = member.name, consortium, ledger
-        self._models = [compile_ensemble(ensemble, consortium.task.input_bound) for ensemble in teachers]
-        self._shapes = [(ensemble.architecture, len(ensemble)) for ensemble in teachers]
+        self._teachers = teachers
+        ensembles = [some for some in teachers if isinstance(some, Ensemble)]
+        self._models = [compile_ensemble(ensemble, consortium.task.input_bound) for ensemble in ensembles]
+        self._shapes = [(ensemble.architecture, len(ensemble)) for ensemble in ensembles]
         self._guardian = Peer(identity, consortium.guardian, "Guardian")
         self.rounds: OpenRounds[_Round] = OpenRounds()
         self.routes: Routes = {
             "Start": ("querier", self.start),
             "Weights": ("querier", self.weights),
             "Vote": ("querier", self.vote),
+            "Show": ("querier", self.show),
             "Finish": ("querier", self.finish),
             "Settle": ("querier", self.settle),
         }
@@ -65,16 +72,21 @@ class Answerer:
         terms = Terms.check(self._consortium, ticket)
         if ticket.price != terms.price or tuple(ticket.labels) != self._consortium.task.labels:
             raise Refused("this ticket's price or labels are not what the consortium agreed")
+        if not terms.public_queries and len(self._models) < len(self._teachers):
+            raise Refused("some of these teachers can vote on public queries only")
         for round_id in self._ledger.unresolved():
             if (outcome := await self._guardian.call("Resolve", round_id=round_id)).body:
                 self._settle(outcome)
         self.rounds.make_room(ticket.querier)
         self._ledger.reserve(ticket.round, ticket.querier, terms.price)
-        shapes = messages.declare(self._shapes)
+        everyone = pb.Shape(teachers=sum(map(len, self._teachers)))
+        shapes = [everyone] if terms.public_queries else messages.declare(self._shapes)
         request = pb.JoinRequest(shapes=shapes, committed=round_up(self._ledger.committed()))
         seed = (await self._guardian.call("Join", request, round_id=ticket.round)).seed
-        vote = Vote(self._shapes, terms.queries, terms.mechanism)
-        state = _Round(vote, seed, vote.own_weights(self._models), np.zeros(terms.counts_shape, np.uint32))
+        vote = Vote([] if terms.public_queries else self._shapes, terms.queries, terms.mechanism)
+        state = _Round(
+            terms, vote, seed, vote.own_weights(self._models), np.zeros(terms.counts_shape, np.uint32)
+        )
         self.rounds.add(ticket.round, ticket.querier, state)
         return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed)
 
@@ -91,12 +103,26 @@ class Answerer:
             weights = state.weights[chunk.block.index]
             ballots = await state.vote.answer(chunk, call.channel, corrections, state.seed, weights)
         add_ballots(state.counts, chunk, ballots)
-        state.chunks_done += 1
+        state.steps_done += 1
         state.dealer_bytes += corrections.received
+
+    async def show(self, call: Call) -> pb.Empty:
+        state, task = self.rounds.get(call.round_id, call.caller.name), self._consortium.task
+        if not state.terms.public_queries:
+            raise ProtocolError("this round's queries are not public")
+        state.once.take("the queries")
+        x = await call.channel.receive((state.terms.queries, prod(task.input_shape)), np.float32)
+        await call.channel.finish()
+        x = np.nan_to_num(x).clip(-task.input_bound, task.input_bound)
+        batches = clear_counts(state.terms.mechanism, self._teachers, x, len(task.labels))
+        *_, (counts, _) = await asyncio.to_thread(list, batches)
+        state.counts += counts.astype(np.uint32)
+        state.steps_done += 1
+        return pb.Empty()
 
     async def finish(self, call: Call) -> pb.FinishReply:
         state = self.rounds.get(call.round_id, call.caller.name)
-        if state.chunks_done != len(state.vote.chunks):
+        if state.steps_done != (1 if state.terms.public_queries else len(state.vote.chunks)):
             raise ProtocolError("the vote is not complete")
         self.rounds.drop(call.round_id)
         self._ledger.hand_over(call.round_id)

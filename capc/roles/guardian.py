@@ -31,6 +31,7 @@ class _Voter:
     querier_seed: bytes = field(default_factory=new_seed)
     answerer_seed: bytes = field(default_factory=new_seed)
     once: Once = field(default_factory=Once)
+    teachers: int = 0
     vote: Vote | None = None
     share: np.ndarray | None = None
 
@@ -79,6 +80,7 @@ class Guardian:
             queries=terms.queries,
             price=terms.price,
             answerers=answerers,
+            public_queries=terms.public_queries,
         )
         self._ledger.open(ticket.round, querier, ticket.SerializeToString(), answerers, terms.price)
         state = _Round(terms, {name: _Voter() for name in answerers})
@@ -112,9 +114,11 @@ class Guardian:
             raise Refused(
                 f"the guardian's ledger shows less spent than {name}'s own; restore it before going on"
             )
-        shapes = messages.read_shapes(name, call.request.shapes, self._consortium.task)
         voter.once.take("the seed")
-        voter.vote = Vote(shapes, terms.queries, terms.mechanism)
+        if not terms.public_queries:
+            shapes = messages.read_shapes(name, call.request.shapes, self._consortium.task)
+            voter.vote = Vote(shapes, terms.queries, terms.mechanism)
+        voter.teachers = messages.count_teachers(name, call.request.shapes)
         return pb.JoinReply(seed=voter.answerer_seed)
 
     async def deal(self, call: Call) -> None:
@@ -127,12 +131,12 @@ class Guardian:
 
     async def hand_over(self, call: Call) -> pb.Empty:
         terms, voter = self._voter(call)
-        if voter.vote is None:
+        if not voter.teachers:
             raise ProtocolError("join the round first")
         voter.once.take("the hand-over")
         words = await call.channel.receive_narrow(prod(terms.counts_shape))
         await call.channel.finish()
-        voter.share = from_blocks(words, np.empty(terms.counts_shape))
+        voter.share = from_blocks(words, terms.counts_shape)
         return pb.Empty()
 
     async def close(self, call: Call) -> pb.SignedOutcome:
@@ -145,7 +149,7 @@ class Guardian:
         assert state.noise is not None
         if missing := [name for name, voter in state.voters.items() if voter.share is None]:
             raise ProtocolError(f"{', '.join(missing)} has not handed over")
-        teachers = sum(voter.vote.teachers for voter in state.voters.values() if voter.vote)
+        teachers = sum(voter.teachers for voter in state.voters.values())
         state.terms.mechanism.count_bits(teachers)
         noise = await asyncio.shield(state.noise)
         share = sum((voter.share for voter in state.voters.values() if voter.share is not None), noise)
@@ -169,7 +173,7 @@ class Guardian:
         terms = Terms.check(self._consortium, pb.Ticket.FromString(entry.ticket))
         teachers = pb.Outcome.FromString(self._outcome(call.round_id).body).teachers
         share = np.frombuffer(entry.share, "<u4").reshape(terms.counts_shape)
-        rule = partial(terms.mechanism.decide, teachers=teachers)
+        rule = partial(terms.mechanism.outputs, teachers=teachers)
         await tally.garble(call.channel, share, terms.mechanism.count_bits(teachers), rule)
 
     async def resolve(self, call: Call) -> pb.SignedOutcome:

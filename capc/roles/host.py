@@ -13,6 +13,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from capc.mechanisms.custom import load_mechanisms
 from capc.models.ensemble import Ensemble
 from capc.net.consortium import Consortium
 from capc.net.identity import Identity
@@ -28,10 +29,14 @@ class Settings(BaseModel):
     identity: Path
     ledger: Path
     teachers: list[Path] = []
+    mechanisms: list[Path] = []
+    """Python files that define mechanisms of the consortium's own. The operator names them, never a peer."""
     listen: str = "127.0.0.1:0"
 
 
 async def _serve(settings: Settings) -> None:
+    for path in settings.mechanisms:
+        load_mechanisms(path)
     identity, consortium = Identity.load(settings.identity), settings.consortium
     budget = consortium.policy.budget
     role: Guardian | Answerer

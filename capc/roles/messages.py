@@ -11,7 +11,7 @@ from capc import mechanisms
 from capc.errors import InputError, ProtocolError, Refused
 from capc.mechanisms import Mechanism
 from capc.models.architecture import Architecture
-from capc.net.consortium import Consortium, Task
+from capc.net.consortium import Consortium, Policy, Task
 from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
 from capc.roles.vote import Shapes
@@ -55,6 +55,7 @@ class Terms:
     queries: int
     counts_shape: tuple[int, int]
     price: float
+    public_queries: bool
 
     @classmethod
     def check(cls, consortium: Consortium, asked: pb.OpenRequest | pb.Ticket) -> Self:
@@ -64,8 +65,27 @@ class Terms:
         if prod(shape) > MOST_CELLS:
             raise InputError(f"a round holds at most {MOST_CELLS // shape[0]:,} queries; ask in several")
         mechanism.count_bits(teachers=1)
+        check_policy(consortium.policy, mechanism, labels, asked.public_queries)
+        if mechanism.plaintext_only:
+            raise InputError(
+                f"{mechanism.name} tests the true counts, which nobody holds in a secure run; "
+                "use the plaintext engine, or threshold= on another mechanism"
+            )
         price = mechanism.price(labels, asked.queries, consortium.policy.sites_per_person)
-        return cls(mechanism, asked.queries, shape, price)
+        return cls(mechanism, asked.queries, shape, price, asked.public_queries)
+
+
+def check_policy(policy: Policy, mechanism: Mechanism, labels: int, public_queries: bool) -> None:
+    if mechanism.release == "scores" and not policy.scores:
+        raise Refused("this consortium releases labels only, not scores")
+    if public_queries and not policy.public_queries:
+        raise Refused("this consortium does not take public queries")
+    # On public queries the answerer makes its ballots alone, so the querier has no hand in them.
+    if not public_queries and mechanism.trusts_querier(labels) and mechanism.name not in policy.trusting:
+        raise Refused(
+            f"on {labels} labels, the price of {mechanism.name} holds only if the querier follows the "
+            "protocol; the consortium must allow it by name"
+        )
 
 
 def describe(mechanism: Mechanism) -> pb.Mechanism:
@@ -79,6 +99,13 @@ def declare(shapes: Shapes) -> list[pb.Shape]:
     ]
 
 
+def count_teachers(answerer: str, declared: Iterable[pb.Shape]) -> int:
+    teachers = sum(shape.teachers for shape in declared)
+    if not 0 < teachers <= MOST_TEACHERS:
+        raise ProtocolError(f"{answerer} must have 1 to {MOST_TEACHERS:,} teachers")
+    return teachers
+
+
 def read_shapes(answerer: str, declared: Iterable[pb.Shape], task: Task) -> Shapes:
     try:
         shapes = [
@@ -89,8 +116,6 @@ def read_shapes(answerer: str, declared: Iterable[pb.Shape], task: Task) -> Shap
     if any((a.input_shape, a.outputs) != (task.input_shape, len(task.labels)) for a, _ in shapes):
         raise ProtocolError(f"{answerer}'s teachers do not fit the consortium's inputs and labels")
     weights = sum(count * prod(shape) for a, count in shapes for shape in a.weight_shapes.values())
-    if not 0 < sum(count for _, count in shapes) <= MOST_TEACHERS or weights > MOST_WEIGHTS:
-        raise ProtocolError(
-            f"{answerer} must have 1 to {MOST_TEACHERS:,} teachers, and at most {MOST_WEIGHTS:,} weights"
-        )
+    if weights > MOST_WEIGHTS:
+        raise ProtocolError(f"{answerer}'s teachers have more than {MOST_WEIGHTS:,} weights")
     return shapes

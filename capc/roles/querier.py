@@ -42,6 +42,7 @@ class _Round:
     chunks: int = 0
     chunks_done: int = 0
     bytes: int = 0
+    round_trips: int = 0
 
 
 @contextmanager
@@ -67,19 +68,27 @@ class Querier:
         self._guardian = Peer(identity, consortium.guardian, "Guardian")
         self._answerers = {m.name: Peer(identity, m, "Answerer") for m in consortium.having("answerer")}
 
-    async def ask(self, x: np.ndarray, mechanism: Mechanism, progress: Progress = silent) -> Answer:
+    async def ask(
+        self,
+        x: np.ndarray,
+        mechanism: Mechanism,
+        progress: Progress = silent,
+        *,
+        public_queries: bool = False,
+    ) -> Answer:
         """One round, on flat queries (rows, features) that lie within the consortium's bounds."""
         started = time.perf_counter()
         request = pb.OpenRequest(
             consortium=self._consortium.fingerprint,
             mechanism=messages.describe(mechanism),
             queries=len(x),
+            public_queries=public_queries,
         )
         terms = Terms.check(self._consortium, request)
         with _during("opening of the round"):
             opened = await self._guardian.call("Open", request)
         ticket = messages.verify(self._consortium, pb.Ticket, opened.ticket)
-        scaled = x * input_scale(self._consortium.task.input_bound)
+        scaled = x if public_queries else x * input_scale(self._consortium.task.input_bound)
         state = _Round(ticket.round, terms, scaled, np.zeros(terms.counts_shape, np.uint32), progress)
         peers = [self._answerers[name] for name in ticket.answerers]
         try:
@@ -101,25 +110,41 @@ class Querier:
             )
         progress("tally", 1, 1)
         costs = {
-            "vote": Cost(voted - started, state.bytes),
-            "tally": Cost(time.perf_counter() - voted, tally_bytes),
+            # Beside a chunk's own: Open, Start, Join, Weights, Finish and HandOver. Then Close, and two more.
+            "vote": Cost(voted - started, state.bytes, state.round_trips + 6),
+            "tally": Cost(time.perf_counter() - voted, tally_bytes, 3),
         }
-        return Answer.decode(outputs, mechanism, teachers, costs)
+        return Answer.decode(outputs, mechanism, len(self._consortium.task.labels), teachers, costs)
 
     async def _vote(self, state: _Round, peers: list[Peer], opened: pb.OpenReply) -> None:
         state.progress("vote", 0, 1)
         replies = await together(peer.call("Start", opened.ticket) for peer in peers)
-        votes = []
-        for peer, reply in zip(peers, replies, strict=True):
-            shapes = messages.read_shapes(peer.name, reply.shapes, self._consortium.task)
-            votes.append(Vote(shapes, state.terms.queries, state.terms.mechanism))
+        for reply in replies:
             state.share -= hand_over_mask(reply.hand_over_seed, state.share.shape)
-        state.chunks = sum(len(vote.chunks) for vote in votes)
+        steps: list[Awaitable[None]] = [self._add_own_noise(state)] if state.terms.mechanism.publish else []
         slots = asyncio.Semaphore(CHUNKS_IN_FLIGHT)
-        await together(
-            self._vote_with(peer, state, vote, opened.seeds[peer.name], slots)
-            for peer, vote in zip(peers, votes, strict=True)
-        )
+        for peer, reply in zip(peers, replies, strict=True):
+            steps.append(self._vote_of(peer, state, reply, opened.seeds[peer.name], slots))
+        await together(steps)
+
+    async def _add_own_noise(self, state: _Round) -> None:
+        noise = await asyncio.to_thread(state.terms.mechanism.noise.sample, state.share.size)
+        state.share += noise.astype(np.uint32).reshape(state.share.shape)
+
+    async def _vote_of(
+        self, peer: Peer, state: _Round, reply: pb.StartReply, seed: bytes, slots: asyncio.Semaphore
+    ) -> None:
+        if state.terms.public_queries:
+            async with peer.stream("Show", state.id) as link:
+                link.send(state.x.astype(np.float32))
+            state.bytes += link.sent
+        else:
+            shapes = messages.read_shapes(peer.name, reply.shapes, self._consortium.task)
+            vote = Vote(shapes, state.terms.queries, state.terms.mechanism)
+            state.chunks += len(vote.chunks)
+            await self._vote_with(peer, state, vote, seed, slots)
+        finished = await peer.call("Finish", round_id=state.id)
+        state.bytes += finished.dealer_bytes
 
     async def _vote_with(
         self, peer: Peer, state: _Round, vote: Vote, seed: bytes, slots: asyncio.Semaphore
@@ -130,6 +155,7 @@ class Querier:
                     ballots = await vote.ask(chunk, link, seed, weights[chunk.block.index], state.x)
                 add_ballots(state.share, chunk, ballots)
                 state.bytes += link.sent + link.received
+                state.round_trips = max(state.round_trips, link.round_trips)
                 state.chunks_done += 1
                 state.progress("vote", state.chunks_done, state.chunks)
 
@@ -140,12 +166,11 @@ class Querier:
             await together(work_through(waiting) for _ in range(CHUNKS_IN_FLIGHT))
         except ProtocolError as error:
             raise PeerFailed(f"the link with {peer.name} broke: {error}") from None
-        finished = await peer.call("Finish", round_id=state.id)
-        state.bytes += link.received + finished.dealer_bytes
+        state.bytes += link.received
 
     async def _tally(self, state: _Round, teachers: int) -> tuple[dict[str, np.ndarray], int]:
         mechanism = state.terms.mechanism
-        rule = partial(mechanism.decide, teachers=teachers)
+        rule = partial(mechanism.outputs, teachers=teachers)
         async with self._guardian.stream("Tally", state.id) as channel:
             outputs = await tally.evaluate(channel, state.share, mechanism.count_bits(teachers), rule)
         return outputs, channel.sent + channel.received

@@ -56,11 +56,11 @@ class Vote:
     """Everything here follows from public sizes, so the three roles agree on it with no message."""
 
     def __init__(self, shapes: Shapes, queries: int, mechanism: Mechanism) -> None:
-        self.mechanism, self.teachers = mechanism, sum(count for _, count in shapes)
+        self.mechanism = mechanism
         self.blocks: list[Block] = []
         self.chunks: list[Chunk] = []
         for ensemble, (architecture, count) in enumerate(shapes):
-            widest = max(*architecture.sizes[1:], mechanism.cells(architecture.outputs))
+            widest = max(*architecture.sizes[1:], mechanism.effort(architecture.outputs))
             step = max(1, min(CHUNK_QUERIES, CHUNK_VALUES // widest, queries))
             for teachers in _slices(count, max(1, CHUNK_VALUES // (widest * step))):
                 self.blocks.append(Block(len(self.blocks), ensemble, architecture, teachers))

@@ -1,10 +1,11 @@
 """A whole consortium on this machine, for scripts and for `simulate`."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 from pydantic import ValidationError
@@ -12,25 +13,20 @@ from pydantic import ValidationError
 from capc.errors import InputError, PeerFailed
 from capc.learn.queries import Queries
 from capc.mechanisms import Answer, Mechanism
+from capc.mechanisms.custom import file_of
+from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import compile_ensemble
 from capc.net.consortium import Policy, Task
 from capc.privacy.accounting import Budget
 from capc.progress import Progress, silent
+from capc.roles.clear_vote import Teachers
 from capc.schema import Schema
+from capc.study.engine import Engine, Setup
 from capc.study.plaintext import PlaintextEngine
 from capc.study.secure import SecureEngine
 
-
-class Engine(Protocol):
-    def ask(self, x: np.ndarray, mechanism: Mechanism, progress: Progress) -> Answer: ...
-
-    def spent(self) -> float: ...
-
-    def close(self) -> None: ...
-
-
-ENGINES: dict[str, Callable[..., Engine]] = {"secure": SecureEngine, "plaintext": PlaintextEngine}
+ENGINES: dict[str, Callable[[Setup], Engine]] = {"secure": SecureEngine, "plaintext": PlaintextEngine}
 
 
 def check_engine(engine: str) -> None:
@@ -44,6 +40,10 @@ class LocalConsortium:
     An entry is a list of torch modules or ensembles, or one ensemble. A teacher gives one logit for each
     label. `epsilon` caps what all asks together may cost one person, and `math.inf` lifts the cap.
     `engine="plaintext"` skips the cryptography: the same answers, and no confidentiality.
+
+    With `queries_are="public"` the answerers see the queries, and a teacher may be any callable.
+    `mechanisms` lists classes of your own. `trusting` names the mechanisms that are allowed even where
+    their price rests on the querier following the protocol; here that querier is you.
     """
 
     def __init__(
@@ -57,28 +57,41 @@ class LocalConsortium:
         epsilon: float = 8.0,
         delta: float = 1e-5,
         engine: str = "secure",
+        queries_are: str = "secret",
+        mechanisms: Sequence[type[Mechanism]] = (),
+        trusting: Sequence[str] = ("clipped",),
         progress: Progress = silent,
     ) -> None:
         check_engine(engine)
-        self.engine, self._progress, self._budget = engine, progress, Budget(epsilon, delta)
+        if queries_are not in ("secret", "public"):
+            raise InputError(f"queries_are must be 'secret' or 'public'; got {queries_are!r}")
+        self.engine, self._budget = engine, Budget(epsilon, delta)
         self._task = _task(schema, input_shape, input_bound, labels)
         if not isinstance(teachers, Sequence) or not teachers:
             raise InputError("teachers must be a list with one list of teachers for each answerer")
-        held = [_ensembles(f"answerer-{i + 1}", own, self._task) for i, own in enumerate(teachers)]
-        self._spent = 0.0
-        self._engine: Engine | None = ENGINES[engine](
-            held, self._task, Policy(epsilon=epsilon, delta=delta), progress
+        public = queries_are == "public"
+        held = [_held(f"answerer-{i + 1}", own, self._task, public) for i, own in enumerate(teachers)]
+        if math.isfinite(epsilon):
+            _warn_of_repeats(teachers)
+        policy = Policy(
+            epsilon=epsilon, delta=delta, scores=True, public_queries=public, trusting=tuple(trusting)
         )
+        files = list(dict.fromkeys(map(file_of, mechanisms)))
+        self._own_mechanisms, self._spent, self._closed = tuple(mechanisms), 0.0, False
+        self._engine = ENGINES[engine](Setup(held, self._task, policy, files, progress))
 
     def ask(self, x: Any, mechanism: Mechanism) -> Answer:
         """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted."""
-        if self._engine is None:
+        if self._closed:
             raise InputError("this consortium is closed; ask inside its `with` block")
         if not isinstance(mechanism, Mechanism):
             raise InputError("the second argument must be a mechanism, such as capc.Binary(sigma=7.0)")
+        kind = type(mechanism)
+        if not kind.__module__.startswith("capc.") and kind not in self._own_mechanisms:
+            raise InputError(f"the parties must know {kind.__name__}; pass mechanisms=[{kind.__name__}]")
         queries, bound = _queries(x, self._task), self._task.input_bound
         try:
-            answer = self._engine.ask(queries.clip(-bound, bound), mechanism, self._progress)
+            answer = self._engine.ask(queries.clip(-bound, bound), mechanism)
         finally:
             # A round that failed late has still been charged.
             with suppress(PeerFailed):
@@ -91,9 +104,9 @@ class LocalConsortium:
         return self._budget.spent(self._spent)
 
     def close(self) -> None:
-        engine, self._engine = self._engine, None
-        if engine:
-            engine.close()
+        if not self._closed:
+            self._closed = True
+            self._engine.close()
 
     def __enter__(self) -> Self:
         return self
@@ -122,17 +135,40 @@ def _task(schema: Schema | None, shape: Any, bound: Any, labels: Any) -> Task:
     return task
 
 
-def _ensembles(answerer: str, own: Any, task: Task) -> list[Ensemble]:
+def _warn_of_repeats(teachers: Sequence[Any]) -> None:
+    everyone = [id(teacher) for own in teachers for teacher in (own if isinstance(own, Sequence) else [own])]
+    if len(set(everyone)) < len(everyone):
+        message = "one teacher votes more than once, so its people lose more than the ε that is reported"
+        warnings.warn(message, stacklevel=3)
+
+
+def _held(answerer: str, own: Any, task: Task, public: bool) -> list[Teachers]:
     own = [own] if isinstance(own, Ensemble) else own
     if not isinstance(own, Sequence) or not own:
         raise InputError(f"{answerer} needs a list of one or more teachers, as in [[net_a, net_b], [net_c]]")
     try:
-        ensembles = Ensemble.stack([_ensemble(teacher, task) for teacher in own])
+        callables = [_callable(t, task) for t in own if public and not isinstance(t, Ensemble)]
+        ensembles = Ensemble.stack([_ensemble(t, task) for t in own if not public or isinstance(t, Ensemble)])
         for ensemble in ensembles:
             compile_ensemble(ensemble, task.input_bound)
     except InputError as error:
         raise InputError(f"{answerer}: {error}") from None
-    return ensembles
+    return [*ensembles, *callables]
+
+
+def _callable(teacher: Any, task: Task) -> CallableTeacher:
+    if hasattr(teacher, "state_dict"):
+        from capc.models.from_torch import as_function
+
+        teacher = as_function(teacher)
+    function = teacher if callable(teacher) else getattr(teacher, "predict", None)
+    if function is None:
+        raise InputError(
+            f"a teacher must be callable, or have a predict method; got {type(teacher).__name__}"
+        )
+    wrapped = CallableTeacher(function, task.input_shape, len(task.labels))
+    wrapped.check(task.input_bound)
+    return wrapped
 
 
 def _ensemble(teacher: Any, task: Task) -> Ensemble:
@@ -153,11 +189,13 @@ def _queries(x: Any, task: Task) -> np.ndarray:
     """Rows of floats, from an array, a tensor or what `choose_queries` gives."""
     x = x.x if isinstance(x, Queries) else x
     try:
-        queries = np.asarray(x.detach().cpu() if hasattr(x, "detach") else x, np.float64)
+        queries = np.asarray(x.detach().cpu().double() if hasattr(x, "detach") else x, np.float64)
     except (TypeError, ValueError):
         raise InputError("the queries must be an array of numbers") from None
     if queries.shape[1:] != task.input_shape and queries.shape != (0,):
-        raise InputError(f"the queries have the shape {queries.shape}; each row must be {task.input_shape}")
+        raise InputError(
+            f"the queries have the shape {queries.shape}, and need (rows, {', '.join(map(str, task.input_shape))})"
+        )
     if np.isnan(queries).any():
         raise InputError(
             f"query {np.argwhere(np.isnan(queries))[0, 0]} holds a NaN; fill in missing values first"

@@ -9,80 +9,102 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import grpc
 import numpy as np
 
 from capc.errors import PeerFailed
 from capc.mechanisms import Answer, Mechanism
 from capc.models.ensemble import Ensemble
 from capc.net import loop
-from capc.net.consortium import Consortium, Member, Policy, Role, Task
+from capc.net.consortium import Consortium, Member, Role
 from capc.net.identity import Identity
-from capc.progress import Progress
+from capc.net.server import serve
+from capc.privacy.ledger import AnswererLedger
+from capc.roles.answerer import Answerer
+from capc.roles.clear_vote import Teachers
 from capc.roles.host import Settings
 from capc.roles.querier import Querier
+from capc.study.engine import Setup
 
 Processes = dict[str, subprocess.Popen[str]]
 
 
 class SecureEngine:
-    def __init__(
-        self, teachers: Sequence[Sequence[Ensemble]], task: Task, policy: Policy, progress: Progress
-    ) -> None:
+    def __init__(self, setup: Setup) -> None:
         self.processes: Processes = {}
+        self._setup = setup
+        self._servers: list[grpc.aio.Server] = []
         self._folder = tempfile.TemporaryDirectory(prefix="capc-")
         self._stop = weakref.finalize(self, _stop, self.processes, self._folder)
         try:
-            self._start(teachers, task, policy, progress)
+            self._start()
         except BaseException:
             self._stop()
             raise
 
-    def _start(
-        self, teachers: Sequence[Sequence[Ensemble]], task: Task, policy: Policy, progress: Progress
-    ) -> None:
-        held: dict[str, list[Ensemble]] = {"guardian": []}
-        held |= {f"answerer-{i + 1}": list(own) for i, own in enumerate(teachers)}
-        progress("start of the parties", 0, len(held))
-        for name in held:
-            self.processes[name] = _spawn()
+    def _start(self) -> None:
+        setup = self._setup
+        held: dict[str, Sequence[Teachers]] = {"guardian": []}
+        held |= {f"answerer-{i + 1}": own for i, own in enumerate(setup.teachers)}
+        setup.progress("start of the parties", 0, len(held))
+        for name, own in held.items():
+            Path(self._folder.name, name).mkdir()
+            # Only pickle could move a callable to another process, so its answerer serves from this one.
+            if all(isinstance(some, Ensemble) for some in own):
+                self.processes[name] = _spawn()
         roles: dict[str, Role] = dict.fromkeys(held, "answerer")
         roles.update(guardian="guardian", querier="querier")
         identities = {name: Identity.create() for name in roles}
         members = (
             Member(name=n, roles=(roles[n],), certificate=i.certificate) for n, i in identities.items()
         )
-        consortium = Consortium(members=tuple(members), task=task, policy=policy)
-        addresses: dict[str, str] = {}
+        consortium = Consortium(members=tuple(members), task=setup.task, policy=setup.policy)
         # The answerers need the guardian's port.
         for group in (["guardian"], list(held)[1:]):
+            for name in self.processes.keys() & group:
+                self._configure(name, identities[name], consortium, held[name])
             for name in group:
-                self._configure(name, identities[name], consortium.at(addresses), held[name])
-            for name in group:
-                addresses[name] = f"127.0.0.1:{self._port(name)}"
-                progress("start of the parties", len(addresses), len(held))
+                if name in self.processes:
+                    port = self._port(name)
+                else:
+                    port = loop.run(self._serve_here(name, identities[name], consortium, held[name]))
+                consortium = consortium.at({name: f"127.0.0.1:{port}"})
+                setup.progress("start of the parties", list(held).index(name) + 1, len(held))
 
         async def connect() -> Querier:
-            return Querier(identities["querier"], consortium.at(addresses))
+            return Querier(identities["querier"], consortium)
 
         self._querier = loop.run(connect())
 
     def _configure(
-        self, name: str, identity: Identity, consortium: Consortium, teachers: list[Ensemble]
+        self, name: str, identity: Identity, consortium: Consortium, teachers: Sequence[Teachers]
     ) -> None:
         home = Path(self._folder.name, name)
-        home.mkdir()
+        files = {
+            home / f"teachers-{i}.safetensors": e for i, e in enumerate(teachers) if isinstance(e, Ensemble)
+        }
         settings = Settings(
             consortium=consortium,
             identity=home / "identity.pem",
             ledger=home / "ledger.sqlite",
-            teachers=[home / f"teachers-{i}.safetensors" for i in range(len(teachers))],
+            teachers=list(files),
+            mechanisms=list(self._setup.mechanism_files),
         )
         identity.save(settings.identity)
-        for ensemble, path in zip(teachers, settings.teachers, strict=True):
+        for path, ensemble in files.items():
             ensemble.save(path)
         # A party that has died is reported when its port is read.
         with suppress(BrokenPipeError):
             print(settings.model_dump_json(), file=self.processes[name].stdin, flush=True)
+
+    async def _serve_here(
+        self, name: str, identity: Identity, consortium: Consortium, teachers: Sequence[Teachers]
+    ) -> int:
+        ledger = AnswererLedger(Path(self._folder.name, name, "ledger.sqlite"), consortium.policy.budget)
+        role = Answerer(identity, consortium, ledger, teachers)
+        server, port = await serve(role.service, role.routes, identity, consortium, "127.0.0.1:0")
+        self._servers.append(server)
+        return port
 
     def _port(self, name: str) -> int:
         output = self.processes[name].stdout
@@ -90,9 +112,10 @@ class SecureEngine:
             raise PeerFailed(f"during the start of the parties: {name} has stopped")
         return int(line)
 
-    def ask(self, x: np.ndarray, mechanism: Mechanism, progress: Progress) -> Answer:
+    def ask(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
+        public = self._setup.policy.public_queries
         try:
-            return loop.run(self._querier.ask(x, mechanism, progress))
+            return loop.run(self._querier.ask(x, mechanism, self._setup.progress, public_queries=public))
         except PeerFailed as error:
             # One death breaks several links. Here we can see whose it was.
             if dead := [name for name, process in self.processes.items() if process.poll() is not None]:
@@ -106,6 +129,8 @@ class SecureEngine:
     def close(self) -> None:
         try:
             loop.run(self._querier.close())
+            for server in self._servers:
+                loop.run(server.stop(None))
         finally:
             self._stop()
 

@@ -35,17 +35,19 @@ class Shape(_message.Message):
     def __init__(self, architecture: _Optional[str] = ..., teachers: _Optional[int] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("consortium", "mechanism", "queries")
+    __slots__ = ("consortium", "mechanism", "queries", "public_queries")
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
     MECHANISM_FIELD_NUMBER: _ClassVar[int]
     QUERIES_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_QUERIES_FIELD_NUMBER: _ClassVar[int]
     consortium: bytes
     mechanism: Mechanism
     queries: int
-    def __init__(self, consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., queries: _Optional[int] = ...) -> None: ...
+    public_queries: bool
+    def __init__(self, consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., queries: _Optional[int] = ..., public_queries: _Optional[bool] = ...) -> None: ...
 
 class Ticket(_message.Message):
-    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers")
+    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers", "public_queries")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     QUERIER_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
@@ -54,6 +56,7 @@ class Ticket(_message.Message):
     QUERIES_FIELD_NUMBER: _ClassVar[int]
     PRICE_FIELD_NUMBER: _ClassVar[int]
     ANSWERERS_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_QUERIES_FIELD_NUMBER: _ClassVar[int]
     round: str
     querier: str
     consortium: bytes
@@ -62,7 +65,8 @@ class Ticket(_message.Message):
     queries: int
     price: float
     answerers: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ...) -> None: ...
+    public_queries: bool
+    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ..., public_queries: _Optional[bool] = ...) -> None: ...
 
 class SignedTicket(_message.Message):
     __slots__ = ("body", "signature")
