@@ -13,6 +13,8 @@ OPERATIONS = {
     "positive": lambda party, x: party.positive(x),
     "relu": lambda party, x: party.relu(x),
     "mask": lambda party, x: party.mask(x),
+    "one_hot": lambda party, x: party.one_hot(x, 1),
+    "multiply": lambda party, x: party.multiply(x, x),
 }
 
 
