@@ -24,6 +24,10 @@ class Axes:
         stretched = x @ self.vectors * np.sqrt(self.variances)
         return stretched / np.linalg.norm(stretched, axis=1, keepdims=True).clip(1e-12)
 
+    def loadings(self, relevance: np.ndarray) -> np.ndarray:
+        """How weights of variance `relevance`, one for each feature, load on the whitened axes."""
+        return np.sqrt(relevance)[:, None] * self.vectors * np.sqrt(self.variances)
+
     def whitened(self, weights: np.ndarray) -> np.ndarray:
         """Weights (features, labels) in axes where the cases have unit variance."""
         return np.sqrt(self.variances)[:, None] * (self.vectors.T @ weights)

@@ -9,41 +9,35 @@ probit regression whose slopes measure w. All of this is post-processing, and co
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, log_ndtr
+from scipy.special import expit
 from scipy.stats import binom
 
 from capc.learn.axes import Axes
-from capc.learn.fitting import Examples, Prior, minimise
+from capc.learn.fitting import Examples, Prior
+from capc.learn.slopes import Slopes, from_counts, from_labels
+from capc.learn.votes import Votes
 
 PRIOR_WEIGHT = 20  # how many axes' worth of evidence the querier's own view of the labels counts for
 PROBIT_TO_LOGIT = 1.7
+SCALES = np.geomspace(1e-3, 3, 50)
 DAMPINGS = (0.05, 1.0, 30.0)
 """How timidly to undo C. The first suits tiny teachers; the last, teachers that have undone C themselves."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Votes:
-    """The released labels, and the public facts about how they came to be."""
-
-    x: np.ndarray
-    labels: np.ndarray
-    answered: np.ndarray
-    teachers: int
-    count_noise: float
-    shard_size: float
-
-
-@dataclass(frozen=True, eq=False, repr=False)
 class Evidence:
-    """The whitened weights as the votes measure them, (axes, labels), with each one's error variance."""
+    """The whitened weights as the votes measure them, (directions, labels), and each one's error variance.
+
+    The columns of `frame` are those directions, chosen so that the errors are independent.
+    """
 
     axes: Axes
+    frame: np.ndarray
     measured: np.ndarray
     error: np.ndarray
-    label_prior: np.ndarray
     released: Examples
 
-    def priors(self, relevance: np.ndarray) -> list[Prior]:
+    def priors(self, relevance: np.ndarray, label_prior: np.ndarray) -> list[Prior]:
         """Shrink the measurement into a prior on the weights, once for each of DAMPINGS.
 
         `relevance` is each feature's share of the prior variance: features that matter are shrunk less.
@@ -51,14 +45,17 @@ class Evidence:
         variances = self.axes.variances
         # Rotate to axes along which the true weights are independent, and the errors very nearly so.
         spread = np.exp(np.log(self.error).mean(axis=1) / 2)
-        loadings = np.sqrt(relevance)[:, None] * self.axes.vectors * np.sqrt(variances) / spread
+        spread = spread.clip(max=1e3 * spread.min())
+        loadings = self.axes.loadings(relevance) @ self.frame / spread
         sizes, rotation = np.linalg.eigh(loadings.T @ loadings)
-        rotate, rotate_back = rotation.T / spread, spread[:, None] * rotation
+        rotate, rotate_back = rotation.T / spread, self.frame * spread @ rotation
+        # A direction that no query probes must not spoil those that it is rotated into.
+        unprobed = self.error > 1e6 * self.error.min(axis=0)
         mean, root = _share_across_labels(
-            rotate @ self.measured,
-            np.square(rotate) @ self.error,
-            sizes.clip(1e-12 * sizes.max()),
-            self.label_prior,
+            rotate @ np.where(unprobed, 0, self.measured),
+            np.square(rotate) @ np.minimum(self.error, 1e6 * self.error.min(axis=0)),
+            sizes.clip(1e-14 * sizes.max()),
+            label_prior,
         )
         energy = np.square(rotate_back @ mean).sum(axis=1) + 1e-12
         priors = []
@@ -78,58 +75,52 @@ class Evidence:
 
 def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarray) -> Evidence:
     """Measure the weights from the votes. `label_prior` is the covariance of one feature's weights."""
+    directions = axes.directions(votes.x)
+    # Only differences between queries tell a slope from a lean to yes or no.
+    directions -= directions.mean(axis=0)
+    frame = np.linalg.eigh(directions.T @ directions).eigenvectors
+    directions = directions @ frame
+    weight_variance = np.outer(axes.variances @ np.square(frame), np.diag(label_prior))
+
+    strength, informed = _one_teacher(expit(log_odds), votes.shard_size)
     # By the arcsine law, 1/2π of a vote's variance of 1/4 is linear in the query. That part is an error
     # in the slopes, which no number of queries averages away; the rest acts like more noise.
-    slope_variance = votes.teachers / (2 * np.pi)
-    noise = np.sqrt(votes.count_noise**2 + votes.teachers / 4 - slope_variance)
-    response = votes.teachers * _vote_response(expit(log_odds), votes.shard_size) / noise
+    voters = votes.teachers * (informed if votes.plain else np.ones_like(informed))
+    noise = np.sqrt(votes.count_noise**2 + voters * (1 / 4 - 1 / (2 * np.pi)))
+    sampling_error = voters / (2 * np.pi) / (votes.teachers * strength) ** 2
+    response = votes.teachers * strength / noise
 
-    loose_prior = 4 * np.outer(axes.variances, np.diag(label_prior) * response**2)
-    slopes, error, fitted = _probit_slopes(axes.directions(votes.x), votes, loose_prior)
-    error = error + slope_variance / noise**2
+    if votes.counts is None:
+        slopes = from_labels(directions, votes.labels, votes.answered, 4 * weight_variance * response**2)
+    else:
+        slopes = from_counts(directions, votes.counts / noise)
+    if not votes.plain:
+        response = response * _observed_scale(slopes, (weight_variance + sampling_error) * response**2)
 
     # How far a released label's logit moves with the true one, for a typical query.
     gain = PROBIT_TO_LOGIT * response * np.linalg.norm(axes.variances) / axes.variances.sum()
-    released = Examples(votes.x, votes.labels, PROBIT_TO_LOGIT * fitted, votes.answered * gain.clip(max=1))
-    return Evidence(axes, slopes / response, error / response**2, label_prior, released)
+    targets = votes.labels if votes.counts is None else votes.counts > votes.counts.mean(axis=0)
+    released = Examples(votes.x, targets, PROBIT_TO_LOGIT * slopes.fitted, votes.answered * gain.clip(max=1))
+    error = slopes.error / response**2 + sampling_error
+    return Evidence(axes, frame, slopes.values / response, error, released)
 
 
-def _vote_response(prevalence: np.ndarray, shard_size: float) -> np.ndarray:
-    """How far one teacher's chance of a yes moves for a unit of whitened weight."""
+def _one_teacher(prevalence: np.ndarray, shard_size: float) -> tuple[np.ndarray, np.ndarray]:
+    """How far its chance of a yes moves for a unit of whitened weight, and its chance of both classes."""
     rows = int(np.clip(round(shard_size), 2, 10_000))
     positives = np.arange(rows + 1)[:, None]
-    strength = np.sqrt(positives * (rows - positives) / rows)
-    return (binom.pmf(positives, rows, prevalence) * strength).sum(axis=0) / np.sqrt(2 * np.pi)
+    chance, strength = binom.pmf(positives, rows, prevalence), np.sqrt(positives * (rows - positives) / rows)
+    return (chance * strength).sum(axis=0) / np.sqrt(2 * np.pi), chance[1:-1].sum(axis=0)
 
 
-def _probit_slopes(
-    directions: np.ndarray, votes: Votes, prior_variance: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Give each label's slope along each axis, its variance, and the fitted probit of each cell."""
-    # An intercept absorbs teachers that lean to yes or to no.
-    design = np.column_stack([directions, np.ones(len(directions))])
-    precision = np.vstack([1 / prior_variance, np.ones(prior_variance.shape[1])])
-    sign = np.where(votes.labels, 1.0, -1.0)
-    unit = (np.square(design).T @ votes.answered + precision) ** -0.5
+def _observed_scale(slopes: Slopes, expected_variance: np.ndarray) -> float:
+    """How strongly other ballots or teachers respond, against a plain majority of linear teachers.
 
-    def log_density(z: np.ndarray) -> np.ndarray:
-        return -(z * z + np.log(2 * np.pi)) / 2
-
-    def objective(scaled: np.ndarray) -> tuple[float, list[np.ndarray]]:
-        slopes = scaled * unit
-        agreement = sign * (design @ slopes)
-        log_chance = log_ndtr(agreement)
-        error = -sign * votes.answered * np.exp(log_density(agreement) - log_chance)
-        loss = (precision * slopes**2).sum() / 2 - log_chance[votes.answered].sum()
-        return loss, [(design.T @ error + precision * slopes) * unit]
-
-    slopes = minimise(objective, [np.zeros(unit.shape)])[0] * unit
-    fitted = design @ slopes
-    per_cell = votes.answered * np.exp(2 * log_density(fitted) - log_ndtr(fitted) - log_ndtr(-fitted))
-    information = (np.square(design).T @ per_cell).clip(1e-9 * precision)
-    # The loose prior only kept the fit finite. Take its pull out again: the real prior comes next.
-    unshrunk = slopes * (1 + precision / information)
-    return unshrunk[:-1], 1 / information[:-1], fitted
+    It is the least scale that the slopes do not reject, so that pure noise counts for nothing.
+    """
+    variances = (scale**2 * expected_variance + slopes.error for scale in SCALES)
+    deviance = np.array([(np.log(variance) + slopes.values**2 / variance).sum() for variance in variances])
+    return float(SCALES[np.argmax(deviance <= deviance.min() + 4)])
 
 
 def _share_across_labels(

@@ -49,16 +49,29 @@ class Gain:
         return {"mean": self.mean, "low": self.low, "high": self.high}
 
 
-def evaluate(model: Model, records: Records) -> Metrics:
+def evaluate(model: Model, records: Records, *, single_label: bool = False) -> Metrics:
     """Score a student, a single model or an array of scores. A decision is yes where a score is above 0.
 
-    A NaN score is an abstention, and that cell is left out.
+    A NaN score is an abstention, and that cell is left out. With `single_label` the decision is the top
+    class: ACC is how often it is right, and BAC the mean of the classes' recalls.
     """
-    per_label = tuple(map(_label_metrics, _scores(model, records).T, records.y.T))
+    scores = _scores(model, records)
+    if single_label:
+        scores = np.where(np.isnan(scores).any(axis=1, keepdims=True), np.nan, scores)
+    yes = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1]) if single_label else scores > 0
+    per_label = tuple(map(_label_metrics, scores.T, yes.T, records.y.T))
     judged = [list(label.as_dict().values()) for label in per_label if not math.isnan(label.auc)]
     if not judged:
         raise _no_label_to_judge()
     acc, bac, auc, mean_ap = np.mean(judged, axis=0).tolist()
+    if single_label:
+        scored = ~np.isnan(scores[:, 0])
+        y, hits = records.y[scored], (yes & records.y)[scored]
+        present = y.any(axis=0)
+        acc, bac = (
+            float(hits.sum() / len(y)),
+            float((hits.sum(axis=0)[present] / y.sum(axis=0)[present]).mean()),
+        )
     return Metrics(acc, bac, auc, mean_ap, per_label)
 
 
@@ -120,12 +133,12 @@ def _scores(model: Model, records: Records) -> np.ndarray:
     return np.clip(scores, -np.finfo(np.float32).max, np.finfo(np.float32).max)
 
 
-def _label_metrics(scores: np.ndarray, y: np.ndarray) -> Metrics:
+def _label_metrics(scores: np.ndarray, yes: np.ndarray, y: np.ndarray) -> Metrics:
     scored = ~np.isnan(scores)
     scores, y = scores[scored], y[scored]
     if y.all() or not y.any():
         return Metrics(math.nan, math.nan, math.nan, math.nan)
-    right = (scores > 0) == y
+    right = yes[scored] == y
     return Metrics(
         acc=float(right.mean()),
         bac=float(right[y].mean() + right[~y].mean()) / 2,

@@ -1,5 +1,6 @@
 """The kinds of model that capc trains itself, and the checks on arguments that every step shares."""
 
+from collections.abc import Collection
 from numbers import Integral
 
 import numpy as np
@@ -8,12 +9,18 @@ from capc.errors import InputError
 
 # The noise on a count does not grow with the teachers, so many weak teachers beat a few good ones.
 # An MLP needs more rows to learn anything, and costs more under MPC.
-ROWS_PER_TEACHER = {"linear": 16, "mlp": 48}
+ROWS_PER_TEACHER = {"linear": 16, "mlp": 48, "trees": 64, "mixed": 32}
+MODELS = ("linear", "mlp")
+"""The students, and the teachers that run on secret shares."""
 
 
 def check_model(model: str) -> None:
-    if model not in ROWS_PER_TEACHER:
-        raise InputError(f"unknown model {model!r}; choose one of {', '.join(ROWS_PER_TEACHER)}")
+    check_choice("model", model, MODELS)
+
+
+def check_choice(name: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"unknown {name} {value!r}; choose one of {', '.join(choices)}")
 
 
 def check_count(name: str, value: object, *, least: int) -> None:

@@ -10,8 +10,10 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from capc.data.records import Records, shard_of
+from capc.errors import InputError
 from capc.learn.mlp_teachers import train_mlps
-from capc.learn.settings import ROWS_PER_TEACHER, check_count, check_model, check_positive
+from capc.learn.settings import ROWS_PER_TEACHER, check_choice, check_count, check_model, check_positive
+from capc.mechanisms import Binary, named
 from capc.models.ensemble import Ensemble
 from capc.progress import Progress, silent
 
@@ -25,7 +27,7 @@ Layers = list[tuple[np.ndarray, np.ndarray]]
 
 def default_teachers(rough_rows: int, model: str = "linear") -> int:
     """How many teachers a consortium should train in all, given the rough number of rows it declares."""
-    check_model(model)
+    check_choice("model", model, ROWS_PER_TEACHER)
     check_count("rough_rows", rough_rows, least=0)
     return int(np.clip(round(rough_rows / ROWS_PER_TEACHER[model]), 1, MOST_DEFAULT_TEACHERS))
 
@@ -36,6 +38,8 @@ def train_teachers(
     teachers: int,
     shard_size: float,
     model: str = "linear",
+    mechanism: str = "binary",
+    single_label: bool = False,
     seed: int = 0,
     site: int = 0,
     hidden: int = 16,
@@ -46,15 +50,20 @@ def train_teachers(
 
     `shard_size` is the declared, rough number of rows in a shard: never work it out from the records.
     Sites that share a `seed` must differ in `site`, or their random votes would not cancel out.
-    `hidden` is the width of an MLP.
+    `hidden` is the width of an MLP. `mechanism` names how they will vote. `single_label` records are
+    one-hot, and train like any others.
     """
     check_model(model)
+    voting = named(mechanism)
     check_count("teachers", teachers, least=1)
     check_count("hidden", hidden, least=1)
     check_count("seed", seed, least=0)
     check_count("site", site, least=0)
     check_positive("shard_size", shard_size)
     check_positive("input_bound", input_bound)
+
+    if voting.single_label and records.y.shape[1] < 2:
+        raise InputError(f"{mechanism} picks one of several classes, but the records have only one label")
 
     progress(PHASE, 0, teachers)
     shard = np.asarray(shard_of(records.person, teachers), np.intp)
@@ -78,7 +87,9 @@ def train_teachers(
                 shard_size=shard_size,
                 report=lambda done: progress(PHASE, done, teachers),
             )
-    layers = _random_where_untrained(trained, random, both_classes=(prevalence > 0) & (prevalence < 1))
+    # Where ballots compare labels, a fixed logit would always win or always lose.
+    idle = [*random[:-1], _fixed_votes(random[-1], site)] if issubclass(voting, Binary) else random
+    layers = _idle_where_untrained(trained, idle, both_classes=(prevalence > 0) & (prevalence < 1))
     progress(PHASE, teachers, teachers)
     return Ensemble.dense(_scaled_for_fixed_point(layers, input_bound))
 
@@ -90,6 +101,15 @@ def _random_layers(streams: list[np.random.Generator], widths: list[int]) -> Lay
         weight = np.stack([stream.standard_normal((outputs, inputs), np.float32) for stream in streams])
         layers.append((weight / np.float32(np.sqrt(inputs)), np.zeros((len(streams), outputs), np.float32)))
     return layers
+
+
+def _fixed_votes(like: tuple[np.ndarray, np.ndarray], site: int) -> tuple[np.ndarray, np.ndarray]:
+    """An output layer with which teachers take turns to say yes, or no, to every query.
+
+    Random weights would cancel out only on average, and leave a false trend in the counts.
+    """
+    weight, bias = like
+    return np.zeros_like(weight), np.where((np.indices(bias.shape).sum(axis=0) + site) % 2, 1.0, -1.0)
 
 
 def _shard_sums(shard: np.ndarray, teachers: int, row_weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -109,17 +129,17 @@ def _mean_differences(records: Records, shard: np.ndarray, prevalence: np.ndarra
     return [(weight, np.zeros(prevalence.shape))]
 
 
-def _random_where_untrained(trained: Layers, random: Layers, *, both_classes: np.ndarray) -> Layers:
-    """Voting no for want of positives would drown a rare label; random votes cancel out."""
+def _idle_where_untrained(trained: Layers, idle: Layers, *, both_classes: np.ndarray) -> Layers:
+    """Voting no for want of positives would drown a rare label; idle votes cancel out."""
     sound = np.asarray(both_classes.any(axis=1))
     for weight, bias in trained:
         sound &= np.isfinite(weight).all(axis=(1, 2)) & np.isfinite(bias).all(axis=1)
     layers = []
-    for at, ((weight, bias), (random_weight, random_bias)) in enumerate(zip(trained, random, strict=True)):
+    for at, ((weight, bias), (idle_weight, idle_bias)) in enumerate(zip(trained, idle, strict=True)):
         keep = sound[:, None] & (np.abs(weight).max(axis=2) > 1e-9)
         if at == len(trained) - 1:
             keep &= both_classes
-        layers.append((np.where(keep[..., None], weight, random_weight), np.where(keep, bias, random_bias)))
+        layers.append((np.where(keep[..., None], weight, idle_weight), np.where(keep, bias, idle_bias)))
     return layers
 
 
@@ -134,7 +154,8 @@ def _scaled_for_fixed_point(layers: Layers, input_bound: float) -> Layers:
     for weight, bias in layers:
         weight = weight / scale[:, None, :]
         reach = (np.abs(weight) * bound[:, None, :]).sum(axis=2) + np.abs(bias)
-        scale = np.minimum(2 / np.linalg.norm(weight, axis=2), LARGEST_VALUE / reach)
+        length = np.linalg.norm(weight, axis=2)
+        scale = np.minimum(2 / np.where(length > 0, length, 2), LARGEST_VALUE / reach)
         bound = reach * scale
         scaled.append((weight * scale[..., None], bias * scale))
     return scaled

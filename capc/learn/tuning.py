@@ -1,5 +1,6 @@
 """Search for the best model that some labelled records give with no outside help."""
 
+from collections.abc import Callable
 from itertools import product
 
 import numpy as np
@@ -12,6 +13,9 @@ PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 SHARING = ((0.3, 0.0), (0.7, 0.0), (0.7, 0.6))
 DECAYS = (1.0, 3.0, 10.0)
 
+LabelPrior = Callable[[int], np.ndarray]
+"""The prior covariance of one feature's weights over the labels, as learned without the given fold."""
+
 
 def label_correlation(weights: np.ndarray, covariance: np.ndarray, trust: float) -> np.ndarray:
     """How the labels' scores move together, shrunk towards not at all."""
@@ -22,7 +26,7 @@ def label_correlation(weights: np.ndarray, covariance: np.ndarray, trust: float)
     return correlation
 
 
-def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> tuple[Candidate, np.ndarray]:
+def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> tuple[Candidate, LabelPrior]:
     """Give the mean of the best `breadth` settings, and their prior covariance of a feature's weights."""
     features, labels = len(covariance), folds.records.y.shape[1]
 
@@ -50,13 +54,19 @@ def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> tu
         settings[shared(first, penalty, label_trust, feature_trust)] = (penalty, label_trust)
 
     winners = best(list(settings), breadth)
-    # The weights of a label with one class say nothing of which labels it goes with.
-    learned = folds.records.y.any(axis=0) & ~folds.records.y.all(axis=0)
-    priors = []
-    for winner in winners:
-        penalty, label_trust = settings[winner]
-        priors.append(label_correlation(winner.final.weights * learned, covariance, label_trust) / penalty)
-    return blend(winners), np.mean(priors, axis=0)
+
+    def label_prior(fold: int) -> np.ndarray:
+        # The weights of a label with one class say nothing of which labels it goes with.
+        y = folds.records.y[folds.fold != fold]
+        learned = y.any(axis=0) & ~y.all(axis=0)
+        priors = []
+        for winner in winners:
+            penalty, label_trust = settings[winner]
+            weights = winner.without(fold).weights * learned
+            priors.append(label_correlation(weights, covariance, label_trust) / penalty)
+        return np.mean(priors, axis=0)
+
+    return blend(winners), label_prior
 
 
 def tune_hidden_layer(linear: Candidate, *, seed: int, released: Examples | None = None) -> Candidate:

@@ -1,0 +1,35 @@
+"""Made-up queries, which measure linear teachers better than real cases do."""
+
+import numpy as np
+
+from capc.learn.fitting import relevance_of
+from capc.learn.student import Student
+
+FOCUS = 0.75
+"""A direction's share of the probes is its prior variance to this power: 0 is even, 1 about as real cases."""
+FEATURE_TRUST = 0.6
+
+
+def make_probes(student: Student, count: int, *, input_bound: float, seed: int) -> np.ndarray:
+    """Spread `count` queries over all directions, and most over those where the weights may be large.
+
+    They come in orthogonal blocks, so that no direction is measured twice while another waits.
+    """
+    axes, cases = student.own.axes, student.own.cases
+    rank = len(axes.variances)
+    if not count or not rank:
+        return np.zeros((count, cases.shape[1]), np.float32)
+    loadings = axes.loadings(relevance_of(student.predictor.weights, FEATURE_TRUST))
+    variances, rotation = np.linalg.eigh(loadings.T @ loadings)
+
+    rng = np.random.default_rng(seed)
+    blocks = np.linalg.qr(rng.standard_normal((-(-count // rank), rank, rank))).Q
+    # QR fixes a sign in each block, which would lean the probes one way.
+    even = blocks.reshape(-1, rank)[:count] * rng.choice([-1, 1], (count, 1))
+    directions = even * variances.clip(1e-12) ** (FOCUS / 2) @ rotation.T
+    x = directions / np.sqrt(axes.variances) @ axes.vectors.T
+
+    # A linear teacher ignores a query's length. Other teachers know best the length of a real case.
+    to_typical = np.sqrt(axes.variances.sum()) / np.linalg.norm(x, axis=1)
+    x *= np.minimum(to_typical, input_bound / np.abs(x).max(axis=1))[:, None]
+    return x.astype(np.float32).clip(-input_bound, input_bound)

@@ -1,0 +1,56 @@
+"""Teachers made of trees. They cannot run on secret shares, so they vote only on public queries."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+
+from capc.data.records import Records, shard_of
+from capc.learn.settings import check_count, check_positive
+
+TREES, DEPTH, LEAVES = 8, 4, 10
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TreeTeacher:
+    """A small forest. Its logit is how far a case's predicted risk lies above the shard's median."""
+
+    forest: ExtraTreesRegressor | None
+    scale: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        risks = np.zeros((len(x), 1)) if self.forest is None else self.forest.predict(x).reshape(len(x), -1)
+        return risks * self.scale + self.bias
+
+
+def tree_teachers(
+    records: Records, *, teachers: int, shard_size: float, seed: int = 0, site: int = 0
+) -> list[TreeTeacher]:
+    """Train one forest on each shard. Like `train_teachers`' models, each depends on its shard alone."""
+    check_count("teachers", teachers, least=1)
+    check_count("seed", seed, least=0)
+    check_count("site", site, least=0)
+    check_positive("shard_size", shard_size)
+    shard = shard_of(records.person, teachers)
+    leaf = max(1, round(shard_size / LEAVES))
+    return [
+        _train(records[shard == index], leaf, np.random.default_rng([seed, site, index]))
+        for index in range(teachers)
+    ]
+
+
+def _train(records: Records, leaf: int, stream: np.random.Generator) -> TreeTeacher:
+    x, y = records.x, records.y
+    coin = stream.choice([-1.0, 1.0], y.shape[1]) * stream.uniform(0.1, 0.2, y.shape[1])
+    both_classes = y.any(axis=0) & ~y.all(axis=0)
+    if not both_classes.any() or not np.isfinite(x).all():
+        return TreeTeacher(None, np.zeros(y.shape[1]), coin)
+    # Standardised, so that rare labels have as much say in the splits as common ones.
+    targets = (y - y.mean(axis=0)) / y.std(axis=0).clip(1e-6)
+    forest = ExtraTreesRegressor(
+        TREES, max_depth=DEPTH, min_samples_leaf=leaf, random_state=int(stream.integers(2**31))
+    ).fit(x, targets if y.shape[1] > 1 else targets[:, 0])
+    median = np.median(forest.predict(x).reshape(y.shape), axis=0)
+    # The faint coin settles ties with the median.
+    return TreeTeacher(forest, both_classes.astype(float), np.where(both_classes, 1e-6 * coin - median, coin))
