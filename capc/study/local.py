@@ -23,6 +23,7 @@ from capc.progress import Progress, silent
 from capc.roles.clear_vote import Teachers
 from capc.schema import Schema
 from capc.study.engine import Engine, Setup
+from capc.study.hindsight import data_dependent_epsilon
 from capc.study.plaintext import PlaintextEngine
 from capc.study.secure import SecureEngine
 
@@ -102,6 +103,17 @@ class LocalConsortium:
     def spent(self) -> float:
         """The ε that the asks so far have cost any one person, at the consortium's δ."""
         return self._budget.spent(self._spent)
+
+    @property
+    def data_dependent_epsilon(self) -> float | None:
+        """PATE 2018's ε for the asks so far, from the true votes: a diagnostic, and no guarantee.
+
+        It is never above `spent`. None on the secure engine, where nobody has the votes.
+        """
+        if not isinstance(self._engine, PlaintextEngine):
+            return None
+        found = data_dependent_epsilon(self._engine.history, len(self._task.labels), self._budget.delta)
+        return min(found, self.spent)
 
     def close(self) -> None:
         if not self._closed:
