@@ -14,7 +14,7 @@ def train_pooled(split: Split, *, model: str = "linear", seed: int = 0) -> Predi
     check_model(model)
     check_count("seed", seed, least=0)
     records = Records.concatenate([split.querier, *split.sites])
-    pooled, _ = tune_linear(Folds(records, seed=seed, held_out=1), covariance_of(records.x), breadth=1)
+    pooled = tune_linear(Folds(records, seed=seed, held_out=1), covariance_of(records.x), breadth=1).model
     if model == "mlp":
         pooled = tune_hidden_layer(pooled, seed=seed)
     return pooled.final

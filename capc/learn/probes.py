@@ -5,9 +5,8 @@ import numpy as np
 from capc.learn.fitting import relevance_of
 from capc.learn.student import Student
 
-FOCUS = 0.75
+FOCUS = 0.5
 """A direction's share of the probes is its prior variance to this power: 0 is even, 1 about as real cases."""
-FEATURE_TRUST = 0.6
 
 
 def make_probes(student: Student, count: int, *, input_bound: float, seed: int) -> np.ndarray:
@@ -19,7 +18,7 @@ def make_probes(student: Student, count: int, *, input_bound: float, seed: int) 
     rank = len(axes.variances)
     if not count or not rank:
         return np.zeros((count, cases.shape[1]), np.float32)
-    loadings = axes.loadings(relevance_of(student.predictor.weights, FEATURE_TRUST))
+    loadings = axes.loadings(relevance_of(student.predictor.weights, student.own.linear.feature_trust))
     variances, rotation = np.linalg.eigh(loadings.T @ loadings)
 
     rng = np.random.default_rng(seed)

@@ -22,7 +22,7 @@ from capc.learn.settings import (
     check_model,
     check_positive,
 )
-from capc.learn.tuning import LabelPrior, tune_hidden_layer, tune_linear
+from capc.learn.tuning import Tuned, tune_hidden_layer, tune_linear
 from capc.learn.validation import NO_FOLD, Candidate, Folds, blend, unless_beaten
 from capc.learn.votes import Votes, read_votes
 from capc.mechanisms import Answer
@@ -31,7 +31,6 @@ from capc.models.ensemble import Ensemble
 if TYPE_CHECKING:
     from capc.learn.queries import Queries
 
-FEATURE_TRUST = 0.6  # how far the querier's own model is believed about which features matter
 WEAK_VOTES, STRONG_VOTES = 0.15, 0.5  # shares of the scores' variance that the votes explain
 
 NO_ANSWERS = "The teachers answered no query."
@@ -47,7 +46,7 @@ class OwnKnowledge:
     alone: Candidate
     cases: np.ndarray
     axes: Axes
-    label_prior: LabelPrior
+    linear: Tuned
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,10 +89,9 @@ def train_alone(
     cases = as_cases("the querier's records", records.x)
     if pool is not None:
         cases = np.vstack([cases, as_cases("the pool", pool, cases.shape[1])])
-    alone, label_prior = tune_linear(Folds(records, seed=seed), covariance_of(cases))
-    if model == "mlp":
-        alone = tune_hidden_layer(alone, seed=seed)
-    return Student(model, alone.final, OwnKnowledge(alone, cases, Axes.of(cases), label_prior), single_label)
+    linear = tune_linear(Folds(records, seed=seed), covariance_of(cases))
+    alone = tune_hidden_layer(linear.model, seed=seed) if model == "mlp" else linear.model
+    return Student(model, alone.final, OwnKnowledge(alone, cases, Axes.of(cases), linear), single_label)
 
 
 def retrain(
@@ -158,11 +156,11 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
         return unchanged(NO_ANSWERS)
     if not own.axes.variances.size:
         return unchanged(NO_VARIETY)
-    evidence = weigh(votes, own.axes, base_log_odds(old.folds.records.y), own.label_prior(NO_FOLD))
+    evidence = weigh(votes, own.axes, base_log_odds(old.folds.records.y), own.linear.label_prior(NO_FOLD))
 
     @cache
     def priors(fold: int) -> list[Prior]:
-        return evidence.priors(relevance_of(old.without(fold).weights, FEATURE_TRUST), own.label_prior(fold))
+        return evidence.priors(relevance_of(old.without(fold).weights, own.linear.feature_trust), own.linear.label_prior(fold))
 
     def informed(damping: int) -> Candidate:
         return Candidate(old.folds, lambda x, y, fold: fit_linear(x, y, priors(fold)[damping]))

@@ -1,6 +1,6 @@
 """Search for the best model that some labelled records give with no outside help."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
@@ -13,8 +13,30 @@ PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 SHARING = ((0.3, 0.0), (0.7, 0.0), (0.7, 0.6))
 DECAYS = (1.0, 3.0, 10.0)
 
-LabelPrior = Callable[[int], np.ndarray]
-"""The prior covariance of one feature's weights over the labels, as learned without the given fold."""
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tuned:
+    """The best linear model of some records, and the prior that cross-validation chose for its weights."""
+
+    model: Candidate
+    covariance: np.ndarray
+    winners: dict[Candidate, tuple[float, float, float]]
+    """The models that it is the mean of, each with its penalty, label trust and feature trust."""
+
+    @property
+    def feature_trust(self) -> float:
+        return float(np.mean([trust for _, _, trust in self.winners.values()]))
+
+    def label_prior(self, fold: int) -> np.ndarray:
+        """The covariance of one feature's weights over the labels, as learned without `fold`."""
+        # The weights of a label with one class say nothing of which labels it goes with.
+        y = self.model.folds.records.y[self.model.folds.fold != fold]
+        learned = y.any(axis=0) & ~y.all(axis=0)
+        priors = [
+            label_correlation(winner.without(fold).weights * learned, self.covariance, trust) / penalty
+            for winner, (penalty, trust, _) in self.winners.items()
+        ]
+        return np.mean(priors, axis=0)
 
 
 def label_correlation(weights: np.ndarray, covariance: np.ndarray, trust: float) -> np.ndarray:
@@ -26,8 +48,8 @@ def label_correlation(weights: np.ndarray, covariance: np.ndarray, trust: float)
     return correlation
 
 
-def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> tuple[Candidate, LabelPrior]:
-    """Give the mean of the best `breadth` settings, and their prior covariance of a feature's weights."""
+def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> Tuned:
+    """Give the mean of the best `breadth` settings."""
     features, labels = len(covariance), folds.records.y.shape[1]
 
     def separate(penalty: float) -> Candidate:
@@ -43,30 +65,18 @@ def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> tu
         return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior(fold)))
 
     # Weaken the penalty until that stops helping.
-    settings: dict[Candidate, tuple[float, float]] = {}
+    settings: dict[Candidate, tuple[float, float, float]] = {}
     for penalty in PENALTIES:
         latest = separate(penalty)
-        settings[latest] = (penalty, 0.0)
+        settings[latest] = (penalty, 0.0, 0.0)
         if latest not in best(list(settings), breadth):
             break
     for first, (label_trust, feature_trust) in product(best(list(settings), breadth), SHARING[-breadth:]):
         penalty = settings[first][0]
-        settings[shared(first, penalty, label_trust, feature_trust)] = (penalty, label_trust)
+        settings[shared(first, penalty, label_trust, feature_trust)] = (penalty, label_trust, feature_trust)
 
     winners = best(list(settings), breadth)
-
-    def label_prior(fold: int) -> np.ndarray:
-        # The weights of a label with one class say nothing of which labels it goes with.
-        y = folds.records.y[folds.fold != fold]
-        learned = y.any(axis=0) & ~y.all(axis=0)
-        priors = []
-        for winner in winners:
-            penalty, label_trust = settings[winner]
-            weights = winner.without(fold).weights * learned
-            priors.append(label_correlation(weights, covariance, label_trust) / penalty)
-        return np.mean(priors, axis=0)
-
-    return blend(winners), label_prior
+    return Tuned(blend(winners), covariance, {winner: settings[winner] for winner in winners})
 
 
 def tune_hidden_layer(linear: Candidate, *, seed: int, released: Examples | None = None) -> Candidate:
