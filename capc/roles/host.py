@@ -49,6 +49,7 @@ async def _serve(settings: Settings) -> None:
     # What is loaded by now stays for good, so the collector need not look at it again.
     memory.release()
     gc.freeze()
+    memory.keep_freed()
     print(port, flush=True)
     try:
         await _release_when_idle(role)

@@ -1,11 +1,26 @@
-"""Give a finished round's memory back to the system. glibc would keep it."""
+"""A round frees and allocates megabytes every millisecond. Tell glibc to keep them until it is over."""
 
 import ctypes
 import gc
 import platform
+from functools import cache
+
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
+
+
+def keep_freed() -> None:
+    """Fresh pages from the system would cost a sixth of a round's time."""
+    if libc := _glibc():
+        libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_TRIM_THRESHOLD, 256 << 20)
 
 
 def release() -> None:
     gc.collect()
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if libc := _glibc():
+        libc.malloc_trim(0)

@@ -20,7 +20,7 @@ from capc.net.identity import Identity
 from capc.net.loop import together
 from capc.net.v1 import capc_pb2 as pb
 from capc.progress import Progress, silent
-from capc.roles import messages
+from capc.roles import memory, messages
 from capc.roles.messages import Terms
 from capc.roles.vote import Chunk, Vote, add_ballots, hand_over_mask
 
@@ -64,6 +64,7 @@ async def _persist(step: Callable[[], Awaitable[T]]) -> T:
 
 class Querier:
     def __init__(self, identity: Identity, consortium: Consortium) -> None:
+        memory.keep_freed()
         self._consortium = consortium
         self._guardian = Peer(identity, consortium.guardian, "Guardian")
         self._answerers = {m.name: Peer(identity, m, "Answerer") for m in consortium.having("answerer")}

@@ -19,7 +19,7 @@ from capc.mpc.party import AnswererParty, Party, QuerierParty
 from capc.mpc.prg import Prg
 
 CHUNK_QUERIES = 128
-CHUNK_VALUES = 1 << 17
+CHUNK_VALUES = 1 << 18
 """About how many values a chunk's widest layer has. Changing either changes the wire protocol."""
 
 Shapes = Sequence[tuple[Architecture, int]]

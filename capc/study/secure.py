@@ -142,7 +142,13 @@ def _spawn() -> subprocess.Popen[str]:
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         encoding="utf-8",
-        env={"GRPC_VERBOSITY": "NONE", **os.environ, "OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"},
+        env={
+            "GRPC_VERBOSITY": "NONE",
+            **os.environ,
+            "OPENBLAS_NUM_THREADS": "1",
+            "PYTHONUTF8": "1",
+            "MALLOC_ARENA_MAX": "1",
+        },
         # Ctrl-C then reaches this process alone, which ends the others in order.
         start_new_session=True,
     )
