@@ -62,12 +62,15 @@ class Schema(_Frozen):
     version: Literal[1] = 1
     features: tuple[Annotated[Feature, Field(discriminator="kind")], ...] = Field(min_length=1)
     labels: tuple[Name, ...] = Field(min_length=1)
+    single_label: bool = False  # the labels are classes, and each record has exactly one
     input_bound: Positive = 4.0
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         _refuse_repeats("feature", (feature.name for feature in self.features))
         _refuse_repeats("label", self.labels)
+        if self.single_label and len(self.labels) < 2:
+            raise ValueError("single_label needs two or more classes as labels")
         return self
 
     @property

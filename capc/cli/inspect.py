@@ -35,6 +35,7 @@ def _summarise(dataset: "Dataset") -> dict[str, Any]:
         "people": len(set(dataset.person.tolist())),
         "features": dataset.kinds,
         "labels": dict(zip(dataset.label_names, dataset.y.sum(axis=0).tolist(), strict=True)),
+        "class_column": dataset.class_column,
         "empty": {name: int(features[name].isna().sum()) for name in dataset.kinds},
         "distinct": {name: features[name].nunique() for name in dataset.kinds},
         "notes": notes,
@@ -48,7 +49,8 @@ def _show(summary: dict[str, Any]) -> None:
         features.add_row(_plain(name), kind, f"{summary['distinct'][name]:,}", f"{summary['empty'][name]:,}")
     console.print("", features, sep="\n")
     if summary["labels"]:
-        labels = _table(words=["label"], numbers=["positives", "share"])
+        kind, count = ("class", "rows") if summary["class_column"] else ("label", "positives")
+        labels = _table(words=[kind], numbers=[count, "share"])
         for name, positives in summary["labels"].items():
             labels.add_row(_plain(name), f"{positives:,}", f"{positives / summary['rows']:.1%}")
         console.print("", labels, sep="\n")

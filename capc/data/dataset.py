@@ -1,15 +1,15 @@
 """A table of records once it is understood, and before it is split or encoded."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from capc.data.hashing import Hashes
-
-Kind = Literal["numeric", "category"]
+from capc.data.table import Kind, Table
+from capc.errors import InputError
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -21,6 +21,25 @@ class Dataset:
     y: NDArray[np.bool_]  # (rows, labels)
     person: Hashes  # (rows,)
     notes: tuple[str, ...] = ()  # what was assumed in reading
+    class_column: str | None = None  # if set, label_names are its classes and y is one-hot
+    positions: NDArray[np.integer] | None = None  # each row's line in the file, or place in the DataFrame
+    ignored: Table | None = None  # the ignored columns, unread, which can still form groups
+
+    @property
+    def single_label(self) -> bool:
+        return self.class_column is not None
+
+    def as_classes(self) -> Self:
+        """One yes-or-no label as two classes."""
+        if self.single_label or not self.label_names:
+            return self
+        if len(self.label_names) > 1:
+            raise InputError(
+                f"This mechanism picks one class for each record, but there are {len(self.label_names):,} "
+                "label columns. Name one class column with --labels, or use --mechanism binary."
+            )
+        y = np.hstack([~self.y, self.y])
+        return replace(self, label_names=("no", "yes"), y=y, class_column=self.label_names[0])
 
     def __len__(self) -> int:
         return len(self.person)

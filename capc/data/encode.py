@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from capc.data.dataset import Kind
+from capc.data.table import Kind
 from capc.data.text import fold_code
 from capc.errors import InputError
 from capc.schema import INDICATOR_SCALE, CategoryFeature, Feature, NumericFeature, Schema
@@ -20,7 +20,9 @@ def has_too_many_categories(distinct: int, rows: int) -> bool:
     return distinct > MAX_CATEGORIES or distinct > max(_ALWAYS_FEW_ENOUGH, 0.8 * rows)
 
 
-def draft_schema(public: pd.DataFrame, kinds: Mapping[str, Kind], labels: Sequence[str]) -> Schema:
+def draft_schema(
+    public: pd.DataFrame, kinds: Mapping[str, Kind], labels: Sequence[str], *, single_label: bool = False
+) -> Schema:
     """Every party will see what this returns. A column that is constant in these rows is left out."""
     drafts = (
         _draft_numeric(name, public[name]) if kind == "numeric" else _draft_category(name, public[name])
@@ -32,7 +34,7 @@ def draft_schema(public: pd.DataFrame, kinds: Mapping[str, Kind], labels: Sequen
             f"No feature varies among the {len(public):,} rows that the schema is drafted from. "
             "Check the columns with `capc inspect`, or raise --querier-records or --pool."
         )
-    return Schema(features=features, labels=tuple(labels))
+    return Schema(features=features, labels=tuple(labels), single_label=single_label)
 
 
 def encode(schema: Schema, frame: pd.DataFrame) -> NDArray[np.float32]:

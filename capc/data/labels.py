@@ -13,16 +13,24 @@ _YES = re.compile(r"1(?:[.,]0+)?|yes|y|true|t")
 _NO = re.compile(r"0(?:[.,]0+)?|no|n|false|f")
 
 
+def is_yes(folded: str) -> bool:
+    return bool(_YES.fullmatch(folded))
+
+
+def is_no(folded: str) -> bool:
+    return bool(_NO.fullmatch(folded))
+
+
 def read_label(table: Table, column: Column) -> NDArray[np.bool_]:
     texts = [fold(text) for text in column.texts]
-    yes = np.array([bool(_YES.fullmatch(text)) for text in texts])
-    no = np.array([bool(_NO.fullmatch(text)) for text in texts])
+    yes = np.array([is_yes(text) for text in texts])
+    no = np.array([is_no(text) for text in texts])
     empty = np.array([not text for text in texts])
     if len(rows := column.rows_where(~(yes | no | empty))):
         raise InputError(
             f"{table.locate(column, rows)}: the label is not binary. "
             "Write it as 0/1, yes/no or true/false, leave the column out of --labels, "
-            "or remove the row if it is a total."
+            "or remove the row if it is a total. If it holds classes, name it alone, with --mechanism gnmax."
         )
     if len(rows := column.rows_where(empty)):
         raise InputError(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -9,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from capc.data import rand
-from capc.data.dataset import Dataset, Kind
+from capc.data.classes import looks_binary, read_classes
+from capc.data.dataset import Dataset
 from capc.data.delimited import read_delimited
 from capc.data.encode import has_too_many_categories
 from capc.data.labels import read_label
 from capc.data.numbers import read_numbers
 from capc.data.people import hash_ids, hash_rows
 from capc.data.selection import Selection, select
-from capc.data.table import Column, Table, from_frame
+from capc.data.table import Column, Kind, Table, from_frame
 from capc.data.text import fold_code
 from capc.errors import InputError
 
@@ -32,39 +34,49 @@ def load(
     labels: Selection = None,
     person: str | None = None,
     ignore: Selection = (),
+    classes: bool | None = None,
 ) -> Dataset:
     """Read a CSV or TSV file (also gzipped) or a DataFrame; with no source, the RAND table.
 
     `labels` and `ignore` each take a glob, a comma list or a sequence of names and globs. `person` names
     the column of ids whose rows belong together. Every other column is a feature.
+
+    One label column that is not yes and no is read as classes. `classes=True` insists on that, and
+    `classes=False` forbids it.
     """
     if source is None:
-        return _load_rand(labels, person, ignore)
+        return _load_rand(labels, person, ignore, classes)
     if isinstance(source, pd.DataFrame):
-        return interpret(from_frame(source), labels=labels, person=person, ignore=ignore)
-    if isinstance(source, str | PathLike):
-        return interpret(
-            read_delimited(Path(source).expanduser()), labels=labels, person=person, ignore=ignore
-        )
-    raise InputError(f"The data must be a path or a pandas DataFrame, not {type(source).__name__}.")
+        table = from_frame(source)
+    elif isinstance(source, str | PathLike):
+        table = read_delimited(Path(source).expanduser())
+    else:
+        raise InputError(f"The data must be a path or a pandas DataFrame, not {type(source).__name__}.")
+    return interpret(table, labels=labels, person=person, ignore=ignore, classes=classes)
 
 
-def _load_rand(labels: Selection, person: str | None, ignore: Selection) -> Dataset:
+def _load_rand(labels: Selection, person: str | None, ignore: Selection, classes: bool | None) -> Dataset:
     table = rand.read_rand()
     if person not in (None, rand.PERSON):
         raise InputError(
             f"--person: the built-in table's id is {rand.PERSON!r}. Did you leave out your file?"
         )
-    outcomes = list(rand.LABELS.values())
-    chosen = select(outcomes, labels, option="--labels", source="the built-in table") or outcomes
+    outcomes = [*rand.LABELS.values(), rand.CLASS_COLUMN]
+    chosen = select(outcomes, labels, option="--labels", source="the built-in table")
+    if not chosen:
+        chosen = [rand.CLASS_COLUMN] if classes else list(rand.LABELS.values())
+    elif len(chosen) > 1:  # a glob is after the yes-or-no labels
+        chosen = [name for name in chosen if name != rand.CLASS_COLUMN]
     names = [column.name for column in table.columns]
     ignored = select(names, ignore, option="--ignore", source="the built-in table")
     # An outcome that is not asked for must not turn into a feature.
     ignored += [name for name in outcomes if name not in chosen]
-    return interpret(table, labels=chosen, person=rand.PERSON, ignore=ignored)
+    return interpret(table, labels=chosen, person=rand.PERSON, ignore=ignored, classes=classes)
 
 
-def interpret(table: Table, *, labels: Selection, person: str | None, ignore: Selection) -> Dataset:
+def interpret(
+    table: Table, *, labels: Selection, person: str | None, ignore: Selection, classes: bool | None = None
+) -> Dataset:
     """Make a Dataset of what any reader found."""
     notes = list(table.notes)
     columns = _named_columns(table, notes)
@@ -84,9 +96,15 @@ def interpret(table: Table, *, labels: Selection, person: str | None, ignore: Se
     if not feature_columns:
         raise InputError(f"{table.name} has no column left as a feature. Narrow --labels or --ignore.")
 
-    y = np.empty((len(table.positions), len(label_names)), dtype=bool)
-    for index, name in enumerate(label_names):
-        y[:, index] = read_label(table, columns[name])
+    class_column = None
+    if len(label_names) == 1 and (not looks_binary(columns[label_names[0]]) if classes is None else classes):
+        (class_column,) = label_names
+        label_names, y = read_classes(table, columns[class_column])
+        notes.append(f"{class_column!r} is read as a class column: each row has exactly one of its values.")
+    else:
+        y = np.empty((len(table.positions), len(label_names)), dtype=bool)
+        for index, name in enumerate(label_names):
+            y[:, index] = read_label(table, columns[name])
     numbers = read_numbers(table, feature_columns, notes)
     features = pd.DataFrame(
         {c.name: numbers[c.name] if c.name in numbers else _read_categories(c) for c in feature_columns}
@@ -106,7 +124,18 @@ def interpret(table: Table, *, labels: Selection, person: str | None, ignore: Se
         for name, values in zip(label_names, y.T, strict=True)
         if values.all() or not values.any()
     ]
-    return Dataset(table.name, features, kinds, label_names, y, people, tuple(notes))
+    return Dataset(
+        table.name,
+        features,
+        kinds,
+        label_names,
+        y,
+        people,
+        tuple(notes),
+        class_column,
+        table.positions,
+        replace(table, columns=[columns[name] for name in ignored]),
+    )
 
 
 def _named_columns(table: Table, notes: list[str]) -> dict[str, Column]:

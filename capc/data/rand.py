@@ -1,5 +1,6 @@
 """The demo's data: the RAND Health Insurance Experiment, which statsmodels ships. A row is a person-year."""
 
+import math
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,6 +20,10 @@ LABELS = {
     "mentvis": "mental_health_visit",
     "totadm": "hospital_admission",
 }
+
+# The class column for single-label mechanisms: that year's visits to a doctor, up to so many.
+CLASS_COLUMN = "visit_frequency"
+_CLASSES = {"0 visits": 0, "1-2 visits": 2, "3-5 visits": 5, "6+ visits": math.inf}
 
 # No spending or visit column: those would give the labels away.
 _FEATURES = {
@@ -45,6 +50,7 @@ _FEATURES = {
 def read_rand() -> Table:
     raw = pd.read_csv(_locate(), usecols=[PERSON, *_FEATURES, *LABELS]).astype({"site": "category"})
     frame = pd.concat([raw[[PERSON, *_FEATURES]], raw[list(LABELS)] > 0], axis=1)
+    frame[CLASS_COLUMN] = pd.cut(raw["mdvis"], [-1, *_CLASSES.values()], labels=list(_CLASSES))
     return from_frame(frame.rename(columns=_FEATURES | LABELS), "RAND Health Insurance Experiment")
 
 

@@ -1,8 +1,8 @@
 """`capc.split`: deal a table's people out to the parts of a simulation.
 
-People stand in line by a seeded hash of their id. The test set, the querier and the pool are served from
+People stand in line by a seeded hash of their id. The test set, the queriers and their pools are served from
 the front, and each stops by looking only at those already served. Everyone behind goes to an answerer, by
-their own hash. So the front, and all that is computed from it (the schema, the declared sizes), is the same
+their own rows. So the front, and all that is computed from it (the schema, the declared sizes), is the same
 whoever stands behind it. That is why no size here comes from len(data).
 """
 
@@ -12,9 +12,12 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import NDArray
 
+from capc.data.classes import declare_classes
 from capc.data.dataset import Dataset
 from capc.data.encode import draft_schema, encode
+from capc.data.groups import group_by
 from capc.data.hashing import Hashes, rehash
+from capc.data.partition import DEFAULT_ANSWERERS, NOWHERE, PARTITIONS, by_groups, by_name
 from capc.data.people import hash_rows
 from capc.data.records import Records
 from capc.errors import InputError
@@ -24,32 +27,56 @@ TEST_SHARE, MAX_TEST_ROWS = 0.2, 8_000
 QUERIER_SHARE, MAX_QUERIER_ROWS = 0.15, 300
 POOL_SHARE, MAX_POOL_ROWS = 0.15, 6_000
 
+_RARE_CLASS_ROWS = 5
 _HASH_RANGE = 2**64
+
+
+@dataclass(frozen=True, eq=False)
+class Holding:
+    """What one querier has."""
+
+    records: Records
+    pool: NDArray[np.float32] = field(repr=False)  # its unlabelled cases
+    pool_positions: NDArray[np.integer] = field(repr=False)  # where each stands in the source
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Split:
     schema: Schema = field(repr=False)
     test: Records
-    querier: Records
-    pool: NDArray[np.float32] = field(repr=False)  # the querier's unlabelled cases
+    querier: Records  # the first querier's records
+    pool: NDArray[np.float32] = field(repr=False)  # and its unlabelled cases
     sites: list[Records]  # one for each answerer
-    site_size: int  # the rough rows of one site: declared, and safe to show
+    site_size: int  # the rough rows of an average site: declared, and safe to show
     site_people: int  # likewise, people
     notes: tuple[str, ...] = ()
+    site_sizes: tuple[int, ...] = ()  # the declared rows of each site
+    queriers: tuple[Holding, ...] = ()
+    test_rows: NDArray[np.intp] = field(repr=False, default_factory=lambda: np.empty(0, np.intp))
+    """Which rows of the Dataset the test set holds."""
+    sites_per_person: int = 1
+    """At how many sites a change to one person can show: 2 where it can move them."""
 
 
 def split(
     data: Dataset,
     *,
-    answerers: int = 4,
+    answerers: int | None = None,
+    queriers: int = 1,
     querier_records: int | None = None,
     pool: int | None = None,
     test: int | None = None,
+    partition: str = "even",
+    split_by: str | None = None,
     seed: int = 0,
 ) -> Split:
-    """Split by person. Sizes are in rows, and a part runs over by as much as keeps its last person whole."""
-    _check_arguments(data, answerers, querier_records, pool, test, seed)
+    """Split by person. Sizes are in rows, and a part runs over by as much as keeps its last person whole.
+
+    `querier_records` and `pool` are each querier's. There are 4 answerers by default, or one for each
+    value of the column `split_by`.
+    """
+    sizes = {"--answerers": answerers, "--queriers": queriers, "--querier-records": querier_records}
+    _check_arguments(data, sizes | {"--pool": pool, "test": test}, partition, split_by, seed)
     person = rehash(data.person, f"seed {seed}")
     # A person's rows go by content, so the order of the file leaves no trace.
     order = np.lexsort((*data.y.T, hash_rows(data.features), person))
@@ -58,35 +85,71 @@ def split(
     line = _Line(person, data.name)
     test_rows = line.take_test() if test is None else line.take(test, "test set")
     if querier_records is None:
-        querier_records = max(1, min(MAX_QUERIER_ROWS, round(QUERIER_SHARE * line.rough_rows())))
-    querier_rows = line.take(querier_records, "querier")
+        querier_records = max(1, min(MAX_QUERIER_ROWS, round(QUERIER_SHARE * line.rough_rows() / queriers)))
+    own_rows = [line.take(querier_records, "querier") for _ in range(queriers)]
     if pool is None:
-        pool = min(MAX_POOL_ROWS, round(POOL_SHARE * line.rough_rows()))
-    pool_rows = line.take(pool, "pool")
-    site_size, site_people = line.rough_site(answerers)
+        pool = min(MAX_POOL_ROWS, round(POOL_SHARE * line.rough_rows() / queriers))
+    pool_rows = [line.take(pool, "pool") for _ in range(queriers)]
+    front = pool_rows[-1].stop
 
-    public = data.features.iloc[order[querier_rows.start : pool_rows.stop]]
-    schema = draft_schema(public, data.kinds, data.label_names)
-    used = {feature.name for feature in schema.features}
-    records = Records(encode(schema, data.features)[order], data.y[order], person)
-    private = records[pool_rows.stop :]
-    site = rehash(private.person, "site") % np.uint64(answerers)
+    labels, y = data.label_names, data.y
+    if data.single_label:
+        labels, y = declare_classes(labels, y, order[:front])
+    public = data.features.iloc[order[test_rows.stop : front]]
+    schema = draft_schema(public, data.kinds, labels, single_label=data.single_label)
+    records = Records(encode(schema, data.features)[order], y[order], person)
+
+    if split_by is None:
+        dealt = by_name(partition, person, records.y, front, line.room_for(answerers or DEFAULT_ANSWERERS))
+    else:
+        bins = line.room_for(answerers) if answerers else DEFAULT_ANSWERERS
+        groups = group_by(data, split_by, order[:front], option="--split-by", bins=bins)
+        # A person whose rows differ only in an ignored column must not go by the order of the file.
+        by_group = np.lexsort((groups.of_row[order], hash_rows(data.features)[order], person))
+        dealt = by_groups(groups, order[by_group], person, front, answerers)
+    site = dealt.site.copy()
+    site[:front] = NOWHERE
+    if data.single_label:
+        site[~records.y.any(axis=1)] = NOWHERE
+    rows_behind, people_behind = line.rough_rest()
+
     # Index arrays copy. A slice would keep everyone's rows reachable from each part.
-    rows = np.arange(pool_rows.stop)
+    rows = np.arange(front)
+    positions = order if data.positions is None else data.positions[order]
+    holdings = tuple(
+        Holding(records[rows[own]], records.x[rows[unlabelled]], positions[rows[unlabelled]])
+        for own, unlabelled in zip(own_rows, pool_rows, strict=True)
+    )
     return Split(
         schema=schema,
         test=records[rows[test_rows]],
-        querier=records[rows[querier_rows]],
-        pool=records.x[rows[pool_rows]],
-        sites=[private[site == index] for index in range(answerers)],
-        site_size=site_size,
-        site_people=site_people,
-        notes=tuple(
-            f"{name!r} does not vary in the querier's records and pool, and was left out."
-            for name in data.kinds
-            if name not in used
-        ),
+        querier=holdings[0].records,
+        pool=holdings[0].pool,
+        sites=[records[site == index] for index in range(len(dealt.shares))],
+        site_size=_rough(rows_behind * dealt.shares.mean()),
+        site_people=_rough(people_behind * dealt.shares.mean()),
+        site_sizes=tuple(_rough(rows_behind * share) for share in dealt.shares),
+        queriers=holdings,
+        test_rows=order[rows[test_rows]],
+        sites_per_person=1 if split_by is None else 2,
+        notes=_notes(data, schema, records.y[:front]),
     )
+
+
+def _notes(data: Dataset, schema: Schema, public_y: NDArray[np.bool_]) -> tuple[str, ...]:
+    used = {feature.name for feature in schema.features}
+    notes = [
+        f"{name!r} does not vary in the querier's records and pool, and was left out."
+        for name in data.kinds
+        if name not in used
+    ]
+    if schema.single_label:
+        notes += [
+            f"The class {name!r} has only {rows} of the rows that the classes are taken from. Is it a typo?"
+            for name, rows in zip(schema.labels, public_y.sum(axis=0), strict=True)
+            if rows < _RARE_CLASS_ROWS
+        ]
+    return tuple(notes)
 
 
 class _Line:
@@ -121,43 +184,46 @@ class _Line:
 
     def rough_rows(self) -> int:
         """The whole table's size, as hashes are uniform."""
-        return _two_digits(self._served / self._covered)
+        return _rough(self._served / self._covered)
 
-    def rough_site(self, answerers: int) -> tuple[int, int]:
-        """The rows and the people that one answerer can expect of those still waiting."""
-        ratio = (1 - self._covered) / self._covered / answerers
-        people = len(np.unique(self._person[: self._served])) * ratio
-        if people < 1:
-            raise self._too_small(
-                f"about {round(people * answerers):,} people are left for {answerers:,} answerers"
-            )
-        return _two_digits(self._served * ratio), _two_digits(people)
+    def rough_rest(self) -> tuple[float, float]:
+        """The rows and the people that can be expected to be still waiting."""
+        ratio = (1 - self._covered) / self._covered
+        return self._served * ratio, len(np.unique(self._person[: self._served])) * ratio
+
+    def room_for(self, answerers: int) -> int:
+        if (people := self.rough_rest()[1]) < answerers:
+            raise self._too_small(f"about {round(people):,} people are left for {answerers:,} answerers")
+        return answerers
 
     def _too_small(self, why: str) -> InputError:
         people = len(np.unique(self._person))
         return InputError(
             f"{self._source} ({len(self._person):,} rows of {people:,} people) is too small for this split: "
-            f"{why}. Lower --querier-records, --pool or --answerers, or use more records."
+            f"{why}. Lower --querier-records, --pool, --queriers or --answerers, or use more records."
         )
 
 
-def _two_digits(value: float) -> int:
-    return round(float(f"{value:.2g}"))
+def _rough(value: float) -> int:
+    return max(1, round(float(f"{value:.2g}")))
 
 
 def _check_arguments(
-    data: Dataset, answerers: int, querier_records: int | None, pool: int | None, test: int | None, seed: int
+    data: Dataset, sizes: dict[str, int | None], partition: str, split_by: str | None, seed: int
 ) -> None:
     if not isinstance(data, Dataset):
         raise InputError(f"split takes what capc.load returns, not {type(data).__name__}.")
     problems = []
     if not data.label_names:
         problems.append(f"Name the label columns of {data.name} with --labels, such as 'dx_*' or a,b,c.")
-    sizes = [("--querier-records", querier_records, 1), ("--pool", pool, 0), ("test", test, 1)]
-    given = [("--answerers", answerers, 1), *((name, n, least) for name, n, least in sizes if n is not None)]
-    for name, value, least in given:
-        if not isinstance(value, Integral) or value < least:
+    for name, value in sizes.items():
+        least = 0 if name == "--pool" else 1
+        if value is not None and (not isinstance(value, Integral) or value < least):
             problems.append(f"{name} must be a whole number, at least {least}; got {value!r}.")
+    if partition not in PARTITIONS:
+        problems.append(f"--partition must be one of {', '.join(PARTITIONS)}; got {partition!r}.")
+    elif split_by is not None and partition != "even":
+        problems.append("--partition and --split-by both say who holds whom. Give one.")
     if not isinstance(seed, Integral):
         problems.append(f"--seed must be a whole number; got {seed!r}.")
     if problems:

@@ -3,14 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from capc.data.dataset import Kind
 from capc.data.text import tidy
 from capc.errors import InputError
+
+Kind = Literal["numeric", "category"]
 
 
 @dataclass(frozen=True, eq=False)

@@ -58,3 +58,8 @@ def fold_code(text: str) -> str:
         text = fold(text.rstrip(". "))
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
+
+
+def natural(text: str) -> list[tuple[int, str]]:
+    """A sort key under which "stage 2" comes before "stage 10"."""
+    return [(len(part) if part.isdigit() else 0, part) for part in re.split(r"(\d+)", text)]
