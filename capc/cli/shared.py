@@ -17,13 +17,17 @@ from capc.study.wording import printable
 console = Console(highlight=False)
 errors = Console(stderr=True, highlight=False)
 
+MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary or confident-gnmax"
+
 Data = Annotated[
     Path | None, typer.Argument(help="A CSV file, plain or gzipped. Default: the RAND health table.")
 ]
-Labels = Annotated[str | None, typer.Option(help="The label columns: a pattern like 'dx_*', or a,b,c.")]
+Labels = Annotated[
+    str | None, typer.Option(help="The label columns ('dx_*', or a,b,c), or one class column.")
+]
 Person = Annotated[str | None, typer.Option(help="The column that says whose record a row is.")]
 Ignore = Annotated[str | None, typer.Option(help="Columns to leave out: a pattern, or a,b.")]
-Mechanism = Annotated[str, typer.Option(help="How the teachers vote: binary.")]
+Mechanism = Annotated[str, typer.Option(help=f"How the teachers vote: {MECHANISMS}.")]
 Delta = Annotated[float, typer.Option(help="The δ of (ε, δ)-differential privacy.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 

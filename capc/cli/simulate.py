@@ -1,18 +1,16 @@
 """`capc simulate`: play a whole consortium on one table, and show what the querier gains."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from rich.table import Table
 from typer import Option
 
 from capc.cli.shared import (
+    MECHANISMS,
     Data,
-    Delta,
     Ignore,
     Json,
     Labels,
-    Mechanism,
     Person,
     console,
     print_json,
@@ -20,11 +18,8 @@ from capc.cli.shared import (
     say,
 )
 from capc.cli.stopping import stoppable
-from capc.study import wording
-from capc.study.wording import at_least, counted
 
-if TYPE_CHECKING:
-    from capc.study.result import Result
+_PARTIES, _VOTE, _QUERIES = "Parties", "Vote and budget", "Queries"
 
 
 def simulate(
@@ -32,23 +27,87 @@ def simulate(
     labels: Labels = None,
     person: Person = None,
     ignore: Ignore = None,
-    answerers: Annotated[int, Option(help="How many answering parties, each a process.")] = 4,
-    teachers: Annotated[
-        int | None, Option(help="Teachers over all answerers. Default: from the declared sizes.")
+    answerers: Annotated[
+        int | None, Option(help="Answering parties, each a process. Default: 4.", rich_help_panel=_PARTIES)
     ] = None,
+    teachers: Annotated[
+        int | None,
+        Option(
+            help="Teachers over all answerers. Default: from the declared sizes.", rich_help_panel=_PARTIES
+        ),
+    ] = None,
+    queriers: Annotated[int, Option(help="Queriers, who share the one ε.", rich_help_panel=_PARTIES)] = 1,
     querier_records: Annotated[
-        int | None, Option(help="The querier's labelled rows. Default: 15%, up to 300.")
+        int | None,
+        Option(help="Each querier's labelled rows. Default: 15%, up to 300.", rich_help_panel=_PARTIES),
     ] = None,
     pool: Annotated[
-        int | None, Option(help="The querier's unlabelled rows. Default: 15%, up to 6,000.")
+        int | None,
+        Option(help="Each querier's unlabelled rows. Default: 15%, up to 6,000.", rich_help_panel=_PARTIES),
     ] = None,
-    model: Annotated[str, Option(help="The kind of teachers and student: linear or mlp.")] = "linear",
-    mechanism: Mechanism = "binary",
-    epsilon: Annotated[float, Option(help="The most that the run costs any one person.")] = 8.0,
-    delta: Delta = 1e-5,
-    queries: Annotated[int | None, Option(help="Cases to ask about. Default: from the budget.")] = None,
-    ask: Annotated[str, Option(help="What the queries are: cases, from the pool.")] = "cases",
-    release: Annotated[str, Option(help="What the querier is told: labels.")] = "labels",
+    partition: Annotated[
+        str, Option(help="How the answerers differ: even, size or labels.", rich_help_panel=_PARTIES)
+    ] = "even",
+    split_by: Annotated[
+        str | None, Option(help="A column: one answerer for each of its values.", rich_help_panel=_PARTIES)
+    ] = None,
+    model: Annotated[
+        str, Option(help="linear, mlp, mixed, or trees (for public queries).", rich_help_panel=_PARTIES)
+    ] = "linear",
+    mechanism: Annotated[
+        str | None,
+        Option(help=f"{MECHANISMS}. Default: binary, or gnmax for classes.", rich_help_panel=_VOTE),
+    ] = None,
+    tau: Annotated[
+        float | None, Option(help="The most that a clipped or powerset ballot holds.", rich_help_panel=_VOTE)
+    ] = None,
+    clip: Annotated[
+        str | None,
+        Option(help="Clip to the l2 norm tau (default), or to the top tau positives.", rich_help_panel=_VOTE),
+    ] = None,
+    threshold: Annotated[
+        float | None,
+        Option(help="Abstain below this lead in votes; for confident-*, this count.", rich_help_panel=_VOTE),
+    ] = None,
+    sigma_threshold: Annotated[
+        float | None, Option(help="The noise of a confident-* mechanism's test.", rich_help_panel=_VOTE)
+    ] = None,
+    release: Annotated[
+        str, Option(help="What the querier is told: labels, or scores too.", rich_help_panel=_VOTE)
+    ] = "labels",
+    publish: Annotated[
+        bool,
+        Option("--publish", help="Add noise for outputs that the guardian may see.", rich_help_panel=_VOTE),
+    ] = False,
+    epsilon: Annotated[
+        float, Option(help="The most that the run costs any one person.", rich_help_panel=_VOTE)
+    ] = 8.0,
+    delta: Annotated[
+        float, Option(help="The δ of (ε, δ)-differential privacy.", rich_help_panel=_VOTE)
+    ] = 1e-05,
+    queries: Annotated[
+        int | None,
+        Option(help="Over all queriers and rounds. Default: from the budget.", rich_help_panel=_QUERIES),
+    ] = None,
+    ask: Annotated[
+        str | None,
+        Option(
+            help="Real cases, or made-up probes. Default: what serves the model.", rich_help_panel=_QUERIES
+        ),
+    ] = None,
+    choose: Annotated[
+        str | None,
+        Option(
+            help="Pick cases by diversity (default), random, entropy or margin.", rich_help_panel=_QUERIES
+        ),
+    ] = None,
+    rounds: Annotated[
+        int, Option(help="Ask in so many rounds, retraining after each.", rich_help_panel=_QUERIES)
+    ] = 1,
+    queries_are: Annotated[
+        str, Option(help="secret, or public: the answerers see them.", rich_help_panel=_QUERIES)
+    ] = "secret",
+    report_by: Annotated[str | None, Option(help="A column: show the gain in each of its groups.")] = None,
     engine: Annotated[
         str, Option(help="secure, or plaintext, which is faster and keeps nothing confidential.")
     ] = "secure",
@@ -63,23 +122,37 @@ def simulate(
     with progress_bars() as bars, stoppable(bars) as progress:
         from capc.data.load import load
         from capc.study.simulate import simulate as run
+        from capc.study.summary import summary
+        from capc.study.voting import wants_classes
 
         progress("reading of the data", 0, 1)
-        dataset = load(data, labels=labels, person=person, ignore=ignore)
+        dataset = load(data, labels=labels, person=person, ignore=ignore, classes=wants_classes(mechanism))
         progress("reading of the data", 1, 1)
         result = run(
             dataset,
             answerers=answerers,
             teachers=teachers,
+            queriers=queriers,
             querier_records=querier_records,
             pool=pool,
+            partition=partition,
+            split_by=split_by,
             model=model,
             mechanism=mechanism,
+            tau=tau,
+            clip=clip,
+            threshold=threshold,
+            sigma_threshold=sigma_threshold,
+            release=release,
+            publish=publish,
             epsilon=epsilon,
             delta=delta,
             queries=queries,
             ask=ask,
-            release=release,
+            choose=choose,
+            rounds=rounds,
+            queries_are=queries_are,
+            report_by=report_by,
             engine=engine,
             seed=seed,
             out=out,
@@ -89,43 +162,10 @@ def simulate(
     if json:
         print_json(result.as_dict())
         return
-    _show(result)
+    for part in summary(result):
+        if isinstance(part, str):
+            say(part)
+        else:
+            console.print(part)
     if out is not None:
         say(f"Report: {out / 'report.html'}")
-
-
-def _show(result: "Result") -> None:
-    parts = result.split
-    say(
-        f"{result.dataset}: {counted(len(result.labels), 'label')}, "
-        f"{counted(len(parts.querier), 'row')} at the querier, {len(parts.test):,} to test on"
-    )
-    table = Table("", box=None, pad_edge=False)
-    for title in ("ACC", "BAC", "AUC", "mAP"):
-        table.add_column(title, justify="right", no_wrap=True)
-    table.add_column("", style="dim")
-    for name, metrics in result.metrics.items():
-        scores = map(wording.score, metrics.as_dict().values())
-        table.add_row(name, *scores, wording.MODELS[name], style="bold" if name == "after" else None)
-    console.print("", table, "", sep="\n")
-    say(f"Gain in AUC: {wording.change(result.gain.mean)} (95% interval {wording.interval(result.gain)})")
-    say(wording.verdict(result))
-    console.print()
-    for title, text in _facts(result).items():
-        say(f"{title:<8} {text}")
-    for note in result.as_dict()["notes"]:
-        say(f"note: {note}")
-
-
-def _facts(result: "Result") -> dict[str, str]:
-    phases = ", ".join(f"{phase} {wording.duration(seconds)}" for phase, seconds in result.seconds.items())
-    return {
-        "privacy": f"ε = {at_least(result.epsilon)} enforced at δ = {at_least(result.delta)}; "
-        f"{result.settings.mechanism} voting with σ = {at_least(result.sigma)}",
-        "round": f"{counted(result.queries, 'query', 'queries')} to {counted(result.teachers, 'teacher')} at "
-        f"{counted(result.settings.answerers, 'answerer')}; {counted(result.clipped, 'value')} clipped",
-        "engine": f"{result.engine}: separate processes over mutual TLS, {wording.size(result.bytes)} sent"
-        if result.confidential
-        else "PLAINTEXT: no cryptography, nothing sent, nothing confidential",
-        "time": f"{wording.duration(result.total_seconds)}: {phases}",
-    }

@@ -32,8 +32,7 @@ def group_by(data: Dataset, name: str, public: NDArray[np.intp], *, option: str,
     known = series.iloc[public].dropna()
     numeric = not isinstance(series.dtype, pd.CategoricalDtype)
     if numeric and known.nunique() > _MOST_CODES:
-        edges = np.unique(np.quantile(known, np.arange(1, max(bins, 2)) / max(bins, 2), method="lower"))
-        edges = edges[edges < known.max()] if edges[0] < known.max() else np.unique(known)[-2:-1]
+        edges = _edges(known.to_numpy(), max(bins, 2))
         cuts = [f"{edge:.10g}" for edge in edges]
         names = [f"up to {cuts[0]}", *(f"over {a}, up to {b}" for a, b in pairwise(cuts)), f"over {cuts[-1]}"]
         of_row = np.where(series.isna(), NO_GROUP, np.searchsorted(edges, series.to_numpy()))
@@ -46,6 +45,14 @@ def group_by(data: Dataset, name: str, public: NDArray[np.intp], *, option: str,
         )
     names = [f"{value:.15g}" if numeric else value for value in values]
     return Groups(str(series.name), tuple(names), pd.Index(values).get_indexer(series.to_numpy()))
+
+
+def _edges(values: NDArray[np.float64], bins: int) -> NDArray[np.float64]:
+    """Quantiles, in few digits where that keeps them apart. Each has values on both sides."""
+    edges = np.unique(np.quantile(values, np.arange(1, bins) / bins, method="lower"))
+    edges = edges[edges < values.max()] if edges[0] < values.max() else np.unique(values)[-2:-1]
+    short = np.array([float(f"{edge:.4g}") for edge in edges])
+    return short if (np.diff([values.min(), *short, values.max()]) > 0).all() else edges
 
 
 def _column(data: Dataset, name: str, option: str) -> pd.Series:

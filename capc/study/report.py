@@ -20,12 +20,18 @@ def render(result: Result) -> str:
     for name in ("at_least", "change", "counted", "duration", "interval", "score", "size"):
         pages.filters[name] = getattr(wording, name)
     pages.filters["number"] = "{:,}".format
-    gains = [("all labels", result.gain), *zip(result.labels, result.gain.per_label, strict=True)]
+    gains = [
+        ("all classes" if result.class_column else "all labels", result.gain),
+        *zip(result.labels, result.gain.per_label, strict=True),
+    ]
     return pages.get_template("report.html").render(
         result=result,
         summary=result.as_dict(),
         models=wording.MODELS,
         verdict=wording.verdict(result),
+        asked=wording.asked(result),
+        voting=wording.voting(result),
+        caveats=wording.caveats(result),
         plaintext_warning=PLAINTEXT_WARNING,
         wide_chart=gain_chart(gains, inches=_WIDE_INCHES),
         narrow_chart=gain_chart(gains, inches=_NARROW_INCHES),

@@ -3,7 +3,8 @@
 import math
 import platform
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from functools import cached_property
 from importlib.metadata import version
 from typing import Any
 
@@ -13,7 +14,10 @@ from capc.learn.metrics import Gain, Metrics
 from capc.learn.queries import Queries
 from capc.learn.student import Student
 from capc.mechanisms import Answer, Cost
+from capc.privacy.accounting import epsilon_for
+from capc.study import wording
 from capc.study.design import Design
+from capc.study.outcome import Outcome, Subgroup, mean_of
 from capc.study.settings import Settings
 
 FORMAT, FORMAT_VERSION = "capc-result", 1
@@ -26,25 +30,85 @@ _LIBRARIES = ("numpy", "scipy", "scikit-learn", "opendp", "grpcio")
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
+    """With several queriers, figures are their means, and `cases` and `answer` are theirs in turn."""
+
     settings: Settings
     dataset: str
+    class_column: str | None
     split: Split
     design: Design
-    cases: Queries
-    answer: Answer
-    epsilon: float
-    """What the consortium's ledger says was spent."""
-    alone: Student
-    student: Student
-    before: Metrics
-    after: Metrics
-    control: Metrics
+    outcomes: tuple[Outcome, ...]
+    """One for each querier."""
+    ledger_epsilon: float
+    """What the consortium's ledger says was spent at each answerer."""
+    data_dependent_epsilon: float | None
+    """Worked out from the true counts, on the plaintext engine. It is no guarantee."""
     pooled: Metrics
-    gain: Gain
-    """In macro AUC from before to after, with its 95% interval."""
+    subgroups: tuple[Subgroup, ...]
     costs: Mapping[str, Cost]
     total_seconds: float
     notes: tuple[str, ...]
+
+    @property
+    def epsilon(self) -> float:
+        """The most that the run cost any one person."""
+        if (sites := self.split.sites_per_person) == 1:
+            return self.ledger_epsilon
+        return epsilon_for(self.design.mechanism.price(len(self.labels), self.queries, sites), self.delta)
+
+    @cached_property
+    def cases(self) -> Queries:
+        return Queries.join([outcome.cases for outcome in self.outcomes])
+
+    @cached_property
+    def answer(self) -> Answer:
+        return Answer.join([outcome.answer for outcome in self.outcomes])
+
+    @property
+    def alone(self) -> Student:
+        """The first querier's."""
+        return self.outcomes[0].alone
+
+    @property
+    def student(self) -> Student:
+        """The first querier's."""
+        return self.outcomes[0].student
+
+    @cached_property
+    def before(self) -> Metrics:
+        return mean_of([outcome.before for outcome in self.outcomes])
+
+    @cached_property
+    def after(self) -> Metrics:
+        return mean_of([outcome.after for outcome in self.outcomes])
+
+    @cached_property
+    def control(self) -> Metrics:
+        return mean_of([outcome.control for outcome in self.outcomes])
+
+    @cached_property
+    def gain(self) -> Gain:
+        """In macro AUC from before to after, with its 95% interval."""
+        return mean_of([outcome.gain for outcome in self.outcomes])
+
+    @property
+    def mechanism(self) -> str:
+        return self.design.mechanism.name
+
+    @property
+    def ask(self) -> str:
+        return self.design.ask
+
+    @property
+    def answered(self) -> float:
+        """The share of the decisions on which the teachers did not abstain."""
+        return float(self.answer.answered.mean())
+
+    @property
+    def trusts_querier(self) -> bool:
+        """Whether ε holds only for a querier that follows the protocol. It has no hand in a public vote."""
+        secret = self.settings.queries_are == "secret"
+        return secret and self.design.mechanism.trusts_querier(len(self.labels))
 
     @property
     def engine(self) -> str:
@@ -76,17 +140,25 @@ class Result:
 
     @property
     def cells(self) -> int:
-        return self.queries * len(self.labels)
+        """The decisions asked: one for each query and label, or for each query of a class column."""
+        return self.answer.answered.size
 
     @property
     def clipped(self) -> int:
         """How many of the queries' values were cut to the schema's bounds."""
+        if self.ask == "probes":
+            return 0
         # Encoding has clipped them before the consortium could count.
         return int((abs(self.cases.x) >= self.split.schema.input_bound).sum())
 
     @property
     def kept_old(self) -> bool:
-        return self.student.kept_old
+        return all(outcome.student.kept_old for outcome in self.outcomes)
+
+    @property
+    def reason(self) -> str:
+        """Why the old model was kept, by any querier that did."""
+        return "; ".join(dict.fromkeys(filter(None, (each.student.reason for each in self.outcomes))))
 
     @property
     def seconds(self) -> dict[str, float]:
@@ -108,19 +180,37 @@ class Result:
             "dataset": self.dataset,
             "engine": self.engine,
             "confidential": self.confidential,
-            "mechanism": self.answer.mechanism.name,
+            "mechanism": self.mechanism,
+            "parameters": asdict(self.design.mechanism),
+            "trusts_querier": self.trusts_querier,
+            "queries_are": self.settings.queries_are,
+            "ask": self.ask,
+            "rounds": int(self.settings.rounds),
             "epsilon": self.epsilon,
+            "ledger_epsilon": self.ledger_epsilon,
+            "data_dependent_epsilon": self.data_dependent_epsilon,
             "delta": self.delta,
             "sigma": self.sigma,
             "queries": self.queries,
             "teachers": self.teachers,
             "answerers": len(self.design.teachers),
             "labels": list(self.labels),
+            "class_column": self.class_column,
             "cells": self.cells,
+            "answered": self.answered,
             **{name: _figures(metrics) for name, metrics in self.metrics.items()},
             "gain": _figures(self.gain),
             "per_label": {label: self._of_label(index) for index, label in enumerate(self.labels)},
+            "per_querier": [_of_querier(outcome) for outcome in self.outcomes],
+            "subgroups": [_of_subgroup(group) for group in self.subgroups],
+            "sites": [
+                {"declared_rows": rows, "teachers": teachers, "model": model}
+                for rows, teachers, model in zip(
+                    self.split.site_sizes, self.design.teachers, self.design.models, strict=True
+                )
+            ],
             "kept_old": self.kept_old,
+            "reason": self.reason or None,
             "clipped": self.clipped,
             "rows": {
                 "test": len(self.split.test),
@@ -132,7 +222,11 @@ class Result:
             "total_seconds": self.total_seconds,
             "bytes": self.bytes,
             "phase_bytes": {phase: cost.bytes for phase, cost in self.costs.items()},
-            "notes": [*([] if self.confidential else [PLAINTEXT_WARNING]), *self.notes],
+            "notes": [
+                *([] if self.confidential else [PLAINTEXT_WARNING]),
+                *wording.caveats(self),
+                *self.notes,
+            ],
             "settings": self.settings.as_dict(),
             "versions": {"capc": __version__, "python": platform.python_version()}
             | {library: version(library) for library in _LIBRARIES},
@@ -152,5 +246,23 @@ class Result:
         )
 
 
+def _of_querier(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "queries": len(outcome.cases),
+        **{name: _figures(getattr(outcome, name)) for name in ("before", "after", "control", "gain")},
+        "kept_old": outcome.student.kept_old,
+        "reason": outcome.student.reason or None,
+    }
+
+
+def _of_subgroup(group: Subgroup) -> dict[str, Any]:
+    aucs = {"before": {"auc": _defined(group.before)}, "after": {"auc": _defined(group.after)}}
+    return {"name": group.name, "rows": group.rows, **aucs, "gain": _figures(group.gain)}
+
+
 def _figures(figures: Metrics | Gain) -> dict[str, float | None]:
-    return {name: value if math.isfinite(value) else None for name, value in figures.as_dict().items()}
+    return {name: _defined(value) for name, value in figures.as_dict().items()}
+
+
+def _defined(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -9,13 +9,21 @@ from typing import Any
 
 import numpy as np
 
+from capc.data.partition import PARTITIONS
 from capc.errors import InputError
-from capc.learn.settings import check_count, check_model
-from capc.mechanisms import named
+from capc.learn.queries import ASKS, STRATEGIES
+from capc.learn.settings import MODELS, check_count
+from capc.mechanisms import Mechanism, named
 from capc.privacy.accounting import Budget
 from capc.study.local import check_engine
 
-CHOICES = {"ask": ("cases",), "release": ("labels",)}
+CHOICES: dict[str, tuple[str | None, ...]] = {
+    "ask": (*ASKS, None),
+    "choose": (*STRATEGIES, None),
+    "release": ("labels", "scores"),
+    "queries_are": ("secret", "public"),
+    "partition": PARTITIONS,
+}
 _LEAST_PARTY_BYTES = 50 << 20
 
 
@@ -23,17 +31,29 @@ _LEAST_PARTY_BYTES = 50 << 20
 class Settings:
     """The arguments of `simulate`, as given. None stands for a default that follows from the split."""
 
-    answerers: int
+    answerers: int | None
     teachers: int | None
+    queriers: int
     querier_records: int | None
     pool: int | None
+    partition: str
+    split_by: str | None
     model: str
-    mechanism: str
+    mechanism: str | type[Mechanism] | None
+    tau: float | None
+    clip: str | None
+    threshold: float | None
+    sigma_threshold: float | None
+    release: str
+    publish: bool
     epsilon: float
     delta: float
     queries: int | None
-    ask: str
-    release: str
+    ask: str | None
+    choose: str | None
+    rounds: int
+    queries_are: str
+    report_by: str | None
     engine: str
     seed: int
 
@@ -53,22 +73,68 @@ class Settings:
         optional = {
             "--teachers": self.teachers,
             "--querier-records": self.querier_records,
-            "--pool": self.pool,
             "--queries": self.queries,
         }
         return [
             self._check_answerers,
             *(partial(check_count, flag, n, least=1) for flag, n in optional.items() if n is not None),
+            partial(check_count, "--pool", 0 if self.pool is None else self.pool, least=0),
+            partial(check_count, "--queriers", self.queriers, least=1),
+            partial(check_count, "--rounds", self.rounds, least=1),
             partial(check_count, "--seed", self.seed, least=0),
-            partial(check_model, str(self.model)),
-            partial(named, str(self.mechanism)),
+            self._check_model,
+            self._check_mechanism,
+            self._check_choose,
             partial(check_engine, str(self.engine)),
             *(partial(_check_choice, name, getattr(self, name)) for name in CHOICES),
             partial(_check_epsilon, self.epsilon),
             partial(Budget, math.inf, self.delta),
         ]
 
+    @property
+    def teacher_models(self) -> tuple[str, ...]:
+        """The answerers take these in turn."""
+        names = MODELS if self.model == "mixed" else str(self.model).split(",")
+        return tuple(dict.fromkeys(name.strip() for name in names))
+
+    @property
+    def teacher_model(self) -> str:
+        return "mixed" if len(self.teacher_models) > 1 else self.teacher_models[0]
+
+    @property
+    def student_model(self) -> str:
+        return self.teacher_models[0] if self.teacher_models[0] in MODELS else "linear"
+
+    def _check_model(self) -> None:
+        if not set(self.teacher_models) <= {*MODELS, "trees"}:
+            raise InputError(
+                f"--model must be {', '.join(MODELS)}, trees, mixed or a list such as linear,mlp; "
+                f"got {self.model!r}"
+            )
+        if "trees" in self.teacher_models and self.queries_are != "public":
+            raise InputError(
+                "trees cannot run on secret queries; add --queries-are public if the answerers may see them"
+            )
+
+    def _check_mechanism(self) -> None:
+        kind = self.mechanism
+        if isinstance(kind, str):
+            named(kind)
+        elif kind is not None and not (
+            isinstance(kind, type) and issubclass(kind, Mechanism) and "name" in vars(kind)
+        ):
+            raise InputError(
+                "mechanism must be a name, or a subclass of capc.Mechanism with a name of its own. "
+                "An instance will not do, since sigma follows from epsilon"
+            )
+
+    def _check_choose(self) -> None:
+        if self.choose and self.ask == "probes":
+            raise InputError("--choose picks cases from the pool, and probes are made up; leave one out")
+
     def _check_answerers(self) -> None:
+        if self.answerers is None:
+            return
         check_count("--answerers", self.answerers, least=1)
         if self.engine == "secure" and hasattr(os, "sysconf"):
             memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
@@ -79,12 +145,14 @@ class Settings:
                 )
 
     def as_dict(self) -> dict[str, Any]:
-        return {k: v.item() if isinstance(v, np.generic) else v for k, v in asdict(self).items()}
+        given = asdict(self) | {"mechanism": getattr(self.mechanism, "name", self.mechanism)}
+        return {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
 
 
 def _check_choice(name: str, value: str) -> None:
     if value not in CHOICES[name]:
-        raise InputError(f"--{name} must be {' or '.join(CHOICES[name])}; got {value!r}")
+        choices = " or ".join(filter(None, CHOICES[name]))
+        raise InputError(f"--{name.replace('_', '-')} must be {choices}; got {value!r}")
 
 
 def _check_epsilon(epsilon: float) -> None:

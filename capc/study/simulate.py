@@ -1,26 +1,32 @@
 """`capc.simulate`: from a table of records to a measured gain, by the public steps."""
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from os import PathLike
+from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from capc.data.dataset import Dataset
-from capc.data.load import load
-from capc.data.split import split
-from capc.errors import InputError
-from capc.learn.metrics import evaluate, gain_interval
+from capc.data.groups import group_by
+from capc.data.records import Records
+from capc.data.split import Split, split
+from capc.learn.metrics import Metrics, Model, evaluate, gain_interval
 from capc.learn.pooled import train_pooled
-from capc.learn.queries import choose_queries
-from capc.learn.student import control, retrain, train_alone
+from capc.learn.queries import Queries, choose_queries
+from capc.learn.student import Student, control, retrain, train_alone
 from capc.learn.teachers import train_teachers
-from capc.mechanisms import Cost
+from capc.mechanisms import Answer, Mechanism
 from capc.progress import Progress, silent
-from capc.study.design import design_round
+from capc.study import voting
+from capc.study.clock import Clock
+from capc.study.design import Design, design_round
 from capc.study.local import LocalConsortium
-from capc.study.output import check_folder, save
+from capc.study.outcome import Outcome, subgroups
+from capc.study.output import check_folder, file_names, save
 from capc.study.result import Result
 from capc.study.settings import Settings
 
@@ -36,17 +42,29 @@ def _one_thread() -> Iterator[None]:
 def simulate(
     data: Dataset | None = None,
     *,
-    answerers: int = 4,
+    answerers: int | None = None,
     teachers: int | None = None,
+    queriers: int = 1,
     querier_records: int | None = None,
     pool: int | None = None,
+    partition: str = "even",
+    split_by: str | None = None,
     model: str = "linear",
-    mechanism: str = "binary",
+    mechanism: str | type[Mechanism] | None = None,
+    tau: float | None = None,
+    clip: str | None = None,
+    threshold: float | None = None,
+    sigma_threshold: float | None = None,
+    release: str = "labels",
+    publish: bool = False,
     epsilon: float = 8.0,
     delta: float = 1e-5,
     queries: int | None = None,
-    ask: str = "cases",
-    release: str = "labels",
+    ask: str | None = None,
+    choose: str | None = None,
+    rounds: int = 1,
+    queries_are: str = "secret",
+    report_by: str | None = None,
     engine: str = "secure",
     seed: int = 0,
     out: str | PathLike[str] | None = None,
@@ -55,83 +73,67 @@ def simulate(
 ) -> Result:
     """Play a whole consortium on one table (by default the RAND table), and measure the querier's gain.
 
-    `epsilon` is the most that the run costs any one person at an answerer. `seed` fixes the split, the
-    teachers and the queries, and never the noise or the masks. `out` is a folder for the result's files.
+    `epsilon` is the most that the run costs any one person at an answerer, and `queries` counts those of
+    all queriers and rounds. `mechanism` is a name, or a subclass of `Mechanism`. `seed` fixes the split,
+    the teachers and the first queries, and never the noise or the masks. `out` is a folder for the files.
     """
-    clock = _Clock(progress)
-    settings = Settings(
-        answerers=answerers,
-        teachers=teachers,
-        querier_records=querier_records,
-        pool=pool,
-        model=model,
-        mechanism=mechanism,
-        epsilon=epsilon,
-        delta=delta,
-        queries=queries,
-        ask=ask,
-        release=release,
-        engine=engine,
-        seed=seed,
-    )
-    if not isinstance(data, Dataset | None):
-        raise InputError(
-            f"simulate takes what capc.load(path, labels=...) gives, not a {type(data).__name__}"
-        )
+    given = locals()
+    settings, clock = Settings(**{each.name: given[each.name] for each in fields(Settings)}), Clock(progress)
     if out is not None:
-        check_folder(out, overwrite=overwrite)
+        check_folder(out, file_names(queriers, release), overwrite=overwrite)
 
     with clock.phase("split"):
-        data = load() if data is None else data
-        parts = split(data, answerers=answerers, querier_records=querier_records, pool=pool, seed=seed)
-        design = design_round(parts, settings)
+        data, kind = voting.match(data, mechanism)
+        voting.check(kind, settings)
+        parts = split(
+            data,
+            answerers=answerers,
+            queriers=queriers,
+            querier_records=querier_records,
+            pool=pool,
+            partition=partition,
+            split_by=split_by,
+            seed=seed,
+        )
+        groups = (
+            None if report_by is None else group_by(data, report_by, parts.test_rows, option="--report-by")
+        )
+        run = _Run(settings, parts, design_round(parts, settings, kind), clock)
 
     with clock.phase("training"):
-        alone = train_alone(parts.querier, pool=parts.pool, model=model, seed=seed)
+        alone = [run.train_alone(querier) for querier in range(queriers)]
         # A test set that can judge no label is refused here, before any process starts.
-        before = evaluate(alone, parts.test)
-        ensembles = [
-            train_teachers(
-                records,
-                teachers=count,
-                shard_size=design.shard_size,
-                model=model,
-                seed=seed,
-                site=site,
-                input_bound=parts.schema.input_bound,
-                progress=clock.share("training", site, answerers),
-            )
-            for site, (records, count) in enumerate(zip(parts.sites, design.teachers, strict=True))
-        ]
-        cases = choose_queries(parts.pool, design.queries, seed=seed)
+        run.evaluate(alone[0])
+        ensembles = [run.train_teachers(site) for site in range(len(parts.sites))]
 
     with LocalConsortium(
-        ensembles, schema=parts.schema, epsilon=epsilon, delta=delta, engine=engine, progress=progress
+        ensembles,
+        schema=parts.schema,
+        epsilon=epsilon,
+        delta=delta,
+        engine=engine,
+        queries_are=queries_are,
+        mechanisms=[] if kind.__module__.startswith("capc.") else [kind],
+        trusting=[kind.name],
+        progress=progress,
     ) as consortium:
-        answer = consortium.ask(cases, design.mechanism)
-
-    with clock.phase("retraining"):
-        student = retrain(alone, cases, answer, shard_size=design.shard_size, seed=seed)
+        outcomes = tuple(run.learn(querier, own, consortium) for querier, own in enumerate(alone))
 
     with clock.phase("evaluation"):
-        guessing = control(alone, cases, answer, shard_size=design.shard_size, seed=seed)
-        pooled = train_pooled(parts, model=model, seed=seed)
+        asking = Answer.join([outcome.answer for outcome in outcomes]).costs
         result = Result(
             settings=settings,
             dataset=data.name,
+            class_column=data.class_column,
             split=parts,
-            design=design,
-            cases=cases,
-            answer=answer,
-            epsilon=consortium.spent,
-            alone=alone,
-            student=student,
-            before=before,
-            after=evaluate(student, parts.test),
-            control=evaluate(guessing, parts.test),
-            pooled=evaluate(pooled, parts.test),
-            gain=gain_interval(alone, student, parts.test),
-            costs={"train": clock.cost("training"), **answer.costs, "retrain": clock.cost("retraining")},
+            design=run.design,
+            outcomes=outcomes,
+            ledger_epsilon=consortium.spent,
+            # That analysis is for a change to one teacher.
+            data_dependent_epsilon=consortium.data_dependent_epsilon if parts.sites_per_person == 1 else None,
+            pooled=run.evaluate(run.train_pooled()),
+            subgroups=subgroups(groups, parts, outcomes) if groups else (),
+            costs={"train": clock.cost("training"), **asking, "retrain": clock.cost("retraining")},
             total_seconds=clock.elapsed(),
             notes=(*data.notes, *parts.notes),
         )
@@ -141,27 +143,74 @@ def simulate(
     return result
 
 
-class _Clock:
-    """Announces each phase and times it."""
+@dataclass(frozen=True)
+class _Run:
+    """The public steps, with one simulation's settings filled in."""
 
-    def __init__(self, progress: Progress) -> None:
-        self._progress, self._started = progress, time.perf_counter()
-        self._seconds: dict[str, float] = {}
+    settings: Settings
+    parts: Split
+    design: Design
+    clock: Clock
 
-    @contextmanager
-    def phase(self, name: str) -> Iterator[None]:
-        self._progress(name, 0, 1)
-        started = self.elapsed()
-        yield
-        self._seconds[name] = self.elapsed() - started
-        self._progress(name, 1, 1)
+    def train_alone(self, querier: int) -> Student:
+        own, single_label = self.parts.queriers[querier], self.parts.schema.single_label
+        model, seed = self.settings.student_model, self.settings.seed
+        return train_alone(own.records, pool=own.pool, model=model, single_label=single_label, seed=seed)
 
-    def share(self, name: str, index: int, count: int) -> Progress:
-        """Report one of `count` equal steps as its part of the phase."""
-        return lambda _, done, total: self._progress(name, index * total + done, count * total)
+    def train_teachers(self, site: int) -> Any:
+        design, schema, records = self.design, self.parts.schema, self.parts.sites[site]
+        shards: dict[str, Any] = {"teachers": design.teachers[site], "shard_size": design.shard_sizes[site]}
+        if design.models[site] == "trees":
+            from capc.learn.tree_teachers import tree_teachers
 
-    def cost(self, name: str) -> Cost:
-        return Cost(self._seconds[name])
+            return tree_teachers(records, **shards, seed=self.settings.seed, site=site)
+        return train_teachers(
+            records,
+            **shards,
+            model=design.models[site],
+            mechanism=design.mechanism.name,
+            single_label=schema.single_label,
+            seed=self.settings.seed,
+            site=site,
+            input_bound=schema.input_bound,
+            progress=self.clock.share("training", site, len(design.teachers)),
+        )
 
-    def elapsed(self) -> float:
-        return time.perf_counter() - self._started
+    def learn(self, querier: int, alone: Student, consortium: LocalConsortium) -> Outcome:
+        """One querier's rounds. Each is chosen with the student of those before."""
+        settings, design = self.settings, self.design
+        teachers: dict[str, Any] = {"shard_size": design.shard_size, "teacher_model": settings.teacher_model}
+        choose = partial(
+            choose_queries,
+            self.parts.queriers[querier].pool,
+            ask=design.ask,
+            strategy=settings.choose or "diversity",
+            input_bound=self.parts.schema.input_bound,
+        )
+        student, asked, answers, rows = alone, [], [], np.empty(0, int)
+        for turn, count in enumerate(design.batches[querier], start=querier * settings.rounds):
+            asked.append(choose(count, student=student, exclude=rows, seed=settings.seed + (turn << 32)))
+            answers.append(consortium.ask(asked[-1], design.mechanism))
+            cases, answer = Queries.join(asked), Answer.join(answers)
+            rows = rows if cases.rows is None else cases.rows
+            with self.clock.phase("retraining"):
+                student = retrain(alone, cases, answer, **teachers, seed=settings.seed)
+        with self.clock.phase("evaluation"):
+            return Outcome(
+                cases=cases,
+                answer=answer,
+                alone=alone,
+                student=student,
+                before=self.evaluate(alone),
+                after=self.evaluate(student),
+                control=self.evaluate(control(alone, cases, answer, **teachers, seed=settings.seed)),
+                gain=gain_interval(alone, student, self.parts.test),
+            )
+
+    def train_pooled(self) -> Model:
+        everyone = Records.concatenate([own.records for own in self.parts.queriers])
+        parts = replace(self.parts, querier=everyone)
+        return train_pooled(parts, model=self.settings.student_model, seed=self.settings.seed)
+
+    def evaluate(self, model: Model) -> Metrics:
+        return evaluate(model, self.parts.test, single_label=self.parts.schema.single_label)

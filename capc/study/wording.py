@@ -57,10 +57,60 @@ def printable(text: str) -> str:
 
 
 def verdict(result: Result) -> str:
+    everyone, kept = len(result.outcomes), sum(outcome.student.kept_old for outcome in result.outcomes)
+    reason = result.reason.rstrip(".")
     if result.kept_old:
-        return "The querier kept its old model: on its own records, the teachers' labels did not help."
+        return f"{'The' if everyone == 1 else 'Each'} querier kept its old model: {reason}."
+    if everyone > 1:
+        taken = f"{everyone - kept} of {everyone} queriers took the retrained model."
+        return f"{taken} The rest kept the old one: {reason}." if kept else taken
     if result.gain.low > 0:
         return "The querier took the retrained model, and it is better on the test people."
     if result.gain.high < 0:
         return "The querier took the retrained model, but it is worse on the test people."
     return "The querier took the retrained model, but the test people cannot tell it from the old one."
+
+
+def asked(result: Result) -> str:
+    settings = result.settings
+    if result.ask == "probes":
+        what = f"{counted(result.queries, 'probe')} (made-up queries)"
+    else:
+        how = "at random" if settings.choose == "random" else f"by {settings.choose or 'diversity'}"
+        what = f"{counted(result.queries, 'case')} (real, chosen {how})"
+    return what if settings.rounds == 1 else f"{what} in {settings.rounds} rounds"
+
+
+def voting(result: Result) -> str:
+    """The mechanism, with each option that is in effect."""
+    mechanism = result.design.mechanism
+    options = [f"σ = {at_least(result.sigma)}"]
+    for name, title in (("tau", "τ ="), ("threshold", "threshold"), ("sigma_threshold", "its σ =")):
+        if value := getattr(mechanism, name, None):
+            options.append(f"{title} {at_least(value)}")
+    if clip := getattr(mechanism, "clip", None):
+        options.append(f"{clip} clipping")
+    if mechanism.release == "scores":
+        options.append("scores released")
+    if mechanism.publish:
+        options.append("noise added twice for publishing")
+    return f"{mechanism.name} voting with {', '.join(options)}"
+
+
+def caveats(result: Result) -> list[str]:
+    """Where this run's guarantee differs from the usual one."""
+    found = []
+    if result.settings.queries_are == "public":
+        found.append("The queries were public: the answerers saw them, and their own teachers' votes.")
+    if result.trusts_querier:
+        found.append(
+            f"On {counted(len(result.labels), 'label')}, {result.mechanism} voting trusts the querier: "
+            "ε holds only if it follows the protocol. One that lies could learn more."
+        )
+    if result.split.sites_per_person > 1:
+        found.append(
+            f"Changing a person's {result.settings.split_by!r} moves them to another answerer and sways two "
+            "teachers. ε covers that, with twice the noise. Adding or removing a person, or a change within "
+            f"one answerer, costs ε = {at_least(result.ledger_epsilon)}."
+        )
+    return found
