@@ -44,8 +44,7 @@ async def top_positives(ops: Operations, logits: Shared, most: int) -> Shared:
     lower, higher = np.triu_indices(labels, 1)
     bits = await ops.positive(logits.join(logits[higher] - logits[lower]))
     # A label's rank counts the labels that beat it. It starts behind all those with a lower index.
-    beaten_by = np.equal.outer(np.arange(labels), lower).astype(int) - np.equal.outer(
-        np.arange(labels), higher
-    )
-    rank = bits[labels:].mix(beaten_by) + column(np.arange(labels))
+    beaten = np.zeros((labels, *logits.shape), bits.words.dtype)
+    beaten[higher, lower], beaten[lower, higher] = bits.words[labels:], -bits.words[labels:]
+    rank = bits.holding(beaten).sum() + column(np.arange(labels))
     return await ops.positive(bits[:labels] * most - rank)

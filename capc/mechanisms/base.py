@@ -41,10 +41,14 @@ class Mechanism(ABC):
     plaintext_only: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
-        if "name" in vars(cls):
-            if KNOWN.get(cls.name, cls).__module__ != cls.__module__ and KNOWN[
-                cls.name
-            ].__module__.startswith("capc."):
+        own = vars(cls)
+        # A claim about a ballot does not carry over to another one.
+        if "ballot" in own or "vote_size" in own:
+            for claim in ("squared_sensitivity", "trusts_querier"):
+                if claim not in own:
+                    setattr(cls, claim, getattr(Mechanism, claim))
+        if "name" in own:
+            if cls.name in KNOWN and KNOWN[cls.name].__module__.startswith("capc."):
                 raise InputError(f"capc has a mechanism {cls.name!r} already; choose another name")
             KNOWN[cls.name] = cls
 

@@ -40,13 +40,13 @@ class Plurality(Mechanism):
 
     @property
     def noise(self) -> Noise:
-        return Gaussian(Fraction(self.sigma) ** 2)
+        return Gaussian((Fraction(self.sigma) * self.vote_size) ** 2)
 
     def decide(self, counts: Counts, teachers: int) -> dict[str, Any]:
         winner, lead = _knockout(counts, with_lead=self.threshold > 0)
         if lead is None:
             return {"labels": winner}
-        answered = lead >= math.ceil(self.threshold)
+        answered = lead >= math.ceil(self.threshold * self.vote_size)
         return {"labels": where(answered, winner, ABSTAINED), "answered": answered}
 
 
@@ -93,4 +93,4 @@ class LNMax(Plurality):
 
     @property
     def noise(self) -> Noise:
-        return Laplace(self.sigma)
+        return Laplace(self.sigma * self.vote_size)

@@ -62,6 +62,8 @@ class Powerset(Plurality):
         index = as_number(bits) if cap == labels else await _rank(ops, bits, cap)
         return await ops.one_hot(index, self.cells(labels))
 
+    squared_sensitivity, trusts_querier = Plurality.squared_sensitivity, Plurality.trusts_querier
+
     def read(self, outputs: Mapping[str, np.ndarray], labels: int) -> tuple[np.ndarray, np.ndarray]:
         winner, answered = super().read(outputs, labels)
         answered = np.repeat(answered[:, None], labels, 1)

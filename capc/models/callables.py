@@ -15,24 +15,26 @@ log = logging.getLogger("capc")
 
 @dataclass(frozen=True, repr=False)
 class CallableTeacher:
-    """Wraps a function from rows to logits, to yes and no, or to class indices."""
+    """Wraps a function from rows to logits, to yes and no, or to classes."""
 
     function: Callable[[np.ndarray], Any]
     input_shape: tuple[int, ...]
-    labels: int
+    labels: tuple[str, ...]
 
     def __len__(self) -> int:
         return 1
 
     def check(self, input_bound: float) -> None:
-        """On the owner's host, with made-up inputs, before any query."""
+        """On the owner's host, with made-up inputs of every size, before any query."""
         try:
-            logits = self._logits(probes(self.input_shape, input_bound))
+            logits = self._logits(
+                np.concatenate([probes(self.input_shape, input_bound / 4**i) for i in range(6)])
+            )
         except InputError:
             raise
         except Exception as error:
             raise InputError(f"a teacher fails on inputs of the shape {self.input_shape}: {error}") from None
-        if ((logits >= 0) & (logits <= 1)).all() and (logits % 1).any():
+        if _like_probabilities(logits):
             raise InputError(
                 "a teacher seems to give probabilities, and would vote yes on everything; "
                 "subtract 0.5, or pass its predict or decision_function"
@@ -45,18 +47,29 @@ class CallableTeacher:
                 return self._logits(np.array(x, np.float32).reshape(len(x), *self.input_shape))[None]
         except Exception as error:
             log.warning("a teacher failed with %s, and votes at random", type(error).__name__)
-        return np.random.default_rng().normal(size=(1, len(x), self.labels))
+        return np.random.default_rng().normal(size=(1, len(x), len(self.labels)))
 
     def _logits(self, x: np.ndarray) -> np.ndarray:
-        output = np.asarray(self.function(x), np.float64)
+        output, count = np.asarray(self.function(x)), len(self.labels)
         if output.shape == (len(x),):
-            if self.labels == 1:
-                output = output[:, None]
-            elif np.isin(output, np.arange(self.labels)).all():
-                output = np.eye(self.labels)[output.astype(int)]
-        if output.shape != (len(x), self.labels) or np.isnan(output).any():
+            output = output[:, None] if count == 1 else np.eye(count)[self._classes(output)]
+        if output.shape != (len(x), count) or np.isnan(output.astype(np.float64)).any():
             raise InputError(
                 f"a teacher gives an array of the shape {output.shape} for {len(x)} rows; it must give "
-                f"{self.labels} numbers for each row (positive for yes, and no NaN), or one class index"
+                f"{count} numbers for each row (positive for yes, and no NaN), or one class"
             )
-        return output
+        return output.astype(np.float64)
+
+    def _classes(self, output: np.ndarray) -> list[int]:
+        """A class is a label's name. It is an index only where no name could be mistaken for one."""
+        known = {name: index for index, name in enumerate(self.labels)}
+        if not any(name.isdecimal() for name in known):
+            known |= {str(index): index for index in range(len(self.labels))}
+        names = [value if isinstance(value, str) else f"{value:.15g}" for value in output.tolist()]
+        if not known.keys() >= set(names):
+            raise InputError("a teacher gives a class that is not among the labels, by name or by index")
+        return [known[name] for name in names]
+
+
+def _like_probabilities(logits: np.ndarray) -> bool:
+    return bool(((logits >= 0) & (logits <= 1)).all() and (logits % 1).any())

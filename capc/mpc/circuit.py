@@ -92,6 +92,22 @@ class Integers:
         other = self._coerce(other)
         return self.add_modulo(other, max(len(self.bits), len(other.bits)) + 1, subtract=True)
 
+    __radd__ = __add__
+    # Makes `array + integers` come here, not to numpy.
+    __array_ufunc__ = None
+
+    def __rsub__(self, other: Any) -> Self:
+        return self._coerce(other) - self
+
+    def __neg__(self) -> Self:
+        return 0 - self
+
+    def __ne__(self, other: Any) -> Bits:  # type: ignore[override]
+        return (self < other) ^ (self > other)
+
+    def __eq__(self, other: Any) -> Bits:  # type: ignore[override]
+        return ~(self != other)
+
     def __lt__(self, other: Any) -> Bits:
         return (self - other).bits[-1]
 

@@ -68,7 +68,7 @@ class Shared:
         words = self.words.reshape(len(self), -1)
         if words.dtype == np.uint32:
             # The kernel drops 16 bits, so the table is shifted to meet it.
-            factors = (np.asarray(table, np.int64) << 16).view(np.uint64)
+            factors = (table.astype(np.int64, casting="safe") << 16).view(np.uint64)
             mixed = kernels.product(
                 np.ascontiguousarray(factors[None]), np.array(words[None], np.uint64, order="C")
             )

@@ -41,6 +41,14 @@ def _colours(output: Bits | Integers) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*(colour(bit.wires) for bit in bits))).astype(np.uint8)
 
 
+def rehearse(cells: int, width: int, rule: Rule) -> None:
+    """Garble the rule for no queries, to find out before a round is paid for that it cannot run."""
+    gates = Garbler(new_seed(), np.ones(2, np.uint64))
+    outputs = _run(gates, rule, np.zeros((width, cells, 0, 2), np.uint64), np.zeros((cells, 0), np.uint32))
+    for output in outputs.values():
+        _colours(output)
+
+
 async def garble(channel: Channel, share: np.ndarray, width: int, rule: Rule) -> None:
     sender = await ot.Sender.start(channel)
     key = new_seed()

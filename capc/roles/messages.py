@@ -10,12 +10,15 @@ from pydantic import ValidationError
 from capc import mechanisms
 from capc.errors import InputError, ProtocolError, Refused
 from capc.mechanisms import Mechanism
+from capc.mechanisms.custom import digest
 from capc.models.architecture import Architecture
 from capc.net.consortium import Consortium, Policy, Task
 from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
 from capc.roles.vote import Shapes
 
+MOST_EFFORT = 1 << 19
+MOST_PUBLIC_VALUES = 1 << 27
 MOST_CELLS = 1 << 24
 """In one round."""
 MOST_TEACHERS = 1 << 20
@@ -60,10 +63,18 @@ class Terms:
     @classmethod
     def check(cls, consortium: Consortium, asked: pb.OpenRequest | pb.Ticket) -> Self:
         mechanism = mechanisms.parse(asked.mechanism.name, asked.mechanism.parameters)
+        if asked.mechanism.source != digest(type(mechanism)):
+            raise Refused(f"the parties have different copies of the file that defines {mechanism.name}")
         labels = len(consortium.task.labels)
         shape = mechanism.cells(labels), asked.queries
         if prod(shape) > MOST_CELLS:
             raise InputError(f"a round holds at most {MOST_CELLS // shape[0]:,} queries; ask in several")
+        if mechanism.effort(labels) > MOST_EFFORT:
+            raise InputError(
+                f"{mechanism.name} cannot rank {labels:,} labels; use binary, or clip to L2 norm"
+            )
+        if asked.public_queries and asked.queries * prod(consortium.task.input_shape) > MOST_PUBLIC_VALUES:
+            raise InputError(f"a round shows at most {MOST_PUBLIC_VALUES:,} input values; ask in several")
         mechanism.count_bits(teachers=1)
         check_policy(consortium.policy, mechanism, labels, asked.public_queries)
         if mechanism.plaintext_only:
@@ -89,7 +100,9 @@ def check_policy(policy: Policy, mechanism: Mechanism, labels: int, public_queri
 
 
 def describe(mechanism: Mechanism) -> pb.Mechanism:
-    return pb.Mechanism(name=mechanism.name, parameters=mechanism.parameters())
+    return pb.Mechanism(
+        name=mechanism.name, parameters=mechanism.parameters(), source=digest(type(mechanism))
+    )
 
 
 def declare(shapes: Shapes) -> list[pb.Shape]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from capc.errors import ProtocolError
+from capc.errors import InputError, ProtocolError
 from capc.mechanisms import Mechanism
 from capc.models import inference
 from capc.models.architecture import Architecture
@@ -119,7 +119,9 @@ class Vote:
         self, chunk: Chunk, corrections: Channel, querier_seed: bytes, answerer_seed: bytes
     ) -> None:
         party = Dealer(chunk.stream(querier_seed), chunk.stream(answerer_seed), corrections)
-        await self._ballots(party, chunk, Weights(chunk.block.weight_masks(answerer_seed)), None)
+        left_over = await self._ballots(party, chunk, Weights(chunk.block.weight_masks(answerer_seed)), None)
+        if (left_over & ring.NARROW_MASK).any():
+            raise InputError("a ballot must come from positive, one_hot or multiply, and hold no bare logit")
         await corrections.finish()
 
     async def _ballots(

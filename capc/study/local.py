@@ -12,8 +12,7 @@ from pydantic import ValidationError
 
 from capc.errors import InputError, PeerFailed
 from capc.learn.queries import Queries
-from capc.mechanisms import Answer, Mechanism
-from capc.mechanisms.custom import file_of
+from capc.mechanisms import Answer, Mechanism, custom
 from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import compile_ensemble
@@ -77,7 +76,7 @@ class LocalConsortium:
         policy = Policy(
             epsilon=epsilon, delta=delta, scores=True, public_queries=public, trusting=tuple(trusting)
         )
-        files = list(dict.fromkeys(map(file_of, mechanisms)))
+        files = list(dict.fromkeys(map(custom.file_of, mechanisms)))
         self._own_mechanisms, self._spent, self._closed = tuple(mechanisms), 0.0, False
         self._engine = ENGINES[engine](Setup(held, self._task, policy, files, progress))
 
@@ -88,8 +87,10 @@ class LocalConsortium:
         if not isinstance(mechanism, Mechanism):
             raise InputError("the second argument must be a mechanism, such as capc.Binary(sigma=7.0)")
         kind = type(mechanism)
-        if not kind.__module__.startswith("capc.") and kind not in self._own_mechanisms:
-            raise InputError(f"the parties must know {kind.__name__}; pass mechanisms=[{kind.__name__}]")
+        if not kind.__module__.startswith("capc."):
+            if kind not in self._own_mechanisms:
+                raise InputError(f"the parties must know {kind.__name__}; pass mechanisms=[{kind.__name__}]")
+            custom.check(mechanism, len(self._task.labels))
         queries, bound = _queries(x, self._task), self._task.input_bound
         try:
             answer = self._engine.ask(queries.clip(-bound, bound), mechanism)
@@ -178,7 +179,7 @@ def _callable(teacher: Any, task: Task) -> CallableTeacher:
         raise InputError(
             f"a teacher must be callable, or have a predict method; got {type(teacher).__name__}"
         )
-    wrapped = CallableTeacher(function, task.input_shape, len(task.labels))
+    wrapped = CallableTeacher(function, task.input_shape, task.labels)
     wrapped.check(task.input_bound)
     return wrapped
 

@@ -177,3 +177,37 @@ def test_the_documented_mechanism_of_ones_own(engine, monkeypatch):
     with capc.LocalConsortium([ENSEMBLE], **TASK, mechanisms=[Ternary], engine=engine) as consortium:
         scores = consortium.ask(x, Ternary(QUIET, release="scores")).scores
     assert np.array_equal(scores, np.digitize(ENSEMBLE.logits(x), [-1, 1]).sum(0) / 2)
+
+
+def test_a_class_is_read_by_name_where_names_are_numbers():
+    task = TASK | {"labels": ["1", "2", "3"], "queries_are": "public", "engine": "plaintext"}
+    with capc.LocalConsortium([[lambda rows: np.ones(len(rows))]], **task) as consortium:
+        assert not consortium.ask(X, GNMax(QUIET)).labels.any()
+
+
+def test_a_new_ballot_inherits_no_claim():
+    class Unpriced(GNMax):
+        async def ballot(self, ops, logits):
+            return await ops.multiply(logits, logits)
+
+    class Priced(Unpriced):
+        def squared_sensitivity(self, labels):
+            return 2
+
+    with pytest.raises(TypeError, match="squared_sensitivity"):
+        Unpriced(1)
+    assert Priced(1).trusts_querier(3)
+
+
+def test_a_rule_that_cannot_be_garbled_is_found_before_the_round(monkeypatch):
+    monkeypatch.setattr(capc.mechanisms.custom, "KNOWN", {})
+
+    class Numpy(Binary):
+        def decide(self, counts, teachers):
+            return {"labels": np.sqrt(counts) > 1}
+
+    with pytest.raises(capc.InputError, match="has taken the name"):
+        capc.mechanisms.custom.check(Numpy(1), 3)
+    capc.mechanisms.custom.KNOWN["binary"] = Numpy
+    with pytest.raises(capc.InputError, match="cannot run under secret sharing"):
+        capc.mechanisms.custom.check(Numpy(1), 3)

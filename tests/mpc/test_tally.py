@@ -60,6 +60,7 @@ def test_a_rule_gives_what_it_gives_on_numpy(width, constant, queries):
             "mixed": (c[0] <= c[1]) & ~(c[1] < c[2]) | (c[2] >= 0) ^ (c[0] > -1),
             "sum": c[0] + c[1] - c[2] - constant,
             "same": c,
+            "equal": (c[0] == c[1]) | (-c[0] != 1 + (5 - c[2])),
         }
 
     outputs, _ = run_tally(counts, width, rule, rng)

@@ -19,12 +19,14 @@ class Frame(_message.Message):
     def __init__(self, version: _Optional[int] = ..., payload: _Optional[bytes] = ...) -> None: ...
 
 class Mechanism(_message.Message):
-    __slots__ = ("name", "parameters")
+    __slots__ = ("name", "parameters", "source")
     NAME_FIELD_NUMBER: _ClassVar[int]
     PARAMETERS_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
     name: str
     parameters: str
-    def __init__(self, name: _Optional[str] = ..., parameters: _Optional[str] = ...) -> None: ...
+    source: bytes
+    def __init__(self, name: _Optional[str] = ..., parameters: _Optional[str] = ..., source: _Optional[bytes] = ...) -> None: ...
 
 class Shape(_message.Message):
     __slots__ = ("architecture", "teachers")
