@@ -30,6 +30,7 @@ _PUBLIC = {
     "capc.learn.student": ["control", "retrain", "train_alone"],
     "capc.learn.metrics": ["evaluate", "gain_interval"],
     "capc.learn.pooled": ["train_pooled"],
+    "capc.study.audit": ["audit"],
     "capc.study.local": ["LocalConsortium"],
     "capc.study.result": ["Result"],
     "capc.study.simulate": ["simulate"],

@@ -7,6 +7,7 @@ from typing import NoReturn
 
 import typer
 
+from capc.cli.audit import audit
 from capc.cli.inspect import inspect
 from capc.cli.plan import plan
 from capc.cli.shared import errors, print_json, say
@@ -21,7 +22,7 @@ app = typer.Typer(
     # A pretty traceback would print local variables, and those hold secrets.
     pretty_exceptions_enable=False,
 )
-for command in (simulate, inspect, plan):
+for command in (simulate, inspect, plan, audit):
     app.command()(command)
 
 

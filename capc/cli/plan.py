@@ -1,58 +1,127 @@
 """`capc plan`: give two of ε, σ and queries, and get the third."""
 
-from dataclasses import asdict
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
+from rich.table import Table
 from typer import Option
 
-from capc.cli.shared import Delta, Json, Mechanism, print_json, say
+from capc.cli.shared import Delta, Json, console, print_json, say
 from capc.errors import InputError
 from capc.study.wording import at_least, counted
 
+if TYPE_CHECKING:
+    from capc.study.outlook import Outlook
+
 _MOST = 10**9
+_MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary or confident-gnmax."
 
 
 def plan(
-    num_labels: Annotated[int, Option(min=1, max=_MOST, help="How many labels each query has.")],
+    num_labels: Annotated[
+        int, Option(min=1, max=_MOST, help="How many labels a query has; for gnmax and lnmax, classes.")
+    ],
     teachers: Annotated[int | None, Option(min=1, max=_MOST, help="Teachers over all answerers.")] = None,
-    mechanism: Mechanism = "binary",
+    mechanism: Annotated[str, Option(help=_MECHANISMS)] = "binary",
     epsilon: Annotated[float | None, Option(help="The most that the round may cost any one person.")] = None,
     sigma: Annotated[float | None, Option(help="The noise on each count, in votes.")] = None,
     queries: Annotated[int | None, Option(help="How many cases are asked about.")] = None,
     delta: Delta = 1e-5,
+    tau: Annotated[float | None, Option(help="clipped: the clip. powerset: the most positives.")] = None,
+    clip: Annotated[str | None, Option(help="clipped: l2 (the default) or top.")] = None,
+    positives: Annotated[
+        int | None, Option(min=1, max=_MOST, help="clipped: how many yeses a ballot has. Default: 3.")
+    ] = None,
+    gamma: Annotated[float | None, Option(help="lnmax: 1 / sigma, in place of --sigma.")] = None,
+    threshold: Annotated[
+        float | None, Option(help="Abstain below this noisy lead; confident-*: below this noisy count.")
+    ] = None,
+    sigma_threshold: Annotated[float | None, Option(help="confident-*: the noise on that test.")] = None,
+    publish: Annotated[bool, Option("--publish", help="The querier adds the noise once more.")] = False,
+    sites_per_person: Annotated[
+        int, Option(min=1, max=10**6, help="At how many answerers one person may be known.")
+    ] = 1,
+    plot: Annotated[Path | None, Option(help="Draw the plan in this .png, .svg or .pdf file.")] = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file if it exists.")] = False,
     json: Json = False,
 ) -> None:
     """Give two of --epsilon, --sigma and --queries, and get the third."""
-    from capc.mechanisms import named
-    from capc.privacy import planner
+    from capc.study.flips import POSITIVES
+    from capc.study.outlook import Request
 
-    kind = named(mechanism)
-    found = planner.plan(
-        lambda sigma, queries: kind(sigma).price(num_labels, queries),
-        epsilon=epsilon,
+    if positives is not None and (mechanism != "clipped" or positives > num_labels):
+        raise InputError("--positives is for the clipped mechanism, and cannot exceed --num-labels")
+    request = Request(
+        mechanism=mechanism,
+        options={
+            "tau": tau,
+            "clip": clip,
+            "threshold": threshold,
+            "sigma_threshold": sigma_threshold,
+            "publish": publish,
+        },
+        labels=num_labels,
+        teachers=teachers,
         delta=delta,
-        sigma=sigma,
-        queries=queries,
+        sites_per_person=sites_per_person,
+        positives=positives or POSITIVES,
     )
-    chosen, notes = kind(found.sigma), []
-    if not found.queries:
-        notes.append("This ε does not pay for one query. Raise --sigma or --epsilon.")
-    try:
-        chosen.count_bits(teachers or 1)
-    except InputError as error:
-        notes.append(f"This round cannot be run: {error}.")
+    outlook = request.plan(epsilon=epsilon, sigma=_sigma(mechanism, sigma, gamma), queries=queries)
+    if plot is not None:
+        from capc.study.plan_chart import save
+
+        save(outlook, plot, overwrite=overwrite)
     if json:
-        given = {"mechanism": mechanism, "num_labels": num_labels, "teachers": teachers}
-        print_json(asdict(found) | given | {"notes": notes})
+        print_json(outlook.as_dict() | ({"gamma": 1 / outlook.plan.sigma} if mechanism == "lnmax" else {}))
         return
-    say(f"{mechanism} voting on {counted(num_labels, 'label')}")
-    say(f"ε        {at_least(found.epsilon, 6)} at δ = {at_least(found.delta, 6)}")
-    say(f"σ        {at_least(found.sigma, 6)}")
+    _show(outlook)
+    if plot is not None:
+        say(f"Plot: {plot}")
+
+
+def _sigma(mechanism: str, sigma: float | None, gamma: float | None) -> float | None:
+    if gamma is None:
+        return sigma
+    if mechanism != "lnmax" or sigma is not None:
+        raise InputError("--gamma is lnmax's 1 / sigma; give it with --mechanism lnmax and without --sigma")
+    if not 1e-12 <= gamma <= 1e12:
+        raise InputError(f"gamma must be a number from 1e-12 to 1e12, such as 0.05; got {gamma!r}")
+    return 1 / gamma
+
+
+def _show(outlook: "Outlook") -> None:
+    found, mechanism, request = outlook.plan, outlook.mechanism, outlook.request
+    what = ("class", "classes") if mechanism.single_label else ("label", "labels")
+    sites = f", for a person known at {request.sites_per_person:,} sites" * (request.sites_per_person > 1)
+    gamma = f" (γ = {1 / found.sigma:.6g})" * (mechanism.name == "lnmax")
+    say(f"{mechanism.name} voting on {counted(request.labels, *what)}")
+    say(f"ε        {at_least(found.epsilon, 6)} at δ = {at_least(found.delta, 6)}{sites}")
+    say(f"σ        {at_least(found.sigma, 6)}{gamma}")
     say(f"queries  {found.queries:,}")
-    if teachers:
-        noise = chosen.count_noise
+    if teachers := request.teachers:
+        noise = mechanism.count_noise
         say(
             f"noise    {noise:.4g} votes on a count, {noise / teachers:.1%} of {counted(teachers, 'teacher')}"
         )
-    for note in notes:
+        _show_flips(outlook)
+    elif outlook.teachers_needed:
+        say(f"teachers {outlook.teachers_needed:,} or more; give --teachers to see how often an answer flips")
+    for warning in outlook.warnings:
+        say(f"warning: {warning}")
+    for note in outlook.notes:
         say(f"note: {note}")
+
+
+def _show_flips(outlook: "Outlook") -> None:
+    table, found = Table("agreement", box=None, pad_edge=False), outlook.flips
+    for each in found:
+        table.add_column(f"{each.agreement:.0%}", justify="right")
+    table.add_row("flipped", *(_chance(each.flipped) for each in found))
+    if outlook.mechanism.threshold:
+        table.add_row("abstained", *(_chance(each.abstained) for each in found))
+    console.print("", table, "", sep="\n")
+    say(f"Agreement: {outlook.agreement_means}.")
+
+
+def _chance(value: float) -> str:
+    return "<0.1%" if value < 0.001 else f"{value:.1%}"
