@@ -12,12 +12,13 @@ class Axes:
 
     vectors: np.ndarray
     variances: np.ndarray
+    cases: int
 
     @classmethod
     def of(cls, cases: np.ndarray) -> Self:
         variances, vectors = np.linalg.eigh(covariance_of(cases))
         keep = variances > max(1e-3 * variances.mean(), 1e-12)
-        return cls(vectors[:, keep], variances[keep])
+        return cls(vectors[:, keep], variances[keep], len(cases))
 
     def directions(self, x: np.ndarray) -> np.ndarray:
         """Each query as a teacher meets it: a unit vector, in axes where the teacher's error is round."""

@@ -20,7 +20,7 @@ from capc.learn.votes import Votes
 PRIOR_WEIGHT = 20  # how many axes' worth of evidence the querier's own view of the labels counts for
 PROBIT_TO_LOGIT = 1.7
 SCALES = np.geomspace(1e-3, 3, 50)
-DAMPINGS = (0.05, 1.0, 30.0)
+DAMPINGS = (0.1, 1.0, 30.0)
 """How timidly to undo C. The first suits tiny teachers; the last, teachers that have undone C themselves."""
 
 
@@ -101,12 +101,14 @@ def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarra
     gain = PROBIT_TO_LOGIT * response * np.linalg.norm(axes.variances) / axes.variances.sum()
     targets = votes.labels if votes.counts is None else votes.counts > votes.counts.mean(axis=0)
     released = Examples(votes.x, targets, PROBIT_TO_LOGIT * slopes.fitted, votes.answered * gain.clip(max=1))
-    error = slopes.error / response**2 + sampling_error
+    # C itself is known only from the querier's cases.
+    error = slopes.error / response**2 + sampling_error + weight_variance.sum(axis=0) / axes.cases
     return Evidence(axes, frame, slopes.values / response, error, released)
 
 
 def _one_teacher(prevalence: np.ndarray, shard_size: float) -> tuple[np.ndarray, np.ndarray]:
     """How far its chance of a yes moves for a unit of whitened weight, and its chance of both classes."""
+    # Rows of one person say less than this, but then so do the querier's own, and the balance holds.
     rows = int(np.clip(round(shard_size), 2, 10_000))
     positives = np.arange(rows + 1)[:, None]
     chance, strength = binom.pmf(positives, rows, prevalence), np.sqrt(positives * (rows - positives) / rows)

@@ -99,7 +99,7 @@ def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
     def model(unknowns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         departure, shared_scale, label_scale, bias = unknowns
         scale = 1 + SHARED_SCALE_SPREAD * shared_scale + LABEL_SCALE_SPREAD * label_scale
-        return prior.mean * scale + np.einsum("ijk,ik->ij", prior.root, departure), BIAS_SPREAD * bias
+        return prior.mean * scale + (prior.root @ departure[:, :, None])[:, :, 0], BIAS_SPREAD * bias
 
     def objective(*scaled: np.ndarray) -> tuple[float, list[np.ndarray]]:
         unknowns = [value * unit for value, unit in zip(scaled, units, strict=True)]
@@ -108,7 +108,7 @@ def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
         pull = (x.T @ error).astype(np.float64)
         pull_on_scale = (pull * prior.mean).sum(axis=0)
         gradients = [
-            np.einsum("ijk,ij->ik", prior.root, pull),
+            (pull[:, None] @ prior.root)[:, 0],
             SHARED_SCALE_SPREAD * pull_on_scale.sum(keepdims=True),
             LABEL_SCALE_SPREAD * pull_on_scale,
             BIAS_SPREAD * error.sum(axis=0, dtype=np.float64),

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from capc.learn.fitting import relevance_of
 from capc.learn.student import Student
 
 FOCUS = 0.5
@@ -18,7 +17,7 @@ def make_probes(student: Student, count: int, *, input_bound: float, seed: int) 
     rank = len(axes.variances)
     if not count or not rank:
         return np.zeros((count, cases.shape[1]), np.float32)
-    loadings = axes.loadings(relevance_of(student.predictor.weights, student.own.linear.feature_trust))
+    loadings = axes.loadings(student.own.linear.relevance(student.predictor.weights))
     variances, rotation = np.linalg.eigh(loadings.T @ loadings)
 
     rng = np.random.default_rng(seed)

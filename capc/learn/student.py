@@ -12,7 +12,7 @@ from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn.axes import Axes, covariance_of
 from capc.learn.evidence import DAMPINGS, weigh
-from capc.learn.fitting import Prior, base_log_odds, fit_linear, relevance_of
+from capc.learn.fitting import Prior, base_log_odds, fit_linear
 from capc.learn.predictor import Predictor
 from capc.learn.settings import (
     ROWS_PER_TEACHER,
@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from capc.learn.queries import Queries
 
 WEAK_VOTES, STRONG_VOTES = 0.15, 0.5  # shares of the scores' variance that the votes explain
+
+NEW_SHARES = (0.8, 0.5)  # of the new model in the mix, after strong votes and after middling ones
 
 NO_ANSWERS = "The teachers answered no query."
 NO_VARIETY = "The querier's cases do not vary, so it cannot tell what the answers measure."
@@ -160,7 +162,7 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
 
     @cache
     def priors(fold: int) -> list[Prior]:
-        return evidence.priors(relevance_of(old.without(fold).weights, own.linear.feature_trust), own.linear.label_prior(fold))
+        return evidence.priors(own.linear.relevance(old.without(fold).weights), own.linear.label_prior(fold))
 
     def informed(damping: int) -> Candidate:
         return Candidate(old.folds, lambda x, y, fold: fit_linear(x, y, priors(fold)[damping]))
@@ -177,9 +179,9 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
 
     # The old model is shrunk harder, so it is brought to the same size before the two are mixed.
     new_size, old_size = (c.final.scores(own.cases).std(axis=0).mean() + 1e-12 for c in (new, old))
-    halfway = blend([new, old], [0.5, 0.5 * new_size / old_size])
+    # Even strong votes measure the weights with some bias, which a little of the old model offsets.
+    choices = [*(blend([new, old], [s, (1 - s) * new_size / old_size]) for s in NEW_SHARES), old]
     # Cross-validation on few records sees only large differences, so the votes' strength sets the default.
-    choices = [new, halfway, old]
     favourite = 0 if explained >= STRONG_VOTES else 1 if explained >= WEAK_VOTES else 2
     chosen = unless_beaten(choices[favourite], choices)
     if chosen is old:

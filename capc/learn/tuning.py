@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from capc.learn.fitting import Examples, Prior, fit_hidden_layer, fit_linear, relevance_of
-from capc.learn.validation import Candidate, Folds, best, blend
+from capc.learn.validation import Candidate, Folds, best, blend, unless_beaten
 
 PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 # How far to trust a first fit about which labels go together, and about which features matter.
@@ -20,12 +20,15 @@ class Tuned:
 
     model: Candidate
     covariance: np.ndarray
+    scales: np.ndarray
+    """Each feature's share of the prior variance, before any fit."""
     winners: dict[Candidate, tuple[float, float, float]]
     """The models that it is the mean of, each with its penalty, label trust and feature trust."""
 
-    @property
-    def feature_trust(self) -> float:
-        return float(np.mean([trust for _, _, trust in self.winners.values()]))
+    def relevance(self, weights: np.ndarray) -> np.ndarray:
+        """Each feature's share of the prior variance, given some fitted weights."""
+        trust = float(np.mean([trust for _, _, trust in self.winners.values()]))
+        return _relevance(weights, self.scales, trust)
 
     def label_prior(self, fold: int) -> np.ndarray:
         """The covariance of one feature's weights over the labels, as learned without `fold`."""
@@ -48,35 +51,53 @@ def label_correlation(weights: np.ndarray, covariance: np.ndarray, trust: float)
     return correlation
 
 
+def _relevance(weights: np.ndarray, scales: np.ndarray, trust: float) -> np.ndarray:
+    return scales * relevance_of(weights / np.sqrt(scales)[:, None], trust)
+
+
+def _evened(variances: np.ndarray) -> np.ndarray:
+    """Prior variances that let a rare indicator, such as a rare word, weigh more than a common one."""
+    scales = (variances + 0.1 * variances.mean() + 1e-12) ** -0.75
+    return scales / np.average(scales, weights=variances + 1e-12)
+
+
 def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> Tuned:
     """Give the mean of the best `breadth` settings."""
     features, labels = len(covariance), folds.records.y.shape[1]
 
-    def separate(penalty: float) -> Candidate:
-        prior = Prior.around_zero(np.ones(features), np.eye(labels) / penalty)
+    def separate(penalty: float, scales: np.ndarray) -> Candidate:
+        prior = Prior.around_zero(np.sqrt(scales), np.eye(labels) / penalty)
         return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior))
 
     def shared(first: Candidate, penalty: float, label_trust: float, feature_trust: float) -> Candidate:
         def prior(fold: int) -> Prior:
             weights = first.without(fold).weights
-            spread = np.sqrt(relevance_of(weights, feature_trust))
+            spread = np.sqrt(_relevance(weights, scales, feature_trust))
             return Prior.around_zero(spread, label_correlation(weights, covariance, label_trust) / penalty)
 
         return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior(fold)))
 
-    # Weaken the penalty until that stops helping.
-    settings: dict[Candidate, tuple[float, float, float]] = {}
-    for penalty in PENALTIES:
-        latest = separate(penalty)
-        settings[latest] = (penalty, 0.0, 0.0)
-        if latest not in best(list(settings), breadth):
-            break
+    def search(scales: np.ndarray) -> dict[Candidate, tuple[float, float, float]]:
+        """Weaken the penalty until that stops helping."""
+        tried: dict[Candidate, tuple[float, float, float]] = {}
+        for penalty in PENALTIES:
+            latest = separate(penalty, scales)
+            tried[latest] = (penalty, 0.0, 0.0)
+            if latest not in best(list(tried), breadth):
+                break
+        return tried
+
+    scales, evened = np.ones(features), _evened(np.diag(covariance))
+    settings = search(scales)
+    [plain] = best(list(settings), 1)
+    if unless_beaten(plain, [separate(settings[plain][0], evened)]) is not plain:
+        scales, settings = evened, search(evened)
     for first, (label_trust, feature_trust) in product(best(list(settings), breadth), SHARING[-breadth:]):
         penalty = settings[first][0]
         settings[shared(first, penalty, label_trust, feature_trust)] = (penalty, label_trust, feature_trust)
 
     winners = best(list(settings), breadth)
-    return Tuned(blend(winners), covariance, {winner: settings[winner] for winner in winners})
+    return Tuned(blend(winners), covariance, scales, {winner: settings[winner] for winner in winners})
 
 
 def tune_hidden_layer(linear: Candidate, *, seed: int, released: Examples | None = None) -> Candidate:
