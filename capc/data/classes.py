@@ -71,4 +71,4 @@ def declare_classes(
             f"The {len(public):,} rows that the classes are taken from hold one class only. "
             "Check the column with `capc inspect`, or raise --querier-records or --pool."
         )
-    return tuple(names[index] for index in seen), y[:, seen]
+    return tuple(names[index] for index in seen.tolist()), y[:, seen]

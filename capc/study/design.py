@@ -20,7 +20,7 @@ from capc.study.settings import Settings
 
 # What a run's default queries may add up to. Only wide ballots, such as Powerset's, come near.
 _MOST_DEFAULT_COUNTS = 300_000  # each needs a draw of noise and a garbled comparison
-_MOST_DEFAULT_EFFORT = 2e8  # teachers × queries × Mechanism.effort
+_MOST_DEFAULT_EFFORT = 1e8  # teachers × queries × Mechanism.effort
 
 
 @dataclass(frozen=True, kw_only=True)

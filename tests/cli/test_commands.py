@@ -47,7 +47,16 @@ def test_the_terminal_shows_the_figures_the_notes_and_the_engine(capc):
     clinic.table().assign(**{"[/bold]": 1}).to_csv("clinic.csv", index=False)
     status, shown, progress = capc("simulate", *TABLE, "--engine", "plaintext", "--epsilon", "2.00001")
     assert status == 0 and "training" in progress and "training" not in shown
-    for words in ("mAP", "control", "pooled", "95% interval", "ε = 2.001", "clipped", "PLAINTEXT", "[/bold]"):
+    for words in ("mAP", "control", "pooled", "95% interval", "ε = 2.001", "probes", "PLAINTEXT", "[/bold]"):
+        assert words in shown
+
+
+def test_a_class_column_in_a_secure_run(capc):
+    clinic.class_table().to_csv("clinic.csv", index=False)
+    flags = "--labels diagnosis --person who --answerers 2 --queriers 2 --report-by age --queries-are public"
+    status, shown, _ = capc("simulate", "clinic.csv", *flags.split(), "--model", "trees,linear")
+    assert status == 0 and "data-dependent" not in shown
+    for words in ("3 classes", "gnmax", "Mean gain", "up to", "answerers saw them"):
         assert words in shown
 
 
@@ -58,6 +67,7 @@ def test_the_terminal_shows_the_figures_the_notes_and_the_engine(capc):
         (("simulate", "clinic.csv"), "--labels"),
         (("simulate", "clinic.csv", "--labels", "gout"), "gout"),
         (("simulate", "clinic.csv", "--labels", "age"), "age"),
+        (("simulate", "clinic.csv", "--labels", "town", "--mechanism", "binary"), "not binary"),
         (("simulate", *TABLE, "--teachers", "9999"), "more teachers"),
         (("simulate", *TABLE, "--epsilon", "nan"), "epsilon"),
         (("simulate", *TABLE, "--out", "."), "--overwrite"),

@@ -25,3 +25,12 @@ def dataset(frame=None):
 
 def simulate(frame=None, **settings):
     return capc.simulate(dataset(frame), **{"engine": "plaintext", "querier_records": 60, **settings})
+
+
+def class_table():
+    frame = table(labels=())
+    return frame.assign(diagnosis=np.array(["flu", "=cold", "well"])[frame.iloc[:, :3].to_numpy().argmax(1)])
+
+
+def classes():
+    return capc.load(class_table(), labels="diagnosis", person="who")

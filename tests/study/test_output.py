@@ -24,7 +24,7 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def result(folder):
     frame = clinic.table(labels=AWKWARD).assign(never=0).rename(columns={"age": "@age"})
-    return clinic.simulate(frame, seed=np.int64(1), out=folder)
+    return clinic.simulate(frame, seed=np.int64(1), ask="cases", out=folder)
 
 
 def read_csv(path):
@@ -41,11 +41,27 @@ def test_the_files_hold_the_result(result, folder):
     assert set(contents(folder)) == set(output.FILES)
     assert json.loads((folder / "result.json").read_text()) == result.as_dict()
     assert capc.Schema.from_json((folder / "schema.json").read_bytes()) == result.split.schema
-    assert np.array_equal(read_csv(folder / "labels.csv")[1], result.answer.labels)
-    assert np.array_equal(read_csv(folder / "queries.csv")[1], result.cases.x)
+    labels, queries = (read_csv(folder / name)[1] for name in ("labels.csv", "queries.csv"))
+    assert np.array_equal(labels[:, 1:], result.answer.labels)
+    assert np.array_equal(queries[:, 1:], result.cases.x) and np.array_equal(queries[:, 0], labels[:, 0])
+    assert np.corrcoef(clinic.table().age[labels[:, 0].astype(int)], queries[:, 1])[0, 1] > 0.999
+    assert {path.stat().st_mode & 0o777 for path in folder.iterdir()} == {0o600}
     for name in ("before", "after"):
         saved = capc.evaluate(capc.Ensemble.load(folder / f"{name}.safetensors"), result.split.test)
         assert saved.auc == pytest.approx(result.metrics[name].auc, abs=1e-4)
+
+
+def test_classes_scores_and_several_queriers_are_saved_and_replaced(result, tmp_path):
+    settings = {"engine": "plaintext", "queriers": 2, "release": "scores", "threshold": 10}
+    answer = capc.simulate(clinic.classes(), **settings, out=tmp_path).answer
+    with (tmp_path / "labels.csv").open(newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header == ["querier", "source_row", "diagnosis"]
+    assert [row[2] for row in rows] == [("'=cold", "flu", "well", "")[label] for label in answer.labels]
+    assert np.array_equal(read_csv(tmp_path / "scores.csv")[1][:, 2:], answer.scores)
+    assert "after-2.safetensors" in contents(tmp_path)
+    output.save(result, tmp_path, overwrite=True)
+    assert set(contents(tmp_path)) == set(output.FILES)
 
 
 def test_a_label_without_figures_is_null(result):
@@ -53,8 +69,8 @@ def test_a_label_without_figures_is_null(result):
 
 
 def test_names_are_not_formulas(result, folder):
-    assert read_csv(folder / "labels.csv")[0] == ["'=1+1", *AWKWARD[1:], "never"]
-    assert read_csv(folder / "queries.csv")[0][0] == "'@age"
+    assert read_csv(folder / "labels.csv")[0] == ["source_row", "'=1+1", *AWKWARD[1:], "never"]
+    assert read_csv(folder / "queries.csv")[0][1] == "'@age"
 
 
 def test_the_report_stands_alone_and_names_stay_text(result, folder):

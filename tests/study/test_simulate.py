@@ -91,12 +91,29 @@ def test_one_person_sways_one_teacher_and_nothing_public(model, handed_over):
         ({"teachers": 2.5}, "--teachers"),
         ({"answerers": 0}, "--answerers"),
         ({"answerers": 10**6}, "memory"),
-        ({"queries": 1000}, "from a pool of"),
+        ({"queries": 1000, "ask": "cases"}, "from a pool of"),
         ({"queries": 0}, "--queries"),
-        ({"pool": 0}, "--pool"),
+        ({"pool": 0, "ask": "cases"}, "--pool"),
+        ({"ask": "probes", "choose": "margin"}, "--choose"),
+        ({"queries": 5, "rounds": 3, "queriers": 2}, "lower --rounds"),
+        ({"model": "trees"}, "--queries-are public"),
+        ({"model": "mixed", "answerers": 1}, "two or more"),
+        ({"mechanism": "gnmax"}, "2 label columns"),
+        ({"mechanism": "clipped"}, "needs --tau"),
+        ({"tau": 2}, "has no --tau"),
+        ({"mechanism": capc.Binary(7.0)}, "subclass"),
+        ({"mechanism": "confident-binary"}, "--engine plaintext"),
+        (
+            {"mechanism": "confident-binary", "engine": "plaintext", "sigma_threshold": 1, "queries": 99},
+            "tests",
+        ),
+        ({"report_by": "colour"}, "--report-by"),
         ({"querier_records": 5000}, "too small"),
         ({"seed": -1}, "--seed"),
-        *(({name: "other"}, name) for name in ("model", "engine", "mechanism", "ask", "release")),
+        *(
+            ({name: "other"}, name)
+            for name in ("model", "engine", "mechanism", "ask", "release", "choose", "partition")
+        ),
         ({"model": "tree", "epsilon": 0}, "2 problems"),
     ],
 )
