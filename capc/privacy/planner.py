@@ -60,7 +60,10 @@ def _least_sigma(price: Price, budget: Budget, queries: int) -> float:
     # Budget.rho leaves room for rounding, so the queries may also be asked in several rounds.
     refused, allowed = LEAST_SIGMA, MOST_SIGMA
     if price(allowed, queries) > budget.rho:
-        raise InputError(f"no usable noise fits {queries:,} queries into ε = {budget.epsilon:g}; ask fewer")
+        raise InputError(
+            f"no usable noise fits {queries:,} queries into ε = {budget.epsilon:g}; ask fewer, "
+            "or raise ε or any --sigma-threshold"
+        )
     while refused < (middle := math.sqrt(refused * allowed)) < allowed:
         refused, allowed = (refused, middle) if price(middle, queries) <= budget.rho else (middle, allowed)
     return allowed
