@@ -14,10 +14,10 @@ from scipy.stats import binom
 
 from capc.learn.axes import Axes
 from capc.learn.fitting import Examples, Prior
+from capc.learn.shrinkage import share_across_labels, standouts
 from capc.learn.slopes import Slopes, from_counts, from_labels
 from capc.learn.votes import Votes
 
-PRIOR_WEIGHT = 20  # how many axes' worth of evidence the querier's own view of the labels counts for
 PROBIT_TO_LOGIT = 1.7
 SCALES = np.geomspace(1e-3, 3, 50)
 DAMPINGS = (0.1, 1.0, 30.0)
@@ -51,12 +51,14 @@ class Evidence:
         rotate, rotate_back = rotation.T / spread, self.frame * spread @ rotation
         # A direction that no query probes must not spoil those that it is rotated into.
         unprobed = self.error > 1e6 * self.error.min(axis=0)
-        mean, root = _share_across_labels(
-            rotate @ np.where(unprobed, 0, self.measured),
-            np.square(rotate) @ np.minimum(self.error, 1e6 * self.error.min(axis=0)),
-            sizes.clip(1e-14 * sizes.max()),
-            label_prior,
+        measured = rotate @ np.where(unprobed, 0, self.measured)
+        error = np.square(rotate) @ np.minimum(self.error, 1e6 * self.error.min(axis=0))
+        sizes, label_variance = sizes.clip(1e-14 * sizes.max()), np.diag(label_prior)
+        large = standouts(
+            measured, np.outer(sizes, label_variance) + error, loadings @ rotation, label_variance
         )
+        mean, root = share_across_labels(measured - large, error, sizes, label_prior)
+        mean += large
         energy = np.square(rotate_back @ mean).sum(axis=1) + 1e-12
         priors = []
         for damping in DAMPINGS:
@@ -123,23 +125,3 @@ def _observed_scale(slopes: Slopes, expected_variance: np.ndarray) -> float:
     variances = (scale**2 * expected_variance + slopes.error for scale in SCALES)
     deviance = np.array([(np.log(variance) + slopes.values**2 / variance).sum() for variance in variances])
     return float(SCALES[np.argmax(deviance <= deviance.min() + 4)])
-
-
-def _share_across_labels(
-    measured: np.ndarray, error: np.ndarray, variances: np.ndarray, label_prior: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Empirical Bayes, where row i of the truth is N(0, variances[i] * S) and EM learns S.
-
-    Labels that go together lend each other their votes. Gives each row's posterior mean and Cholesky root.
-    """
-    identity = np.eye(len(label_prior))
-    size = variances[:, None, None]
-    between_labels = label_prior
-    for _ in range(25):
-        prior = size * between_labels
-        trust = np.linalg.solve(prior + error[:, :, None] * identity, prior).mT
-        mean = np.einsum("ijk,ik->ij", trust, measured)
-        covariance = trust * error[:, None, :]
-        moments = (mean[:, :, None] * mean[:, None, :] + covariance) / size
-        between_labels = (moments.sum(axis=0) + PRIOR_WEIGHT * label_prior) / (len(mean) + PRIOR_WEIGHT)
-    return mean, np.linalg.cholesky((covariance + covariance.mT) / 2 + 1e-12 * identity)

@@ -23,7 +23,7 @@ ASKS = ("cases", "probes")
 STRATEGIES = ("diversity", "random", "entropy", "margin")
 
 FEWEST_DEFAULT_QUERIES = 500
-MOST_DEFAULT_QUERIES = {"cases": 2000, "probes": 4000}
+USUAL_QUERIES = {"cases": (FEWEST_DEFAULT_QUERIES, 2000), "probes": (2000, 4000)}
 MOST_DEFAULT_VOTES = 1e8
 """Teachers × queries × labels, which is what a Binary round's time and traffic grow with."""
 MOST_COSTLY_QUERIES = 1000
@@ -91,9 +91,11 @@ def default_queries(
         if not 0 < delta < 1:
             raise InputError(f"delta must lie between 0 and 1, got {delta!r}")
         useful = 2 * rho_for(epsilon, delta) * (NOISE_PER_TEACHER * teachers) ** 2 / labels
-    most = MOST_DEFAULT_QUERIES[ask] if mechanism.endswith("binary") else MOST_COSTLY_QUERIES
-    affordable = min(most, MOST_DEFAULT_VOTES / (teachers * labels))
-    count = int(max(FEWEST_DEFAULT_QUERIES, min(max(useful, 3 * (inputs or 0)), affordable)))
+    count = np.clip(max(useful, 2 * (inputs or 0)), *USUAL_QUERIES[ask])
+    affordable = MOST_DEFAULT_VOTES / (teachers * labels)
+    if not mechanism.endswith("binary"):
+        affordable = min(affordable, MOST_COSTLY_QUERIES)
+    count = int(max(FEWEST_DEFAULT_QUERIES, min(count, affordable)))
     return count if ask == "probes" else min(pool, count)
 
 

@@ -31,9 +31,8 @@ from capc.models.ensemble import Ensemble
 if TYPE_CHECKING:
     from capc.learn.queries import Queries
 
-WEAK_VOTES, STRONG_VOTES = 0.15, 0.5  # shares of the scores' variance that the votes explain
-
-NEW_SHARES = (0.8, 0.5)  # of the new model in the mix, after strong votes and after middling ones
+WEAK_VOTES = 0.15  # of the scores' variance explained
+MOST_NEW = 0.85  # even strong votes measure the weights with some bias, which the old model offsets
 
 NO_ANSWERS = "The teachers answered no query."
 NO_VARIETY = "The querier's cases do not vary, so it cannot tell what the answers measure."
@@ -179,11 +178,11 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
 
     # The old model is shrunk harder, so it is brought to the same size before the two are mixed.
     new_size, old_size = (c.final.scores(own.cases).std(axis=0).mean() + 1e-12 for c in (new, old))
-    # Even strong votes measure the weights with some bias, which a little of the old model offsets.
-    choices = [*(blend([new, old], [s, (1 - s) * new_size / old_size]) for s in NEW_SHARES), old]
-    # Cross-validation on few records sees only large differences, so the votes' strength sets the default.
-    favourite = 0 if explained >= STRONG_VOTES else 1 if explained >= WEAK_VOTES else 2
-    chosen = unless_beaten(choices[favourite], choices)
+    # Cross-validation on few records sees only large differences, so the votes' strength sets the mix.
+    share = min(explained, MOST_NEW)
+    shares = [share, share / 2, *([1.0] if student.kind == "mlp" else [])]
+    mixes = [blend([new, old], [each, (1 - each) * new_size / old_size]) for each in shares]
+    chosen = unless_beaten(old if explained < WEAK_VOTES else mixes[0], [*mixes, old])
     if chosen is old:
-        return unchanged(TOO_NOISY if favourite == 2 else NO_HELP)
+        return unchanged(TOO_NOISY if explained < WEAK_VOTES else NO_HELP)
     return replace(student, predictor=chosen.final, reason="")

@@ -1,0 +1,156 @@
+"""Measure the querier's gain with default settings, and print the tables of docs/results.md.
+
+    python studies/gain.py DATA_FOLDER [--engine secure] [--only nhanes,rand] [--epsilon 8]
+
+The folder holds nhanes/adults.csv.gz and tmc2007/tmc2007-500-{train,test}.arff.
+"""
+
+import argparse
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+import pandas as pd
+
+import capc
+from capc.data.dataset import Dataset
+
+QUERIER_RECORDS = {"nhanes": 660, "rand": 300, "tmc2007": 350}
+TMC_FEATURES, TMC_LABELS = 500, 22
+COLUMNS = (
+    "setting|ε|asked|teachers|before|after|control|pooled|gain ± s.e.|worst seed|share|BAC gain|kept old"
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    data: str
+    title: str
+    epsilons: tuple[float, ...]
+    options: dict[str, Any] = field(default_factory=dict)
+
+
+GROUPS = {
+    "rand": [Setting("rand", "RAND", (1, 2, 8, 20))],
+    "nhanes": [Setting("nhanes", "NHANES", (1, 2, 8, 20))],
+    "tmc2007": [Setting("tmc2007", "tmc2007", (1, 2, 8, 20))],
+    "cases": [Setting("nhanes", "NHANES, real cases", (8,), {"ask": "cases"})],
+    "mlp": [Setting("nhanes", "NHANES, MLP, real cases", (20,), {"ask": "cases", "model": "mlp"})],
+    "clinic": [
+        Setting("nhanes", "pool of 0", (8,), {"pool": 0}),
+        Setting("nhanes", "pool of 300", (8,), {"pool": 300}),
+        Setting("nhanes", "pool of 6,000", (8,), {"pool": 6000}),
+        Setting("nhanes", "eight queriers, pools of 300", (8,), {"queriers": 8, "pool": 300}),
+    ],
+}
+
+
+@cache
+def load(name: str, folder: Path) -> Dataset:
+    if name == "rand":
+        return capc.load()
+    if name == "nhanes":
+        return capc.load(folder / "nhanes/adults.csv.gz", labels="dx_*", person="participant_id")
+    # Sparse ARFF: a row lists the columns that hold a 1, and the labels come last.
+    text = "\n".join((folder / f"tmc2007/tmc2007-500-{part}.arff").read_text() for part in ("train", "test"))
+    rows = [line.strip()[1:-1] for line in text.splitlines() if line.startswith("{")]
+    table = np.zeros((len(rows), TMC_FEATURES + TMC_LABELS), np.int8)
+    for at, row in enumerate(rows):
+        table[at, [int(cell.split()[0]) for cell in row.split(",")]] = 1
+    names = [*(f"word_{i}" for i in range(TMC_FEATURES)), *(f"problem_{i}" for i in range(TMC_LABELS))]
+    return capc.load(pd.DataFrame(table, columns=names), labels="problem_*")
+
+
+def once(step: Callable[..., Any]) -> Callable[..., Any]:
+    """Repeat the first result."""
+    results: list[Any] = []
+
+    def remembered(*args: Any, **options: Any) -> Any:
+        if not results:
+            results.append(step(*args, **options))
+        return results[0]
+
+    return remembered
+
+
+def measure(setting: Setting, epsilons: list[float], seed: int, args: argparse.Namespace) -> list[Any]:
+    """One simulation for each ε. The split and the pooled model do not depend on ε, so they are made once."""
+    steps: Any = import_module("capc.study.simulate")
+    results = []
+    with patch.multiple(steps, split=once(steps.split), train_pooled=once(steps.train_pooled)):
+        for epsilon in epsilons:
+            result = capc.simulate(
+                load(setting.data, args.folder),
+                querier_records=QUERIER_RECORDS[setting.data],
+                epsilon=epsilon,
+                engine=args.engine,
+                seed=seed,
+                **setting.options,
+            )
+            results.append(summarise(result))
+            print(setting.title, epsilon, seed, results[-1], file=sys.stderr, flush=True)
+    return results
+
+
+def summarise(result: Any) -> dict[str, Any]:
+    """Where there are several queriers, their mean."""
+    outcomes = result.outcomes
+    return {
+        "queries": result.design.queries,
+        "ask": result.design.ask,
+        "teachers": sum(result.design.teachers),
+        **{m: np.mean([getattr(o, m).auc for o in outcomes]) for m in ("before", "after", "control")},
+        "pooled": result.pooled.auc,
+        "bac": np.mean([o.after.bac - o.before.bac for o in outcomes]),
+        "kept": sum(o.student.kept_old for o in outcomes),
+        "students": len(outcomes),
+    }
+
+
+def row(title: str, epsilon: float, runs: pd.DataFrame) -> list[str]:
+    mean, gain = runs.mean(numeric_only=True), runs["after"] - runs["before"]
+    return [
+        title,
+        f"{epsilon:g}",
+        f"{mean['queries']:,.0f} {runs['ask'][0]}",
+        f"{mean['teachers']:,.0f}",
+        *(f"{mean[model]:.4f}" for model in ("before", "after", "control", "pooled")),
+        f"{gain.mean():+.4f} ± {gain.sem():.4f}",
+        f"{gain.min():+.4f}",
+        f"{gain.mean() / (mean['pooled'] - mean['before']):.0%}",
+        f"{mean['bac']:+.4f}",
+        f"{runs['kept'].sum()} of {runs['students'].sum()}",
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--engine", default="plaintext", choices=["plaintext", "secure"])
+    parser.add_argument("--only", default=",".join(GROUPS), help="some of: %(default)s")
+    parser.add_argument("--epsilon", type=float, nargs="+", help="in place of each setting's own")
+    parser.add_argument("--seeds", type=int, nargs="+", default=range(5))
+    args = parser.parse_args()
+    if unknown := set(args.only.split(",")) - set(GROUPS):
+        parser.error(f"--only takes some of {', '.join(GROUPS)}; got {', '.join(unknown)}")
+
+    def show(cells: list[str]) -> None:
+        print("|", " | ".join(cells), "|", flush=True)
+
+    show(COLUMNS.split("|"))
+    show(["---"] * len(COLUMNS.split("|")))
+    for setting in (setting for group in args.only.split(",") for setting in GROUPS[group]):
+        epsilons = args.epsilon or list(setting.epsilons)
+        by_seed = [measure(setting, epsilons, seed, args) for seed in args.seeds]
+        for epsilon, runs in zip(epsilons, zip(*by_seed, strict=True), strict=True):
+            show(row(setting.title, epsilon, pd.DataFrame(runs)))
+
+
+if __name__ == "__main__":
+    main()
