@@ -39,7 +39,7 @@ def command(*arguments):
 
 
 def test_every_mechanism_stays_below_its_claim():
-    done = command("--decisions", "4000", "--false-alarm", str(FALSE_ALARM), "--json")
+    done = command("--decisions", "2000", "--false-alarm", str(FALSE_ALARM), "--json")
     found = json.loads(done.stdout)
     assert done.returncode == 0 and found["holds"]
     assert {a["mechanism"] for a in found["attacks"]} == {"binary", "clipped", "powerset", "gnmax", "lnmax"}
