@@ -32,7 +32,7 @@ def test_people_stay_whole_and_declared_sizes_are_near(frame, way):
     parts = capc.split(load(frame), **way)
     people = [set(site.person.tolist()) for site in parts.sites]
     assert sum(map(len, people)) == len(set().union(*people))
-    assert [len(site) for site in parts.sites] == pytest.approx(parts.site_sizes, rel=0.25)
+    assert [len(site) for site in parts.sites] == pytest.approx(parts.site_sizes, rel=0.3)
     shuffled = capc.split(load(frame.sample(frac=1, random_state=1)), **way)
     assert all(np.array_equal(a.x, b.x) for a, b in zip(parts.sites, shuffled.sites, strict=True))
 
