@@ -39,7 +39,7 @@ class ClippedBinary(PerLabel):
     async def ballot(self, ops: Operations, logits: Shared) -> Shared:
         labels = len(logits)
         bits = await top_positives(ops, logits, int(self.tau) if self.clip == "top" else labels)
-        sizes = np.array([self._yes(positives) for positives in range(labels + 1)])[:, None]
+        sizes = np.array([self.yes_size(positives) for positives in range(labels + 1)])[:, None]
         if labels <= TABLE_LABELS:
             patterns = all_patterns(labels)
             return await look_up(ops, as_number(bits), patterns * sizes[patterns.sum(1)])
@@ -47,7 +47,7 @@ class ClippedBinary(PerLabel):
             return bits
         return await ops.multiply(bits, await look_up(ops, bits.sum(), sizes))
 
-    def _yes(self, positives: int) -> int:
+    def yes_size(self, positives: int) -> int:
         """What each yes counts for, on a ballot with so many."""
         if self.clip == "top":
             return int(positives <= self.tau)

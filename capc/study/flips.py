@@ -61,7 +61,7 @@ def yes_weight(mechanism: Mechanism, positives: int) -> float:
     if not isinstance(mechanism, ClippedBinary):
         return mechanism.vote_size
     # Teachers rank their positives differently, so each is kept on an equal share of the ballots.
-    return min(1.0, mechanism.tau / positives) if mechanism.clip == "top" else mechanism._yes(positives)
+    return min(1.0, mechanism.tau / positives) if mechanism.clip == "top" else mechanism.yes_size(positives)
 
 
 def _spread(mechanism: Mechanism, noise: Noise) -> Spread:

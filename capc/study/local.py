@@ -206,9 +206,8 @@ def _queries(x: Any, task: Task) -> np.ndarray:
     except (TypeError, ValueError):
         raise InputError("the queries must be an array of numbers") from None
     if queries.shape[1:] != task.input_shape and queries.shape != (0,):
-        raise InputError(
-            f"the queries have the shape {queries.shape}, and need (rows, {', '.join(map(str, task.input_shape))})"
-        )
+        sizes = ", ".join(map(str, task.input_shape))
+        raise InputError(f"the queries have the shape {queries.shape}, and need (rows, {sizes})")
     if np.isnan(queries).any():
         raise InputError(
             f"query {np.argwhere(np.isnan(queries))[0, 0]} holds a NaN; fill in missing values first"
