@@ -39,6 +39,7 @@ class LocalConsortium:
 
     An entry is a list of torch modules or ensembles, or one ensemble. A teacher gives one logit for each
     label. `epsilon` caps what all asks together may cost one person, and `math.inf` lifts the cap.
+    `sites_per_person` is at how many answerers one person may be known.
     `engine="plaintext"` skips the cryptography: the same answers, and no confidentiality.
 
     With `queries_are="public"` the answerers see the queries, and a teacher may be any callable.
@@ -56,6 +57,7 @@ class LocalConsortium:
         labels: Sequence[str] | None = None,
         epsilon: float = 8.0,
         delta: float = 1e-5,
+        sites_per_person: int = 1,
         engine: str = "secure",
         queries_are: str = "secret",
         mechanisms: Sequence[type[Mechanism]] = (),
@@ -65,7 +67,9 @@ class LocalConsortium:
         check_engine(engine)
         if queries_are not in ("secret", "public"):
             raise InputError(f"queries_are must be 'secret' or 'public'; got {queries_are!r}")
-        self.engine, self._budget = engine, Budget(epsilon, delta)
+        if not (isinstance(sites_per_person, int) and 1 <= sites_per_person <= 10**6):
+            raise InputError(f"sites_per_person must be 1, 2, ...; got {sites_per_person!r}")
+        self.engine, self._budget, self._sites_per_person = engine, Budget(epsilon, delta), sites_per_person
         self._task = _task(schema, input_shape, input_bound, labels)
         if not isinstance(teachers, Sequence) or not teachers:
             raise InputError("teachers must be a list with one list of teachers for each answerer")
@@ -74,7 +78,12 @@ class LocalConsortium:
         if math.isfinite(epsilon):
             _warn_of_repeats(teachers)
         policy = Policy(
-            epsilon=epsilon, delta=delta, scores=True, public_queries=public, trusting=tuple(trusting)
+            epsilon=epsilon,
+            delta=delta,
+            sites_per_person=sites_per_person,
+            scores=True,
+            public_queries=public,
+            trusting=tuple(trusting),
         )
         files = list(dict.fromkeys(map(custom.file_of, mechanisms)))
         self._own_mechanisms, self._spent, self._closed = tuple(mechanisms), 0.0, False
@@ -109,9 +118,10 @@ class LocalConsortium:
     def data_dependent_epsilon(self) -> float | None:
         """PATE 2018's ε for the asks so far, from the true votes: a diagnostic, and no guarantee.
 
-        It is never above `spent`. None on the secure engine, where nobody has the votes.
+        It is never above `spent`. None on the secure engine, where nobody has the votes, and where
+        a person can sway more than one teacher.
         """
-        if not isinstance(self._engine, PlaintextEngine):
+        if not isinstance(self._engine, PlaintextEngine) or self._sites_per_person > 1:
             return None
         found = data_dependent_epsilon(self._engine.history, len(self._task.labels), self._budget.delta)
         return min(found, self.spent)

@@ -14,7 +14,6 @@ from capc.learn.metrics import Gain, Metrics
 from capc.learn.queries import Queries
 from capc.learn.student import Student
 from capc.mechanisms import Answer, Cost
-from capc.privacy.accounting import epsilon_for
 from capc.study import wording
 from capc.study.design import Design
 from capc.study.outcome import Outcome, Subgroup, mean_of
@@ -39,8 +38,8 @@ class Result:
     design: Design
     outcomes: tuple[Outcome, ...]
     """One for each querier."""
-    ledger_epsilon: float
-    """What the consortium's ledger says was spent at each answerer."""
+    epsilon: float
+    """The most that the run cost any one person, as the consortium's ledger has it."""
     data_dependent_epsilon: float | None
     """Worked out from the true counts, on the plaintext engine. It is no guarantee."""
     pooled: Metrics
@@ -48,13 +47,6 @@ class Result:
     costs: Mapping[str, Cost]
     total_seconds: float
     notes: tuple[str, ...]
-
-    @property
-    def epsilon(self) -> float:
-        """The most that the run cost any one person."""
-        if (sites := self.split.sites_per_person) == 1:
-            return self.ledger_epsilon
-        return epsilon_for(self.design.mechanism.price(len(self.labels), self.queries, sites), self.delta)
 
     @cached_property
     def cases(self) -> Queries:
@@ -187,7 +179,6 @@ class Result:
             "ask": self.ask,
             "rounds": int(self.settings.rounds),
             "epsilon": self.epsilon,
-            "ledger_epsilon": self.ledger_epsilon,
             "data_dependent_epsilon": self.data_dependent_epsilon,
             "delta": self.delta,
             "sigma": self.sigma,

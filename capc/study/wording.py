@@ -110,7 +110,6 @@ def caveats(result: Result) -> list[str]:
     if result.split.sites_per_person > 1:
         found.append(
             f"Changing a person's {result.settings.split_by!r} moves them to another answerer and sways two "
-            "teachers. ε covers that, with twice the noise. Adding or removing a person, or a change within "
-            f"one answerer, costs ε = {at_least(result.ledger_epsilon)}."
+            "teachers. ε covers that, with twice the noise."
         )
     return found

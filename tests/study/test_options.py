@@ -89,7 +89,7 @@ def test_later_rounds_make_up_new_probes():
 def test_a_person_who_can_move_between_sites_is_paid_for():
     moving, fixed = clinic.simulate(split_by="town", queries=50), clinic.simulate(queries=50)
     assert moving.sigma == pytest.approx(2 * fixed.sigma) and moving.data_dependent_epsilon is None
-    assert moving.ledger_epsilon == pytest.approx(epsilon_for(100 / moving.sigma**2, 1e-5))
+    assert moving.epsilon == pytest.approx(epsilon_for(4 * 100 / moving.sigma**2, 1e-5))
     assert 0 < fixed.data_dependent_epsilon <= fixed.epsilon
 
 
