@@ -14,6 +14,7 @@ from capc.errors import InputError
 from capc.learn.cases import by_entropy, by_margin, diverse
 from capc.learn.probes import make_probes
 from capc.learn.settings import as_cases, check_choice, check_count, check_positive
+from capc.mechanisms import Binary, PerLabel, named
 from capc.privacy.accounting import rho_for
 
 if TYPE_CHECKING:
@@ -58,7 +59,8 @@ class Queries:
 def default_ask(*, model: str, mechanism: str = "binary", pool: int) -> str:
     """Probes for linear teachers that vote on each label by itself, and wherever there is no pool."""
     check_count("pool", pool, least=0)
-    return "probes" if not pool or (model == "linear" and mechanism == "binary") else "cases"
+    per_label = issubclass(named(mechanism), PerLabel)
+    return "probes" if not pool or (model == "linear" and per_label) else "cases"
 
 
 def default_queries(
@@ -93,7 +95,7 @@ def default_queries(
         useful = 2 * rho_for(epsilon, delta) * (NOISE_PER_TEACHER * teachers) ** 2 / labels
     count = np.clip(max(useful, 2 * (inputs or 0)), *USUAL_QUERIES[ask])
     affordable = MOST_DEFAULT_VOTES / (teachers * labels)
-    if not mechanism.endswith("binary"):
+    if not issubclass(named(mechanism), Binary):
         affordable = min(affordable, MOST_COSTLY_QUERIES)
     count = int(max(FEWEST_DEFAULT_QUERIES, min(count, affordable)))
     return count if ask == "probes" else min(pool, count)

@@ -182,7 +182,8 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     share = min(explained, MOST_NEW)
     shares = [share, share / 2, *([1.0] if student.kind == "mlp" else [])]
     mixes = [blend([new, old], [each, (1 - each) * new_size / old_size]) for each in shares]
-    chosen = unless_beaten(old if explained < WEAK_VOTES else mixes[0], [*mixes, old])
+    favourite = mixes[0] if explained >= WEAK_VOTES and votes.faithful else old
+    chosen = unless_beaten(favourite, [*mixes, old])
     if chosen is old:
         return unchanged(TOO_NOISY if explained < WEAK_VOTES else NO_HELP)
     return replace(student, predictor=chosen.final, reason="")

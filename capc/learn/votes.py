@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from capc.errors import InputError
-from capc.mechanisms import Answer, Binary, Powerset
+from capc.mechanisms import Answer, Binary, ClippedBinary, GNMax, LNMax, Mechanism, Powerset
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,6 +22,8 @@ class Votes:
     shard_size: float
     plain: bool
     """Whether this is a plain noisy majority of linear teachers, whose response to a query is known."""
+    faithful: bool
+    """Whether a label's count is known to follow that label's own risk."""
 
 
 def read_votes(x: np.ndarray, answer: Answer, *, labels: int, shard_size: float, teacher_model: str) -> Votes:
@@ -52,5 +54,22 @@ def read_votes(x: np.ndarray, answer: Answer, *, labels: int, shard_size: float,
         and (counts is not None or not mechanism.threshold)
     )
     return Votes(
-        x, released.astype(bool) & answered, answered, counts, answer.teachers, noise, shard_size, plain
+        x=x,
+        labels=released.astype(bool) & answered,
+        answered=answered,
+        counts=counts,
+        teachers=answer.teachers,
+        count_noise=noise,
+        shard_size=shard_size,
+        plain=plain,
+        faithful=_faithful(mechanism, labels),
     )
+
+
+def _faithful(mechanism: Mechanism, labels: int) -> bool:
+    """Under a cap, labels compete for a ballot's places, and a risk that they share cancels out."""
+    if isinstance(mechanism, Powerset):
+        return (mechanism.tau or labels) >= labels
+    if isinstance(mechanism, ClippedBinary):
+        return mechanism.clip == "l2" or mechanism.tau >= labels
+    return isinstance(mechanism, Binary | GNMax | LNMax)
