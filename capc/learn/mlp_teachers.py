@@ -14,7 +14,7 @@ from capc.data.records import Records
 BLOCK = 128  # networks that step together: few enough to stay in the processor's cache
 BATCH = 32
 EPOCHS = 20
-FEWEST_STEPS, MOST_STEPS = 30, 1000
+FEWEST_STEPS, MOST_STEPS = 15, 1000
 LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 0.05, 0.8, 0.01
 
 

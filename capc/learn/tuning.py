@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from capc.learn.fitting import Examples, Prior, fit_hidden_layer, fit_linear, relevance_of
-from capc.learn.validation import Candidate, Folds, best, blend, unless_beaten
+from capc.learn.validation import FEWEST_JUDGES, Candidate, Folds, best, blend, unless_beaten
 
 PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 # How far to trust a first fit about which labels go together, and about which features matter.
@@ -112,5 +112,7 @@ def tune_hidden_layer(linear: Candidate, *, seed: int, released: Examples | None
         )
 
     networks = [with_decay(decay) for decay in DECAYS]
+    if len(linear.losses) < FEWEST_JUDGES:
+        return blend([networks[-1], linear], [0.1, 0.9])
     damped = [blend([network, linear], [share, 1 - share]) for network in networks for share in (0.1, 0.5)]
     return best([*damped, *networks], 1)[0]

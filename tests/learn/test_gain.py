@@ -27,10 +27,10 @@ def before_and_after(data, querier_records, vote, seed):
         ]
     )
     labels = len(split.schema.labels)
-    count = default_queries(pool=len(split.pool), teachers=len(teachers), labels=labels, epsilon=EPSILON)
-    queries = choose_queries(split.pool, count, seed=seed)
-    answer = vote(teachers, queries.x, sigma=np.sqrt(count * labels / rho_for(EPSILON, DELTA)), seed=seed)
     before = train_alone(split.querier, pool=split.pool, seed=seed)
+    count = default_queries(pool=0, teachers=len(teachers), labels=labels, epsilon=EPSILON, ask="probes")
+    queries = choose_queries(split.pool, count, ask="probes", student=before, seed=seed)
+    answer = vote(teachers, queries.x, sigma=np.sqrt(count * labels / rho_for(EPSILON, DELTA)), seed=seed)
     after = retrain(before, queries, answer, shard_size=shard_size, seed=seed)
     return [(m.auc, m.bac) for m in (evaluate(before, split.test), evaluate(after, split.test))]
 
@@ -40,7 +40,7 @@ def test_a_small_querier_gains_on_the_default_data(world):
     (auc, bac), (new_auc, new_bac) = np.mean(
         [before_and_after(data, 300, world.vote, s) for s in range(5)], 0
     )
-    assert new_auc - auc >= 0.02
+    assert new_auc - auc >= 0.025
     assert new_bac >= bac
 
 
@@ -48,8 +48,8 @@ def test_a_small_querier_gains_on_the_default_data(world):
 def test_a_clinic_gains_on_nhanes(world):
     data = capc.load(NHANES, labels="dx_*", person="participant_id")
     (auc, bac), (new_auc, new_bac) = np.mean(
-        [before_and_after(data, 660, world.vote, s) for s in range(3)], 0
+        [before_and_after(data, 660, world.vote, s) for s in range(2)], 0
     )
     assert auc >= 0.80
-    assert new_auc - auc >= 0.008
+    assert new_auc - auc >= 0.015
     assert new_bac >= bac

@@ -2,8 +2,9 @@ import math
 
 import numpy as np
 import pytest
+from scipy.special import softmax
 from scipy.stats import binomtest, norm
-from sklearn.metrics import roc_auc_score
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 
 from capc.data.records import Records
 from capc.errors import InputError
@@ -115,3 +116,13 @@ def test_bad_arguments_are_explained(world):
         gain_interval(scores[:0], scores[:0], records[:0])
     with pytest.raises(InputError, match="NaN"):
         gain_interval(scores * np.nan, scores, records)
+
+
+def test_single_label_metrics_match_scikit_learn():
+    rng = np.random.default_rng(0)
+    classes = rng.choice(4, 500, p=[0.6, 0.2, 0.1, 0.1])
+    scores = softmax(rng.normal(size=(500, 4)) + np.eye(4)[classes], axis=1)
+    metrics = evaluate(scores, labelled(np.eye(4)[classes]), single_label=True)
+    assert metrics.acc == pytest.approx(accuracy_score(classes, scores.argmax(axis=1)))
+    assert metrics.bac == pytest.approx(balanced_accuracy_score(classes, scores.argmax(axis=1)))
+    assert metrics.auc == pytest.approx(roc_auc_score(classes, scores, multi_class="ovr"))

@@ -96,6 +96,7 @@ def test_no_queries_keep_the_old_model(study, world, step):
     before, nothing = study.alone["linear"], study.pool[:0]
     after = step(before, nothing, world.vote(study.teachers, nothing, sigma=40))
     assert after.kept_old
+    assert "answered no query" in after.reason
     assert np.array_equal(after.scores(study.pool), before.scores(study.pool))
 
 

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from capc.data.records import Records, shard_of
 from capc.errors import InputError
 from capc.learn.teachers import default_teachers, train_teachers
+from capc.learn.tree_teachers import tree_teachers
 
 both_models = pytest.mark.parametrize("model", ["linear", "mlp"])
 TEACHERS = 140  # more than one block of networks
@@ -45,8 +47,9 @@ def site(world):
 
 
 @both_models
-@pytest.mark.parametrize("person", [7, 8, 123])
-def test_one_person_moves_only_their_own_teacher(site, world, model, person):
+@pytest.mark.parametrize(("person", "mechanism"), [(7, "binary"), (8, "binary"), (123, "powerset")])
+def test_one_person_moves_only_their_own_teacher(site, world, model, person, mechanism):
+    train_on = partial(train, model=model, mechanism=mechanism)
     theirs = site.person == person
     many = world.records(700, seed=1)
     neighbours = {
@@ -59,8 +62,8 @@ def test_one_person_moves_only_their_own_teacher(site, world, model, person):
             [Records(many.x, many.y, np.full(700, person, np.uint64)), site]
         ),
     }
-    original = train(site, model)
-    moved = {name: changed(original, train(records, model)) for name, records in neighbours.items()}
+    original = train_on(site)
+    moved = {name: changed(original, train_on(records)) for name, records in neighbours.items()}
     own_teacher = set(shard_of([person], TEACHERS).tolist())
     assert moved == dict.fromkeys(neighbours, own_teacher)
 
@@ -76,9 +79,38 @@ def test_a_teacher_is_the_same_with_no_other_shard_present(site, model):
 @both_models
 def test_the_seed_and_the_site_fix_the_random_streams(site, model):
     assert not changed(train(site, model), train(site, model))
-    nothing = site[:0]
+    idle = partial(train, site[:0], model, mechanism="gnmax")
     for other in ({"seed": 1}, {"site": 1}):
-        assert len(changed(train(nothing, model), train(nothing, model, **other))) == TEACHERS
+        assert len(changed(idle(), idle(**other))) == TEACHERS
+
+
+@both_models
+def test_idle_binary_teachers_split_evenly_on_every_query(site, model):
+    yes = (train(site[:0], model).logits(site.x) > 0).sum(axis=0)
+    assert (yes == TEACHERS / 2).all()
+
+
+def test_one_person_moves_only_their_own_forest(site):
+    def logits(records):
+        return np.stack(
+            [teacher(site.x[:50]) for teacher in tree_teachers(records, teachers=12, shard_size=75)]
+        )
+
+    original, theirs = logits(site), site.person == 7
+    for records in (site[~theirs], with_cells(site, theirs, x=np.nan)):
+        moved = (logits(records) != original).any(axis=(1, 2))
+        assert np.flatnonzero(moved).tolist() == shard_of([7], 12).tolist()
+
+
+@pytest.mark.parametrize("labels", [1, 3])
+def test_forests_vote_with_the_true_risk(world, labels):
+    records, x = world.records(3000, seed=0), world.records(1000, seed=1).x
+    forests = tree_teachers(
+        Records(records.x, records.y[:, :labels], records.person), teachers=40, shard_size=75
+    )
+    yes = np.mean([forest(x) > 0 for forest in forests], axis=0)
+    for share, risk in zip(yes.T, (x @ world.weights).T, strict=False):
+        assert np.corrcoef(share, risk)[0, 1] > 0.4
 
 
 def test_a_linear_teacher_points_from_its_negatives_to_its_positives(world):
@@ -94,8 +126,9 @@ def test_a_linear_teacher_points_from_its_negatives_to_its_positives(world):
 
 
 @both_models
+@pytest.mark.parametrize("mechanism", ["binary", "powerset"])
 @pytest.mark.parametrize("flaw", ["empty", "no positives", "no negatives", "not a number"])
-def test_teachers_that_cannot_learn_toss_a_coin(world, model, flaw):
+def test_teachers_that_cannot_learn_toss_a_coin(world, model, mechanism, flaw):
     records = world.records(4000, seed=0)
     everything = slice(None)
     records = {
@@ -104,7 +137,7 @@ def test_teachers_that_cannot_learn_toss_a_coin(world, model, flaw):
         "no negatives": with_cells(records, (everything, 0), y=True),
         "not a number": with_cells(records, everything, x=np.nan),
     }[flaw]
-    teachers = train(records, model, teachers=600)
+    teachers = train(records, model, teachers=600, mechanism=mechanism)
     yes = (teachers.logits(world.records(20, seed=1).x)[..., 0] > 0).mean(axis=0)
     # Hoeffding: 20 * 2 * exp(-2 * 600 * 0.125²) < 1e-6 false alarms.
     assert np.abs(yes - 0.5).max() < 0.125
