@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -137,7 +137,8 @@ def _votes(
     teacher_model: str | None,
 ) -> Votes:
     features, labels = student.predictor.weights.shape
-    x = as_cases("the queries", getattr(queries, "x", queries), features)
+    rows: Any = getattr(queries, "x", queries)
+    x = as_cases("the queries", rows, features)
     teacher_model = teacher_model or student.kind
     check_choice("teacher_model", teacher_model, ROWS_PER_TEACHER)
     if shard_size is None:

@@ -49,7 +49,7 @@ def train_teachers(
     """Train `teachers` models as one batch. A teacher votes yes where its logit is positive.
 
     `shard_size` is the declared, rough number of rows in a shard: never work it out from the records.
-    Sites that share a `seed` must differ in `site`, or their random votes would not cancel out.
+    Sites that share a `seed` must differ in `site`, or their idle votes would not cancel out.
     `hidden` is the width of an MLP. `mechanism` names how they will vote. `single_label` records are
     one-hot, and train like any others.
     """
