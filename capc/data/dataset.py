@@ -24,6 +24,7 @@ class Dataset:
     class_column: str | None = None  # if set, label_names are its classes and y is one-hot
     positions: NDArray[np.integer] | None = None  # each row's line in the file, or place in the DataFrame
     ignored: Table | None = None  # the ignored columns, unread, which can still form groups
+    has_ids: bool = True  # if not, a row's features stand for its person
 
     @property
     def single_label(self) -> bool:

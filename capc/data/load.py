@@ -135,6 +135,7 @@ def interpret(
         class_column,
         table.positions,
         replace(table, columns=[columns[name] for name in ignored]),
+        bool(ids),
     )
 
 

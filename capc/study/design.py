@@ -22,6 +22,8 @@ from capc.study.settings import Settings
 _MOST_DEFAULT_COUNTS = 300_000  # each needs a draw of noise and a garbled comparison
 _MOST_DEFAULT_EFFORT = 1e8  # teachers × queries × Mechanism.effort
 
+FEWEST_CASES = 100
+
 
 @dataclass(frozen=True, kw_only=True)
 class Design:
@@ -109,7 +111,9 @@ def _ask(parts: Split, settings: Settings, kind: type[Mechanism]) -> str:
     ask = settings.ask or ("cases" if settings.choose else None)
     if ask == "cases" and not _pool(parts):
         raise InputError("the pool holds no case to ask about; set --pool to 1 or more, or --ask probes")
-    return ask or default_ask(model=settings.teacher_model, mechanism=kind.name, pool=_pool(parts))
+    # A handful of cases teaches less than made-up queries do.
+    pool = _pool(parts) if _pool(parts) >= FEWEST_CASES else 0
+    return ask or default_ask(model=settings.teacher_model, mechanism=kind.name, pool=pool)
 
 
 def _queries(

@@ -31,7 +31,7 @@ def render(result: Result) -> str:
         verdict=wording.verdict(result),
         asked=wording.asked(result),
         voting=wording.voting(result),
-        caveats=wording.caveats(result),
+        caveats=result.caveats,
         plaintext_warning=PLAINTEXT_WARNING,
         wide_chart=gain_chart(gains, inches=_WIDE_INCHES),
         narrow_chart=gain_chart(gains, inches=_NARROW_INCHES),

@@ -14,7 +14,6 @@ from capc.learn.metrics import Gain, Metrics
 from capc.learn.queries import Queries
 from capc.learn.student import Student
 from capc.mechanisms import Answer, Cost
-from capc.study import wording
 from capc.study.design import Design
 from capc.study.outcome import Outcome, Subgroup, mean_of
 from capc.study.settings import Settings
@@ -47,6 +46,7 @@ class Result:
     costs: Mapping[str, Cost]
     total_seconds: float
     notes: tuple[str, ...]
+    caveats: tuple[str, ...]
 
     @cached_property
     def cases(self) -> Queries:
@@ -215,7 +215,7 @@ class Result:
             "phase_bytes": {phase: cost.bytes for phase, cost in self.costs.items()},
             "notes": [
                 *([] if self.confidential else [PLAINTEXT_WARNING]),
-                *wording.caveats(self),
+                *self.caveats,
                 *self.notes,
             ],
             "settings": self.settings.as_dict(),

@@ -22,6 +22,7 @@ from capc.learn.teachers import train_teachers
 from capc.mechanisms import Answer, Mechanism
 from capc.progress import Progress, silent
 from capc.study import voting
+from capc.study.caveats import caveats
 from capc.study.clock import Clock
 from capc.study.design import Design, design_round
 from capc.study.local import LocalConsortium
@@ -135,6 +136,7 @@ def simulate(
             subgroups=subgroups(groups, parts, outcomes) if groups else (),
             costs={"train": clock.cost("training"), **asking, "retrain": clock.cost("retraining")},
             total_seconds=clock.elapsed(),
+            caveats=caveats(data, parts, settings, run.design),
             notes=(*data.notes, *parts.notes),
         )
     if out is not None:

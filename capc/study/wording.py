@@ -95,21 +95,3 @@ def voting(result: Result) -> str:
     if mechanism.publish:
         options.append("noise added twice for publishing")
     return f"{mechanism.name} voting with {', '.join(options)}"
-
-
-def caveats(result: Result) -> list[str]:
-    """Where this run's guarantee differs from the usual one."""
-    found = []
-    if result.settings.queries_are == "public":
-        found.append("The queries were public: the answerers saw them, and their own teachers' votes.")
-    if result.trusts_querier:
-        found.append(
-            f"On {counted(len(result.labels), 'label')}, {result.mechanism} voting trusts the querier: "
-            "ε holds only if it follows the protocol. One that lies could learn more."
-        )
-    if result.split.sites_per_person > 1:
-        found.append(
-            f"Changing a person's {result.settings.split_by!r} moves them to another answerer and sways two "
-            "teachers. ε covers that, with twice the noise."
-        )
-    return found

@@ -5,6 +5,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from study import clinic
 
@@ -97,3 +98,13 @@ def test_a_querier_that_learns_nothing_says_why():
     result = clinic.simulate(threshold=10**6)
     assert result.answered == 0 and result.kept_old and result.after == result.before
     assert result.reason and "kept its old model" in render(result)
+
+
+def test_a_useless_plan_is_named():
+    assert any("useless" in caveat for caveat in clinic.simulate(epsilon=0.1, teachers=8).caveats)
+
+
+def test_without_ids_the_cost_of_a_changed_row_is_given(rng):
+    table = pd.DataFrame({"x": rng.normal(size=900), "z": rng.normal(size=900), "y": rng.random(900) < 0.5})
+    result = capc.simulate(capc.load(table, labels="y"), engine="plaintext", queries=20)
+    assert any("costs up to ε = 18.8" in caveat for caveat in result.caveats)

@@ -1,0 +1,46 @@
+"""What a reader of a simulation's figures must know about its guarantee and its plan."""
+
+from capc.data.dataset import Dataset
+from capc.data.split import Split
+from capc.mechanisms import Binary, GNMax, LNMax, Powerset
+from capc.privacy.accounting import epsilon_for
+from capc.privacy.planner import Plan
+from capc.study.design import Design
+from capc.study.outlook import Outlook, Request
+from capc.study.settings import Settings
+from capc.study.wording import at_least, counted
+
+
+def caveats(data: Dataset, parts: Split, settings: Settings, design: Design) -> tuple[str, ...]:
+    mechanism, labels, queries = design.mechanism, len(parts.schema.labels), sum(map(sum, design.batches))
+    found = []
+    if settings.queries_are == "public":
+        found.append("The queries were public: the answerers saw them, and their own teachers' votes.")
+    elif mechanism.trusts_querier(labels):
+        found.append(
+            f"On {counted(labels, 'label')}, {mechanism.name} voting trusts the querier: "
+            "ε holds only if it follows the protocol. One that lies could learn more."
+        )
+    if parts.sites_per_person > 1:
+        found.append(
+            f"Changing a person's {settings.split_by!r} moves them to another answerer and sways two "
+            "teachers. ε covers that, with twice the noise."
+        )
+    elif not data.has_ids:
+        moved = epsilon_for(mechanism.price(labels, queries, 2), settings.delta)
+        found.append(
+            "With no --person, ε covers adding or removing a row, or changing its labels. Changing its "
+            f"features removes one person and adds another, which costs up to ε = {at_least(moved)}."
+        )
+    # For the others, the verdict rests on a guess at how many positives a ballot has.
+    if type(mechanism) in (Binary, GNMax, LNMax, Powerset):
+        request = Request(
+            mechanism=mechanism.name,
+            options={},
+            labels=labels,
+            teachers=sum(design.teachers),
+            delta=settings.delta,
+        )
+        plan = Plan(epsilon=settings.epsilon, delta=settings.delta, sigma=mechanism.sigma, queries=queries)
+        found += Outlook(request, plan, mechanism).warnings
+    return tuple(found)
