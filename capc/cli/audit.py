@@ -59,6 +59,8 @@ def _show(found: "Audit") -> None:
         )
     if found.holds:
         say("No attack beat the claim. An audit can find a fault, but cannot prove that there is none.")
+        if not found.has_power:
+            say("warning: so few decisions could miss even halved noise; raise --decisions or lower --sigma")
     else:
         say(
             "THE CLAIM IS BROKEN. Do not use this installation on private data. "

@@ -37,6 +37,8 @@ MOST_NEW = 0.85  # even strong votes measure the weights with some bias, which t
 NO_ANSWERS = "The teachers answered no query."
 NO_VARIETY = "The querier's cases do not vary, so it cannot tell what the answers measure."
 TOO_NOISY = "The answers are too noisy to teach anything: this budget needs more teachers, or fewer labels."
+TOO_FEW = "The answers are too few to teach anything: ask more queries than there are features."
+ALL_NO = "Nearly every answer is no. If ballots are clipped or capped, raise --tau."
 NO_HELP = "Cross-validation on the querier's own records found no help in the answers."
 
 
@@ -170,7 +172,7 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     explained = evidence.explained(priors(NO_FOLD)[0])
     # Votes with no linear trend may still teach a hidden layer.
     if explained < WEAK_VOTES and student.kind == "linear":
-        return unchanged(TOO_NOISY)
+        return unchanged(_why_weak(votes))
 
     default, *rivals = map(informed, range(len(DAMPINGS)))
     new = unless_beaten(default, rivals)
@@ -186,5 +188,12 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     favourite = mixes[0] if explained >= WEAK_VOTES and votes.faithful else old
     chosen = unless_beaten(favourite, [*mixes, old])
     if chosen is old:
-        return unchanged(TOO_NOISY if explained < WEAK_VOTES else NO_HELP)
+        return unchanged(_why_weak(votes) if explained < WEAK_VOTES else NO_HELP)
     return replace(student, predictor=chosen.final, reason="")
+
+
+def _why_weak(votes: Votes) -> str:
+    if votes.answered.any(axis=1).sum() <= votes.x.shape[1]:
+        return TOO_FEW
+    # Balanced teachers say yes half the time, and so does pure noise.
+    return ALL_NO if votes.labels[votes.answered].mean() < 0.02 else TOO_NOISY

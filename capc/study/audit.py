@@ -59,8 +59,13 @@ class Audit:
         """False if the claim is broken. True shows only that these attacks failed."""
         return all(a.holds for a in self.attacks) and all(check.holds for check in self.independence)
 
+    @property
+    def has_power(self) -> bool:
+        """Whether halved noise would very likely show. It takes 5,000 decisions at σ = 4, and grows as σ²."""
+        return self.decisions >= 5000 * (self.sigma / 4) ** 2
+
     def as_dict(self) -> dict[str, Any]:
-        return {"holds": self.holds, **asdict(self)}
+        return {"holds": self.holds, "has_power": self.has_power, **asdict(self)}
 
 
 def audit(

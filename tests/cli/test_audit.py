@@ -41,7 +41,7 @@ def command(*arguments):
 def test_every_mechanism_stays_below_its_claim():
     done = command("--decisions", "2000", "--false-alarm", str(FALSE_ALARM), "--json")
     found = json.loads(done.stdout)
-    assert done.returncode == 0 and found["holds"]
+    assert done.returncode == 0 and found["holds"] and not found["has_power"]
     assert {a["mechanism"] for a in found["attacks"]} == {"binary", "clipped", "powerset", "gnmax", "lnmax"}
     # The attacks are real: each estimate's mean is over five standard errors above this.
     assert all(

@@ -48,7 +48,7 @@ def test_a_small_querier_gains_on_the_default_data(world):
 def test_a_clinic_gains_on_nhanes(world):
     data = capc.load(NHANES, labels="dx_*", person="participant_id")
     (auc, bac), (new_auc, new_bac) = np.mean(
-        [before_and_after(data, 660, world.vote, s) for s in range(2)], 0
+        [before_and_after(data, 660, world.vote, s) for s in range(5)], 0
     )
     assert auc >= 0.80
     assert new_auc - auc >= 0.015

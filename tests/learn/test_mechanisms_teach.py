@@ -91,3 +91,7 @@ def test_pure_noise_keeps_the_old_model_and_says_why(labels, mechanism):
 def test_scores_are_used_where_every_label_is_withheld(labels):
     assert gain(labels, Binary(40, threshold=1e4, release="scores"))[0] > 0.02
     assert gain(labels, Binary(40, threshold=1e4))[1].kept_old
+
+
+def test_ballots_clipped_to_nothing_are_not_blamed_on_noise(labels):
+    assert "raise --tau" in gain(labels, ClippedBinary(5, tau=0.2))[1].reason
