@@ -1,61 +1,89 @@
-"""The public half of a model: its layers and their shapes, with no weights."""
+"""The public half of a model: its layers, how they connect and their shapes, with no weights."""
 
 from functools import cached_property
 from math import prod
-from typing import Annotated, Literal, Self
+from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-Shape = tuple[int, ...]
+from capc.models.layers import Concat, Conv, Layer, Shape, Sum, Weighted
+
+MOST_LAYERS = 4000
+MOST_VALUES = 1 << 26
+"""In one layer, for one query."""
 
 
-class _Frozen(BaseModel):
+class Architecture(BaseModel):
+    """Layers in the order that they run. The last gives one logit for each label."""
+
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-
-class Linear(_Frozen):
-    """A fully connected layer on its flattened input."""
-
-    op: Literal["linear"] = "linear"
-    outputs: PositiveInt
-
-
-class Relu(_Frozen):
-    op: Literal["relu"] = "relu"
-
-
-Layer = Annotated[Linear | Relu, Field(discriminator="op")]
-
-
-class Architecture(_Frozen):
-    """A chain of layers that ends in one logit for each label."""
-
     input_shape: tuple[PositiveInt, ...] = Field(min_length=1, max_length=4)
-    layers: tuple[Layer, ...] = Field(min_length=1, max_length=2000)
+    layers: tuple[Layer, ...] = Field(min_length=1, max_length=MOST_LAYERS)
 
     @model_validator(mode="after")
-    def _ends_in_logits(self) -> Self:
-        if not isinstance(self.layers[-1], Linear):
-            raise ValueError("the last layer must be linear, and give one logit for each label")
+    def _check(self) -> Self:
+        if any(max(layer.inputs) > at for at, layer in enumerate(self.layers)):
+            raise ValueError("a layer takes a value that is not yet computed")
+        padded = [c.padded_shape(self.shapes[c.inputs[0]]) for c in self.layers if isinstance(c, Conv)]
+        if not all(min(shape) > 0 and prod(shape) <= MOST_VALUES for shape in (*self.shapes, *padded)):
+            raise ValueError(f"every layer must give 1 to {MOST_VALUES:,} values")
+        if len(self.shapes[-1]) != 1:
+            raise ValueError(f"the model must give one logit for each label, and gives {self.shapes[-1]}")
+        # Weights bring a value from the querier's scale to the teacher's.
+        joined = (i for layer in self.layers if isinstance(layer, Sum | Concat) for i in layer.inputs)
+        if self.unweighted & {*joined, len(self.layers)}:
+            raise ValueError("the query must pass a layer with weights before it is joined or given out")
         return self
 
     @cached_property
-    def sizes(self) -> tuple[int, ...]:
-        """How many values enter the model, and then leave each layer, for one query."""
-        sizes = [prod(self.input_shape)]
+    def shapes(self) -> tuple[Shape, ...]:
+        """Of the query, and then of each layer's output."""
+        shapes = [self.input_shape]
         for layer in self.layers:
-            sizes.append(layer.outputs if isinstance(layer, Linear) else sizes[-1])
-        return tuple(sizes)
+            shapes.append(layer.output_shape(*(shapes[i] for i in layer.inputs)))
+        return tuple(shapes)
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(map(prod, self.shapes))
+
+    @cached_property
+    def unweighted(self) -> frozenset[int]:
+        """The values that depend on the query alone."""
+        values = {0}
+        for at, layer in enumerate(self.layers):
+            if not isinstance(layer, Weighted) and values.issuperset(layer.inputs):
+                values.add(at + 1)
+        return frozenset(values)
 
     @cached_property
     def weight_shapes(self) -> dict[int, tuple[int, int]]:
-        """(outputs, inputs) of each layer that has weights, by the layer's position."""
+        """(outputs, inputs for each) of each layer that has weights, by the layer's position."""
         return {
-            at: (layer.outputs, self.sizes[at])
+            at: layer.weight_shape(self.shapes[layer.inputs[0]])
             for at, layer in enumerate(self.layers)
-            if isinstance(layer, Linear)
+            if isinstance(layer, Weighted)
         }
+
+    @cached_property
+    def bias_sizes(self) -> dict[int, int]:
+        layers = enumerate(self.layers)
+        return {at: self.shapes[at + 1][0] for at, layer in layers if isinstance(layer, Weighted | Sum)}
+
+    @cached_property
+    def spent_after(self) -> tuple[tuple[int, ...], ...]:
+        """For each layer, the values that no later layer takes."""
+        last = {i: at for at, layer in enumerate(self.layers) for i in layer.inputs}
+        return tuple(
+            tuple(i for i in set(layer.inputs) if last[i] == at) for at, layer in enumerate(self.layers)
+        )
 
     @property
     def outputs(self) -> int:
         return self.sizes[-1]
+
+    @cached_property
+    def multiplications(self) -> int:
+        """For one teacher on one query."""
+        return sum(self.sizes[at + 1] * inner for at, (_, inner) in self.weight_shapes.items())

@@ -11,10 +11,14 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from capc.errors import InputError
-from capc.models.architecture import Architecture, Layer, Linear, Relu
+from capc.models import clear
+from capc.models.architecture import Architecture
+from capc.models.layers import Layer, Linear, Relu
+from capc.models.shards import Shard
 
 FORMAT = "capc-model"
 VERSION = "1"
+_BATCH_VALUES = 1 << 22
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,27 +28,32 @@ class Ensemble:
     architecture: Architecture
     weights: dict[int, np.ndarray] = field(repr=False)
     biases: dict[int, np.ndarray] = field(repr=False)
+    peaks: np.ndarray | None = field(default=None, repr=False)
+    """The largest value in each model on public inputs, where it has been calibrated."""
+    shards: tuple[Shard, ...] | None = field(default=None, repr=False)
+    """Whose records each model saw, where that has been declared."""
 
     def __post_init__(self) -> None:
-        shapes = self.architecture.weight_shapes
-        if set(self.weights) != set(shapes) or set(self.biases) != set(shapes):
+        shapes, sizes = self.architecture.weight_shapes, self.architecture.bias_sizes
+        if set(self.weights) != set(shapes) or set(self.biases) != set(sizes):
             raise InputError("the model's weights do not belong to its layers")
-        for at, shape in shapes.items():
-            weight, bias = self.weights[at], self.biases[at]
-            if weight.shape != (len(self), *shape) or bias.shape != (len(self), shape[0]):
-                raise InputError(
-                    f"layer {at} needs {shape[1]} inputs and {shape[0]} outputs, "
-                    f"but its weights have the shape {weight.shape[1:]}"
-                )
-            if not (np.isfinite(weight).all() and np.isfinite(bias).all()):
+        arrays = [(at, self.weights[at], shape) for at, shape in shapes.items()]
+        for at, array, shape in arrays + [(at, self.biases[at], (size,)) for at, size in sizes.items()]:
+            if array.shape[1:] != shape or len(array) != len(self):
+                raise InputError(f"layer {at} needs weights of the shape {shape}, and has {array.shape[1:]}")
+            if not np.isfinite(array).all():
                 raise InputError(f"layer {at} has a weight that is NaN or infinite; train the model again")
+        if self.peaks is not None and not (self.peaks.shape == (len(self),) and (self.peaks >= 0).all()):
+            raise InputError("the model's calibration is damaged; import it again")
+        if self.shards is not None and len(self.shards) != len(self):
+            raise InputError("the model must name one shard for each of its teachers; import it again")
 
     @classmethod
     def dense(cls, layers: Sequence[tuple[np.ndarray, np.ndarray]]) -> Self:
         """Linear layers with ReLUs between, from weights (models, out, in) and biases (models, out)."""
         chain: list[Layer] = []
-        for weight, _ in layers:
-            chain += [Linear(outputs=weight.shape[1]), Relu()]
+        for i, (weight, _) in enumerate(layers):
+            chain += [Linear(inputs=(2 * i,), outputs=weight.shape[1]), Relu(inputs=(2 * i + 1,))]
         return cls(
             Architecture(input_shape=(layers[0][0].shape[2],), layers=tuple(chain[:-1])),
             {2 * i: np.asarray(weight, np.float32) for i, (weight, _) in enumerate(layers)},
@@ -54,16 +63,18 @@ class Ensemble:
     @classmethod
     def stack(cls, ensembles: Sequence[Self]) -> list[Self]:
         """Merge the ensembles that share an architecture."""
-        groups: dict[Architecture, list[Self]] = {}
-        for ensemble in ensembles:
-            groups.setdefault(ensemble.architecture, []).append(ensemble)
+        groups: dict[tuple[Architecture, bool, bool], list[Self]] = {}
+        for each in ensembles:
+            groups.setdefault((each.architecture, each.peaks is None, each.shards is None), []).append(each)
         return [
             cls(
                 architecture,
                 {at: np.concatenate([e.weights[at] for e in group]) for at in architecture.weight_shapes},
-                {at: np.concatenate([e.biases[at] for e in group]) for at in architecture.weight_shapes},
+                {at: np.concatenate([e.biases[at] for e in group]) for at in architecture.bias_sizes},
+                None if uncalibrated else np.concatenate([e.peaks for e in group if e.peaks is not None]),
+                None if undeclared else tuple(shard for e in group for shard in e.shards or ()),
             )
-            for architecture, group in groups.items()
+            for (architecture, uncalibrated, undeclared), group in groups.items()
         ]
 
     def __len__(self) -> int:
@@ -74,23 +85,32 @@ class Ensemble:
             self.architecture,
             {at: weight[models] for at, weight in self.weights.items()},
             {at: bias[models] for at, bias in self.biases.items()},
+            None if self.peaks is None else self.peaks[models],
+            None if self.shards is None else self.shards[models],
         )
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         """Run in the clear, in floating point. Gives (models, rows, labels)."""
-        values = np.asarray(x, np.float32).reshape(1, len(x), self.architecture.sizes[0])
-        for at, layer in enumerate(self.architecture.layers):
-            if isinstance(layer, Linear):
-                values = values @ self.weights[at].transpose(0, 2, 1) + self.biases[at][:, None]
-            else:
-                values = np.maximum(values, 0)
-        return values
+        return np.concatenate([clear.walk(self.architecture, some, self.step) for some in self.batches(x)], 1)
+
+    def step(self, at: int, layer: Layer, inputs: list[np.ndarray]) -> np.ndarray:
+        return clear.apply(layer, inputs, self.weights.get(at), self.biases.get(at))
+
+    def batches(self, x: np.ndarray) -> list[np.ndarray]:
+        """The rows of x as values of the query, few enough at a time to bound the memory."""
+        queries = np.asarray(x, np.float32).reshape(1, len(x), *self.architecture.input_shape)
+        rows = max(1, _BATCH_VALUES // max(1, len(self) * max(self.architecture.sizes[1:])))
+        return [queries[:, at : at + rows] for at in range(0, max(1, len(x)), rows)]
 
     def save(self, path: str | Path) -> None:
         """Write a safetensors file whose header holds the architecture as JSON."""
         tensors = {f"{at}.weight": weight for at, weight in self.weights.items()}
         tensors |= {f"{at}.bias": bias for at, bias in self.biases.items()}
         header = {"format": FORMAT, "version": VERSION, "architecture": self.architecture.model_dump_json()}
+        if self.peaks is not None:
+            tensors["peaks"] = self.peaks
+        if self.shards is not None:
+            header["shards"] = " ".join(map(str, self.shards))
         save_file({name: np.ascontiguousarray(t, np.float32) for name, t in tensors.items()}, path, header)
 
     @classmethod
@@ -99,14 +119,16 @@ class Ensemble:
             with safe_open(path, "np") as file:
                 header = file.metadata() or {}
                 if header.get("format") != FORMAT:
-                    raise InputError(f"{path} is not a capc model file")
+                    raise InputError(f"{path} is not a capc model file; make one with `capc import`")
                 if header.get("version") != VERSION:
                     raise InputError(f"{path} has model format {header.get('version')!r}; upgrade capc")
                 architecture = Architecture.model_validate_json(header["architecture"])
                 weights = {at: file.get_tensor(f"{at}.weight") for at in architecture.weight_shapes}
-                biases = {at: file.get_tensor(f"{at}.bias") for at in architecture.weight_shapes}
+                biases = {at: file.get_tensor(f"{at}.bias") for at in architecture.bias_sizes}
+                peaks = file.get_tensor("peaks") if "peaks" in set(file.keys()) else None
         except OSError as error:
             raise InputError(f"cannot read the model file {path}: {error}") from None
         except (SafetensorError, ValidationError, KeyError, TypeError):
             raise InputError(f"{path} is damaged, or is not a capc model file") from None
-        return cls(architecture, weights, biases)
+        shards = tuple(map(Shard.parse, header["shards"].split())) if "shards" in header else None
+        return cls(architecture, weights, biases, peaks, shards)

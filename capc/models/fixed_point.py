@@ -1,19 +1,28 @@
-"""Compile an ensemble to fixed point, with a proof that no value leaves the ring."""
+"""Fit an ensemble into the ring: by a proof from the input bound, or else by its calibration."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from capc.errors import InputError
-from capc.models.architecture import Architecture, Linear
+from capc.models import clear
+from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble
+from capc.models.layers import AveragePool, Layer, Sum, Weighted
 from capc.mpc import ring
 
 TOLERANCE = 1e-2
 """The most that rounding may move a logit, on the probes."""
+MARGIN = 16
+"""Without a proof, the ring has room for this many times the largest value seen in calibration."""
 
 _LAST_PLACE = 1 / ring.ONE
+_PROBE_MULTIPLICATIONS = 1 << 32
+
+
+class Unproven(InputError):
+    """The range cannot be proven, and the model has not been calibrated."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +35,16 @@ class FixedPoint:
     """What each teacher's logits have been multiplied by. It changes no sign and no order."""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """How each teacher fits the ring."""
+
+    scale: np.ndarray
+    proven: np.ndarray
+    reach: np.ndarray
+    """The proven bound on its values, or else the largest seen in calibration."""
+
+
 def input_scale(input_bound: float) -> float:
     """The public power of two that the querier multiplies by, so that the bound lies between 2 and 4."""
     return 2.0 ** (2 - math.ceil(math.log2(input_bound)))
@@ -36,56 +55,137 @@ def probes(input_shape: tuple[int, ...], input_bound: float) -> np.ndarray:
     return np.random.default_rng(0).uniform(-input_bound, input_bound, (16, *input_shape)).astype(np.float32)
 
 
-def compile_ensemble(ensemble: Ensemble, input_bound: float) -> FixedPoint:
-    """Halve each teacher until it provably fits the ring, and refuse it if too little precision is left."""
-    unit = input_scale(input_bound)
-    reach = _reach(_rounded(ensemble, unit, np.ones(len(ensemble))), input_bound * unit)
-    scale = 0.5 ** np.ceil(np.log2(np.maximum(reach * 1.01 / ring.LIMIT, 1)))
-    rounded, x = _rounded(ensemble, unit, scale), probes(ensemble.architecture.input_shape, input_bound)
-    error = np.abs(rounded.logits(x * unit) / scale[:, None, None] - ensemble.logits(x)).max((1, 2))
-    unfit = ~(error + 2 * _LAST_PLACE / scale < TOLERANCE) | ~(
-        _reach(rounded, input_bound * unit) < ring.LIMIT
-    )
-    if unfit.any():
-        raise InputError(
-            f"{unfit.sum()} of {len(ensemble)} teachers could reach {reach[unfit].max():.3g} on inputs "
-            f"within ±{input_bound:g}, too far for fixed point to keep logits within {TOLERANCE:g}; "
+def calibrate(ensemble: Ensemble, x: np.ndarray) -> Ensemble:
+    """Record each teacher's largest value on these inputs, which must be public."""
+    peaks = np.zeros(len(ensemble))
+
+    def step(at: int, layer: Layer, inputs: list[np.ndarray]) -> np.ndarray:
+        y = ensemble.step(at, layer, inputs)
+        if at + 1 not in ensemble.architecture.unweighted:
+            np.maximum(peaks, _largest(y), out=peaks)
+        return y
+
+    with np.errstate(all="ignore"):
+        for some in ensemble.batches(x):
+            clear.walk(ensemble.architecture, some, step)
+    return replace(ensemble, peaks=peaks)
+
+
+def fit(ensemble: Ensemble, input_bound: float) -> Fit:
+    """Halve each teacher until it fits the ring, and refuse it if too little precision is left."""
+    count = len(ensemble)
+    x = probes(ensemble.architecture.input_shape, input_bound)
+    x = x[: max(1, _PROBE_MULTIPLICATIONS // ensemble.architecture.multiplications)]
+    with np.errstate(all="ignore"):
+        expected = ensemble.logits(x)
+
+        def precise(scale: np.ndarray) -> np.ndarray:
+            hopeful = 2 * _LAST_PLACE / scale < TOLERANCE
+            if not hopeful.any():
+                return hopeful
+            error = _largest(emulate(ensemble, input_bound, np.where(hopeful, scale, 1), x) - expected)
+            return error + 2 * _LAST_PLACE / scale < TOLERANCE
+
+        reach = _reach(ensemble, input_bound, np.ones(count))
+        scale = _halvings(reach * 1.01)
+        fits = proven = precise(scale)
+        if proven.any():
+            fits = proven = proven & (_reach(ensemble, input_bound, np.where(proven, scale, 1)) < ring.LIMIT)
+        if ensemble.peaks is not None and not proven.all():
+            reach = np.where(proven, reach, ensemble.peaks)
+            scale = np.where(proven, scale, _halvings(MARGIN * ensemble.peaks))
+            fits = proven | precise(scale)
+    if not fits.all():
+        worst = f"{(~fits).sum()} of {count} teachers could reach {reach[~fits].max():.3g}"
+        raise (Unproven if ensemble.peaks is None else InputError)(
+            f"{worst} on inputs within ±{input_bound:g}, too far for fixed point to keep logits within "
+            f"{TOLERANCE:g}; {'calibrate it on public inputs, ' * (ensemble.peaks is None)}"
             "lower the input bound, standardise the inputs, or train with weight decay"
         )
-    return FixedPoint(
-        ensemble.architecture,
-        {at: ring.encode(weight) for at, weight in rounded.weights.items()},
-        # The three parties' truncations lose up to two last places, so one is added back.
-        {at: ring.encode(bias).astype(np.uint32) + np.uint32(1) for at, bias in rounded.biases.items()},
-        scale,
-    )
+    return Fit(scale, proven, reach)
 
 
-def _rounded(ensemble: Ensemble, unit: float, scale: np.ndarray) -> Ensemble:
-    """A ReLU commutes with a positive factor, so the first weights and all biases carry it."""
-    first = min(ensemble.weights)
-    weights = ensemble.weights | {first: ensemble.weights[first] * scale[:, None, None] / unit}
-    biases = {at: bias * scale[:, None] for at, bias in ensemble.biases.items()}
+def compile_ensemble(ensemble: Ensemble, input_bound: float) -> FixedPoint:
+    scale = fit(ensemble, input_bound).scale
+    rounded = _rounded(ensemble, input_bound, scale)
+    weights = {at: ring.encode(weight, ring.WEIGHT_BITS) for at, weight in rounded.weights.items()}
+    # The three parties' truncations lose up to two last places, so one is added back.
+    biases = {
+        at: ring.encode(b).astype(np.uint32) + np.uint32(at in weights) for at, b in rounded.biases.items()
+    }
+    return FixedPoint(ensemble.architecture, weights, biases, scale)
+
+
+def emulate(ensemble: Ensemble, input_bound: float, scale: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """In the clear, the logits with the protocol's rounding."""
+    rounded = _rounded(ensemble, input_bound, scale)
+    chance = np.random.default_rng(0)
+
+    def step(at: int, layer: Layer, inputs: list[np.ndarray]) -> np.ndarray:
+        y = rounded.step(at, layer, inputs)
+        if isinstance(layer, Weighted | AveragePool):
+            # The same errors for every teacher, so that none's fit depends on another.
+            y += (chance.random(y.shape[1:], np.float32) * 2 - 1.5) * _LAST_PLACE
+        return y
+
+    queries = (np.rint(some * input_scale(input_bound) * ring.ONE) / ring.ONE for some in ensemble.batches(x))
+    logits = [clear.walk(ensemble.architecture, some, step) for some in queries]
+    return np.concatenate(logits, 1) / scale[:, None, None]
+
+
+def _halvings(reach: np.ndarray) -> np.ndarray:
+    return 0.5 ** np.ceil(np.log2(np.maximum(reach / ring.LIMIT, 1)))
+
+
+def _largest(values: np.ndarray) -> np.ndarray:
+    """For each teacher. NaN counts as infinite."""
+    largest = np.abs(values).reshape(len(values), -1).max(1, initial=0)
+    return np.where(np.isnan(largest), np.inf, largest)
+
+
+def _rounded(ensemble: Ensemble, input_bound: float, scale: np.ndarray) -> Ensemble:
+    """Every layer commutes with a positive factor, so the weights on the query and all biases carry it."""
+    architecture = ensemble.architecture
+
+    def on_grid(values: np.ndarray, factor: np.ndarray | float, one: int) -> np.ndarray:
+        # The factors are powers of two, so float32 holds each result exactly.
+        return np.rint(values.astype(np.float32, copy=False) * np.float32(factor * one)) / np.float32(one)
+
+    entry = (scale / input_scale(input_bound))[:, None, None]
+    first = {at for at in ensemble.weights if architecture.layers[at].inputs[0] in architecture.unweighted}
     return Ensemble(
-        ensemble.architecture,
-        *(
-            {at: np.rint(values.astype(np.float64) * ring.ONE) / ring.ONE for at, values in arrays.items()}
-            for arrays in (weights, biases)
-        ),
+        architecture,
+        {
+            at: on_grid(w, entry if at in first else 1.0, ring.WEIGHT_ONE)
+            for at, w in ensemble.weights.items()
+        },
+        {at: on_grid(bias, scale[:, None], ring.ONE) for at, bias in ensemble.biases.items()},
     )
 
 
-def _reach(ensemble: Ensemble, input_bound: float) -> np.ndarray:
-    """For each teacher, a bound on every layer's output, by interval arithmetic with rounding included."""
-    high = np.full((len(ensemble), ensemble.architecture.sizes[0], 1), input_bound + _LAST_PLACE)
-    low, reach = -high, np.zeros(len(ensemble))
-    for at, layer in enumerate(ensemble.architecture.layers):
-        if isinstance(layer, Linear):
-            weight = ensemble.weights[at]
-            centre = weight @ ((high + low) / 2) + ensemble.biases[at][:, :, None]
-            radius = np.abs(weight) @ ((high - low) / 2) + 3 * _LAST_PLACE
-            low, high = centre - radius, centre + radius
-            reach = np.maximum(reach, np.maximum(high, -low).max((1, 2)))
+def _reach(ensemble: Ensemble, input_bound: float, scale: np.ndarray) -> np.ndarray:
+    """For each teacher, a bound on every value, by interval arithmetic with rounding included."""
+    rounded, reach = _rounded(ensemble, input_bound, scale), np.zeros(len(ensemble))
+
+    # The axis of the queries holds the lower and the upper bound.
+    def step(at: int, layer: Layer, inputs: list[np.ndarray]) -> np.ndarray:
+        if isinstance(layer, Weighted):
+            low, high = np.split(inputs[0], 2, 1)
+            centre = rounded.step(at, layer, [(high + low) / 2])
+            radius = clear.apply(layer, [(high - low) / 2], np.abs(rounded.weights[at]))
+            bounds = np.concatenate([centre - radius, centre + radius], 1)
+        elif isinstance(layer, Sum):
+            bounds = rounded.step(
+                at, layer, [x[:, ::sign] for x, sign in zip(inputs, layer.signs, strict=True)]
+            )
         else:
-            low, high = np.maximum(low, 0), np.maximum(high, 0)
+            bounds = rounded.step(at, layer, inputs)
+        if isinstance(layer, Weighted | AveragePool):
+            bounds[:, 0] -= 3 * _LAST_PLACE
+            bounds[:, 1] += 3 * _LAST_PLACE
+        np.maximum(reach, _largest(bounds), out=reach)
+        return bounds
+
+    high = np.full((1, 1, *ensemble.architecture.input_shape), input_bound * input_scale(input_bound))
+    clear.walk(ensemble.architecture, np.concatenate([-high - _LAST_PLACE, high + _LAST_PLACE], 1), step)
     return reach

@@ -8,9 +8,10 @@ import torch
 from torch import fx, nn
 
 from capc.errors import InputError
-from capc.models.architecture import Architecture, Layer, Linear, Relu
+from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import probes
+from capc.models.layers import Layer, Linear, Relu
 
 _RELUS = {nn.ReLU, torch.relu, nn.functional.relu, "relu"}
 _NOTHING = {nn.Identity, nn.Dropout, nn.Flatten, torch.flatten, "flatten"}
@@ -81,9 +82,9 @@ def _trace(module: nn.Module, input_shape: tuple[int, ...]) -> Ensemble:
         elif isinstance(part, nn.Linear):
             bias = torch.zeros(part.out_features) if part.bias is None else part.bias
             weights[len(layers)], biases[len(layers)] = _array(part.weight), _array(bias)
-            layers.append(Linear(outputs=part.out_features))
+            layers.append(Linear(inputs=(len(layers),), outputs=part.out_features))
         elif kind in _RELUS:
-            layers.append(Relu())
+            layers.append(Relu(inputs=(len(layers),)))
     if refused or not layers or not isinstance(layers[-1], Linear):
         raise InputError(
             "a teacher must be a chain of Linear, ReLU, Flatten and Dropout that ends in Linear"

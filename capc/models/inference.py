@@ -1,50 +1,163 @@
-"""Run a block of teachers on secret queries. The three roles run this same code, each on what it holds."""
+"""Run a block of teachers on secret queries. The three roles run this same code, each on what it holds.
 
-from collections.abc import Mapping
+A value's words are (teachers or 1, *shape, queries).
+"""
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
+from math import prod
+from operator import add
+from typing import assert_never
 
 import numpy as np
 
-from capc.models.architecture import Architecture, Linear
-from capc.mpc import kernels
+from capc.models import layers
+from capc.models.architecture import Architecture
+from capc.models.layers import Layer, Shape, Weighted
+from capc.mpc import kernels, ring
 from capc.mpc.party import Party
 from capc.mpc.shared import Shared
+
+_LONG_PRODUCT = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """One role's factors for the linear layers.
+    """One role's factors for the layers with weights, by the layer's position.
 
     The answerer holds W, the dealer a mask B, and the querier -(W + B). With the input masked as
     x + a, their three products sum to W(x + a) + Ba - (W + B)a = Wx.
     """
 
-    factors: Mapping[int, np.ndarray] = field(repr=False)
+    factor: Callable[[int], np.ndarray] = field(repr=False)
     biases: Mapping[int, np.ndarray] | None = field(default=None, repr=False)
+
+
+class _Value:
+    """A secret in one form or both. Masking it costs messages, so that is done once and only on demand."""
+
+    def __init__(self, party: Party, shared: Shared | None = None, masked: np.ndarray | None = None) -> None:
+        self._party, self._shared, self._masked = party, shared, masked
+
+    def shared(self) -> Shared:
+        if self._shared is not None:
+            return self._shared
+        assert self._masked is not None
+        return Shared(_as_share(self._party, self._masked, np.uint32), self._party.leads)
+
+    async def masked(self) -> np.ndarray:
+        if self._masked is None:
+            self._masked = await self._party.mask(self.shared())
+        return self._masked
+
+    def reshaped(self, shape: Shape) -> "_Value":
+        def reshape(words: np.ndarray) -> np.ndarray:
+            return words.reshape(len(words), *shape, words.shape[-1])
+
+        return _Value(
+            self._party,
+            None if self._shared is None else self._shared.holding(reshape(self._shared.words)),
+            None if self._masked is None else reshape(self._masked),
+        )
 
 
 async def logits(party: Party, architecture: Architecture, weights: Weights, masked: np.ndarray) -> Shared:
     """Shared logits (labels, teachers, queries), from masked inputs (1, features, queries)."""
-    value: np.ndarray | Shared = masked
+    values = {0: _Value(party, masked=masked).reshaped(architecture.input_shape)}
     for at, layer in enumerate(architecture.layers):
-        if isinstance(layer, Linear):
-            inputs = await party.mask(value) if isinstance(value, Shared) else value
-            value = _linear(party, weights, at, inputs)
+        inputs = [values[i] for i in layer.inputs]
+        if isinstance(layer, Weighted | layers.Sum):
+            y = await _affine(party, layer, inputs, weights, at, architecture.shapes[at + 1])
+            values[at + 1] = _Value(party, y)
         else:
-            value = await party.relu(value if isinstance(value, Shared) else _unmask(party, value))
-    assert isinstance(value, Shared)
-    return value.holding(value.words.swapaxes(0, 1))
+            values[at + 1] = await _weightless(party, layer, inputs)
+        for i in architecture.spent_after[at]:
+            del values[i]
+    result = values[len(architecture.layers)].shared()
+    return result.holding(result.words.swapaxes(0, 1))
 
 
-def _linear(party: Party, weights: Weights, at: int, inputs: np.ndarray) -> Shared:
-    factor = weights.factors[at]
-    teachers, outputs, inner = factor.shape
-    # Teachers that share their input are one tall matrix.
-    words = kernels.product(factor.reshape(len(inputs), -1, inner), inputs).reshape(teachers, outputs, -1)
+async def _affine(
+    party: Party, layer: Weighted | layers.Sum, inputs: list[_Value], weights: Weights, at: int, shape: Shape
+) -> Shared:
+    if isinstance(layer, layers.Sum):
+        terms = (x.shared() if sign > 0 else -x.shared() for x, sign in zip(inputs, layer.signs, strict=True))
+        words = reduce(add, terms).words if len(inputs) > 1 else next(terms).words.copy()
+    else:
+        x, factor = await inputs[0].masked(), weights.factor(at)
+        if factor.size * prod(shape[1:]) * x.shape[-1] > _LONG_PRODUCT:
+            await party.flush()
+        words = _product(layer, factor, x, shape).reshape(len(factor), *shape, x.shape[-1])
     if weights.biases:
-        words += weights.biases[at][:, :, None]
+        words += np.expand_dims(weights.biases[at], tuple(range(2, words.ndim)))
     return Shared(words, party.leads)
 
 
-def _unmask(party: Party, masked: np.ndarray) -> Shared:
-    return Shared(masked.astype(np.uint32) * np.uint32(party.mask_sign % 2**32), party.leads)
+def _product(layer: Weighted, factor: np.ndarray, x: np.ndarray, shape: Shape) -> np.ndarray:
+    teachers, outputs, inner = factor.shape
+    if isinstance(layer, layers.Scale):
+        return _truncated(factor * x.reshape(len(x), outputs, -1))
+    if isinstance(layer, layers.Linear):
+        # Teachers that share their input are one tall matrix.
+        return kernels.product(factor.reshape(len(x), -1, inner), x.reshape(len(x), inner, -1))
+    if any(map(any, layer.padding)):
+        # A public zero is masked by zero.
+        x = np.pad(x, [(0, 0), (0, 0), *layer.padding, (0, 0)])
+    if layer.groups > 1:
+        x = np.broadcast_to(x, (teachers, *x.shape[1:]))
+    x = np.ascontiguousarray(x).reshape(len(x) * layer.groups, -1, *x.shape[2:])
+    channel, row, column, query = (prod(x.shape[axis:]) for axis in range(2, 6))
+    taps = _offsets(
+        (x.shape[1], *layer.kernel), (channel, row * layer.dilation[0], column * layer.dilation[1])
+    )
+    places = _offsets((*shape[1:], x.shape[-1]), (row * layer.stride[0], column * layer.stride[1], query))
+    return kernels.gathered_product(factor.reshape(len(x), -1, inner), x.reshape(len(x), -1), taps, places)
+
+
+def _offsets(counts: Sequence[int], strides: Sequence[int]) -> np.ndarray:
+    axes = (np.arange(n, dtype=np.uint64) * np.uint64(step) for n, step in zip(counts, strides, strict=True))
+    return reduce(np.add.outer, axes).ravel()
+
+
+async def _weightless(party: Party, layer: Layer, inputs: list[_Value]) -> _Value:
+    x = inputs[0]
+    assert not isinstance(layer, Weighted | layers.Sum)
+    match layer:
+        case layers.Relu():
+            return _Value(party, masked=await party.relu(x.shared()))
+        case layers.Reshape():
+            return x.reshaped(layer.shape)
+        case layers.Concat():
+            return _Value(party, masked=np.concatenate([await each.masked() for each in inputs], 1))
+        case layers.MaxPool():
+            return _Value(
+                party,
+                await _largest(party, await _largest(party, x.shared(), layer.rows, 2), layer.columns, 3),
+            )
+        case layers.AveragePool():
+            sums = _as_share(party, layer.sums(await x.masked(), 2), np.uint64)
+            words = _truncated(sums * ring.encode(layer.factors(), ring.WEIGHT_BITS)[:, :, None])
+            return _Value(party, Shared(words, party.leads) + 1)
+    assert_never(layer)
+
+
+async def _largest(party: Party, x: Shared, spans: Sequence[layers.Span], axis: int) -> Shared:
+    """The largest of each window along one axis, by a tournament. A short window repeats its last entry."""
+    windows = [range(*span) for span in spans]
+    rivals = [[window[min(i, len(window) - 1)] for window in windows] for i in range(max(map(len, windows)))]
+    best = x.holding(np.stack([x.words.take(indices, axis) for indices in rivals]))
+    while len(best) > 1:
+        half = len(best) // 2
+        winners = best[:half] + await party.rectify(best[half : 2 * half] - best[:half])
+        best = winners.join(best[2 * half :]) if len(best) % 2 else winners
+    return best[0]
+
+
+def _as_share(party: Party, masked: np.ndarray, dtype: type[np.unsignedinteger]) -> np.ndarray:
+    return np.multiply(masked, np.array(party.mask_sign).astype(dtype), dtype=dtype, casting="unsafe")
+
+
+def _truncated(wide: np.ndarray) -> np.ndarray:
+    wide >>= np.uint64(ring.WEIGHT_BITS)
+    return wide.astype(np.uint32)

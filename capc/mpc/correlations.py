@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from capc.mpc.channel import Channel
-from capc.mpc.kernels import DEALT_BITS, MASK_BITS
+from capc.mpc.kernels import DEALT_BITS, HIGH_WORDS, MASK_BITS
 from capc.mpc.prg import Prg
 from capc.mpc.ring import BLOCK, blocks, from_blocks
 
@@ -57,7 +57,7 @@ class Correlations(Protocol):
         """The answerer's bits s."""
 
     async def wrap(self, blocks: int) -> np.ndarray:
-        """16-bit shares of s times bit 27 of the latest input mask."""
+        """Packed 20-bit shares of s times bit 27 of the latest input mask."""
 
 
 class FromDealer:
@@ -95,7 +95,7 @@ class FromDealer:
         return self._prg.draw((blocks,), np.uint64)
 
     async def wrap(self, blocks: int) -> np.ndarray:
-        return await self._share((blocks, BLOCK), np.uint16)
+        return await self._share((blocks, HIGH_WORDS), np.uint32)
 
     async def _share(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         if self._corrections is None:

@@ -26,11 +26,16 @@ class Dealer:
         await self._comparison(x)
         return x.holding(np.zeros(x.shape, np.uint32))
 
+    async def rectify(self, x: Shared) -> Shared:
+        await self._rectify(x)
+        await self._corrections.flush()
+        return x.holding(np.zeros(x.shape, np.uint32))
+
     async def relu(self, x: Shared) -> np.ndarray:
-        r, m = await self._comparison(x)
-        self._share(r)
-        self._corrections.send_narrow(kernels.deal_product(m, r, self._pads(len(r))))
-        return from_blocks(await self._widen(len(r)), x.shape)
+        return from_blocks(await self._widen(await self._rectify(x)), x.shape)
+
+    async def flush(self) -> None:
+        await self._corrections.flush()
 
     async def mask(self, x: Shared) -> np.ndarray:
         share = to_blocks(x.words)
@@ -78,9 +83,16 @@ class Dealer:
         await self._corrections.flush()
         return r, m
 
+    async def _rectify(self, x: Shared) -> int:
+        r, m = await self._comparison(x)
+        self._share(r)
+        self._corrections.send_narrow(kernels.deal_product(m, r, self._pads(len(r))))
+        return len(r)
+
     async def _widen(self, blocks: int) -> np.ndarray:
         mask = self._querier.draw((blocks, BLOCK), np.uint64)
         s = self._answerer.draw((blocks,), np.uint64)
-        self._corrections.send(kernels.deal_wrap(s, mask, self._querier.draw(mask.shape, np.uint16)))
+        pads = self._querier.draw((blocks, kernels.HIGH_WORDS), np.uint32)
+        self._corrections.send(kernels.deal_wrap(s, mask, pads))
         await self._corrections.flush()
         return mask

@@ -13,7 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from capc.mpc import kernels
 from capc.mpc.channel import Channel
 from capc.mpc.correlations import Correlations
-from capc.mpc.ring import BLOCK, LIMIT, ONE, from_blocks, to_blocks
+from capc.mpc.ring import LIMIT, ONE, from_blocks, to_blocks
 from capc.mpc.shared import Operations, Shared, slots
 
 OFFSET = LIMIT * ONE
@@ -30,11 +30,17 @@ class Party(Operations, Protocol):
     async def input(self, shape: tuple[int, ...], x: np.ndarray | None) -> np.ndarray:
         """The querier's x, masked."""
 
+    async def rectify(self, x: Shared) -> Shared:
+        """max(x, 0)."""
+
     async def relu(self, x: Shared) -> np.ndarray:
         """max(x, 0), masked."""
 
     async def mask(self, x: Shared) -> np.ndarray:
         """x itself, masked."""
+
+    async def flush(self) -> None:
+        """Before long work, send what is queued, so that the others need not wait for it."""
 
 
 class _Computing(ABC):
@@ -47,10 +53,14 @@ class _Computing(ABC):
         _, opened, m = await self._compare(x - 1)
         return x.holding(from_blocks(kernels.convert(opened, m, self.leads), x.shape))
 
+    async def rectify(self, x: Shared) -> Shared:
+        return x.holding(from_blocks(await self._rectify(x), x.shape))
+
     async def relu(self, x: Shared) -> np.ndarray:
-        c, opened, m = await self._compare(x)
-        r, mr = await self._correlations.selection(len(c))
-        return from_blocks(await self._widen(kernels.rectify(opened, c, m, r, mr, self.leads)), x.shape)
+        return from_blocks(await self._widen(await self._rectify(x)), x.shape)
+
+    async def flush(self) -> None:
+        await self._link.flush()
 
     async def mask(self, x: Shared) -> np.ndarray:
         share = to_blocks((x + OFFSET).words)
@@ -98,6 +108,10 @@ class _Computing(ABC):
         sign = kernels.sign(await self._exchange(wires), rest, *context)
         return c, await self._exchange(sign), given.m
 
+    async def _rectify(self, x: Shared) -> np.ndarray:
+        c, opened, m = await self._compare(x)
+        return kernels.rectify(opened, c, m, *await self._correlations.selection(len(c)), self.leads)
+
     @abstractmethod
     async def _widen(self, share: np.ndarray) -> np.ndarray:
         """From two narrow shares of a value below 2^27 to its masked form."""
@@ -133,5 +147,5 @@ class AnswererParty(_Computing):
         share += await self._link.receive_narrow(share.size)
         opened = kernels.top_clear(share, self._correlations.wrap_mask(len(share)))
         self._link.send(opened)
-        theirs = await self._link.receive((len(share), BLOCK), np.uint16)
+        theirs = await self._link.receive((len(share), kernels.HIGH_WORDS), np.uint32)
         return kernels.widen(opened, share, theirs, await self._correlations.wrap(len(share)))

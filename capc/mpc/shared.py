@@ -6,6 +6,7 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from capc.mpc import kernels
+from capc.mpc.ring import WEIGHT_BITS
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,8 +68,8 @@ class Shared:
         """A public matrix of integers times the first axis."""
         words = self.words.reshape(len(self), -1)
         if words.dtype == np.uint32:
-            # The kernel drops 16 bits, so the table is shifted to meet it.
-            factors = (table.astype(np.int64, casting="safe") << 16).view(np.uint64)
+            # The kernel drops the weights' fraction, so the table is shifted to meet it.
+            factors = (table.astype(np.int64, casting="safe") << WEIGHT_BITS).view(np.uint64)
             mixed = kernels.product(
                 np.ascontiguousarray(factors[None]), np.array(words[None], np.uint64, order="C")
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -35,11 +36,11 @@ class Block:
     architecture: Architecture
     teachers: slice
 
-    def weight_masks(self, answerer_seed: bytes) -> dict[int, np.ndarray]:
-        prg, count = Prg(answerer_seed, "weights", self.index), self.teachers.stop - self.teachers.start
-        return {
-            at: prg.draw((count, *shape), np.uint64) for at, shape in self.architecture.weight_shapes.items()
-        }
+    def weight_shape(self, layer: int) -> tuple[int, ...]:
+        return self.teachers.stop - self.teachers.start, *self.architecture.weight_shapes[layer]
+
+    def weight_mask(self, answerer_seed: bytes, layer: int) -> np.ndarray:
+        return Prg(answerer_seed, "weights", self.index, layer).draw(self.weight_shape(layer), np.uint64)
 
 
 @dataclass(frozen=True)
@@ -74,23 +75,28 @@ class Vote:
 
     async def send_weights(self, link: Channel, models: Sequence[FixedPoint], seed: bytes) -> None:
         for block in self.blocks:
-            for at, mask in block.weight_masks(seed).items():
-                mask += models[block.ensemble].weights[at][block.teachers]
+            for at, weight in models[block.ensemble].weights.items():
+                mask = block.weight_mask(seed, at)
+                mask += weight[block.teachers]
                 link.send_wide(np.negative(mask, out=mask))
             await link.flush()
 
     async def receive_weights(self, link: Channel) -> list[Weights]:
         received = []
         for block in self.blocks:
-            count, shapes = block.teachers.stop - block.teachers.start, block.architecture.weight_shapes
-            received.append(Weights({at: await link.receive_wide((count, *shapes[at])) for at in shapes}))
+            layers = block.architecture.weight_shapes
+            received.append(
+                Weights({at: await link.receive_wide(block.weight_shape(at)) for at in layers}.__getitem__)
+            )
         await link.finish()
         return received
 
     def own_weights(self, models: Sequence[FixedPoint]) -> list[Weights]:
         return [
             Weights(
-                {at: weight[block.teachers] for at, weight in models[block.ensemble].weights.items()},
+                {
+                    at: weight[block.teachers] for at, weight in models[block.ensemble].weights.items()
+                }.__getitem__,
                 {at: bias[block.teachers] for at, bias in models[block.ensemble].biases.items()},
             )
             for block in self.blocks
@@ -119,7 +125,9 @@ class Vote:
         self, chunk: Chunk, corrections: Channel, querier_seed: bytes, answerer_seed: bytes
     ) -> None:
         party = Dealer(chunk.stream(querier_seed), chunk.stream(answerer_seed), corrections)
-        left_over = await self._ballots(party, chunk, Weights(chunk.block.weight_masks(answerer_seed)), None)
+        left_over = await self._ballots(
+            party, chunk, Weights(partial(chunk.block.weight_mask, answerer_seed)), None
+        )
         if (left_over & ring.NARROW_MASK).any():
             raise InputError("a ballot must come from positive, one_hot or multiply, and hold no bare logit")
         await corrections.finish()

@@ -26,7 +26,18 @@ from capc.study.hindsight import data_dependent_epsilon
 from capc.study.plaintext import PlaintextEngine
 from capc.study.secure import SecureEngine
 
-ENGINES: dict[str, Callable[[Setup], Engine]] = {"secure": SecureEngine, "plaintext": PlaintextEngine}
+
+def _crypten_engine(setup: Setup) -> Engine:
+    from capc.study.crypten.engine import CrypTenEngine
+
+    return CrypTenEngine(setup)
+
+
+ENGINES: dict[str, Callable[[Setup], Engine]] = {
+    "secure": SecureEngine,
+    "plaintext": PlaintextEngine,
+    "crypten": _crypten_engine,
+}
 
 
 def check_engine(engine: str) -> None:

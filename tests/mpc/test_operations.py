@@ -12,6 +12,7 @@ from capc.mpc.ring import signed
 OPERATIONS = {
     "positive": lambda party, x: party.positive(x),
     "relu": lambda party, x: party.relu(x),
+    "rectify": lambda party, x: party.rectify(x),
     "mask": lambda party, x: party.mask(x),
     "one_hot": lambda party, x: party.one_hot(x, 1),
     "multiply": lambda party, x: party.multiply(x, x),
@@ -33,30 +34,38 @@ def test_positive(rng):
     assert not run.dealer.any()
 
 
+def test_rectify(rng):
+    x = values_up_to(27, rng)
+    run = three_parties(OPERATIONS["rectify"], share_out(x, rng))
+    assert np.array_equal(signed(run.querier + run.answerer + run.dealer), x.clip(0))
+
+
 @pytest.mark.parametrize(
     ("name", "bits", "oracle"), [("relu", 27, lambda x: x.clip(0)), ("mask", 26, np.copy)]
 )
 def test_masked_results(name, bits, oracle, rng):
     x = values_up_to(bits, rng)
     run = three_parties(OPERATIONS[name], share_out(x, rng))
-    assert np.array_equal(signed(run.answerer - run.querier, 44), oracle(x))
+    assert np.array_equal(signed(run.answerer - run.querier, 48), oracle(x))
     assert np.array_equal(run.querier, run.dealer)
 
 
-@pytest.mark.parametrize(("name", "bits", "round_trips"), [("relu", 324, 3), ("positive", 207, 2)])
+@pytest.mark.parametrize(
+    ("name", "bits", "round_trips"), [("relu", 332, 3), ("rectify", 263, 2), ("positive", 207, 2)]
+)
 def test_the_documented_cost(name, bits, round_trips, rng):
     run = three_parties(OPERATIONS[name], share_out(np.zeros(6400), rng))
     assert (8 * run.bytes / 6400, run.link.round_trips) == (bits, round_trips)
 
 
 def test_truncation_is_within_one_last_place(rng):
-    product = rng.integers(-(2**42), 2**42, (1, 1, 1_000_000))
+    product = rng.integers(-(2**46), 2**46, (1, 1, 1_000_000))
     first, second = rng.integers(0, 2**63, (2, *product.shape), np.uint64)
     one = np.ones((1, 1, 1), np.uint64)
     total = sum(
         kernels.product(one, share) for share in (first, second, product.view(np.uint64) - first - second)
     )
-    assert set(np.unique(signed(total + 1) - (product >> 16))) == {-1, 0, 1}
+    assert set(np.unique(signed(total + 1) - (product >> 20))) == {-1, 0, 1}
 
 
 def bits_of_each_value(array):
@@ -64,6 +73,15 @@ def bits_of_each_value(array):
     if array.shape[1:] == (56,):
         return bits_of_each_value(kernels.unpack(array))[:28]
     bits = np.unpackbits(array.view(np.uint8), bitorder="little").reshape(len(array), -1)
+    if array.shape[1:] == (40,):
+        words = bits.reshape(-1, 5, 8, 32).transpose(1, 0, 2, 3)
+        spare = words[..., 20:]
+        rest = [
+            (spare[0], spare[3][..., :8]),
+            (spare[1], spare[4][..., :8]),
+            (spare[2], spare[3][..., 8:], spare[4][..., 8:]),
+        ]
+        return np.stack([*words[..., :20], *(np.concatenate(v, -1) for v in rest)], 1).reshape(-1, 20).T
     if array.shape[1:] == (64,):
         return bits.reshape(64 * len(array), -1).T
     return bits.reshape(len(array), -1, 64).transpose(1, 0, 2).reshape(-1, 64 * len(array))

@@ -13,6 +13,8 @@ from capc.mpc.kernels._compiled import ffi, lib
 MASK_BITS = 19
 DEALT_BITS = 85
 """For each value that is compared."""
+HIGH_WORDS = 40
+"""The top 20 bits of a block of wide words, packed."""
 
 
 def _pointer(array: np.ndarray, *, rows: bool = False) -> Any:
@@ -53,12 +55,24 @@ wrap_share, widen = _blockwise(lib.wrap_share), _blockwise(lib.widen)
 
 def product(weights: np.ndarray, x: np.ndarray, *, portable: bool = False) -> np.ndarray:
     """Wide (batch, rows, inner) times wide (batch, inner, columns), truncated to the narrow ring."""
+    batch, inner, columns = x.shape
+    taps, places = np.arange(inner, dtype=np.uint64) * np.uint64(columns), np.arange(columns, dtype=np.uint64)
+    return gathered_product(weights, x.reshape(batch, inner * columns), taps, places, portable=portable)
+
+
+def gathered_product(
+    weights: np.ndarray, x: np.ndarray, taps: np.ndarray, places: np.ndarray, *, portable: bool = False
+) -> np.ndarray:
+    """The same, where the right factor has x[batch, taps[k] + places[j]] at (k, j). It is never built."""
     batch, rows, inner = weights.shape
-    if x.shape[:-1] != (batch, inner) or not inner:
+    if len(x) != batch or taps.shape != (inner,) or not inner:
         raise ValueError("the factors' shapes do not match")
-    out = np.empty((batch, rows, x.shape[2]), np.uint32)
-    if not lib.product(
-        batch, rows, inner, x.shape[2], _pointer(weights), _pointer(x), portable, _pointer(out)
-    ):
+    out = np.empty((batch, rows, len(places)), np.uint32)
+    if not out.size:
+        return out
+    if int(taps.max()) + int(places.max()) >= x.shape[1] or x.ndim != 2:
+        raise ValueError("an offset lies outside the input")
+    arrays = map(_pointer, (weights, x, taps, places))
+    if not lib.product(batch, rows, inner, len(places), x.shape[1], *arrays, portable, _pointer(out)):
         raise MemoryError
     return out

@@ -26,14 +26,14 @@ void deal_product(size_t blocks, const uint64_t *m, const uint32_t r[][64], cons
 void convert(size_t blocks, const uint64_t *opened, const uint32_t m[][64], bool leads, uint32_t share[][64]);
 void rectify(size_t blocks, const uint64_t *opened, const uint32_t c[][64], const uint32_t m[][64],
              const uint32_t r[][64], const uint32_t mr[][64], bool leads, uint32_t share[][64]);
-void deal_wrap(size_t blocks, const uint64_t *s, const uint64_t mask[][64], const uint16_t pads[][64],
-               uint16_t dealt[][64]);
+void deal_wrap(size_t blocks, const uint64_t *s, const uint64_t mask[][64], const uint32_t pads[][40],
+               uint32_t dealt[][40]);
 void top_clear(size_t blocks, const uint32_t low[][64], const uint64_t *s, uint64_t *opened);
-void wrap_share(size_t blocks, const uint64_t *opened, const uint64_t mask[][64], const uint16_t dealt[][64],
-                uint16_t share[][64]);
-void widen(size_t blocks, const uint64_t *opened, const uint32_t low[][64], const uint16_t theirs[][64],
-           const uint16_t dealt[][64], uint64_t masked[][64]);
+void wrap_share(size_t blocks, const uint64_t *opened, const uint64_t mask[][64], const uint32_t dealt[][40],
+                uint32_t share[][40]);
+void widen(size_t blocks, const uint64_t *opened, const uint32_t low[][64], const uint32_t theirs[][40],
+           const uint32_t dealt[][40], uint64_t masked[][64]);
 
 /* product.c. False if memory ran out. */
-bool product(size_t batch, size_t rows, size_t inner, size_t columns, const uint64_t *weights,
-             const uint64_t *x, bool portable, uint32_t *out);
+bool product(size_t batch, size_t rows, size_t inner, size_t columns, size_t size, const uint64_t *weights,
+             const uint64_t *x, const uint64_t *taps, const uint64_t *places, bool portable, uint32_t *out);

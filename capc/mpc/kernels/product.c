@@ -1,4 +1,4 @@
-/* Matrix products modulo 2^48, of which bits 16 and up are kept.
+/* Matrix products modulo 2^48, of which bits 20 and up are kept.
  *
  * Write a word as low + 2^32 · high. Then w · x = w.low · x.low + 2^32 · (w.high · x.low + w.low · x.high),
  * and the bracket needs only 16 bits of each factor. So a product costs one 32-bit and two 16-bit
@@ -26,7 +26,7 @@ static void multiply_portably(size_t inner, const Weight *w, const Inputs *x, ui
                 low[j] += (uint64_t)w[k].low * x[k].low[j];
                 bracket[j] += w[k].pair * x[k].pair[j] + (w[k].pair >> 16) * (x[k].pair[j] >> 16);
             }
-        for (int j = 0; j < COLUMNS; j++) tile[row][j] = (low[j] >> 16) + (bracket[j] << 16);
+        for (int j = 0; j < COLUMNS; j++) tile[row][j] = ((low[j] >> 20) + (bracket[j] << 12)) & NARROW;
     }
 }
 
@@ -50,8 +50,9 @@ static void multiply_avx2(size_t inner, const Weight *w, const Inputs *x, uint32
         }
     }
     for (int row = 0; row < ROWS; row++) {
-        __m256i top = _mm256_blend_epi32(_mm256_srli_epi64(even[row], 16), _mm256_slli_epi64(odd[row], 16), 0xAA);
-        _mm256_storeu_si256((void *)tile[row], _mm256_add_epi32(top, _mm256_slli_epi32(bracket[row], 16)));
+        __m256i top = _mm256_blend_epi32(_mm256_srli_epi64(even[row], 20), _mm256_slli_epi64(odd[row], 12), 0xAA);
+        top = _mm256_add_epi32(top, _mm256_slli_epi32(bracket[row], 12));
+        _mm256_storeu_si256((void *)tile[row], _mm256_and_si256(top, _mm256_set1_epi32(NARROW)));
     }
 }
 
@@ -68,15 +69,22 @@ INLINE void arrange(Inputs *restrict to, const uint64_t *restrict words) {
         to->low[j] = words[j], to->pair[j] = (uint16_t)words[j] | (uint32_t)(words[j] >> 32) << 16;
 }
 
-static KERNEL arrange_inputs(size_t inner, size_t columns, size_t width, const uint64_t *x, Inputs *panels) {
-    for (size_t k = 0; k < inner; k++, x += columns) {
-        size_t left = 0;
-        for (; left + COLUMNS <= width; left += COLUMNS) arrange(panels + left / COLUMNS * inner + k, x + left);
-        if (left < width) {
-            uint64_t last[COLUMNS] = {0};
-            memcpy(last, x + left, (width - left) * sizeof *x);
-            arrange(panels + left / COLUMNS * inner + k, last);
+static KERNEL arrange_inputs(size_t inner, size_t width, const uint64_t *x, const uint64_t *taps,
+                             const uint64_t *places, Inputs *panel) {
+    for (size_t left = 0; left < width; left += COLUMNS, panel += inner) {
+        uint64_t at[COLUMNS], words[COLUMNS];
+        bool adjacent = true;
+        for (size_t j = 0; j < COLUMNS; j++) {
+            at[j] = places[least(left + j, width - 1)];
+            adjacent &= at[j] == at[0] + j;
         }
+        if (adjacent)
+            for (size_t k = 0; k < inner; k++) arrange(panel + k, x + taps[k] + at[0]);
+        else
+            for (size_t k = 0; k < inner; k++) {
+                for (int j = 0; j < COLUMNS; j++) words[j] = x[taps[k] + at[j]];
+                arrange(panel + k, words);
+            }
     }
 }
 
@@ -87,18 +95,19 @@ static KERNEL arrange_weights(size_t count, const uint64_t *restrict words, Weig
     }
 }
 
-/* (batch, rows, inner) times (batch, inner, columns). */
-bool product(size_t batch, size_t rows, size_t inner, size_t columns, const uint64_t *weights, const uint64_t *x,
-             bool portable, uint32_t *out) {
+/* (batch, rows, inner) times (batch, inner, columns), whose entry (k, j) is x[taps[k] + places[j]]. So a
+ * convolution reads its image in place. Each batch has `size` words of x. */
+bool product(size_t batch, size_t rows, size_t inner, size_t columns, size_t size, const uint64_t *weights,
+             const uint64_t *x, const uint64_t *taps, const uint64_t *places, bool portable, uint32_t *out) {
     Multiply *multiply = portable ? multiply_portably : fastest();
     size_t count = least(CACHED_BYTES / (inner * sizeof(Inputs)) + FEWEST_PANELS, columns / COLUMNS + 1);
     Inputs *panels = aligned_alloc(sizeof(Inputs), count * inner * sizeof(Inputs));
     Weight *strip = calloc(ROWS * inner, sizeof(Weight));
     bool ready = panels && strip;
-    for (size_t b = 0; ready && b < batch; b++, weights += rows * inner, x += inner * columns, out += rows * columns)
+    for (size_t b = 0; ready && b < batch; b++, weights += rows * inner, x += size, out += rows * columns)
         for (size_t start = 0; start < columns; start += count * COLUMNS) {
             size_t width = least(count * COLUMNS, columns - start);
-            arrange_inputs(inner, columns, width, x + start, panels);
+            arrange_inputs(inner, width, x, taps, places + start, panels);
             for (size_t top = 0; top < rows; top += ROWS) {
                 size_t height = least(ROWS, rows - top);
                 arrange_weights(height * inner, weights + top * inner, strip);

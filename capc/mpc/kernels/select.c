@@ -4,9 +4,10 @@
 
 /* Runs over the values of every block, with I as its place and BIT as its bit of `bits`. Half a word at a time,
  * so that the shifts fit 32-bit vector lanes. */
-#define EACH_VALUE(bits)                                                                 \
-    EACH_BLOCK for (size_t half = 0; half < 64; half += 32)                              \
+#define EACH_LANE(bits)                          \
+    for (size_t half = 0; half < 64; half += 32) \
         for (uint32_t word = (bits)[b] >> half, lane = 0; lane < 32; lane++)
+#define EACH_VALUE(bits) EACH_BLOCK EACH_LANE(bits)
 #define I (half + lane)
 #define BIT (word >> lane & 1)
 
@@ -39,10 +40,36 @@ KERNEL rectify(size_t blocks, const uint64_t *restrict opened, const uint32_t c[
     EACH_VALUE(opened) share[b][I] = flip(BIT, m[b][I] * c[b][I] - mr[b][I], (one & c[b][I]) - r[b][I]);
 }
 
+/* 64 values of 20 bits in 40 words: the last 24 travel in the spare top 12 bits of the others. */
+INLINE void pack_high(const uint32_t *restrict v, uint32_t *restrict packed) {
+    const uint32_t *rest = v + 40;
+    uint32_t spare[40];
+    for (int i = 0; i < 24; i++) spare[i] = rest[i];
+#pragma GCC unroll 1
+    for (int i = 0; i < 8; i++) {
+        spare[24 + i] = (rest[i] >> 12 & 0xFF) | rest[16 + i] >> 12 << 8;
+        spare[32 + i] = (rest[8 + i] >> 12 & 0xFF) | rest[16 + i] >> 16 << 8;
+    }
+    for (int i = 0; i < 40; i++) packed[i] = (v[i] & 0xFFFFF) | spare[i] << 20;
+}
+
+/* The bits above the twentieth are left as they fall. */
+INLINE void unpack_high(const uint32_t *restrict packed, uint32_t *restrict v) {
+    for (int i = 0; i < 40; i++) v[i] = packed[i];
+    for (int i = 0; i < 16; i++) v[40 + i] = packed[i] >> 20 | packed[24 + i] >> 20 << 12;
+#pragma GCC unroll 1
+    for (int i = 0; i < 8; i++) v[56 + i] = packed[16 + i] >> 20 | packed[24 + i] >> 28 << 12 | packed[32 + i] >> 28 << 16;
+}
+
 /* The answerer's share of s times bit 27 of the mask. */
 KERNEL deal_wrap(size_t blocks, const uint64_t *restrict s, const uint64_t mask[restrict][64],
-                 const uint16_t pads[restrict][64], uint16_t dealt[restrict][64]) {
-    EACH_VALUE(s) dealt[b][I] = (BIT & (uint32_t)mask[b][I] >> 27) - pads[b][I];
+                 const uint32_t pads[restrict][40], uint32_t dealt[restrict][40]) {
+    uint32_t v[64];
+    EACH_BLOCK {
+        unpack_high(pads[b], v);
+        EACH_LANE(s) v[I] = (BIT & (uint32_t)mask[b][I] >> 27) - v[I];
+        pack_high(v, dealt[b]);
+    }
 }
 
 /* Whether bit 27 is clear, XOR s. */
@@ -54,17 +81,26 @@ KERNEL top_clear(size_t blocks, const uint32_t low[restrict][64], const uint64_t
     }
 }
 
-/* The querier's share of the wrap, plus the mask's high 16 bits. */
+/* The querier's share of the wrap, plus the mask's high 20 bits. */
 KERNEL wrap_share(size_t blocks, const uint64_t *restrict opened, const uint64_t mask[restrict][64],
-                  const uint16_t dealt[restrict][64], uint16_t share[restrict][64]) {
-    EACH_VALUE(opened) {
-        uint32_t top = mask[b][I] >> 27;
-        share[b][I] = flip(BIT, dealt[b][I], top & 1) + (top >> 1);
+                  const uint32_t dealt[restrict][40], uint32_t share[restrict][40]) {
+    uint32_t v[64];
+    EACH_BLOCK {
+        unpack_high(dealt[b], v);
+        EACH_LANE(opened) {
+            uint32_t top = mask[b][I] >> 27;
+            v[I] = flip(BIT, v[I], top & 1) + (top >> 1);
+        }
+        pack_high(v, share[b]);
     }
 }
 
 /* The answerer's masked value in the wide ring. */
 KERNEL widen(size_t blocks, const uint64_t *restrict opened, const uint32_t low[restrict][64],
-             const uint16_t theirs[restrict][64], const uint16_t dealt[restrict][64], uint64_t masked[restrict][64]) {
-    EACH_VALUE(opened) masked[b][I] = (low[b][I] & NARROW) | (uint64_t)(theirs[b][I] + flip(BIT, dealt[b][I], 0)) << 28;
+             const uint32_t theirs[restrict][40], const uint32_t dealt[restrict][40], uint64_t masked[restrict][64]) {
+    uint32_t high[64], v[64];
+    EACH_BLOCK {
+        unpack_high(theirs[b], high), unpack_high(dealt[b], v);
+        EACH_LANE(opened) masked[b][I] = (low[b][I] & NARROW) | (uint64_t)(high[I] + flip(BIT, v[I], 0)) << 28;
+    }
 }

@@ -1,0 +1,300 @@
+"""Describe a network step by step, and get an ensemble of one. Every importer goes through here.
+
+What the architecture shows is decided by the steps and their shapes alone, never by a weight's value.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from pydantic import ValidationError
+
+from capc.errors import InputError
+from capc.models import layers
+from capc.models.architecture import Architecture
+from capc.models.ensemble import Ensemble
+from capc.models.layers import Layer, Shape, Weighted
+
+Padding = Sequence[Sequence[int]]
+"""Above and below, then left and right."""
+NO_PADDING = ((0, 0), (0, 0))
+_LARGEST_ROUNDED_DIVISOR = 128
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Node:
+    """A value in the network. `Node(shape)` is the query. A shape leaves out the batch."""
+
+    shape: Shape
+    layer: Layer | None = None
+    inputs: tuple["Node", ...] = ()
+    weight: Any = None
+    bias: Any = None
+    unweighted: bool = field(default=True, kw_only=True)
+
+
+def linear(x: Node, weight: ArrayLike, bias: ArrayLike | None = None) -> Node:
+    """A weight (outputs, inputs), on the flattened x."""
+    return _weighted(layers.Linear, x, weight, bias, outputs=np.shape(weight)[0])
+
+
+def conv(
+    x: Node,
+    weight: ArrayLike,
+    bias: ArrayLike | None = None,
+    *,
+    stride: Sequence[int] = (1, 1),
+    padding: Padding = NO_PADDING,
+    dilation: Sequence[int] = (1, 1),
+    groups: int = 1,
+) -> Node:
+    """A weight (outputs, channels / groups, rows, columns)."""
+    outputs, _, *kernel = np.shape(weight)
+    options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": groups}
+    return _weighted(layers.Conv, x, weight, bias, outputs=outputs, kernel=kernel, **options)
+
+
+def scale(x: Node, factor: ArrayLike, bias: ArrayLike = 0.0) -> Node:
+    """x · factor + bias, for constants that broadcast to x's shape."""
+    factors, biases = _by_channel(x, factor), _by_channel(x, bias)
+    if factors is None or biases is None:
+        flat = (np.broadcast_to(each, x.shape).ravel() for each in (factor, bias))
+        return reshape(scale(flatten(x), *flat), x.shape)
+    return _weighted(layers.Scale, x, factors, biases)
+
+
+def add(terms: Sequence[Node], signs: Sequence[int] | None = None, bias: ArrayLike = 0.0) -> Node:
+    """A signed sum of values of one shape, plus a constant that broadcasts to it."""
+    shape, biases = terms[0].shape, _by_channel(terms[0], bias)
+    if biases is None:
+        flat = np.broadcast_to(bias, shape).ravel()
+        return reshape(add([flatten(add(terms, signs))], bias=flat), shape)
+    node = _node(layers.Sum, *map(_past_weights, terms), signs=signs or [1] * len(terms))
+    return replace(node, bias=biases)
+
+
+def concat(parts: Sequence[Node]) -> Node:
+    """Along the channels."""
+    return parts[0] if len(parts) == 1 else _node(layers.Concat, *map(_past_weights, parts))
+
+
+def reshape(x: Node, shape: Sequence[int]) -> Node:
+    return x if tuple(shape) == x.shape else _node(layers.Reshape, x, shape=shape)
+
+
+def flatten(x: Node) -> Node:
+    return reshape(x, [prod(x.shape)])
+
+
+def relu(x: Node) -> Node:
+    return x if isinstance(x.layer, layers.Relu) else _node(layers.Relu, x)
+
+
+def clip(x: Node, low: float | None, high: float | None) -> Node:
+    """ReLU6 and its kin. None is no bound."""
+    x = _past_weights(x)
+    if high is not None:
+        high = high if low is None else max(high, low)
+        kept = clip(x, low, None)
+        return add([kept, relu(add([x], bias=-high))], [1, -1])
+    return x if low is None else add([relu(add([x], bias=-low))], bias=low)
+
+
+def leaky_relu(x: Node, slope: ArrayLike) -> Node:
+    """The slope broadcasts to x's shape, so this is PReLU too."""
+    # x - relu(x) is the negative part. Its masked form is all that the factor needs.
+    x = _past_weights(x)
+    positive = relu(x)
+    return add([positive, scale(add([x, positive], [1, -1]), slope)])
+
+
+def max_pool(
+    x: Node,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Padding = NO_PADDING,
+    dilation: Sequence[int] = (1, 1),
+    *,
+    ceil: bool = False,
+) -> Node:
+    def spans(side: int, taps: int, step: int, zeros: Sequence[int], gap: int) -> list[layers.Span]:
+        reach = gap * (taps - 1) + 1
+        starts = _starts(side, reach, step, zeros, ceil)
+        return [(at if at >= 0 else at % gap, min(at + reach, side), gap) for at in starts]
+
+    return _max_pool(x, *map(spans, _sides(x), kernel, stride, padding, dilation))
+
+
+def average_pool(
+    x: Node,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Padding = NO_PADDING,
+    *,
+    ceil: bool = False,
+    count_padding: bool = True,
+) -> Node:
+    def spans(side: int, taps: int, step: int, zeros: Sequence[int]) -> list[layers.Span]:
+        found = []
+        for at in _starts(side, taps, step, zeros, ceil):
+            start, stop = max(at, 0), min(at + taps, side)
+            found.append(
+                (start, stop, min(at + taps, side + zeros[1]) - at if count_padding else stop - start)
+            )
+        return found
+
+    return _average_pool(x, *map(spans, _sides(x), kernel, stride, padding))
+
+
+def adaptive_max_pool(x: Node, size: Sequence[int]) -> Node:
+    return _max_pool(x, *([(*span, 1) for span in axis] for axis in map(_even_spans, _sides(x), size)))
+
+
+def adaptive_average_pool(x: Node, size: Sequence[int]) -> Node:
+    axes = map(_even_spans, _sides(x), size)
+    return _average_pool(x, *([(start, stop, stop - start) for start, stop in axis] for axis in axes))
+
+
+def finish(logits: Node) -> Ensemble:
+    """Fold what can be folded, drop what is unused, and check the whole."""
+    order = _in_order(_past_weights(flatten(logits) if logits.shape[0] == prod(logits.shape) else logits))
+    takers = Counter(each for node in order for each in node.inputs)
+    folded: dict[Node, Node] = {}
+    for node in order:
+        alone = all(takers[each] == 1 for each in node.inputs)
+        updated = replace(node, inputs=tuple(folded[each] for each in node.inputs))
+        folded[node] = _fold(updated) if alone else updated
+    query, *steps = order = _in_order(folded[order[-1]])
+    number = {node: i for i, node in enumerate(order)}
+    graph = [
+        node.layer.model_copy(update={"inputs": tuple(map(number.get, node.inputs))})
+        for node in steps
+        if node.layer
+    ]
+    return Ensemble(
+        _checked(Architecture, input_shape=query.shape, layers=graph),
+        {
+            at: node.weight[None].astype(np.float32)
+            for at, node in enumerate(steps)
+            if node.weight is not None
+        },
+        {at: node.bias[None].astype(np.float32) for at, node in enumerate(steps) if node.bias is not None},
+    )
+
+
+def _fold(node: Node) -> Node:
+    """Merge a node with its input, which nothing else takes."""
+    if len(node.inputs) != 1:
+        return node
+    (before,) = node.inputs
+    if isinstance(node.layer, layers.Scale) and isinstance(before.layer, Weighted):
+        factor = node.weight[:, 0]
+        return replace(before, weight=before.weight * node.weight, bias=before.bias * factor + node.bias)
+    if isinstance(node.layer, layers.Sum) and node.layer.signs == (1,) and before.bias is not None:
+        return replace(before, bias=before.bias + node.bias)
+    if isinstance(node.layer, layers.Linear):
+        # Skipping a scale never adds work, whoever else takes it.
+        while isinstance(before.layer, layers.Reshape):
+            (before,) = before.inputs
+        if isinstance(before.layer, layers.Scale):
+            factor, bias = (np.repeat(each, prod(before.shape[1:])) for each in (before.weight, before.bias))
+            return linear(before.inputs[0], node.weight * factor, node.bias + node.weight @ bias)
+    return node
+
+
+def _in_order(last: Node) -> list[Node]:
+    """Each node after its inputs. A loop, since a deep network would pass the limit on recursion."""
+    order: dict[Node, None] = {}
+    stack = [last]
+    while stack:
+        waiting = next((each for each in stack[-1].inputs if each not in order), None)
+        if waiting:
+            stack.append(waiting)
+        else:
+            order[stack.pop()] = None
+    return list(order)
+
+
+def _checked(make: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    try:
+        return make(*arguments, **options)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        words = [*map(str, problem["loc"][:1]), problem["msg"].removeprefix("Value error, ")]
+        raise InputError(": ".join(words)) from None
+    except ValueError as error:
+        raise InputError(str(error)) from None
+
+
+def _node(kind: Callable[..., Layer], *inputs: Node, **options: Any) -> Node:
+    layer = _checked(kind, inputs=range(len(inputs)), **options)
+    shape = _checked(layer.output_shape, *(each.shape for each in inputs))
+    if min(shape) < 1:
+        raise InputError(f"a window does not fit into the shape {inputs[0].shape}")
+    return Node(shape, layer, inputs, unweighted=inputs[0].unweighted and not isinstance(layer, Weighted))
+
+
+def _weighted(
+    kind: Callable[..., Layer], x: Node, weight: ArrayLike, bias: ArrayLike | None, **options: Any
+) -> Node:
+    node = _node(kind, x, **options)
+    assert isinstance(node.layer, Weighted)
+    shape = node.layer.weight_shape(x.shape)
+    if np.size(weight) != prod(shape) or (bias is not None and np.size(bias) != shape[0]):
+        raise InputError(
+            f"weights of the shape {np.shape(weight)} do not fit an input of the shape {x.shape}"
+        )
+    biases = np.zeros(shape[0]) if bias is None else np.asarray(bias, np.float64).ravel()
+    return replace(node, weight=np.asarray(weight, np.float64).reshape(shape), bias=biases)
+
+
+def _past_weights(x: Node) -> Node:
+    return scale(x, 1.0) if x.unweighted else x
+
+
+def _by_channel(x: Node, constant: ArrayLike) -> np.ndarray | None:
+    """One number for each channel, or None if the constant's shape lets it vary within one."""
+    values = np.asarray(constant, np.float64)
+    _checked(np.broadcast_to, values, x.shape)
+    shape = (1,) * (len(x.shape) - values.ndim) + values.shape
+    return np.broadcast_to(values.ravel(), x.shape[:1]) if prod(shape[1:]) == 1 else None
+
+
+def _sides(x: Node) -> Shape:
+    if len(x.shape) != 3:
+        raise InputError(f"pooling needs (channels, rows, columns), and got {x.shape}")
+    return x.shape[1:]
+
+
+def _starts(side: int, reach: int, step: int, zeros: Sequence[int], ceil: bool) -> range:
+    """A last window that `ceil` adds must start before the padding."""
+    if step < 1:
+        raise InputError("a pooling's stride must be 1 or more")
+    last = side + zeros[1] - reach
+    return range(-zeros[0], min(last + step, side) if ceil else last + 1, step)
+
+
+def _even_spans(side: int, count: int) -> list[tuple[int, int]]:
+    return [(i * side // count, -(-(i + 1) * side // count)) for i in range(count)]
+
+
+def _max_pool(x: Node, rows: list[layers.Span], columns: list[layers.Span]) -> Node:
+    if isinstance(x.layer, layers.Relu):
+        # The two commute, and this order leaves fewer values to rectify.
+        return relu(_max_pool(x.inputs[0], rows, columns))
+    return _node(layers.MaxPool, x, rows=rows, columns=columns)
+
+
+def _average_pool(x: Node, rows: list[layers.Span], columns: list[layers.Span]) -> Node:
+    divisors = {down * across for *_, down in rows for *_, across in columns}
+    if len(divisors) != 1 or max(divisors) <= _LARGEST_ROUNDED_DIVISOR:
+        return _node(layers.AveragePool, x, rows=rows, columns=columns)
+    # One over a large divisor rounds badly. A power of two is exact, and a weight makes up the rest.
+    (divisor,) = divisors
+    power = 1 << (divisor - 1).bit_length()
+    rows, columns = [(*span[:2], power) for span in rows], [(*span[:2], 1) for span in columns]
+    return scale(_node(layers.AveragePool, x, rows=rows, columns=columns), power / divisor)
