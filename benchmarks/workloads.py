@@ -1,0 +1,130 @@
+"""What every engine is asked to compute. The weights and inputs are random, and the same on every run."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from capc.models import builder
+from capc.models.builder import Node
+from capc.models.ensemble import Ensemble
+from capc.models.fixed_point import calibrate
+
+INPUT_BOUND = 8.0
+ROUND_SIGMA = 7.0
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`result` is what must be computed on secret inputs and weights:
+
+    - relu: max(x, 0), with no model
+    - argmax: each row's top class under one model, as a one-hot vector
+    - logits: one model's logits
+    - round: each teacher's signs, their sum, shared noise of ROUND_SIGMA / √2, and the opened majority
+    - tally: whether each of the shared counts x is positive, with no dealer and no model
+    """
+
+    name: str
+    result: Literal["relu", "argmax", "logits", "round", "tally"]
+    x: np.ndarray
+    teachers: Ensemble | None = None
+
+    def decisions(self) -> np.ndarray:
+        """In the clear and with no noise: the top classes, or else the signs."""
+        if self.teachers is None:
+            return self.x > 0
+        logits = self.teachers.logits(self.x)
+        if self.result == "round":
+            return (logits > 0).sum(0) > len(self.teachers) / 2
+        return logits[0].argmax(1) if self.result == "argmax" else logits[0] > 0
+
+
+def _inputs(*shape: int) -> np.ndarray:
+    return np.random.default_rng(0).normal(size=shape).astype(np.float32)
+
+
+def _dense(count: int, *sizes: int) -> Ensemble:
+    uniform = partial(np.random.default_rng(1).uniform, -1, 1)
+    return Ensemble.dense(
+        [
+            (uniform((count, out, inner)) / inner**0.5, uniform((count, out)) / inner**0.5)
+            for inner, out in itertools.pairwise(sizes)
+        ]
+    )
+
+
+class _Layers:
+    def __init__(self) -> None:
+        self._rng = np.random.default_rng(1)
+
+    def _weights(self, *shape: int) -> tuple[np.ndarray, np.ndarray]:
+        size = np.prod(shape[1:]) ** -0.5
+        return self._rng.normal(0, size, shape), self._rng.normal(0, size, shape[0])
+
+    def conv(self, x: Node, outputs: int, side: int, stride: int = 1, zeros: int = 0) -> Node:
+        weights = self._weights(outputs, x.shape[0], side, side)
+        return builder.conv(x, *weights, stride=(stride, stride), padding=[(zeros, zeros)] * 2)
+
+    def linear(self, x: Node, outputs: int) -> Node:
+        return builder.linear(x, *self._weights(outputs, int(np.prod(x.shape))))
+
+
+def relus() -> Workload:
+    return Workload("a million ReLUs", "relu", _inputs(1000, 1000))
+
+
+def mlp() -> Workload:
+    return Workload("MLP, batch 1,000", "argmax", _inputs(1000, 784), _dense(1, 784, 128, 128, 10))
+
+
+def cnn() -> Workload:
+    layers, x = _Layers(), Node((1, 28, 28))
+    for _ in range(2):
+        x = builder.max_pool(builder.relu(layers.conv(x, 16, 5)), (2, 2), (2, 2))
+    model = builder.finish(layers.linear(builder.relu(layers.linear(x, 100)), 10))
+    queries = _inputs(100, 1, 28, 28)
+    return Workload("CNN, batch 100", "logits", queries, calibrate(model, queries))
+
+
+def resnet(depth: int) -> Workload:
+    """The shape of ResNet-18 or ResNet-50, with batch normalisation folded away."""
+    layers = _Layers()
+    x = builder.relu(layers.conv(Node((3, 224, 224)), 64, 7, 2, 3))
+    x = builder.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2)
+    for stage, blocks in enumerate({18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}[depth]):
+        for block in range(blocks):
+            width, stride = 64 << stage, 2 if stage and not block else 1
+            if depth == 18:
+                y = layers.conv(builder.relu(layers.conv(x, width, 3, stride, 1)), width, 3, 1, 1)
+            else:
+                y = layers.conv(builder.relu(layers.conv(x, width, 1)), width, 3, stride, 1)
+                y = layers.conv(builder.relu(y), 4 * width, 1)
+            x = builder.relu(
+                builder.add([y, x if x.shape == y.shape else layers.conv(x, y.shape[0], 1, stride)])
+            )
+    model = builder.finish(layers.linear(builder.adaptive_average_pool(x, (1, 1)), 1000))
+    queries = _inputs(1, 3, 224, 224)
+    return Workload(f"ResNet-{depth}", "logits", queries, calibrate(model, queries))
+
+
+def whole_round(teachers: int = 200, queries: int = 1000) -> Workload:
+    name = f"round of {teachers:,} teachers, {queries:,} queries"
+    return Workload(name, "round", _inputs(queries, 64), _dense(teachers, 64, 128, 12))
+
+
+def tally() -> Workload:
+    return Workload("tally of 1,000 × 20", "tally", np.rint(_inputs(1000, 20) * 30).clip(-99, 99))
+
+
+COMPARED: dict[str, Callable[[], Workload]] = {
+    "relu": relus,
+    "mlp": mlp,
+    "cnn": cnn,
+    "resnet18": partial(resnet, 18),
+    "round": whole_round,
+    "tally": tally,
+}
