@@ -192,7 +192,7 @@ def _held(answerer: str, own: Any, task: Task, public: bool) -> list[Teachers]:
 
 def _callable(teacher: Any, task: Task) -> CallableTeacher:
     if hasattr(teacher, "state_dict"):
-        from capc.models.from_torch import as_function
+        from capc.models.importers.from_torch import as_function
 
         teacher = as_function(teacher)
     function = teacher if callable(teacher) else getattr(teacher, "predict", None)
@@ -207,7 +207,7 @@ def _callable(teacher: Any, task: Task) -> CallableTeacher:
 
 def _ensemble(teacher: Any, task: Task) -> Ensemble:
     if not isinstance(teacher, Ensemble):
-        from capc.models.from_torch import from_torch
+        from capc.models.importers.from_torch import from_torch
 
         teacher = from_torch(teacher, task.input_shape)
     architecture = teacher.architecture

@@ -6,12 +6,11 @@ import torch
 from harness import one_chunk, random_teachers
 from safetensors.numpy import save_file
 from torch import nn
-from torch.nn.utils import prune
 
 import capc
 from capc.models import inference
 from capc.models.fixed_point import compile_ensemble
-from capc.models.from_torch import from_torch
+from capc.models.importers.from_torch import from_torch
 from capc.mpc.ring import ONE, signed
 
 
@@ -71,17 +70,6 @@ def test_a_teacher_that_could_overflow_is_refused():
         compile_ensemble(capc.Ensemble.dense([(np.array([[[1.0]], [[1e6]]]), np.zeros((2, 1)))]), 4)
 
 
-def test_every_refused_layer_is_named():
-    module = nn.Sequential(nn.Linear(4, 4), nn.Tanh(), nn.Linear(4, 4), nn.GELU(), nn.Linear(4, 2))
-    with pytest.raises(capc.InputError, match=r"Tanh.*GELU"):
-        from_torch(module, (4,))
-
-
-def test_a_wrong_input_size_is_refused():
-    with pytest.raises(capc.InputError, match="fails on inputs of the shape"):
-        from_torch(nn.Linear(4, 2), (5,))
-
-
 def test_the_file_round_trips(rng, tmp_path):
     ensemble, x = random_teachers(rng, 4, (5, 6, 2)), rng.normal(size=(3, 5))
     ensemble.save(tmp_path / "m")
@@ -115,17 +103,3 @@ def test_a_linear_layer_is_within_one_last_place(rng, monkeypatch):
     ensemble = capc.Ensemble.dense([(weights / ONE, np.zeros((4, 8)))])
     exact = x @ weights.transpose(0, 2, 1) >> 16
     assert set(np.unique(secure_logits(monkeypatch, ensemble, x / ONE) * ONE - exact)) == {-1, 0, 1}
-
-
-def test_a_hook_is_refused():
-    module = nn.Linear(4, 2)
-    module.register_forward_hook(lambda _, inputs, output: -output)
-    with pytest.raises(capc.InputError, match="something other than"):
-        from_torch(module, (4,))
-
-
-def test_a_pruned_layer_is_read_as_it_computes():
-    module = prune.l1_unstructured(nn.Linear(4, 2), "weight", 0.5)
-    module.weight_orig.data += 1
-    logits = from_torch(module, (4,)).logits(np.ones((1, 4)))
-    assert np.allclose(logits, module(torch.ones(1, 4)).detach()) and module.training

@@ -1,0 +1,81 @@
+"""What every importer gives, and the check that it computes what the original does."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+from scipy import special
+
+from capc.errors import InputError
+from capc.models import builder
+from capc.models.ensemble import Ensemble
+from capc.models.importers.steps import Head, Value
+
+SUPPORTED = (
+    "linear layers, convolutions, batch normalisation, ReLU and its clipped and leaky kin, pooling, sums, "
+    "concatenation, reshaping, dropout, and a last sigmoid or softmax"
+)
+TOLERANCE = 1e-3
+"""Of the largest logit. Rounding in float32 stays far below it."""
+_SIZES = (1, 4, 1 / 4, 1, 1 / 16, 4, 1, 16)
+_CHECK_MULTIPLICATIONS = 1 << 32
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Imported:
+    ensemble: Ensemble
+    head: Head | None = None
+    """The last step, which was dropped."""
+    classes: tuple[object, ...] | None = None
+    """What the outputs stand for, where the model says so. Two classes may share one logit."""
+
+    @property
+    def ranks_only(self) -> bool:
+        """Whether the logits' order has a meaning, and their signs have none."""
+        many = self.ensemble.architecture.outputs > 1
+        return many and (self.head in ("softmax", "log_softmax") or self.classes is not None)
+
+
+def refusal(name: str, problems: Iterable[str]) -> InputError:
+    lines = [f"  {problem}" for problem in dict.fromkeys(problems)]
+    advice = f"Replace these and train again. What runs: {SUPPORTED}."
+    return InputError("\n".join([f"{name} cannot run under secret sharing:", *lines, advice]))
+
+
+def finish(output: Value) -> Imported:
+    shape = output.shape[1:]
+    if prod(shape) != max(shape, default=1):
+        raise InputError(f"the model must give one logit for each label, and gives the shape {shape}")
+    return Imported(builder.finish(output.node((prod(shape),))), output.head)
+
+
+def verify(
+    name: str,
+    imported: Imported,
+    original: Callable[[np.ndarray], np.ndarray],
+    input_bound: float,
+    tolerance: float = TOLERANCE,
+) -> None:
+    """The inputs are not those of the trace, and neither is their number."""
+    architecture = imported.ensemble.architecture
+    sizes = _SIZES[: max(3, _CHECK_MULTIPLICATIONS // architecture.multiplications)]
+    chance = np.random.default_rng(1)
+    x = np.stack([chance.uniform(-1, 1, architecture.input_shape) * input_bound * s / 4 for s in sizes])
+    x = x.astype(np.float32)
+    with np.errstate(all="ignore"):
+        expected = np.asarray(original(x.copy()), np.float64)
+        logits = imported.ensemble.logits(x)[0].astype(np.float64)
+        allowed = tolerance * np.abs(logits).max() + 1e-6
+        if imported.head == "log_softmax":
+            logits, allowed = special.log_softmax(logits, 1), 2 * allowed + tolerance
+        elif imported.head:
+            logits = special.expit(logits) if imported.head == "sigmoid" else special.softmax(logits, 1)
+            allowed = min(allowed, 0.1) + tolerance
+    if not (np.isfinite(expected).all() and np.isfinite(logits).all()):
+        raise InputError(f"{name} gives NaN or infinity on inputs within the bound; train it again")
+    if expected.size != logits.size or np.abs(logits - expected.reshape(logits.shape)).max() > allowed:
+        raise InputError(
+            f"{name} computes something other than its layers on sample inputs; "
+            "it must treat each row alone, and the same way on every call"
+        )

@@ -1,0 +1,155 @@
+"""Watch one forward pass at the level of aten, where every way of writing a layer looks the same."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from capc.errors import InputError
+from capc.models.importers import steps
+from capc.models.importers.steps import Value
+from capc.models.importers.torch_operators import COPIES, OPERATORS, RESHAPES, SHAPE_ONLY, VIEWS
+
+_BRANCHES = "it reads a computed value into Python, so what runs could depend on the query"
+_READS = {"_local_scalar_dense", "is_nonzero", "equal"}
+# These reach a tensor's memory without passing through aten.
+_ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__"}
+
+
+class Trace(TorchDispatchMode):
+    """Follows the tensors that depend on the query, and gathers every problem on the way."""
+
+    def __init__(self, query: torch.Tensor) -> None:
+        super().__init__()
+        self.problems: dict[str, str] = {}
+        self._rows, self._places = len(query), ["the model"]
+        # By memory and then by view, so that a change in place is seen to reach the other views.
+        # None is a value that has been lost to a problem.
+        self._values: dict[int, dict[tuple[Any, ...], Value | None]] = {}
+        self._head_places: dict[object, str] = {}
+        self._alive: list[torch.Tensor] = []  # or their memory would be used again
+        self._keep(query, Value.query(query.shape))
+
+    @contextmanager
+    def watching(self, module: nn.Module) -> Iterator[None]:
+        with ExitStack() as stack:
+            for path, part in module.named_modules():
+                place = f"{path or 'forward'} ({type(part).__name__})"
+                with suppress(RuntimeError):  # TorchScript takes no hooks
+                    stack.enter_context(part.register_forward_pre_hook(self._entering(place), prepend=True))
+                    stack.enter_context(part.register_forward_hook(self._leaving))
+            with _Escapes(self), self:
+                yield
+
+    def follows(self, tensor: Any) -> bool:
+        return isinstance(tensor, torch.Tensor) and _memory(tensor) in self._values
+
+    def value(self, tensor: torch.Tensor) -> Value | None:
+        views = self._values[_memory(tensor)]
+        if _view(tensor) not in views:
+            self.refuse("it uses a value that was changed in place through another view")
+        return views.get(_view(tensor))
+
+    def refuse(self, problem: str, place: str | None = None) -> None:
+        place = place or self._places[-1]
+        known = self.problems.get(place)
+        if not known or problem not in known:
+            self.problems[place] = f"{known}; {problem}" if known else problem
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, func.overloadpacket.__name__
+        if torch.Tag.nondeterministic_seeded in func.tags:
+            self.refuse("it draws random numbers, even in evaluation mode")
+        followed = [each for each in tree_leaves((args, kwargs)) if self.follows(each)]
+        if not followed or name in SHAPE_ONLY:
+            return func(*args, **kwargs)
+        # Global average pooling restrides its result in place, for images with the channels last.
+        restrides = name == "as_strided_" and list(args[1]) == [*args[0].shape[:2], 1, 1] == list(
+            args[0].shape
+        )
+        name = "alias" if restrides else name.removesuffix("_")
+        if name not in OPERATORS and name not in VIEWS and name not in _READS:
+            with self:
+                # In inference mode, operators arrive before they have been taken apart.
+                if (result := func.decompose(*args, **kwargs)) is not NotImplemented:
+                    return result
+        lost = any([self.value(each) is None for each in followed])
+        given = tree_map(lambda each: self._argument(each, name), (args, kwargs))
+        result = func(*args, **kwargs)
+        outputs = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor) and each.numel()]
+        value = None
+        if name in _READS:
+            self.refuse(_BRANCHES)
+        elif name not in OPERATORS and name not in VIEWS:
+            self.refuse(f"{name.strip('_')} is not supported")
+        elif outputs and not lost:
+            value = self._step(name, outputs[0], *given)
+        if outputs and func._schema.is_mutable and name not in VIEWS:
+            self._values.pop(_memory(outputs[0]), None)
+        for i, output in enumerate(outputs):
+            # Past a problem a stand-in carries on, so that later problems are found too.
+            usable = self.problems and output.shape[:1] == (self._rows,) and not lost
+            self._keep(output, value if value and i == 0 else Value.query(output.shape) if usable else None)
+        return result
+
+    def _step(self, name: str, output: torch.Tensor, args: Any, kwargs: Any) -> Value | None:
+        try:
+            if not output.is_floating_point():
+                raise InputError("it turns a computed value into integers")
+            if name in RESHAPES or name in COPIES:
+                return steps.reshape(args[0], output.shape)
+            value = OPERATORS[name](*args, **kwargs)
+            if value.shape != output.shape:
+                raise InputError(f"this form of {name.strip('_')} is not supported")
+        except InputError as error:
+            self.refuse(str(error))
+            return None
+        if value.head:
+            self._head_places.setdefault(value.base, self._places[-1])
+        return value
+
+    def _argument(self, given: Any, name: str) -> Any:
+        if not isinstance(given, torch.Tensor):
+            return given
+        if not self.follows(given):
+            return given.detach().to("cpu", torch.float64, copy=True).numpy()
+        value = self.value(given)
+        if value and value.head and name not in VIEWS:
+            self.refuse(f"a {value.head} can only be the last step", self._head_places.get(value.base))
+            return replace(value, head=None)
+        return value
+
+    def _keep(self, tensor: torch.Tensor, value: Value | None) -> None:
+        self._alive.append(tensor)
+        self._values.setdefault(_memory(tensor), {})[_view(tensor)] = value
+
+    def _entering(self, place: str) -> Callable[..., None]:
+        return lambda *_: self._places.append(place)
+
+    def _leaving(self, *_: object) -> None:
+        self._places.pop()
+
+
+class _Escapes(TorchFunctionMode):
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", None) in _ESCAPES and self._trace.follows(args[0]):
+            self._trace.refuse(_BRANCHES)
+        return func(*args, **(kwargs or {}))
+
+
+def _memory(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()
+
+
+def _view(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
