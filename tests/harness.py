@@ -121,12 +121,13 @@ def one_chunk(ensemble, x, mechanism, tamper=None, input_bound=4.0, seeds=None):
     (chunk,) = vote.chunks
     q_seed, a_seed = seeds or (new_seed(), new_seed())
     sender, receiver = pipes()
-    _, weights = together(vote.send_weights(sender, models, a_seed), vote.receive_weights(receiver))
+    block = chunk.block
+    _, weights = together(block.send_weights(sender, models, a_seed), block.receive_weights(receiver))
     (q_link, a_link), (g_out, a_in) = pipes(), pipes()
     q_link.tamper = tamper
     querier, answerer, _ = together(
-        vote.ask(chunk, q_link, q_seed, weights[0], x * input_scale(input_bound)),
-        vote.answer(chunk, a_link, a_in, a_seed, vote.own_weights(models)[0]),
+        vote.ask(chunk, q_link, q_seed, weights, x * input_scale(input_bound)),
+        vote.answer(chunk, a_link, a_in, a_seed, block.own_weights(models)),
         vote.deal(chunk, g_out, q_seed, a_seed),
     )
     return SimpleNamespace(querier=querier, answerer=answerer, link=q_link, scale=models[0].scale)

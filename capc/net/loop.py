@@ -2,7 +2,8 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -45,3 +46,18 @@ async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+class Slots:
+    """A semaphore for steps of different sizes. First come, first served."""
+
+    def __init__(self, count: int) -> None:
+        self._count, self._free, self._queue = count, asyncio.Semaphore(count), asyncio.Lock()
+
+    @asynccontextmanager
+    async def taking(self, size: int) -> AsyncIterator[None]:
+        async with AsyncExitStack() as held:
+            async with self._queue:
+                for _ in range(min(size, self._count)):
+                    await held.enter_async_context(self._free)
+            yield

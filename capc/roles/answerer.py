@@ -10,7 +10,6 @@ import numpy as np
 from capc.errors import ProtocolError, Refused
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import compile_ensemble
-from capc.models.inference import Weights
 from capc.mpc.prg import new_seed
 from capc.mpc.ring import to_blocks
 from capc.net.client import Peer
@@ -32,7 +31,6 @@ class _Round:
     terms: Terms
     vote: Vote
     seed: bytes
-    weights: list[Weights]
     counts: np.ndarray
     hand_over_seed: bytes = field(default_factory=new_seed)
     once: Once = field(default_factory=Once)
@@ -84,23 +82,22 @@ class Answerer:
         request = pb.JoinRequest(shapes=shapes, committed=round_up(self._ledger.committed()))
         seed = (await self._guardian.call("Join", request, round_id=ticket.round)).seed
         vote = Vote([] if terms.public_queries else self._shapes, terms.queries, terms.mechanism)
-        state = _Round(
-            terms, vote, seed, vote.own_weights(self._models), np.zeros(terms.counts_shape, np.uint32)
-        )
+        state = _Round(terms, vote, seed, np.zeros(terms.counts_shape, np.uint32))
         self.rounds.add(ticket.round, ticket.querier, state)
         return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed)
 
     async def weights(self, call: Call) -> None:
         state = self.rounds.get(call.round_id, call.caller.name)
-        state.once.take("the weights")
-        await state.vote.send_weights(call.channel, self._models, state.seed)
+        block = state.vote.block(call.chunk)
+        state.once.take(f"block {block.index} of the weights")
+        await block.send_weights(call.channel, self._models, state.seed)
 
     async def vote(self, call: Call) -> None:
         state = self.rounds.get(call.round_id, call.caller.name)
         chunk = state.vote.chunk(call.chunk)
         state.once.take(f"chunk {chunk.index}")
         async with self._guardian.stream("Deal", call.round_id, chunk.index) as corrections:
-            weights = state.weights[chunk.block.index]
+            weights = chunk.block.own_weights(self._models)
             ballots = await state.vote.answer(chunk, call.channel, corrections, state.seed, weights)
         add_ballots(state.counts, chunk, ballots)
         state.steps_done += 1

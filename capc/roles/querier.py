@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -13,16 +14,17 @@ import numpy as np
 from capc.errors import CapcError, PeerFailed, ProtocolError
 from capc.mechanisms import Answer, Cost, Mechanism
 from capc.models.fixed_point import input_scale
+from capc.models.inference import Weights
 from capc.mpc import tally
 from capc.net.client import Peer
 from capc.net.consortium import Consortium
 from capc.net.identity import Identity
-from capc.net.loop import together
+from capc.net.loop import Slots, together
 from capc.net.v1 import capc_pb2 as pb
 from capc.progress import Progress, silent
 from capc.roles import memory, messages
 from capc.roles.messages import Terms
-from capc.roles.vote import Chunk, Vote, add_ballots, hand_over_mask
+from capc.roles.vote import Block, Chunk, Vote, add_ballots, hand_over_mask
 
 CHUNKS_IN_FLIGHT = 16
 """Over all answerers. Enough to hide a slow link, few enough to bound the memory."""
@@ -123,7 +125,7 @@ class Querier:
         for reply in replies:
             state.share -= hand_over_mask(reply.hand_over_seed, state.share.shape)
         steps: list[Awaitable[None]] = [self._add_own_noise(state)] if state.terms.mechanism.publish else []
-        slots = asyncio.Semaphore(CHUNKS_IN_FLIGHT)
+        slots = Slots(CHUNKS_IN_FLIGHT)
         for peer, reply in zip(peers, replies, strict=True):
             steps.append(self._vote_of(peer, state, reply, opened.seeds[peer.name], slots))
         await together(steps)
@@ -133,7 +135,7 @@ class Querier:
         state.share += noise.astype(np.uint32).reshape(state.share.shape)
 
     async def _vote_of(
-        self, peer: Peer, state: _Round, reply: pb.StartReply, seed: bytes, slots: asyncio.Semaphore
+        self, peer: Peer, state: _Round, reply: pb.StartReply, seed: bytes, slots: Slots
     ) -> None:
         if state.terms.public_queries:
             async with peer.stream("Show", state.id) as link:
@@ -147,27 +149,43 @@ class Querier:
         finished = await peer.call("Finish", round_id=state.id)
         state.bytes += finished.dealer_bytes
 
-    async def _vote_with(
-        self, peer: Peer, state: _Round, vote: Vote, seed: bytes, slots: asyncio.Semaphore
-    ) -> None:
+    async def _vote_with(self, peer: Peer, state: _Round, vote: Vote, seed: bytes, slots: Slots) -> None:
+        weights: dict[int, asyncio.Task[Weights]] = {}
+        unfinished = Counter(chunk.block.index for chunk in vote.chunks)
+
+        async def fetch(block: Block) -> Weights:
+            async with peer.stream("Weights", state.id, block.index) as link:
+                received = await block.receive_weights(link)
+            state.bytes += link.received
+            return received
+
+        async def run(chunk: Chunk) -> None:
+            block = chunk.block
+            if block.index not in weights:
+                weights[block.index] = asyncio.create_task(fetch(block))
+            factors = await weights[block.index]
+            async with peer.stream("Vote", state.id, chunk.index) as link:
+                ballots = await vote.ask(chunk, link, seed, factors, state.x)
+            # Only the blocks under way are held, so memory does not grow with the teachers.
+            unfinished[block.index] -= 1
+            if not unfinished[block.index]:
+                del weights[block.index]
+            add_ballots(state.share, chunk, ballots)
+            state.bytes += link.sent + link.received
+            state.round_trips = max(state.round_trips, link.round_trips)
+            state.chunks_done += 1
+            state.progress("vote", state.chunks_done, state.chunks)
+
         async def work_through(chunks: Iterator[Chunk]) -> None:
             for chunk in chunks:
-                async with slots, peer.stream("Vote", state.id, chunk.index) as link:
-                    ballots = await vote.ask(chunk, link, seed, weights[chunk.block.index], state.x)
-                add_ballots(state.share, chunk, ballots)
-                state.bytes += link.sent + link.received
-                state.round_trips = max(state.round_trips, link.round_trips)
-                state.chunks_done += 1
-                state.progress("vote", state.chunks_done, state.chunks)
+                async with slots.taking(chunk.block.load):
+                    await run(chunk)
 
         try:
-            async with peer.stream("Weights", state.id) as link:
-                weights = await vote.receive_weights(link)
             waiting = iter(vote.chunks)
-            await together(work_through(waiting) for _ in range(CHUNKS_IN_FLIGHT))
+            await together(work_through(waiting) for _ in range(min(CHUNKS_IN_FLIGHT, len(vote.chunks))))
         except ProtocolError as error:
             raise PeerFailed(f"the link with {peer.name} broke: {error}") from None
-        state.bytes += link.received
 
     async def _tally(self, state: _Round, teachers: int) -> tuple[dict[str, np.ndarray], int]:
         mechanism = state.terms.mechanism

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -19,9 +20,11 @@ from capc.mpc.dealer import Dealer
 from capc.mpc.party import AnswererParty, Party, QuerierParty
 from capc.mpc.prg import Prg
 
-CHUNK_QUERIES = 128
 CHUNK_VALUES = 1 << 18
-"""About how many values a chunk's widest layer has. Changing either changes the wire protocol."""
+"""About how many values a chunk's widest layer has. Changing any of these changes the wire protocol."""
+CHUNK_QUERIES = 128
+"""Where there are teachers enough to fill a chunk."""
+BLOCK_WEIGHTS = 1 << 22
 
 Shapes = Sequence[tuple[Architecture, int]]
 """What an answerer declares: each architecture, and how many teachers have it."""
@@ -35,12 +38,36 @@ class Block:
     ensemble: int
     architecture: Architecture
     teachers: slice
+    load: int
+    """The memory that one of its chunks takes, in ordinary chunks. A large network's takes several."""
 
     def weight_shape(self, layer: int) -> tuple[int, ...]:
         return self.teachers.stop - self.teachers.start, *self.architecture.weight_shapes[layer]
 
     def weight_mask(self, answerer_seed: bytes, layer: int) -> np.ndarray:
         return Prg(answerer_seed, "weights", self.index, layer).draw(self.weight_shape(layer), np.uint64)
+
+    def own_weights(self, models: Sequence[FixedPoint]) -> Weights:
+        model = models[self.ensemble]
+        biases = {at: bias[self.teachers] for at, bias in model.biases.items()}
+        return Weights(lambda at: model.weights[at][self.teachers], biases)
+
+    async def send_weights(self, link: Channel, models: Sequence[FixedPoint], seed: bytes) -> None:
+        own = self.own_weights(models)
+        for at in self.architecture.weight_shapes:
+            mask = self.weight_mask(seed, at)
+            mask += own.factor(at)
+            link.send_wide(np.negative(mask, out=mask))
+            if mask.size >= CHUNK_VALUES:
+                await link.flush()
+        await link.finish()
+
+    async def receive_weights(self, link: Channel) -> Weights:
+        factors = {
+            at: await link.receive_wide(self.weight_shape(at)) for at in self.architecture.weight_shapes
+        }
+        await link.finish()
+        return Weights(factors.__getitem__)
 
 
 @dataclass(frozen=True)
@@ -62,45 +89,25 @@ class Vote:
         self.chunks: list[Chunk] = []
         for ensemble, (architecture, count) in enumerate(shapes):
             widest = max(*architecture.sizes[1:], mechanism.effort(architecture.outputs))
-            step = max(1, min(CHUNK_QUERIES, CHUNK_VALUES // widest, queries))
-            for teachers in _slices(count, max(1, CHUNK_VALUES // (widest * step))):
-                self.blocks.append(Block(len(self.blocks), ensemble, architecture, teachers))
+            weights = sum(map(prod, architecture.weight_shapes.values()))
+            filling = CHUNK_VALUES // max(widest * count, architecture.sizes[0])
+            step = max(1, min(max(CHUNK_QUERIES, filling), CHUNK_VALUES // widest, queries))
+            together = max(1, min(CHUNK_VALUES // (widest * step), BLOCK_WEIGHTS // weights))
+            load = max(1, widest // CHUNK_VALUES, weights // BLOCK_WEIGHTS)
+            for teachers in _slices(count, together):
+                self.blocks.append(Block(len(self.blocks), ensemble, architecture, teachers, load))
                 for some in _slices(queries, step):
                     self.chunks.append(Chunk(len(self.chunks), self.blocks[-1], some))
+
+    def block(self, index: int) -> Block:
+        if index >= len(self.blocks):
+            raise ProtocolError(f"this round has no block {index}")
+        return self.blocks[index]
 
     def chunk(self, index: int) -> Chunk:
         if index >= len(self.chunks):
             raise ProtocolError(f"this round has no chunk {index}")
         return self.chunks[index]
-
-    async def send_weights(self, link: Channel, models: Sequence[FixedPoint], seed: bytes) -> None:
-        for block in self.blocks:
-            for at, weight in models[block.ensemble].weights.items():
-                mask = block.weight_mask(seed, at)
-                mask += weight[block.teachers]
-                link.send_wide(np.negative(mask, out=mask))
-            await link.flush()
-
-    async def receive_weights(self, link: Channel) -> list[Weights]:
-        received = []
-        for block in self.blocks:
-            layers = block.architecture.weight_shapes
-            received.append(
-                Weights({at: await link.receive_wide(block.weight_shape(at)) for at in layers}.__getitem__)
-            )
-        await link.finish()
-        return received
-
-    def own_weights(self, models: Sequence[FixedPoint]) -> list[Weights]:
-        return [
-            Weights(
-                {
-                    at: weight[block.teachers] for at, weight in models[block.ensemble].weights.items()
-                }.__getitem__,
-                {at: bias[block.teachers] for at, bias in models[block.ensemble].biases.items()},
-            )
-            for block in self.blocks
-        ]
 
     async def ask(
         self, chunk: Chunk, link: Channel, seed: bytes, weights: Weights, x: np.ndarray
@@ -151,5 +158,7 @@ def hand_over_mask(seed: bytes, shape: tuple[int, ...]) -> np.ndarray:
     return Prg(seed, "hand-over").draw(shape, np.uint32)
 
 
-def _slices(count: int, step: int) -> list[slice]:
-    return [slice(at, min(at + step, count)) for at in range(0, count, step)]
+def _slices(count: int, most: int) -> list[slice]:
+    """As few as can be, and of even size."""
+    parts = -(-count // most)
+    return [slice(i * count // parts, (i + 1) * count // parts) for i in range(parts)]
