@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos protos/capc/net/v1/capc.proto
 
-.PHONY: install demo test lint stubs crypten bench
+.PHONY: install demo test lint stubs crypten spu bench
 
 install: .venv/installed
 
@@ -15,7 +15,7 @@ install: .venv/installed
 demo: install
 	$(BIN)/capc simulate
 
-test: install
+test: install crypten
 	$(BIN)/pytest
 
 lint: install
@@ -37,5 +37,15 @@ crypten: .venv/crypten
 	$(PIP) --no-deps crypten==0.4.1
 	touch $@
 
+spu: .venv-spu/installed
+
+# SPU needs an older numpy than capc does.
+.venv-spu/installed:
+	test -x .venv-spu/bin/python || $(PYTHON) -m venv .venv-spu
+	.venv-spu/bin/python -m pip install --quiet spu==0.9.5 jax==0.4.34 jaxlib==0.4.34
+	touch $@
+
+# SPU has wheels for few platforms. Without it, the table says "not run".
 bench: install crypten
-	$(BIN)/python benchmarks/round.py
+	-$(MAKE) spu
+	$(BIN)/python benchmarks/run.py

@@ -5,6 +5,7 @@ from capc.data.split import Split
 from capc.mechanisms import Binary, GNMax, LNMax, Powerset
 from capc.privacy.accounting import epsilon_for
 from capc.privacy.planner import Plan
+from capc.study.crypten import UNFIT
 from capc.study.design import Design
 from capc.study.outlook import Outlook, Request
 from capc.study.settings import Settings
@@ -13,7 +14,7 @@ from capc.study.wording import at_least, counted
 
 def caveats(data: Dataset, parts: Split, settings: Settings, design: Design) -> tuple[str, ...]:
     mechanism, labels, queries = design.mechanism, len(parts.schema.labels), sum(map(sum, design.batches))
-    found = []
+    found = [UNFIT] if settings.engine == "crypten" else []
     if settings.queries_are == "public":
         found.append("The queries were public: the answerers saw them, and their own teachers' votes.")
     elif mechanism.trusts_querier(labels):

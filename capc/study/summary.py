@@ -77,7 +77,9 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
             f"{counted(len(result.design.teachers), 'answerer')}"
         ),
     )
-    if result.confidential:
+    if result.engine == "crypten":
+        yield "engine", f"CRYPTEN, unfit for deployment: two processes, {wording.size(result.bytes)} sent"
+    elif result.confidential:
         yield (
             "engine",
             f"{result.engine}: separate processes over mutual TLS, {wording.size(result.bytes)} sent",
