@@ -3,11 +3,13 @@
 import asyncio
 import itertools
 import math
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 
+from capc.models import inference
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import compile_ensemble, input_scale
 from capc.mpc.channel import Channel
@@ -15,6 +17,7 @@ from capc.mpc.correlations import FromDealer
 from capc.mpc.dealer import Dealer
 from capc.mpc.party import AnswererParty, QuerierParty
 from capc.mpc.prg import Prg, new_seed
+from capc.mpc.ring import ONE, signed
 from capc.mpc.shared import Shared
 from capc.net.client import Peer
 from capc.net.consortium import Consortium, Member, Policy, Task
@@ -131,6 +134,19 @@ def one_chunk(ensemble, x, mechanism, tamper=None, input_bound=4.0, seeds=None):
         vote.deal(chunk, g_out, q_seed, a_seed),
     )
     return SimpleNamespace(querier=querier, answerer=answerer, link=q_link, scale=models[0].scale)
+
+
+@contextmanager
+def watch_logits():
+    """Gives a function that adds up the roles' shares of one chunk's logits. No message ever opens them."""
+    shares, logits = [], inference.logits
+
+    async def keep(*arguments):
+        shares.append(await logits(*arguments))
+        return shares[-1]
+
+    with patch.object(inference, "logits", keep):
+        yield lambda: signed(sum(share.words for share in shares)).transpose(1, 2, 0) / ONE
 
 
 def random_teachers(rng, count, sizes):

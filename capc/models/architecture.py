@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from capc.models.layers import Concat, Conv, Layer, Shape, Sum, Weighted
+from capc.models.layers import Concat, Layer, Shape, Sum, Weighted
 
 MOST_LAYERS = 4000
 MOST_VALUES = 1 << 26
@@ -25,9 +25,9 @@ class Architecture(BaseModel):
     def _check(self) -> Self:
         if any(max(layer.inputs) > at for at, layer in enumerate(self.layers)):
             raise ValueError("a layer takes a value that is not yet computed")
-        padded = [c.padded_shape(self.shapes[c.inputs[0]]) for c in self.layers if isinstance(c, Conv)]
-        if not all(min(shape) > 0 and prod(shape) <= MOST_VALUES for shape in (*self.shapes, *padded)):
-            raise ValueError(f"every layer must give 1 to {MOST_VALUES:,} values")
+        spread = [layer.spread_shape(self.shapes[layer.inputs[0]]) for layer in self.layers]
+        if not all(min(shape) > 0 and prod(shape) <= MOST_VALUES for shape in (*self.shapes, *spread)):
+            raise ValueError(f"every layer must hold 1 to {MOST_VALUES:,} values")
         if len(self.shapes[-1]) != 1:
             raise ValueError(f"the model must give one logit for each label, and gives {self.shapes[-1]}")
         # Weights bring a value from the querier's scale to the teacher's.

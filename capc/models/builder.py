@@ -97,16 +97,17 @@ def relu(x: Node) -> Node:
 def clip(x: Node, low: float | None, high: float | None) -> Node:
     """ReLU6 and its kin. None is no bound."""
     x = _past_weights(x)
-    if high is not None:
-        high = high if low is None else max(high, low)
-        kept = clip(x, low, None)
-        return add([kept, relu(add([x], bias=-high))], [1, -1])
-    return x if low is None else add([relu(add([x], bias=-low))], bias=low)
+    if low is None:
+        return x if high is None else add([x, relu(add([x], bias=-high))], [1, -1])
+    above = relu(add([x], bias=-low))
+    if high is None:
+        return add([above], bias=low)
+    # As in torch, the upper bound wins where the two cross.
+    return add([above, relu(add([x], bias=-max(low, high)))], [1, -1], min(low, high))
 
 
 def leaky_relu(x: Node, slope: ArrayLike) -> Node:
     """The slope broadcasts to x's shape, so this is PReLU too."""
-    # x - relu(x) is the negative part. Its masked form is all that the factor needs.
     x = _past_weights(x)
     positive = relu(x)
     return add([positive, scale(add([x, positive], [1, -1]), slope)])

@@ -79,12 +79,12 @@ def fit(ensemble: Ensemble, input_bound: float) -> Fit:
     with np.errstate(all="ignore"):
         expected = ensemble.logits(x)
 
-        def precise(scale: np.ndarray) -> np.ndarray:
+        def precise(scale: np.ndarray, tolerance: np.ndarray | float = TOLERANCE) -> np.ndarray:
             hopeful = 2 * _LAST_PLACE / scale < TOLERANCE
             if not hopeful.any():
                 return hopeful
             error = _largest(emulate(ensemble, input_bound, np.where(hopeful, scale, 1), x) - expected)
-            return error + 2 * _LAST_PLACE / scale < TOLERANCE
+            return hopeful & (error + 2 * _LAST_PLACE / scale < tolerance)
 
         reach = _reach(ensemble, input_bound, np.ones(count))
         scale = _halvings(reach * 1.01)
@@ -94,7 +94,8 @@ def fit(ensemble: Ensemble, input_bound: float) -> Fit:
         if ensemble.peaks is not None and not proven.all():
             reach = np.where(proven, reach, ensemble.peaks)
             scale = np.where(proven, scale, _halvings(MARGIN * ensemble.peaks))
-            fits = proven | precise(scale)
+            # Noise drives a deep network to logits that no real input gives, and the error grows with them.
+            fits = proven | precise(scale, np.maximum(TOLERANCE, 1e-4 * _largest(expected)))
     if not fits.all():
         worst = f"{(~fits).sum()} of {count} teachers could reach {reach[~fits].max():.3g}"
         raise (Unproven if ensemble.peaks is None else InputError)(
@@ -109,10 +110,7 @@ def compile_ensemble(ensemble: Ensemble, input_bound: float) -> FixedPoint:
     scale = fit(ensemble, input_bound).scale
     rounded = _rounded(ensemble, input_bound, scale)
     weights = {at: ring.encode(weight, ring.WEIGHT_BITS) for at, weight in rounded.weights.items()}
-    # The three parties' truncations lose up to two last places, so one is added back.
-    biases = {
-        at: ring.encode(b).astype(np.uint32) + np.uint32(at in weights) for at, b in rounded.biases.items()
-    }
+    biases = {at: ring.encode(bias).astype(np.uint32) for at, bias in rounded.biases.items()}
     return FixedPoint(ensemble.architecture, weights, biases, scale)
 
 
@@ -125,7 +123,7 @@ def emulate(ensemble: Ensemble, input_bound: float, scale: np.ndarray, x: np.nda
         y = rounded.step(at, layer, inputs)
         if isinstance(layer, Weighted | AveragePool):
             # The same errors for every teacher, so that none's fit depends on another.
-            y += (chance.random(y.shape[1:], np.float32) * 2 - 1.5) * _LAST_PLACE
+            y += (chance.random(y.shape[1:], np.float32) * 2 - 1) * _LAST_PLACE
         return y
 
     queries = (np.rint(some * input_scale(input_bound) * ring.ONE) / ring.ONE for some in ensemble.batches(x))

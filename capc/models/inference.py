@@ -138,7 +138,7 @@ async def _weightless(party: Party, layer: Layer, inputs: list[_Value]) -> _Valu
         case layers.AveragePool():
             sums = _as_share(party, layer.sums(await x.masked(), 2), np.uint64)
             words = _truncated(sums * ring.encode(layer.factors(), ring.WEIGHT_BITS)[:, :, None])
-            return _Value(party, Shared(words, party.leads) + 1)
+            return _Value(party, Shared(words, party.leads))
     assert_never(layer)
 
 
@@ -159,5 +159,6 @@ def _as_share(party: Party, masked: np.ndarray, dtype: type[np.unsignedinteger])
 
 
 def _truncated(wide: np.ndarray) -> np.ndarray:
+    wide += np.uint64(ring.WEIGHT_ONE // 2)
     wide >>= np.uint64(ring.WEIGHT_BITS)
     return wide.astype(np.uint32)

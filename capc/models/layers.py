@@ -25,6 +25,10 @@ class _Layer(BaseModel):
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         return shape
 
+    def spread_shape(self, shape: Shape) -> Shape:
+        """The most that the layer holds on the way, beside its output."""
+        return shape
+
 
 class Linear(_Layer):
     """A fully connected layer on its flattened input."""
@@ -49,12 +53,12 @@ class Conv(_Layer):
     """Zeros above and below, then left and right."""
     groups: PositiveInt = 1
 
-    def padded_shape(self, shape: Shape) -> Shape:
+    def spread_shape(self, shape: Shape) -> Shape:
         channels, *sides = _image(shape)
         return channels, *(side + sum(zeros) for side, zeros in zip(sides, self.padding, strict=True))
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
-        channels, *sides = self.padded_shape(shape)
+        channels, *sides = self.spread_shape(shape)
         if channels % self.groups or self.outputs % self.groups:
             raise ValueError("a convolution's groups must divide its channels")
         axes = zip(sides, self.kernel, self.stride, self.dilation, strict=True)
@@ -123,11 +127,21 @@ class _Pool(_Layer):
                 raise ValueError("a pooling window lies outside the image")
         return channels, len(self.rows), len(self.columns)
 
+    def spread_shape(self, shape: Shape) -> Shape:
+        return shape[0], len(self.rows), shape[2]
+
 
 class MaxPool(_Pool):
     """Each output row, and each column, has its window: a start, a stop and a step."""
 
     op: Literal["max_pool"] = "max_pool"
+
+    def spread_shape(self, shape: Shape) -> Shape:
+        down, across = (
+            len(spans) * max((len(range(*span)) for span in spans), default=0)
+            for spans in (self.rows, self.columns)
+        )
+        return shape[0], max(down * shape[2], len(self.rows) * across)
 
 
 class AveragePool(_Pool):

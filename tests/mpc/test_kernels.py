@@ -23,7 +23,7 @@ def words(rng, shape, dtype=np.uint64):
 def test_product_is_numpys(portable, batch, rows, inner, columns):
     rng = np.random.default_rng([batch, rows, inner, columns])
     w, x = words(rng, (batch, rows, inner)), words(rng, (batch, inner, columns))
-    assert np.array_equal(kernels.product(w, x, portable=portable), (w @ x >> 20) % 2**28)
+    assert np.array_equal(kernels.product(w, x, portable=portable), (w @ x + 2**19 >> 20) % 2**28)
 
 
 def test_packing_keeps_28_bits_and_leaks_no_others(rng):

@@ -65,7 +65,7 @@ def test_truncation_is_within_one_last_place(rng):
     total = sum(
         kernels.product(one, share) for share in (first, second, product.view(np.uint64) - first - second)
     )
-    assert set(np.unique(signed(total + 1) - (product >> 20))) == {-1, 0, 1}
+    assert set(np.unique(signed(total) - (product + 2**19 >> 20))) == {-1, 0, 1}
 
 
 def bits_of_each_value(array):

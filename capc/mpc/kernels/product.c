@@ -1,4 +1,4 @@
-/* Matrix products modulo 2^48, of which bits 20 and up are kept.
+/* Matrix products modulo 2^48, rounded to their bits 20 and up.
  *
  * Write a word as low + 2^32 · high. Then w · x = w.low · x.low + 2^32 · (w.high · x.low + w.low · x.high),
  * and the bracket needs only 16 bits of each factor. So a product costs one 32-bit and two 16-bit
@@ -10,7 +10,7 @@
 #include "common.h"
 
 /* The tile of results that stays in registers, and how much of x stays in the cache. */
-enum { ROWS = 3, COLUMNS = 8, CACHED_BYTES = 1 << 18, FEWEST_PANELS = 8 };
+enum { ROWS = 3, COLUMNS = 8, CACHED_BYTES = 1 << 18, FEWEST_PANELS = 8, HALF = 1 << 19 };
 
 /* One inner index of a tile's factors. A pair holds the 16-bit factors of the bracket. */
 typedef struct { uint32_t low[COLUMNS], pair[COLUMNS]; } Inputs;
@@ -26,7 +26,7 @@ static void multiply_portably(size_t inner, const Weight *w, const Inputs *x, ui
                 low[j] += (uint64_t)w[k].low * x[k].low[j];
                 bracket[j] += w[k].pair * x[k].pair[j] + (w[k].pair >> 16) * (x[k].pair[j] >> 16);
             }
-        for (int j = 0; j < COLUMNS; j++) tile[row][j] = ((low[j] >> 20) + (bracket[j] << 12)) & NARROW;
+        for (int j = 0; j < COLUMNS; j++) tile[row][j] = (((low[j] + HALF) >> 20) + (bracket[j] << 12)) & NARROW;
     }
 }
 
@@ -35,7 +35,8 @@ static void multiply_portably(size_t inner, const Weight *w, const Inputs *x, ui
 
 __attribute__((target("avx2")))
 static void multiply_avx2(size_t inner, const Weight *w, const Inputs *x, uint32_t tile[ROWS][COLUMNS]) {
-    __m256i even[ROWS] = {0}, odd[ROWS] = {0}, bracket[ROWS] = {0};
+    __m256i even[ROWS], odd[ROWS], bracket[ROWS] = {0};
+    for (int row = 0; row < ROWS; row++) even[row] = odd[row] = _mm256_set1_epi64x(HALF);
     for (size_t k = 0; k < inner; k++) {
         /* The 32-bit multiplication reads every other lane, so a load one lane on gives the odd ones. */
         const char *at = (const char *)(x + k);
