@@ -2,20 +2,27 @@
 
 Every network takes the same number of steps on batches of the same size, both set by the declared
 shard size. Batches are drawn with replacement, so nothing is padded to the largest shard.
+A GPU gets one batch at a time, so no record has a say in whether its memory suffices.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import expit
 
 from capc.data.records import Records
+from capc.device import CPU, choose_device, fall_back
 
 BLOCK = 128  # networks that step together: few enough to stay in the processor's cache
+GPU_BLOCK = 512
 BATCH = 32
 EPOCHS = 20
 FEWEST_STEPS, MOST_STEPS = 15, 1000
 LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 0.05, 0.8, 0.01
+
+Batch = tuple[np.ndarray, np.ndarray]  # inputs and targets, each (networks, BATCH, columns)
 
 
 def train_mlps(
@@ -40,14 +47,21 @@ def train_mlps(
 
     (first, first_bias), (last, last_bias) = start
     parameters = [first * np.float32(0.5), first_bias.copy(), last * np.float32(0.1), last_bias.copy()]
-    for begin in range(0, teachers, BLOCK):
-        block = slice(begin, begin + BLOCK)
+    device = choose_device()
+    together = BLOCK if device == CPU else GPU_BLOCK
+    for begin in range(0, teachers, together):
+        block = slice(begin, begin + together)
         batches = [
             rows[stream.integers(len(rows), size=(steps, BATCH))]
             for rows, stream in zip(members[block], streams[block], strict=True)
         ]
-        _descend([p[block] for p in parameters], x, y, np.stack(batches, axis=1), prevalence[block])
-        report(min(begin + BLOCK, teachers))
+        own, by_step = [p[block] for p in parameters], np.stack(batches, axis=1)
+        try:
+            _descend_on(device, own, ((x[rows], y[rows]) for rows in by_step), prevalence[block])
+        except RuntimeError as error:
+            device = fall_back(device, error, "the teachers' training")
+            _descend_on(device, own, ((x[rows], y[rows]) for rows in by_step), prevalence[block])
+        report(min(begin + together, teachers))
 
     # Centre each logit on the teacher's own rows, so that rare labels get their share of yes votes.
     first, first_bias, last, last_bias = parameters
@@ -56,27 +70,49 @@ def train_mlps(
     return [(first, first_bias), (last, last_bias)]
 
 
-def _descend(
-    parameters: list[np.ndarray], x: np.ndarray, y: np.ndarray, batches: np.ndarray, prevalence: np.ndarray
+def _descend_on(
+    device: str, parameters: list[np.ndarray], batches: Iterable[Batch], prevalence: np.ndarray
 ) -> None:
-    """Minimise the class-balanced log loss in place. `batches` holds rows as (steps, networks, BATCH)."""
+    """Train one block in place. If the device fails, the parameters are as they were."""
+    if device == CPU:
+        _descend(parameters, batches, prevalence, place=np.asarray, sigmoid=expit)
+        return
+    import torch
+
+    place = partial(torch.tensor, device=device)
+    placed = [place(parameter) for parameter in parameters]
+    _descend(placed, batches, prevalence, place=place, sigmoid=torch.sigmoid)
+    for parameter, trained in zip(parameters, [each.cpu().numpy() for each in placed], strict=True):
+        parameter[...] = trained
+
+
+def _descend(
+    parameters: list[Any],
+    batches: Iterable[Batch],
+    prevalence: np.ndarray,
+    *,
+    place: Callable[[np.ndarray], Any],
+    sigmoid: Callable[[Any], Any],
+) -> None:
+    """Minimise the class-balanced log loss in place, in words that numpy and torch share."""
     first, first_bias, last, last_bias = parameters
     share = prevalence[:, None, :].astype(np.float32)
     both_classes = (share > 0) & (share < 1)
-    per_cell = both_classes / np.float32(2 * BATCH * np.sqrt(y.shape[1]))
-    positive_weight, negative_weight = per_cell / share.clip(1e-3), per_cell / (1 - share).clip(1e-3)
-    velocities = [np.zeros_like(parameter) for parameter in parameters]
-    for rows in batches:
-        inputs, targets = x[rows], y[rows]
-        hidden = np.maximum(inputs @ first.mT + first_bias[:, None], 0)
-        error = expit(hidden @ last.mT + last_bias[:, None]) - targets
-        error *= np.where(targets > 0, positive_weight, negative_weight)
+    per_cell = both_classes / np.float32(2 * BATCH * np.sqrt(share.shape[2]))
+    positive_weight = place(per_cell / share.clip(1e-3))
+    negative_weight = place(per_cell / (1 - share).clip(1e-3))
+    velocities = [place(np.zeros(parameter.shape, np.float32)) for parameter in parameters]
+    for x, y in batches:
+        inputs, targets = place(x), place(y)
+        hidden = (inputs @ first.mT + first_bias[:, None]).clip(0)
+        error = sigmoid(hidden @ last.mT + last_bias[:, None]) - targets
+        error *= targets * positive_weight + (1 - targets) * negative_weight
         hidden_error = (error @ last) * (hidden > 0)
         gradients = [hidden_error.mT @ inputs, hidden_error.sum(1), error.mT @ hidden, error.sum(1)]
         # Each network's own gradient norm caps its step, so wide inputs cannot make it diverge.
-        norm = np.sqrt(sum(np.square(g).reshape(len(g), -1).sum(1) for g in gradients))
-        damping = 1 / np.maximum(norm, 1)
+        norm = sum((g * g).reshape(len(g), -1).sum(1) for g in gradients) ** 0.5
+        damping = 1 / norm.clip(1)
         for parameter, velocity, gradient in zip(parameters, velocities, gradients, strict=True):
             velocity *= MOMENTUM
-            velocity += (gradient.T * damping).T + WEIGHT_DECAY * parameter
+            velocity += gradient * damping.reshape(-1, *[1] * (gradient.ndim - 1)) + WEIGHT_DECAY * parameter
             parameter -= LEARNING_RATE * velocity

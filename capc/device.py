@@ -1,0 +1,54 @@
+"""Where floating-point work runs: on a GPU where there is one, unless CAPC_DEVICE says otherwise."""
+
+import logging
+import os
+import re
+import sys
+from importlib.metadata import version
+
+from capc.errors import InputError
+
+CPU = "cpu"
+
+
+def choose_device() -> str:
+    """A device by torch's name for it."""
+    asked = os.environ.get("CAPC_DEVICE", "").strip().lower() or "auto"
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", asked):
+        raise InputError(f"CAPC_DEVICE must be auto, cpu, cuda, cuda:N or mps; got {asked!r}.")
+    if asked == CPU:
+        return CPU
+    present = _gpus()
+    if asked == "auto":
+        return present[0] if present else CPU
+    if asked not in present:
+        raise InputError(
+            f"CAPC_DEVICE is {asked}, but torch finds only {', '.join([*present, CPU])}. "
+            "Unset it, or install a build of torch for this GPU."
+        )
+    return asked
+
+
+def _gpus() -> list[str]:
+    # Importing torch takes seconds, and its CPU-only build says so in its version.
+    if "torch" not in sys.modules and version("torch").endswith("+cpu"):
+        return []
+    import torch
+
+    if torch.cuda.is_available():
+        return ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    return ["mps"] if torch.backends.mps.is_available() else []
+
+
+def fall_back(device: str, error: RuntimeError, work: str) -> str:
+    """Return the CPU, with a warning, if `error` is a GPU running out of memory. Raise any other again."""
+    # torch's allocator has a class for this, but the driver, cuBLAS and MPS have only their words.
+    if device == CPU or not re.search("out of memory|ALLOC_FAILED", str(error)):
+        raise error
+    logging.getLogger("capc").warning(
+        "The GPU (%s) ran out of memory, so %s goes on with the CPU. "
+        "Free the GPU, or choose another with CAPC_DEVICE.",
+        device,
+        work,
+    )
+    return CPU
