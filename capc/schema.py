@@ -14,6 +14,7 @@ INDICATOR_SCALE: Final = 0.5
 Name = Annotated[str, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Modality = Literal["text", "image"]
 
 
 class _Frozen(BaseModel):
@@ -53,7 +54,45 @@ class CategoryFeature(_Frozen):
         return tuple(f"{self.name}={category}" for category in self.categories)
 
 
-Feature = NumericFeature | CategoryFeature
+class BackboneIdentity(_Frozen):
+    """Which public network makes the embeddings. All parties must run the same one."""
+
+    name: Name
+    revision: str | None  # the commit at huggingface.co; None for a folder
+    fingerprint: Name  # of the weights and their configuration
+    modality: Modality
+    image_size: int | None = None  # None for the model's own
+
+    def same_as(self, other: Self) -> bool:
+        """A copy in a folder is the same backbone."""
+        return (self.fingerprint, self.image_size) == (other.fingerprint, other.image_size)
+
+    def __str__(self) -> str:
+        name = f"{self.name}@{self.revision}" if self.revision else self.name
+        return f"{name} at {self.image_size} pixels" if self.image_size else name
+
+
+class EmbeddedFeature(_Frozen):
+    """A text or an image. One input for each axis: axis · (the backbone's embedding - centre)."""
+
+    kind: Literal["embedded"] = "embedded"
+    name: Name
+    backbone: BackboneIdentity
+    centre: tuple[float, ...] = Field(min_length=1, repr=False)
+    axes: tuple[tuple[float, ...], ...] = Field(min_length=1, repr=False)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(len(axis) != len(self.centre) for axis in self.axes):
+            raise ValueError(f"each axis needs {len(self.centre)} numbers, as the centre has")
+        return self
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}#{index + 1}" for index in range(len(self.axes)))
+
+
+Feature = NumericFeature | CategoryFeature | EmbeddedFeature
 
 
 class Schema(_Frozen):
@@ -81,6 +120,11 @@ class Schema(_Frozen):
     @property
     def input_shape(self) -> tuple[int]:
         return (len(self.columns),)
+
+    @property
+    def embedded(self) -> EmbeddedFeature | None:
+        """The feature that needs a backbone."""
+        return next((feature for feature in self.features if isinstance(feature, EmbeddedFeature)), None)
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2)

@@ -5,19 +5,49 @@ from typing import TYPE_CHECKING, Any
 from rich.table import Table
 from rich.text import Text
 
-from capc.cli.shared import Data, Ignore, Json, Labels, Person, console, print_json
+from capc.cli.shared import (
+    Backbone,
+    Data,
+    Embed,
+    Ignore,
+    ImageSize,
+    Json,
+    Labels,
+    Person,
+    console,
+    print_json,
+    progress_bars,
+)
 
 if TYPE_CHECKING:
     from capc.data.dataset import Dataset
 
 
 def inspect(
-    data: Data = None, labels: Labels = None, person: Person = None, ignore: Ignore = None, json: Json = False
+    data: Data = None,
+    labels: Labels = None,
+    person: Person = None,
+    ignore: Ignore = None,
+    backbone: Backbone = None,
+    embed: Embed = None,
+    image_size: ImageSize = None,
+    json: Json = False,
 ) -> None:
     """Show what is read from a table, and how."""
     from capc.data.load import load
 
-    summary = _summarise(load(data, labels=labels, person=person, ignore=ignore))
+    with progress_bars() as progress:
+        dataset = load(
+            data,
+            labels=labels,
+            person=person,
+            ignore=ignore,
+            backbone=backbone,
+            embed=embed,
+            image_size=image_size,
+            progress=progress,
+        )
+    summary = _summarise(dataset)
     if json:
         print_json(summary)
     else:
@@ -25,7 +55,7 @@ def inspect(
 
 
 def _summarise(dataset: "Dataset") -> dict[str, Any]:
-    features = dataset.features
+    features, embedding = dataset.features, dataset.embedding
     notes = list(dataset.notes)
     if not dataset.label_names:
         notes.append("No labels were named. Name them with --labels, such as 'dx_*' or a,b,c.")
@@ -36,6 +66,12 @@ def _summarise(dataset: "Dataset") -> dict[str, Any]:
         "features": dataset.kinds,
         "labels": dict(zip(dataset.label_names, dataset.y.sum(axis=0).tolist(), strict=True)),
         "class_column": dataset.class_column,
+        "backbone": embedding
+        and {
+            **embedding.backbone.model_dump(),
+            "column": embedding.column,
+            "width": embedding.vectors.shape[1],
+        },
         "empty": {name: int(features[name].isna().sum()) for name in dataset.kinds},
         "distinct": {name: features[name].nunique() for name in dataset.kinds},
         "notes": notes,

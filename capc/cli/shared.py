@@ -20,13 +20,34 @@ errors = Console(stderr=True, highlight=False)
 MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary or confident-gnmax"
 
 Data = Annotated[
-    Path | None, typer.Argument(help="A CSV file, plain or gzipped. Default: the RAND health table.")
+    Path | None,
+    typer.Argument(
+        help="A CSV file, plain or gzipped, or an .npz of images. Default: the RAND health table."
+    ),
 ]
 Labels = Annotated[
     str | None, typer.Option(help="The label columns ('dx_*', or a,b,c), or one class column.")
 ]
 Person = Annotated[str | None, typer.Option(help="The column that says whose record a row is.")]
 Ignore = Annotated[str | None, typer.Option(help="Columns to leave out: a pattern, or a,b.")]
+BACKBONE_PANEL = "Text and images"
+Backbone = Annotated[
+    str | None,
+    typer.Option(
+        help="A public model that embeds a column of texts or images: a huggingface.co name, or a folder.",
+        rich_help_panel=BACKBONE_PANEL,
+    ),
+]
+Embed = Annotated[
+    str | None,
+    typer.Option(help="The column of texts or of images' paths, if unclear.", rich_help_panel=BACKBONE_PANEL),
+]
+ImageSize = Annotated[
+    int | None,
+    typer.Option(
+        help="The side in pixels that the backbone sees. Default: its own.", rich_help_panel=BACKBONE_PANEL
+    ),
+]
 Mechanism = Annotated[str, typer.Option(help=f"How the teachers vote: {MECHANISMS}.")]
 Delta = Annotated[float, typer.Option(help="The δ of (ε, δ)-differential privacy.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]

@@ -6,9 +6,13 @@ from typing import Annotated
 from typer import Option
 
 from capc.cli.shared import (
+    BACKBONE_PANEL,
     MECHANISMS,
+    Backbone,
     Data,
+    Embed,
     Ignore,
+    ImageSize,
     Json,
     Labels,
     Person,
@@ -27,6 +31,13 @@ def simulate(
     labels: Labels = None,
     person: Person = None,
     ignore: Ignore = None,
+    backbone: Backbone = None,
+    embed: Embed = None,
+    image_size: ImageSize = None,
+    components: Annotated[
+        int | None,
+        Option(help="Inputs that an embedding is reduced to. Default: 128.", rich_help_panel=BACKBONE_PANEL),
+    ] = None,
     answerers: Annotated[
         int | None, Option(help="Answering parties, each a process. Default: 4.", rich_help_panel=_PARTIES)
     ] = None,
@@ -109,7 +120,11 @@ def simulate(
     ] = "secret",
     report_by: Annotated[str | None, Option(help="A column: show the gain in each of its groups.")] = None,
     engine: Annotated[
-        str, Option(help="secure, or plaintext, which is faster and keeps nothing confidential.")
+        str,
+        Option(
+            help="secure; plaintext, which is faster and keeps nothing confidential; "
+            "or crypten, which runs on CrypTen, for comparison, and is unfit for deployment."
+        ),
     ] = "secure",
     seed: Annotated[int, Option(help="Fixes the split, teachers and queries; never the noise.")] = 0,
     out: Annotated[Path | None, Option(help="A folder for the result, labels, models and report.")] = None,
@@ -126,7 +141,18 @@ def simulate(
         from capc.study.voting import wants_classes
 
         progress("reading of the data", 0, 1)
-        dataset = load(data, labels=labels, person=person, ignore=ignore, classes=wants_classes(mechanism))
+        dataset = load(
+            data,
+            labels=labels,
+            person=person,
+            ignore=ignore,
+            classes=wants_classes(mechanism),
+            backbone=backbone,
+            embed=embed,
+            components=components,
+            image_size=image_size,
+            progress=progress,
+        )
         progress("reading of the data", 1, 1)
         result = run(
             dataset,

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from capc.data.embedding import Embedding
 from capc.data.hashing import Hashes
 from capc.data.table import Kind, Table
 from capc.errors import InputError
@@ -25,6 +26,7 @@ class Dataset:
     positions: NDArray[np.integer] | None = None  # each row's line in the file, or place in the DataFrame
     ignored: Table | None = None  # the ignored columns, unread, which can still form groups
     has_ids: bool = True  # if not, a row's features stand for its person
+    embedding: Embedding | None = None  # of the one feature that is a text or an image
 
     @property
     def single_label(self) -> bool:

@@ -39,7 +39,14 @@ def read_delimited(path: Path) -> Table:
 
     body = _body(_rows(text, separator, path.name), header_line, header, path.name, notes)
     columns, lines = _gather(body, [tidy(name) for name in header])
-    return Table(path.name, columns, lines, expects_decimal_point=separator != ";", notes=tuple(notes))
+    return Table(
+        path.name,
+        columns,
+        lines,
+        expects_decimal_point=separator != ";",
+        notes=tuple(notes),
+        folder=path.parent,
+    )
 
 
 def _rows(text: str, separator: str, name: str, *, strict: bool = True) -> Iterator[_Row]:

@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from capc.data.embedding import Embedding
+from capc.data.reduction import draft_embedded, encode_embedded
 from capc.data.table import Kind
 from capc.data.text import fold_code
 from capc.errors import InputError
-from capc.schema import INDICATOR_SCALE, CategoryFeature, Feature, NumericFeature, Schema
+from capc.schema import INDICATOR_SCALE, CategoryFeature, EmbeddedFeature, Feature, NumericFeature, Schema
 
 MAX_CATEGORIES = 100
 _ALWAYS_FEW_ENOUGH = 20
@@ -21,14 +23,21 @@ def has_too_many_categories(distinct: int, rows: int) -> bool:
 
 
 def draft_schema(
-    public: pd.DataFrame, kinds: Mapping[str, Kind], labels: Sequence[str], *, single_label: bool = False
+    public: pd.DataFrame,
+    kinds: Mapping[str, Kind],
+    labels: Sequence[str],
+    *,
+    single_label: bool = False,
+    embedding: Embedding | None = None,
 ) -> Schema:
     """Every party will see what this returns. A column that is constant in these rows is left out."""
-    drafts = (
-        _draft_numeric(name, public[name]) if kind == "numeric" else _draft_category(name, public[name])
-        for name, kind in kinds.items()
-    )
-    features = tuple(feature for feature in drafts if feature)
+
+    def draft(name: str) -> Feature | None:
+        if embedding and name == embedding.column:
+            return draft_embedded(embedding, public[name])
+        return (_draft_numeric if kinds[name] == "numeric" else _draft_category)(name, public[name])
+
+    features = tuple(feature for feature in map(draft, kinds) if feature)
     if not features:
         raise InputError(
             f"No feature varies among the {len(public):,} rows that the schema is drafted from. "
@@ -37,14 +46,14 @@ def draft_schema(
     return Schema(features=features, labels=tuple(labels), single_label=single_label)
 
 
-def encode(schema: Schema, frame: pd.DataFrame) -> NDArray[np.float32]:
+def encode(schema: Schema, frame: pd.DataFrame, embedding: Embedding | None = None) -> NDArray[np.float32]:
     """Return (rows, inputs). Each row's inputs depend on that row and the schema alone."""
     if absent := [repr(feature.name) for feature in schema.features if feature.name not in frame.columns]:
         raise InputError(f"The table lacks columns that the schema needs: {', '.join(absent)}.")
     inputs = np.empty((len(frame), *schema.input_shape), np.float32)
     start = 0
     for feature in schema.features:
-        block = _encode_feature(feature, frame[feature.name])
+        block = _encode_feature(feature, frame[feature.name], embedding)
         inputs[:, start : start + block.shape[1]] = block.clip(-schema.input_bound, schema.input_bound)
         start += block.shape[1]
     return inputs
@@ -67,14 +76,16 @@ def _draft_category(name: str, series: pd.Series) -> Feature | None:
         raise InputError(
             f"Column {name!r} has {len(categories):,} different texts in {counts.sum():,} rows, so it looks "
             f"like an id, a date or free text. Leave it out with --ignore, name it with --person, "
-            f"or group it into fewer categories (at most {MAX_CATEGORIES})."
+            f"or group it into fewer categories (at most {MAX_CATEGORIES}). Text and images need --backbone."
         )
     if len(categories) < 2:
         return None
     return CategoryFeature(name=name, categories=tuple(categories), shares=(counts / counts.sum()).tolist())
 
 
-def _encode_feature(feature: Feature, series: pd.Series) -> NDArray[np.float64]:
+def _encode_feature(feature: Feature, series: pd.Series, embedding: Embedding | None) -> NDArray[np.float64]:
+    if isinstance(feature, EmbeddedFeature):
+        return encode_embedded(feature, embedding, series)
     if isinstance(feature, NumericFeature):
         values = _numbers(feature.name, series)
         return np.where(np.isnan(values), 0, (values - feature.centre) / feature.scale)[:, None]

@@ -96,8 +96,10 @@ def split(
     if data.single_label:
         labels, y = declare_classes(labels, y, order[:front])
     public = data.features.iloc[order[test_rows.stop : front]]
-    schema = draft_schema(public, data.kinds, labels, single_label=data.single_label)
-    records = Records(encode(schema, data.features)[order], y[order], person)
+    schema = draft_schema(
+        public, data.kinds, labels, single_label=data.single_label, embedding=data.embedding
+    )
+    records = Records(encode(schema, data.features, data.embedding)[order], y[order], person)
 
     if split_by is None:
         dealt = by_name(partition, person, records.y, front, line.room_for(answerers or DEFAULT_ANSWERERS))
@@ -143,6 +145,11 @@ def _notes(data: Dataset, schema: Schema, public_y: NDArray[np.bool_]) -> tuple[
         for name in data.kinds
         if name not in used
     ]
+    if embedded := schema.embedded:
+        notes.append(
+            f"The {len(embedded.centre):,} numbers of each embedding were reduced to {len(embedded.axes):,} "
+            "inputs, by the querier's records and pool alone."
+        )
     if schema.single_label:
         notes += [
             f"The class {name!r} has only {rows} of the rows that the classes are taken from. Is it a typo?"

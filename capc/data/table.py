@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from capc.data.text import tidy
 from capc.errors import InputError
 
-Kind = Literal["numeric", "category"]
+Kind = Literal["numeric", "category", "text", "image"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +24,8 @@ class Column:
     texts: list[str] = field(repr=False)
     codes: NDArray[np.integer] = field(repr=False)
     declared: Kind | None = None  # where the source has types; then numbers are written as Python does
+    # From a reader of images: a path, a PIL image or an array for each of `texts`, which then only name them.
+    images: list[Any] | None = field(default=None, repr=False)
 
     def rows_where(self, per_text: Sequence[bool] | NDArray[np.bool_]) -> NDArray[np.intp]:
         return np.flatnonzero(np.asarray(per_text, dtype=bool)[self.codes])
@@ -37,6 +40,7 @@ class Table:
     # Whether 1.234 is a fraction when no cell settles it. Not so where semicolons hint at decimal commas.
     expects_decimal_point: bool = True
     notes: tuple[str, ...] = ()
+    folder: Path = Path()  # where the paths in its cells start from
 
     def __post_init__(self) -> None:
         counts = Counter(column.name for column in self.columns)

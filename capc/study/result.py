@@ -14,6 +14,7 @@ from capc.learn.metrics import Gain, Metrics
 from capc.learn.queries import Queries
 from capc.learn.student import Student
 from capc.mechanisms import Answer, Cost
+from capc.schema import EmbeddedFeature
 from capc.study.design import Design
 from capc.study.outcome import Outcome, Subgroup, mean_of
 from capc.study.settings import Settings
@@ -108,7 +109,7 @@ class Result:
 
     @property
     def confidential(self) -> bool:
-        return self.engine != "plaintext"
+        return self.engine == "secure"
 
     @property
     def delta(self) -> float:
@@ -170,6 +171,7 @@ class Result:
             "format": FORMAT,
             "format_version": FORMAT_VERSION,
             "dataset": self.dataset,
+            "backbone": _of_backbone(self.split.schema.embedded),
             "engine": self.engine,
             "confidential": self.confidential,
             "mechanism": self.mechanism,
@@ -214,7 +216,7 @@ class Result:
             "bytes": self.bytes,
             "phase_bytes": {phase: cost.bytes for phase, cost in self.costs.items()},
             "notes": [
-                *([] if self.confidential else [PLAINTEXT_WARNING]),
+                *([PLAINTEXT_WARNING] if self.engine == "plaintext" else []),
                 *self.caveats,
                 *self.notes,
             ],
@@ -235,6 +237,13 @@ class Result:
             f"Result(engine={self.engine!r}, epsilon={self.epsilon!r}, "
             f"before.auc={self.before.auc:.3f}, after.auc={self.after.auc:.3f})"
         )
+
+
+def _of_backbone(feature: EmbeddedFeature | None) -> dict[str, Any] | None:
+    if feature is None:
+        return None
+    sizes = {"width": len(feature.centre), "components": len(feature.axes)}
+    return {**feature.backbone.model_dump(), "column": feature.name, **sizes}
 
 
 def _of_querier(outcome: Outcome) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Public pretrained networks that each party runs on its own texts or images."""

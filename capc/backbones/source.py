@@ -1,0 +1,128 @@
+"""From a backbone's name to its files on this machine. Only JSON, vocabularies and safetensors are read."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from capc.errors import InputError
+from capc.schema import Modality
+
+_PACKAGES = ("transformers", "PIL", "huggingface_hub")
+_WEIGHTS = ("model.safetensors", "model-*.safetensors")
+_FILES = (*_WEIGHTS, "*.json", "*.txt", "*.model", "*/config.json")
+_VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
+_HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    folder: Path
+    revision: str | None  # the commit at huggingface.co
+
+    def has(self, *patterns: str) -> bool:
+        return any(any(self.folder.glob(pattern)) for pattern in patterns)
+
+    def read(self, name: str, shape: type = dict) -> Any:
+        """A JSON file's content: empty if there is no such file."""
+        try:
+            content = json.loads((self.folder / name).read_bytes())
+        except FileNotFoundError:
+            return shape()
+        except (OSError, ValueError):
+            content = None
+        if not isinstance(content, shape):
+            raise self.unusable(f"its {name} is damaged", "Fetch it again.")
+        return content
+
+    def modality(self) -> Modality:
+        preprocessing = self.read("preprocessor_config.json")
+        images = "pretrained_cfg" in self.read("config.json") or bool(
+            {"size", "image_mean"} & {*preprocessing}
+        )
+        if images == self.has(*_VOCABULARIES) or (preprocessing and not images):
+            raise self.unusable(
+                "it is neither a text encoder with a tokenizer nor an image encoder with a "
+                "preprocessor_config.json"
+            )
+        return "image" if images else "text"
+
+    def fingerprint(self) -> str:
+        """A hash of the weights and of every file that says how to run them."""
+        total = hashlib.sha256()
+        for path in sorted({path for pattern in _FILES for path in self.folder.glob(pattern)}):
+            name = path.relative_to(self.folder).as_posix()
+            try:
+                with path.open("rb") as file:
+                    total.update(f"{name}\0{hashlib.file_digest(file, 'sha256').hexdigest()}".encode())
+            except OSError as error:
+                raise self.unusable(f"cannot read {name}: {error.strerror}", "Check the file.") from None
+        return total.hexdigest()
+
+    def unusable(self, why: str, fix: str = "Choose another.") -> InputError:
+        return InputError(f"The backbone {self.name} cannot be used: {why}. {fix}")
+
+
+def locate(name: str) -> Source:
+    """`name` is a folder, or else a model at huggingface.co, with `@revision` after it if wanted."""
+    if not all(map(find_spec, _PACKAGES)):
+        raise InputError("Backbones need more packages. Run: pip install 'capc[backbones]'")
+    if name and _is_folder(name):
+        source = Source(name, Path(name).expanduser(), None)
+    elif hub := _HUB_NAME.fullmatch(name.removeprefix("https://huggingface.co/")):
+        folder = _download(hub[1], hub[2])
+        source = Source(hub[1], folder, folder.name)
+    else:
+        raise InputError(
+            f"--backbone: {name!r} is neither a folder nor a name at huggingface.co, "
+            "such as sentence-transformers/all-MiniLM-L6-v2 or microsoft/resnet-50."
+        )
+    if not (config := source.read("config.json")):
+        raise source.unusable("it has no config.json", "Name a folder that `save_pretrained` wrote.")
+    # That key would have transformers load a file of the config's choosing.
+    if not source.has(*_WEIGHTS) or "transformers_weights" in config:
+        raise source.unusable(
+            "its weights are not in model.safetensors, and other formats can run code", "Convert them."
+        )
+    return source
+
+
+def _is_folder(name: str) -> bool:
+    try:
+        return Path(name).expanduser().is_dir()
+    except (OSError, RuntimeError):
+        return False
+
+
+def _download(name: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
+
+    quiet = are_progress_bars_disabled()
+    disable_progress_bars()  # they would tear ours
+    try:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(_FILES)))
+    except Exception as error:  # the hub's versions raise the errors of different HTTP libraries
+        responses = (getattr(cause, "response", None) for cause in (error, error.__cause__))
+        if isinstance(error, ValueError) and not isinstance(error, OSError):
+            why = "is not a valid name at huggingface.co, nor a folder. Check the spelling"
+        elif {getattr(response, "status_code", None) for response in responses} & {401, 403, 404}:
+            why = (
+                "is not a folder, and huggingface.co has no such model or revision open to you. "
+                "Check the spelling, or set HF_TOKEN for a gated model"
+            )
+        elif isinstance(error, OSError) and error.filename:
+            why = f"cannot be stored: {error.strerror}. Set HF_HOME to a folder with room"
+        else:
+            why = (
+                "is not a folder, and huggingface.co cannot be reached. "
+                "Check the connection and HF_HUB_OFFLINE, or copy the model here and name its folder"
+            )
+        raise InputError(f"--backbone: {name} {why}.") from None
+    finally:
+        if not quiet:
+            enable_progress_bars()

@@ -1,0 +1,116 @@
+"""Find a table's column of texts or images, and run a backbone on it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from capc.backbones.backbone import Backbone, BadRecord
+from capc.data.selection import select
+from capc.data.table import Column, Table
+from capc.data.text import fold
+from capc.errors import InputError
+from capc.progress import Progress
+from capc.schema import BackboneIdentity, Modality
+
+DEFAULT_COMPONENTS = 128
+_IMAGE_PATH = re.compile(r".*\.(?:jpe?g|png|tiff?|bmp|gif|webp|p[bgp]m|jp2)\s*", re.IGNORECASE)
+_WORDS = re.compile(r"[^\W\d_].*\s.*[^\W\d_]", re.DOTALL)
+_FEW_TEXTS = 20  # so few are categories, however many words they have
+
+
+@dataclass(frozen=True, eq=False)
+class Embedding:
+    """The feature `column` holds a hash of each row's content, and this the vector for each hash."""
+
+    column: str
+    backbone: BackboneIdentity
+    components: int  # how many inputs a schema should reduce a vector to
+    digests: pd.Index = field(repr=False)
+    vectors: NDArray[np.float32] = field(repr=False)
+
+    def places(self, series: pd.Series) -> NDArray[np.intp]:
+        """Each row's place in `vectors`, or -1 where its cell is empty."""
+        places = self.digests.get_indexer(pd.Index(series.astype(object)))
+        if (series.notna().to_numpy() & (places < 0)).any():
+            raise InputError("The features and the embedding must come from the same call of capc.load.")
+        return places
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked of a backbone."""
+
+    backbone: Backbone
+    column: str | None
+    components: int
+    progress: Progress
+
+
+def find_column(table: Table, features: Sequence[Column], request: Request) -> Column:
+    modality = request.backbone.identity.modality
+    if request.column is not None:
+        source = f"{table.name}, less its labels, ids and ignored columns,"
+        names = select([c.name for c in features], [request.column], option="--embed", source=source)
+        if len(names) != 1:
+            raise InputError(f"--embed must name one column, but {request.column!r} matches {len(names)}.")
+        found = [column for column in features if column.name in names]
+    else:
+        found = [column for column in features if _holds(column) == modality] or list(features)
+        if len(found) > 1:
+            raise InputError(
+                f"{table.name}: it is not clear which column holds the {modality}s. Name it with --embed"
+                + (f": {' or '.join(repr(c.name) for c in found)}." if len(found) <= 5 else ".")
+            )
+    if modality == "text" and _holds(found[0]) == "image":
+        raise InputError(
+            f"Column {found[0].name!r} holds images, and {request.backbone.identity.name} reads text. "
+            "Choose a backbone for images, such as microsoft/resnet-50."
+        )
+    return found[0]
+
+
+def _holds(column: Column) -> Modality | None:
+    texts = [text for text in column.texts if text.strip()]
+    if column.images is not None or 2 * sum(bool(_IMAGE_PATH.fullmatch(t)) for t in texts) > len(texts):
+        return "image"
+    wordy = 2 * sum(bool(_WORDS.search(text[:200])) for text in texts) > len(texts)
+    return "text" if wordy and len(texts) > min(_FEW_TEXTS, len(column.codes) / 2) else None
+
+
+def embed_column(table: Table, column: Column, request: Request) -> tuple[pd.Categorical, Embedding]:
+    """Return each row's content hash, which places a row that has no id, and the vectors."""
+    identity = request.backbone.identity
+    filled = np.array([bool(fold(text)) for text in column.texts])
+    if identity.modality == "image" and len(rows := column.rows_where(~filled)):
+        raise InputError(f"{table.locate(column, rows)}: no image is named. Fill it in, or remove the row.")
+    if not filled.any():
+        raise InputError(f"{table.name}: column {column.name!r} is empty. Name another with --embed.")
+    used = np.flatnonzero(filled)
+    records: Sequence[Any] = [column.texts[code] for code in used]
+    if identity.modality == "image":
+        records = column.images or [_path(table.folder, text) for text in records]
+    try:
+        embedded = request.backbone.identify_and_embed(records, request.progress)
+    except BadRecord as error:
+        rows = column.rows_where(np.arange(len(filled)) == used[error.index])
+        start = f" (paths start from {table.folder.absolute()})" if "not found" in error.problem else ""
+        raise InputError(f"{table.locate(column, rows)}: {error.problem}{start}.") from None
+
+    hashes = [digest.hex() for digest in embedded.digests]
+    digests, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
+    codes = np.full(len(filled), -1)
+    codes[used] = inverse
+    index: pd.Index[Any] = pd.Index(digests)
+    embedding = Embedding(column.name, identity, request.components, index, embedded.vectors[first])
+    return pd.Categorical.from_codes(codes[column.codes], index), embedding
+
+
+def _path(folder: Path, text: str) -> Path:
+    # A table that was written on Windows has its separators.
+    return folder / text.strip().replace("\\", "/")
