@@ -31,6 +31,7 @@ _PUBLIC = {
     "capc.learn.metrics": ["evaluate", "gain_interval"],
     "capc.learn.pooled": ["train_pooled"],
     "capc.study.audit": ["audit"],
+    "capc.study.importing": ["ImportedModel", "import_model"],
     "capc.study.local": ["LocalConsortium"],
     "capc.study.result": ["Result"],
     "capc.study.simulate": ["simulate"],

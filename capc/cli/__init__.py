@@ -8,8 +8,10 @@ from typing import NoReturn
 import typer
 
 from capc.cli.audit import audit
+from capc.cli.import_model import import_model
 from capc.cli.inspect import inspect
 from capc.cli.plan import plan
+from capc.cli.shard import shard
 from capc.cli.shared import errors, print_json, say
 from capc.cli.simulate import simulate
 from capc.cli.stopping import Stopped
@@ -24,6 +26,8 @@ app = typer.Typer(
 )
 for command in (simulate, inspect, plan, audit):
     app.command()(command)
+app.command()(shard)
+app.command("import")(import_model)
 
 
 @app.callback()

@@ -10,6 +10,7 @@ import numpy as np
 from capc.errors import ProtocolError, Refused
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import compile_ensemble
+from capc.models.shards import check_disjoint
 from capc.mpc.prg import new_seed
 from capc.mpc.ring import to_blocks
 from capc.net.client import Peer
@@ -50,6 +51,7 @@ class Answerer:
         self._name, self._consortium, self._ledger = member.name, consortium, ledger
         self._teachers = teachers
         ensembles = [some for some in teachers if isinstance(some, Ensemble)]
+        check_disjoint([s for some in ensembles for s in some.shards or ()], sum(map(len, teachers)))
         self._models = [compile_ensemble(ensemble, consortium.task.input_bound) for ensemble in ensembles]
         self._shapes = [(ensemble.architecture, len(ensemble)) for ensemble in ensembles]
         self._guardian = Peer(identity, consortium.guardian, "Guardian")

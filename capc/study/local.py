@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from os import PathLike
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -13,16 +15,14 @@ from pydantic import ValidationError
 from capc.errors import InputError, PeerFailed
 from capc.learn.queries import Queries
 from capc.mechanisms import Answer, Mechanism, custom
-from capc.models.callables import CallableTeacher
-from capc.models.ensemble import Ensemble
-from capc.models.fixed_point import compile_ensemble
+from capc.models.importers.outputs import RANKS_ONLY
 from capc.net.consortium import Policy, Task
 from capc.privacy.accounting import Budget
 from capc.progress import Progress, silent
-from capc.roles.clear_vote import Teachers
 from capc.schema import Schema
 from capc.study.engine import Engine, Setup
 from capc.study.hindsight import data_dependent_epsilon
+from capc.study.holdings import Holdings
 from capc.study.plaintext import PlaintextEngine
 from capc.study.secure import SecureEngine
 
@@ -48,8 +48,11 @@ def check_engine(engine: str) -> None:
 class LocalConsortium:
     """A guardian and one answerer for each entry of `teachers`, with you as the querier.
 
-    An entry is a list of torch modules or ensembles, or one ensemble. A teacher gives one logit for each
-    label. `epsilon` caps what all asks together may cost one person, and `math.inf` lifts the cap.
+    An entry is one ensemble, or a list of torch modules, scikit-learn classifiers, ensembles, and paths of
+    model or ONNX files. A teacher gives one logit for each label. `calibration` holds public inputs like the
+    queries, for teachers whose fixed-point range cannot be proven; without it, made-up ones stand in.
+
+    `epsilon` caps what all asks together may cost one person, and `math.inf` lifts the cap.
     `sites_per_person` is at how many answerers one person may be known.
     `engine="plaintext"` skips the cryptography: the same answers, and no confidentiality.
 
@@ -66,6 +69,7 @@ class LocalConsortium:
         input_shape: Sequence[int] | None = None,
         input_bound: float | None = None,
         labels: Sequence[str] | None = None,
+        calibration: Any = None,
         epsilon: float = 8.0,
         delta: float = 1e-5,
         sites_per_person: int = 1,
@@ -82,10 +86,9 @@ class LocalConsortium:
             raise InputError(f"sites_per_person must be 1, 2, ...; got {sites_per_person!r}")
         self.engine, self._budget, self._sites_per_person = engine, Budget(epsilon, delta), sites_per_person
         self._task = _task(schema, input_shape, input_bound, labels)
-        if not isinstance(teachers, Sequence) or not teachers:
-            raise InputError("teachers must be a list with one list of teachers for each answerer")
         public = queries_are == "public"
-        held = [_held(f"answerer-{i + 1}", own, self._task, public) for i, own in enumerate(teachers)]
+        holdings = Holdings(teachers, self._task, schema, public=public, calibration=calibration)
+        self._ranks_only = holdings.ranks_only
         if math.isfinite(epsilon):
             _warn_of_repeats(teachers)
         policy = Policy(
@@ -98,7 +101,7 @@ class LocalConsortium:
         )
         files = list(dict.fromkeys(map(custom.file_of, mechanisms)))
         self._own_mechanisms, self._spent, self._closed = tuple(mechanisms), 0.0, False
-        self._engine = ENGINES[engine](Setup(held, self._task, policy, files, progress))
+        self._engine = ENGINES[engine](Setup(holdings.held, self._task, policy, files, progress))
 
     def ask(self, x: Any, mechanism: Mechanism) -> Answer:
         """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted."""
@@ -106,6 +109,8 @@ class LocalConsortium:
             raise InputError("this consortium is closed; ask inside its `with` block")
         if not isinstance(mechanism, Mechanism):
             raise InputError("the second argument must be a mechanism, such as capc.Binary(sigma=7.0)")
+        if self._ranks_only and not mechanism.single_label:
+            raise InputError(f"a teacher cannot vote in {type(mechanism).__name__}: {RANKS_ONLY}; use GNMax")
         kind = type(mechanism)
         if not kind.__module__.startswith("capc."):
             if kind not in self._own_mechanisms:
@@ -170,53 +175,11 @@ def _task(schema: Schema | None, shape: Any, bound: Any, labels: Any) -> Task:
 
 
 def _warn_of_repeats(teachers: Sequence[Any]) -> None:
-    everyone = [id(teacher) for own in teachers for teacher in (own if isinstance(own, Sequence) else [own])]
+    lists = (own if isinstance(own, Sequence) and not isinstance(own, str) else [own] for own in teachers)
+    everyone = [Path(t).resolve() if isinstance(t, str | PathLike) else id(t) for own in lists for t in own]
     if len(set(everyone)) < len(everyone):
         message = "one teacher votes more than once, so its people lose more than the ε that is reported"
         warnings.warn(message, stacklevel=3)
-
-
-def _held(answerer: str, own: Any, task: Task, public: bool) -> list[Teachers]:
-    own = [own] if isinstance(own, Ensemble) else own
-    if not isinstance(own, Sequence) or not own:
-        raise InputError(f"{answerer} needs a list of one or more teachers, as in [[net_a, net_b], [net_c]]")
-    try:
-        callables = [_callable(t, task) for t in own if public and not isinstance(t, Ensemble)]
-        ensembles = Ensemble.stack([_ensemble(t, task) for t in own if not public or isinstance(t, Ensemble)])
-        for ensemble in ensembles:
-            compile_ensemble(ensemble, task.input_bound)
-    except InputError as error:
-        raise InputError(f"{answerer}: {error}") from None
-    return [*ensembles, *callables]
-
-
-def _callable(teacher: Any, task: Task) -> CallableTeacher:
-    if hasattr(teacher, "state_dict"):
-        from capc.models.importers.from_torch import as_function
-
-        teacher = as_function(teacher)
-    function = teacher if callable(teacher) else getattr(teacher, "predict", None)
-    if function is None:
-        raise InputError(
-            f"a teacher must be callable, or have a predict method; got {type(teacher).__name__}"
-        )
-    wrapped = CallableTeacher(function, task.input_shape, task.labels)
-    wrapped.check(task.input_bound)
-    return wrapped
-
-
-def _ensemble(teacher: Any, task: Task) -> Ensemble:
-    if not isinstance(teacher, Ensemble):
-        from capc.models.importers.from_torch import from_torch
-
-        teacher = from_torch(teacher, task.input_shape)
-    architecture = teacher.architecture
-    if (architecture.input_shape, architecture.outputs) != (task.input_shape, len(task.labels)):
-        raise InputError(
-            f"a teacher takes {architecture.input_shape} and gives {architecture.outputs} logits, "
-            f"but the inputs are {task.input_shape} and there are {len(task.labels)} labels"
-        )
-    return teacher
 
 
 def _queries(x: Any, task: Task) -> np.ndarray:

@@ -37,9 +37,9 @@ class Imported:
         return many and (self.head in ("softmax", "log_softmax") or self.classes is not None)
 
 
-def refusal(name: str, problems: Iterable[str]) -> InputError:
+def refusal(name: str, problems: Iterable[str], supported: str = SUPPORTED) -> InputError:
     lines = [f"  {problem}" for problem in dict.fromkeys(problems)]
-    advice = f"Replace these and train again. What runs: {SUPPORTED}."
+    advice = f"Replace these and train again. What runs: {supported}."
     return InputError("\n".join([f"{name} cannot run under secret sharing:", *lines, advice]))
 
 

@@ -193,7 +193,8 @@ def conv(
     if weight.ndim != len(x.shape):
         raise InputError("a convolution needs a batch of (channels, columns) or (channels, rows, columns)")
     if x.unpadded:
-        x, padding = x.unpadded[0], np.add(padding, x.unpadded[1]).tolist()
+        x, zeros = x.unpadded
+        padding = np.add(padding, zeros).tolist()
     node = builder.conv(
         _image(x),
         weight if weight.ndim == 4 else weight[:, :, None],

@@ -1,0 +1,42 @@
+"""`capc shard`: export a site's shards, to train its teachers elsewhere."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from capc.cli.shared import Json, Person, print_json, say
+
+_ALONE = (
+    "Fit everything on one shard alone: scaling, imputation, categories, thresholds, early stopping. "
+    "One statistic over the whole site voids ε."
+)
+_EVERY = (
+    "Import one model of the same shape for every shard, with random weights where a shard is empty or "
+    "cannot be trained on: others see how many teachers you have."
+)
+
+
+def shard(
+    data: Annotated[Path, typer.Argument(help="The site's records: a CSV file, plain or gzipped.")],
+    teachers: Annotated[int, typer.Option(help="How many shards. Choose it without counting your records.")],
+    out: Annotated[Path, typer.Option(help="A new or empty folder.")],
+    person: Person = None,
+    labels: Annotated[str | None, typer.Option(help="With no --person: the label columns.")] = None,
+    ignore: Annotated[str | None, typer.Option(help="With no --person: columns that place no row.")] = None,
+    json: Json = False,
+) -> None:
+    """Split a site's records into one file for each teacher."""
+    from capc.data.export import MANIFEST, export_shards
+
+    rows, read = export_shards(
+        data.expanduser(), out.expanduser(), teachers, person=person, labels=labels, ignore=ignore
+    )
+    notes = [*read, _ALONE, _EVERY]
+    if json:
+        print_json({"out": str(out), "teachers": teachers, "rows": rows, "notes": notes})
+        return
+    say(f"Wrote {teachers:,} shards of {min(rows):,} to {max(rows):,} rows, and {MANIFEST}, to {out}")
+    say(f"Train one model on each, then: capc import MODEL --shard 1/{teachers} ...")
+    for note in notes:
+        say(f"note: {note}")

@@ -1,0 +1,112 @@
+"""Write a site's shards as tables, for training its teachers elsewhere."""
+
+import csv
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from capc.data.delimited import read_delimited
+from capc.data.hashing import Hashes
+from capc.data.load import interpret
+from capc.data.people import hash_ids
+from capc.data.records import shard_of
+from capc.data.selection import Selection, select
+from capc.data.table import Table
+from capc.data.text import fold, tidy
+from capc.errors import InputError
+
+MANIFEST = "manifest.json"
+MOST_SHARDS = 100_000
+_NUMBER = re.compile(r"[-+]?[\d.,]+(?:e[-+]?\d+)?", re.IGNORECASE)
+
+
+def export_shards(
+    data: Path,
+    out: Path,
+    teachers: int,
+    *,
+    person: str | None,
+    labels: Selection = None,
+    ignore: Selection = None,
+) -> tuple[list[int], tuple[str, ...]]:
+    """Fill a new or empty folder, all at once. Gives each shard's rows, and notes on the reading."""
+    if not 1 <= teachers <= MOST_SHARDS:
+        raise InputError(f"--teachers must be from 1 to {MOST_SHARDS:,}; got {teachers:,}")
+    table = read_delimited(data)
+    shard = shard_of(_people(table, person, labels, ignore), teachers)
+    counts = np.bincount(shard, minlength=teachers)
+    groups = np.split(np.argsort(shard, kind="stable"), counts.cumsum()[:-1])
+    names = [f"shard-{i + 1:0{len(str(teachers))}}-of-{teachers}.csv" for i in range(teachers)]
+    texts = [np.array([_as_text(text) for text in column.texts], object) for column in table.columns]
+    manifest = {
+        "format": "capc-shards",
+        "version": 1,
+        "teachers": teachers,
+        "person": person,
+        "shards": [{"shard": f"{i + 1}/{teachers}", "file": name} for i, name in enumerate(names)],
+    }
+    try:
+        if out.exists() and (not out.is_dir() or any(out.iterdir())):
+            raise InputError(
+                f"--out: {out} is not an empty folder; shards of two splits must not mix, so choose another"
+            )
+        out.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".capc-", dir=out) as draft:
+            for name, rows in zip(names, groups, strict=True):
+                cells = [own[column.codes[rows]] for own, column in zip(texts, table.columns, strict=True)]
+                _write(Path(draft, name), table, zip(*cells, strict=True))
+            with _private(Path(draft, MANIFEST)) as file:
+                file.write(json.dumps(manifest, indent=2) + "\n")
+            for name in [*names, MANIFEST]:
+                Path(draft, name).replace(out / name)
+    except OSError as error:
+        raise InputError(f"--out: cannot write to {out}: {error.strerror}") from None
+    return counts.tolist(), table.notes
+
+
+def _people(table: Table, person: str | None, labels: Selection, ignore: Selection) -> Hashes:
+    if person is None:
+        if not labels:
+            raise InputError(
+                "name the column of ids with --person. If each row is a different person, give --labels "
+                "instead: the other columns then decide a row's shard"
+            )
+        return interpret(table, labels=labels, person=None, ignore=ignore).person
+    columns = {column.name: column for column in table.columns}
+    ids = select(list(columns), [person], option="--person", source=table.name)
+    if len(ids) != 1:
+        raise InputError(f"--person must name one column, but {person!r} matches {len(ids)}.")
+    return hash_ids(table, columns[ids[0]])
+
+
+def _write(path: Path, table: Table, rows: Iterable[Iterable[str]]) -> None:
+    with _private(path) as file:
+        # Semicolons stay, since they tell readers to expect decimal commas.
+        writer = csv.writer(
+            file, delimiter="," if table.expects_decimal_point else ";", quoting=csv.QUOTE_ALL
+        )
+        writer.writerow(_as_text(column.name) for column in table.columns)
+        writer.writerows(rows)
+
+
+def _private(path: Path) -> TextIO:
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+    return os.fdopen(descriptor, "w", encoding="utf-8", errors="replace", newline="")
+
+
+def _as_text(cell: str) -> str:
+    """A spreadsheet would run a cell that starts like a formula. `capc.load` takes the guard off again."""
+    if (
+        not cell.lstrip().startswith(("=", "+", "-", "@"))
+        or not fold(cell)
+        or _NUMBER.fullmatch(cell.strip())
+    ):
+        return cell
+    text = tidy(cell)
+    return f"'{text}" if '"' in text else f'="{text}"'

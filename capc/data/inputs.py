@@ -1,0 +1,75 @@
+"""A model's inputs from a user's array, from a numpy file, or from a table through the schema."""
+
+import zipfile
+import zlib
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capc.errors import InputError
+from capc.schema import Schema
+
+
+def read_inputs(source: Any, input_shape: tuple[int, ...], schema: Schema | None = None) -> np.ndarray:
+    """One or more rows of finite floats, not yet clipped."""
+    name = "the calibration"
+    if isinstance(source, str | PathLike):
+        path = Path(source).expanduser()
+        name = path.name
+        source = _read_array(path) if path.suffix.lower() in (".npy", ".npz") else _read_table(path, schema)
+    elif schema and hasattr(source, "columns") and tuple(source.columns) != schema.columns:
+        source = _read_table(source, schema)
+    try:
+        x = np.asarray(source.detach().cpu().float() if hasattr(source, "detach") else source)
+    except (TypeError, ValueError):
+        x = np.array(None)
+    if x.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold an array of numbers")
+    if x.shape[1:] != input_shape or not len(x):
+        sizes = ", ".join(map(str, input_shape))
+        raise InputError(f"{name} has the shape {x.shape}, and needs (rows, {sizes}) with one or more rows")
+    if not np.isfinite(x).all():
+        raise InputError(f"{name}: row {np.argwhere(~np.isfinite(x))[0, 0]} holds NaN or infinity; remove it")
+    return x if x.dtype.kind == "f" else x.astype(np.float32)
+
+
+def _read_array(path: Path) -> np.ndarray:
+    try:
+        with path.open("rb") as file:
+            found = np.load(file, allow_pickle=False)
+            if isinstance(found, np.ndarray):
+                return found
+            if "x" in found or len(found) == 1:
+                return found["x" if "x" in found else found.files[0]]
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
+        raise InputError(
+            f"{path.name} is damaged or holds pickled objects; save an array of floats with numpy.save"
+        ) from None
+    raise InputError(f"{path.name} must hold one array, or name the inputs x")
+
+
+def _read_table(source: Any, schema: Schema | None) -> np.ndarray:
+    if schema is None:
+        raise InputError(f"{source.name} is not a .npy or .npz file; a table needs --schema")
+    # These load pandas, which arrays do not need.
+    from capc.data.delimited import read_delimited
+    from capc.data.encode import encode
+    from capc.data.load import interpret
+    from capc.data.selection import select
+    from capc.data.table import from_frame
+
+    table = read_delimited(source) if isinstance(source, Path) else from_frame(source)
+    columns = {column.name: column for column in table.columns}
+    needed = []
+    for feature in schema.features:
+        column = columns[select(list(columns), [feature.name], option="--calibrate", source=table.name)[0]]
+        declared = "category" if feature.kind == "category" else column.declared
+        needed.append(replace(column, name=feature.name, declared=declared))
+    return encode(
+        schema, interpret(replace(table, columns=needed), labels=None, person=None, ignore=()).features
+    )

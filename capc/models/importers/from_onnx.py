@@ -1,0 +1,126 @@
+"""Turn an ONNX file into an ensemble of one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
+
+from capc.errors import InputError
+from capc.models.importers import onnx_file
+from capc.models.importers.imported import TOLERANCE, Imported, finish, refusal, verify
+from capc.models.importers.onnx_operators import OPERATORS, VIEWS, after_sigmoid
+from capc.models.importers.onnx_reference import as_function
+from capc.models.importers.steps import Value
+
+_FOLDED = {
+    *OPERATORS,
+    *("Constant", "ConstantOfShape", "CastLike", "Equal", "Expand", "Mod", "Pow", "Range"),
+    *("Reciprocal", "ReduceL2", "ReduceProd", "Size", "Sqrt", "Where", "Ceil", "Floor"),
+}
+"""What may be worked out at import, where its inputs are all constants."""
+_LOST = object()
+
+
+def read_onnx(path: Path, input_shape: Sequence[int] | None = None, input_bound: float = 4.0) -> Imported:
+    model = onnx_file.load(path)
+    classes = onnx_file.classes_of(model)
+    query, sizes, dtype = onnx_file.query_of(model)
+    onnx_file.keep_scores(model)
+    shape, rows = _row_shape(path.name, sizes, input_shape), sizes[0] or 0
+    # Where the batch is free it gets two rows, since with one a step that mixes them looks harmless.
+    imported = finish(_Walk(model, query, (rows or 2, *shape)).output(path.name))
+    try:
+        original = as_function(model, query, dtype, rows)
+        verify(path.name, imported, original, input_bound, max(TOLERANCE, 8 * float(np.finfo(dtype).eps)))
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"{path.name} fails on sample inputs ({type(error).__name__}); export it again"
+        ) from None
+    return replace(imported, classes=classes)
+
+
+def _row_shape(name: str, sizes: list[int | None], wanted: Sequence[int] | None) -> tuple[int, ...]:
+    shown = ", ".join(str(size or "any") for size in sizes)
+    if len(sizes) < 2:
+        raise InputError(f"{name} takes the shape ({shown}); export it with the batch as a first axis")
+    if wanted is None:
+        if None in sizes[1:]:
+            raise InputError(f"{name} takes the shape ({shown}); give --input-shape")
+        return tuple(filter(None, sizes[1:]))
+    if len(wanted) != len(sizes) - 1 or any(
+        a not in (None, b) for a, b in zip(sizes[1:], wanted, strict=True)
+    ):
+        raise InputError(f"{name} takes batches of the shape ({shown}), but one input is {tuple(wanted)}")
+    return tuple(wanted)
+
+
+class _Walk:
+    """Goes through the nodes in order, and gathers every problem on the way."""
+
+    def __init__(self, model: Any, query: str, shape: tuple[int, ...]) -> None:
+        self._model, self._problems = model, list[str]()
+        self._opsets = {each.domain: each.version for each in model.opset_import}
+        self._values: dict[str, Any] = {"": None, query: Value.query(shape)}
+        self._head_places: dict[object, str] = {}
+
+    def output(self, name: str) -> Value:
+        try:
+            self._values |= {each.name: numpy_helper.to_array(each) for each in self._model.graph.initializer}
+        except (ValueError, TypeError, KeyError):
+            raise InputError(f"{name} has damaged weights; export it again") from None
+        for at, node in enumerate(self._model.graph.node):
+            place = f"{node.name or f'node {at}'} ({node.op_type})"
+            self._values |= dict.fromkeys(filter(None, node.output), _LOST)
+            try:
+                self._values |= self._run(node, place)
+            except InputError as error:
+                self._problems.append(f"{place}: {error}")
+            except Exception:
+                self._problems.append(f"{place}: this form of it is not supported")
+        output = self._values.get(self._model.graph.output[0].name)
+        if self._problems:
+            raise refusal(name, self._problems)
+        if not isinstance(output, Value):
+            raise InputError(f"{name} must give logits that are computed from its input")
+        return output
+
+    def _run(self, node: Any, place: str) -> dict[str, Any]:
+        kind, given = node.op_type, onnx_file.attributes(node)
+        inputs = [self._values.get(name, _LOST) for name in node.input]
+        computed = [each for each in inputs if isinstance(each, Value)]
+        known = OPERATORS if computed else _FOLDED
+        if node.domain not in ("", "ai.onnx", "ai.onnx.ml") or (kind not in known and kind != "Shape"):
+            raise InputError("it is not supported")
+        if any(each is _LOST for each in inputs):
+            if kind in ("Mul", "Div", "MatMul") and not any(isinstance(each, np.ndarray) for each in inputs):
+                raise InputError("it multiplies or divides two computed values")
+            return {}
+        if kind == "Shape":
+            return {
+                node.output[0]: np.array(inputs[0].shape[given.get("start") : given.get("end")], np.int64)
+            }
+        if not computed:
+            feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
+            # As a graph, since onnx runs a bare node in its newest version.
+            ends = ([*map(helper.make_empty_tensor_value_info, names)] for names in (feeds, node.output))
+            graph = helper.make_graph([node], "constant", *ends)
+            results = ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds)
+            return dict(zip(node.output, map(np.asarray, results), strict=False))
+        value = after_sigmoid(kind, inputs, given)
+        if value is None:
+            for each in computed:
+                if each.head and kind not in VIEWS:
+                    self._problems.append(
+                        f"{self._head_places[each.base]}: a {each.head} can only be the last step"
+                    )
+            value = OPERATORS[kind](*inputs, **given)
+        if value.head:
+            self._head_places.setdefault(value.base, place)
+        # A classifier's scores come after its label.
+        return {node.output[kind == "LinearClassifier"]: value}

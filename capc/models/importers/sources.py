@@ -1,0 +1,149 @@
+"""Tell what kind of model was given, and hand it to its importer. Nothing here unpickles."""
+
+import re
+import runpy
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib.util import find_spec
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from capc.errors import InputError
+from capc.models.ensemble import Ensemble
+from capc.models.importers.imported import Imported
+
+_PICKLES = {".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt", ".bin", ".sav"}
+_NAMES_SHOWN = 5
+
+
+def read_model(
+    source: Any,
+    input_shape: Sequence[int] | None,
+    input_bound: float,
+    weights: str | PathLike[str] | None = None,
+) -> Imported:
+    """From a module, an estimator, an ensemble, a model file, an ONNX file or `file.py:name`."""
+    if isinstance(source, str | PathLike) and (code := re.fullmatch(r"(.+\.py)(?::(.*))?", fspath(source))):
+        source = _from_code(_existing(code[1]), code[2])
+    if weights is not None:
+        _load_weights(source, weights)
+    if isinstance(source, str | PathLike):
+        path = _existing(source)
+        if not _is_safetensors(path):
+            return _read_onnx(path, input_shape, input_bound)
+        source = Ensemble.load(path)
+    if isinstance(source, Ensemble):
+        if input_shape is not None and source.architecture.input_shape != tuple(input_shape):
+            raise InputError(
+                f"the model takes {source.architecture.input_shape}, but the inputs are {tuple(input_shape)}"
+            )
+        return Imported(source)
+    if _is_module(source):
+        from capc.models.importers.from_torch import read_torch
+
+        if input_shape is None:
+            raise InputError("a torch module does not say what it takes; give --input-shape or --schema")
+        return read_torch(source, input_shape, input_bound)
+    if _is_estimator(source):
+        from capc.models.importers.from_sklearn import read_sklearn
+
+        return read_sklearn(source, input_shape, input_bound)
+    raise InputError(
+        "a teacher must be a torch module, a scikit-learn classifier, a capc.Ensemble or a model's path, "
+        f"not {type(source).__name__}; any callable will do where the queries are public"
+    )
+
+
+def _is_module(thing: Any) -> bool:
+    return "torch" in sys.modules and isinstance(thing, sys.modules["torch"].nn.Module)
+
+
+def _is_estimator(thing: Any) -> bool:
+    return "sklearn.base" in sys.modules and isinstance(thing, sys.modules["sklearn.base"].BaseEstimator)
+
+
+def _existing(name: str | PathLike[str]) -> Path:
+    path = Path(name).expanduser()
+    start = _start(path)
+    if (
+        path.suffix != ".py"
+        and not _is_safetensors(path)
+        and (path.suffix.lower() in _PICKLES or start.startswith((b"\x80", b"PK\x03\x04")))
+    ):
+        raise InputError(
+            f"{path.name} looks like a pickle, which can run any code, so capc never opens one. "
+            "Load it yourself and call capc.import_model on the result; or export it to ONNX; or save the "
+            "weights with safetensors.torch.save_model and use `capc import model.py:name --weights FILE`"
+        )
+    return path
+
+
+def _start(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(10)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from None
+
+
+def _is_safetensors(path: Path) -> bool:
+    return _start(path)[5:9] == b"\0\0\0{"
+
+
+def _read_onnx(path: Path, input_shape: Sequence[int] | None, input_bound: float) -> Imported:
+    if find_spec("onnx") is None:
+        raise InputError(f"to read {path.name} as ONNX, run: pip install 'capc[onnx]'")
+    from capc.models.importers.from_onnx import read_onnx
+
+    return read_onnx(path, input_shape, input_bound)
+
+
+def _from_code(path: Path, name: str | None) -> Any:
+    """Run the user's own file. The name is a model, or a class or function that makes one."""
+    if not name:
+        raise InputError(f"say which name in the file gives the model, as in {path.name}:model")
+    folder = str(path.parent.resolve())
+    sys.path.insert(0, folder)
+    try:
+        # What the file prints must not land in the JSON on standard output.
+        with redirect_stdout(sys.stderr):
+            found = runpy.run_path(str(path), run_name=path.stem).get(name)
+            model = found() if callable(found) and not _is_module(found) else found
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{path.name}:{name} failed with {type(error).__name__}: {error}") from None
+    finally:
+        sys.path.remove(folder)
+    if found is None:
+        raise InputError(f"{path.name} defines no {name!r}; it is run as a module, not as __main__")
+    if not (_is_module(model) or _is_estimator(model) or isinstance(model, Ensemble)):
+        raise InputError(
+            f"{path.name}:{name} gives {type(model).__name__}, not a torch module or a classifier"
+        )
+    return model
+
+
+def _load_weights(module: Any, name: str | PathLike[str]) -> None:
+    path = _existing(name)
+    if not _is_module(module):
+        raise InputError("--weights is for a torch module, given as file.py:name")
+    from safetensors import SafetensorError
+    from safetensors.torch import load_model
+
+    try:
+        missing, unused = load_model(module, path, strict=False)
+    except SafetensorError:
+        raise InputError(f"{path.name} is damaged, or is not a safetensors file") from None
+    except RuntimeError as error:
+        raise InputError(
+            f"{path.name} does not fit the module: {' '.join(str(error).split())[:400]}"
+        ) from None
+    missing = {each for each in missing if not each.endswith("num_batches_tracked")}
+    problems = [
+        f"{what} {', '.join(sorted(names)[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)}"
+        for what, names in (("it lacks", missing), ("the module has no", unused))
+        if names
+    ]
+    if problems:
+        raise InputError(f"{path.name} does not fit the module: {'; '.join(problems)}")
