@@ -39,7 +39,9 @@ class Batch:
     rows: int
 
     def __str__(self) -> str:
-        return f"{self.stack} stacked" if self.teachers > 1 else f"batches of {self.rows:,}"
+        if self.teachers > 1:
+            return f"{self.stack} stacked"
+        return "one batch" if self.rows == self.queries else f"batches of {self.rows:,}"
 
 
 @contextmanager
@@ -66,7 +68,7 @@ def started(commands: Mapping[str, Sequence[str]], threads: int) -> Iterator[Chi
     try:
         yield children
     except PeerFailed as error:
-        raise NotRun(f"{error}; it may have run out of memory") from None
+        raise NotRun(str(error)) from None
     finally:
         children.stop()
 

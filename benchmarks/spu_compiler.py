@@ -10,7 +10,7 @@ import spu_network
 from jax import Array, nn
 from spu import libspu
 from spu.utils import frontend
-from spu_worker import configured, load_share, save_share
+from spu_worker import configured, load_share, log_to, save_share
 
 from capc.study.crypten.processes import Message, Parent
 
@@ -24,7 +24,6 @@ class Program:
         self, job: Message, settings: Message, teachers: int, queries: int, stack: int, rows: int
     ) -> None:
         self._job, self._folder, self._io = job, Path(job["folder"]), spu.Io(2, configured(settings))
-        self._colocated = settings["colocated"]
         self._examples: dict[str, np.ndarray] = {}
         self._steps: list[Message] = []
         self._inputs: list[str] = []
@@ -33,17 +32,17 @@ class Program:
         x = x.astype(np.int32 if job["result"] == "tally" else np.float32)
         self._weight_names = list(arrays)
         stacks = [
-            [self._share(f"{name}.{at}", array[at : at + stack], 1) for name, array in arrays.items()]
+            [self._share(f"{name}.{at}", array[at : at + stack]) for name, array in arrays.items()]
             for at in range(0, teachers, stack)
         ]
         self._outputs = []
         for row in range(0, queries, rows):
-            batch, total = self._share(f"x.{row}", x[row : row + rows], 0), f"total.{row}"
+            batch, total = self._share(f"x.{row}", x[row : row + rows]), f"total.{row}"
             self._outputs.append(self._step(self._compute, [batch, *stacks[0]], total))
             for weights in stacks[1:]:
                 self._step(self._accumulate, [total, batch, *weights], total)
             if job["result"] == "round":
-                drawn = self._share(f"noise.{row}", noise[row : row + rows].astype(np.int32), 1)
+                drawn = self._share(f"noise.{row}", noise[row : row + rows].astype(np.int32))
                 self._step(lambda counts, noise: counts + noise > teachers // 2, [total, drawn], "labels")
 
     def _compute(self, x: Array, *weights: Array) -> Array:
@@ -61,12 +60,12 @@ class Program:
     def _accumulate(self, total: Array, x: Array, *weights: Array) -> Array:
         return total + self._compute(x, *weights)
 
-    def _share(self, name: str, array: np.ndarray, owner: int) -> str:
+    def _share(self, name: str, array: np.ndarray) -> str:
         self._examples[name] = array = np.ascontiguousarray(
             array, array.dtype if array.dtype.kind == "i" else "f4"
         )
         self._inputs.append(name)
-        for rank, share in enumerate(self._io.make_shares(array, _SECRET, owner if self._colocated else -1)):
+        for rank, share in enumerate(self._io.make_shares(array, _SECRET)):
             save_share(self._folder / f"{name}.{rank}.npz", share)
         return name
 
@@ -98,6 +97,7 @@ def main() -> None:
     parent = Parent()
     for order in parent:
         if order.pop("step") == "compile":
+            log_to(Path(order["job"]["folder"], "compiler.log"))
             try:
                 program = Program(**order)
                 parent.reply(**program.described())

@@ -29,16 +29,12 @@ class Settings:
     ring: int = 64
     fraction_bits: int = 18
     threads: int = 1
-    colocated: bool = False
-    """Each input stays with its owner, unshared, until it meets the other's."""
-    local_truncation: bool = True
-    """As CrypTen's: free, and rarely wildly wrong."""
     transfer: str = "YACL_Ferret"
     """CHEETAH's oblivious transfer."""
 
     def name(self, batch: peers.Batch) -> str:
         details = [f"FM{self.ring}", str(batch), f"threads: {self.threads}"]
-        details += ["colocated"] * self.colocated + [self.transfer] * (self.protocol == "CHEETAH")
+        details += [self.transfer] * (self.protocol == "CHEETAH")
         return f"SPU {self.protocol} ({', '.join(details)})"
 
 
@@ -49,8 +45,8 @@ def _worth_trying(workload: Workload) -> list[Settings]:
     elif workload.result == "relu":
         tried = [Settings(ring=32, fraction_bits=14), Settings()]
     else:
-        narrow = Settings(ring=32, fraction_bits=13, local_truncation=False)
-        tried = [Settings(), Settings(colocated=True), narrow]
+        # In the 32-bit ring, SPU 0.9.5 ends these models with a segmentation fault.
+        tried = [Settings()]
     return [*tried, *(replace(tried[0], threads=threads) for threads in peers.THREADS[1:])]
 
 

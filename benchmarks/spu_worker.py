@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,8 @@ def configured(settings: Message) -> libspu.RuntimeConfig:
         "field": f"FM{settings['ring']}",
         "fxp_fraction_bits": settings["fraction_bits"],
         "max_concurrency": settings["threads"],
-        "trunc_allow_msb_error": settings["local_truncation"],
-        "experimental_enable_colocated_optimization": settings["colocated"],
+        # Local truncation, as CrypTen's: free, and rarely wildly wrong.
+        "trunc_allow_msb_error": True,
         "cheetah_2pc_config": {"ot_kind": settings["transfer"]},
         # SPU tells its bytes only in this profile.
         "enable_pphlo_profile": True,
@@ -30,6 +31,14 @@ def configured(settings: Message) -> libspu.RuntimeConfig:
     if not config.ParseFromJsonString(json.dumps(fields)):
         raise ValueError(f"SPU does not take the settings {fields}")
     return config
+
+
+@cache
+def log_to(path: Path) -> None:
+    path.touch()
+    options = libspu.logging.LogOptions()
+    options.enable_console_logger, options.system_log_path = False, str(path)
+    libspu.logging.setup_logging(options)
 
 
 def save_share(path: Path, share: libspu.Share) -> None:
@@ -46,10 +55,7 @@ def load_share(path: Path) -> libspu.Share:
 class Worker:
     def __init__(self, start: Message) -> None:
         self._rank, self._folder = start["rank"], Path(start["folder"])
-        log, options = self._folder / f"{start['ports'][self._rank]}.log", libspu.logging.LogOptions()
-        log.touch()
-        options.enable_console_logger, options.system_log_path = False, str(log)
-        libspu.logging.setup_logging(options)
+        log_to(log := self._folder / f"{start['ports'][self._rank]}.log")
         self._log = log.open()
         link = libspu.link.Desc()
         link.recv_timeout_ms = link.http_timeout_ms = 600_000

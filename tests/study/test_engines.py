@@ -1,6 +1,6 @@
 """The secure, plaintext and CrypTen engines give the same answers. `make test` installs CrypTen.
 
-CrypTen's truncation fails for about one value in 2^32, so these tests fail by chance once in 10^5 runs.
+CrypTen's truncation fails for about one value in 2^32, so under one run in 1,000 fails by chance.
 """
 
 import json

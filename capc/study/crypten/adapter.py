@@ -119,7 +119,11 @@ class Party:
 
     def convolve(self, x: np.ndarray, kernels: np.ndarray, **options: Any) -> np.ndarray:
         """As torch's conv2d."""
-        return self._beaver.conv2d(self._wrap(x), self._wrap(kernels), **options).share.numpy()
+        images, filters = self._wrap(x), self._wrap(kernels)
+        # torch's integer convolution is a quarter faster in this layout.
+        for each in (images, filters):
+            each.share = each.share.contiguous(memory_format=self._torch.channels_last)
+        return self._beaver.conv2d(images, filters, **options).share.numpy()
 
     def truncate(self, x: np.ndarray, bits: int = FRACTION_BITS) -> np.ndarray:
         """Each party divides its own share, in place. That is wildly wrong with probability |x| / 2^64."""

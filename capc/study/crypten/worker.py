@@ -1,6 +1,7 @@
 """One of the engine's two processes. Party 0 has the queries; party 1 has the weights and draws the noise."""
 
 from collections.abc import Iterator
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -26,8 +27,8 @@ class _Worker:
             load_mechanisms(Path(path))
         self._parent, self.party = parent, Party(start["rank"], Path(start["meeting"]))
         self._shapes = [(Architecture.model_validate_json(text), count) for text, count in start["shapes"]]
-        self._own = [Ensemble.load(path) for path in start["teachers"]] or [None] * len(self._shapes)
-        self._counts = np.empty(0, np.int64)
+        self._own = [Ensemble.load(path) for path in start["teachers"]]
+        self._counts: np.ndarray = np.empty(0, np.int64)
 
     def vote(self, mechanism: Mechanism, order: Message) -> None:
         x = self.party.share_reals(tuple(order["shape"]), _load(order))
@@ -42,7 +43,7 @@ class _Worker:
     def _stacks(self, effort: int, queries: int) -> Iterator[tuple[SharedTeachers, int, int]]:
         """Each stack, how many queries it takes at a time, and how many teachers have voted after it."""
         voted = 0
-        for (architecture, count), own in zip(self._shapes, self._own, strict=True):
+        for (architecture, count), own in zip_longest(self._shapes, self._own):
             widest = max(effort, *architecture.sizes[1:])
             rows = max(1, min(queries, _BATCH_VALUES // widest))
             step = max(1, _BATCH_VALUES // (widest * rows))
