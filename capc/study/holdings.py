@@ -31,7 +31,7 @@ class Holdings:
         if not isinstance(teachers, Sequence) or isinstance(teachers, str) or not teachers:
             raise InputError("teachers must be a list with one list of teachers for each answerer")
         self._task, self._public, self._guessed = task, public, 0
-        self._single_label = schema.single_label if schema else None
+        self._schema = schema
         self._calibration = (
             None if calibration is None else read_inputs(calibration, task.input_shape, schema)
         )
@@ -80,7 +80,8 @@ class Holdings:
             self.ranks_only |= teacher.ranks_only
             teacher = teacher.ensemble
         imported = read_model(teacher, self._task.input_shape, self._task.input_bound)
-        imported = align(imported, self._task.labels, self._single_label)
+        imported.check_columns(self._schema)
+        imported = align(imported, self._task.labels, self._schema.single_label if self._schema else None)
         self.ranks_only |= imported.ranks_only
         return imported.ensemble
 

@@ -112,6 +112,7 @@ def import_model(
     imported = read_model(model, input_shape, bound, weights)
     if len(imported.ensemble) > 1:
         raise InputError(f"this is {len(imported.ensemble)} teachers, and a shard can have only one")
+    imported.check_columns(schema)
     imported = align(imported, labels, schema.single_label if schema else None)
     ensemble, notes = replace(imported.ensemble, shards=(seen,)), _notes(imported, seen, labels)
     shape = ensemble.architecture.input_shape

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
@@ -36,6 +37,15 @@ def test_estimators_and_files_vote_on_secret_queries(tmp_path):
     teachers = [[estimator], [tmp_path / "m"], str(tmp_path / "m"), [model]]
     with capc.LocalConsortium(teachers, schema=schema("a"), **CLEAR) as consortium:
         assert np.array_equal(consortium.ask(X, capc.Binary(1e-3)).labels[:, 0], estimator.predict(X))
+
+
+def test_named_columns_must_be_the_schemas():
+    right, wrong = (
+        LogisticRegression().fit(pd.DataFrame(X, columns=[*c]), X[:, 0] > 0) for c in ("pqrs", "qprs")
+    )
+    capc.import_model(right, shard="all", schema=schema("a"))
+    with pytest.raises(capc.InputError, match="another order"):
+        capc.import_model(wrong, shard="all", schema=schema("a"))
 
 
 def test_an_unproven_range_is_calibrated(recwarn):

@@ -48,9 +48,8 @@ def read_sklearn(
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         verify(name, imported, lambda x: _original(estimator, x.astype(np.float64)), input_bound)
-    return replace(
-        imported, classes=None if _is_multilabel(parts[-1]) else tuple(parts[-1].classes_.tolist())
-    )
+    classes = None if _is_multilabel(parts[-1]) else tuple(parts[-1].classes_.tolist())
+    return replace(imported, classes=classes, columns=tuple(getattr(parts[0], "feature_names_in_", ())))
 
 
 def _parts(estimator: Any) -> list[Any]:

@@ -11,6 +11,7 @@ from capc.errors import InputError
 from capc.models import builder
 from capc.models.ensemble import Ensemble
 from capc.models.importers.steps import Head, Value
+from capc.schema import Schema
 
 SUPPORTED = (
     "linear layers, convolutions, batch normalisation, ReLU and its clipped and leaky kin, pooling, sums, "
@@ -29,6 +30,15 @@ class Imported:
     """The last step, which was dropped."""
     classes: tuple[object, ...] | None = None
     """What the outputs stand for, where the model says so. Two classes may share one logit."""
+    columns: tuple[str, ...] | None = None
+    """The names of its inputs, where the model says so."""
+
+    def check_columns(self, schema: Schema | None) -> None:
+        if schema and self.columns and self.columns != schema.columns:
+            raise InputError(
+                "the model was fitted on other columns than the schema's, or in another order; "
+                "fit it on capc.data.encode.encode(schema, features)"
+            )
 
     @property
     def ranks_only(self) -> bool:

@@ -13,6 +13,7 @@ from capc.models.importers import steps
 from capc.models.importers.steps import Value
 
 VIEWS = {
+    "ArrayFeatureExtractor",
     "Identity",
     "Cast",
     "Dropout",
@@ -237,6 +238,7 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Sigmoid": lambda x: steps.head(x, "sigmoid"),
     "Softmax": lambda x, axis=-1: steps.head(x, "softmax", axis),
     "LogSoftmax": lambda x, axis=-1: steps.head(x, "log_softmax", axis),
+    "ArrayFeatureExtractor": lambda x, indices: _gather(x, indices.ravel(), axis=-1),
     "Scaler": lambda x, offset=0.0, scale=1.0: steps.affine(x, scale, -np.multiply(offset, scale)),
     "LinearClassifier": _linear_classifier,
 }

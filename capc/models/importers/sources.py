@@ -139,7 +139,7 @@ def _load_weights(module: Any, name: str | PathLike[str]) -> None:
         raise InputError(
             f"{path.name} does not fit the module: {' '.join(str(error).split())[:400]}"
         ) from None
-    missing = {each for each in missing if not each.endswith("num_batches_tracked")}
+    missing = [each for each in missing if not each.endswith("num_batches_tracked")]
     problems = [
         f"{what} {', '.join(sorted(names)[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)}"
         for what, names in (("it lacks", missing), ("the module has no", unused))
