@@ -101,5 +101,5 @@ def test_tiny_weights_on_large_inputs_keep_their_precision(rng, monkeypatch):
 def test_a_linear_layer_is_within_one_last_place(rng, monkeypatch):
     weights, x = rng.integers(-ONE, ONE, (4, 8, 5)), rng.integers(-ONE, ONE, (100, 5))
     ensemble = capc.Ensemble.dense([(weights / ONE, np.zeros((4, 8)))])
-    exact = x @ weights.transpose(0, 2, 1) >> 16
+    exact = x @ weights.transpose(0, 2, 1) + ONE // 2 >> 16
     assert set(np.unique(secure_logits(monkeypatch, ensemble, x / ONE) * ONE - exact)) == {-1, 0, 1}
