@@ -15,9 +15,12 @@ import workloads
 from measure import Figures, NotRun
 from workloads import COMPARED, ROUND_SIGMA, Workload
 
-PEERS: dict[str, Callable[[Workload], list[Figures]]] = {"CrypTen": crypten_peer.run, "SPU": spu_peer.run}
+PEERS: dict[str, Callable[[Workload, int], list[Figures]]] = {
+    "CrypTen": crypten_peer.run,
+    "SPU": spu_peer.run,
+}
 COLUMNS = ("wall s", "CPU s", "MB", "round trips", "peak MiB", "as in the clear")
-DELAY = 0.05
+DELAY, REPEATS = 0.05, 5
 
 
 def show(*cells: str) -> None:
@@ -53,11 +56,11 @@ def cells(workload: Workload, figures: Figures) -> list[str]:
 
 
 def compare(workload: Workload, *, peers: bool) -> None:
-    (own,) = ours.run(workload, repeats=3 if workload.result == "round" else 9)
+    (own,) = ours.run(workload, repeats=REPEATS)
     show(workload.name, own.engine, *cells(workload, own), "")
     for name, run in PEERS.items() if peers else ():
         try:
-            best = min(run(workload), key=lambda figures: figures.seconds)
+            best = min(run(workload, REPEATS), key=lambda figures: figures.seconds)
         except NotRun as reason:
             show("", f"{name}: not run; {reason}", *[""] * (len(COLUMNS) + 1))
         else:

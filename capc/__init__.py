@@ -11,6 +11,7 @@ __version__ = "0.1.0"
 _PUBLIC = {
     "capc.errors": ["BudgetExceeded", "CapcError", "InputError", "PeerFailed", "Refused"],
     "capc.schema": ["Schema"],
+    "capc.backbones.backbone": ["Backbone"],
     "capc.data.load": ["load"],
     "capc.data.split": ["split"],
     "capc.mechanisms": [

@@ -1,5 +1,6 @@
 """`capc simulate`: play a whole consortium on one table, and show what the querier gains."""
 
+import warnings
 from pathlib import Path
 from typing import Annotated
 
@@ -134,6 +135,8 @@ def simulate(
     json: Json = False,
 ) -> None:
     """Play a whole consortium on one table, and measure what the querier gains."""
+    # The result repeats this as a note.
+    warnings.filterwarnings("ignore", "The CrypTen engine is unfit")
     with progress_bars() as bars, stoppable(bars) as progress:
         from capc.data.load import load
         from capc.study.simulate import simulate as run

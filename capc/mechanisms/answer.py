@@ -17,7 +17,7 @@ class Cost:
     seconds: float = 0.0
     bytes: int = 0
     round_trips: int = 0
-    """Of the longest exchange. Chunks and answerers run side by side."""
+    """Those that follow one another. Several chunks and answerers run side by side."""
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(

@@ -6,11 +6,12 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from capc.models.layers import Concat, Layer, Shape, Sum, Weighted
+from capc.models.layers import Concat, Layer, Linear, Shape, Sum, Weighted
 
 MOST_LAYERS = 4000
 MOST_VALUES = 1 << 26
-"""In one layer, for one query."""
+MOST_MULTIPLICATIONS = 1 << 36
+"""For one query. A ResNet-50 has 2^20 values in its widest layer, and 2^32 multiplications."""
 
 
 class Architecture(BaseModel):
@@ -25,9 +26,10 @@ class Architecture(BaseModel):
     def _check(self) -> Self:
         if any(max(layer.inputs) > at for at, layer in enumerate(self.layers)):
             raise ValueError("a layer takes a value that is not yet computed")
-        spread = [layer.spread_shape(self.shapes[layer.inputs[0]]) for layer in self.layers]
-        if not all(min(shape) > 0 and prod(shape) <= MOST_VALUES for shape in (*self.shapes, *spread)):
+        if min(map(min, self.shapes)) < 1 or max(self.sizes[0], self.width) > MOST_VALUES:
             raise ValueError(f"every layer must hold 1 to {MOST_VALUES:,} values")
+        if self.multiplications > MOST_MULTIPLICATIONS:
+            raise ValueError(f"a query may take at most {MOST_MULTIPLICATIONS:,} multiplications")
         if len(self.shapes[-1]) != 1:
             raise ValueError(f"the model must give one logit for each label, and gives {self.shapes[-1]}")
         # Weights bring a value from the querier's scale to the teacher's.
@@ -78,6 +80,19 @@ class Architecture(BaseModel):
         return tuple(
             tuple(i for i in set(layer.inputs) if last[i] == at) for at, layer in enumerate(self.layers)
         )
+
+    @cached_property
+    def width(self) -> int:
+        """The values in the widest layer, for one query; more, where many layers' outputs wait at once."""
+        widest = waiting = 0
+        for at, layer in enumerate(self.layers):
+            spread = (
+                0 if isinstance(layer, Linear) else prod(layer.spread_shape(self.shapes[layer.inputs[0]]))
+            )
+            waiting += self.sizes[at + 1]
+            widest = max(widest, spread, self.sizes[at + 1], waiting // 4)
+            waiting -= sum(self.sizes[i] for i in self.spent_after[at] if i)
+        return widest
 
     @property
     def outputs(self) -> int:

@@ -32,6 +32,8 @@ class Ensemble:
     """The largest value in each model on public inputs, where it has been calibrated."""
     shards: tuple[Shard, ...] | None = field(default=None, repr=False)
     """Whose records each model saw, where that has been declared."""
+    ranks_only: bool = False
+    """A softmax was dropped: the logits have an order, but no yes or no."""
 
     def __post_init__(self) -> None:
         shapes, sizes = self.architecture.weight_shapes, self.architecture.bias_sizes
@@ -73,6 +75,7 @@ class Ensemble:
                 {at: np.concatenate([e.biases[at] for e in group]) for at in architecture.bias_sizes},
                 None if uncalibrated else np.concatenate([e.peaks for e in group if e.peaks is not None]),
                 None if undeclared else tuple(shard for e in group for shard in e.shards or ()),
+                any(e.ranks_only for e in group),
             )
             for (architecture, uncalibrated, undeclared), group in groups.items()
         ]
@@ -87,6 +90,7 @@ class Ensemble:
             {at: bias[models] for at, bias in self.biases.items()},
             None if self.peaks is None else self.peaks[models],
             None if self.shards is None else self.shards[models],
+            self.ranks_only,
         )
 
     def logits(self, x: np.ndarray) -> np.ndarray:
@@ -109,6 +113,8 @@ class Ensemble:
         header = {"format": FORMAT, "version": VERSION, "architecture": self.architecture.model_dump_json()}
         if self.peaks is not None:
             tensors["peaks"] = self.peaks
+        if self.ranks_only:
+            header["ranks_only"] = "true"
         if self.shards is not None:
             header["shards"] = " ".join(map(str, self.shards))
         save_file({name: np.ascontiguousarray(t, np.float32) for name, t in tensors.items()}, path, header)
@@ -131,4 +137,4 @@ class Ensemble:
         except (SafetensorError, ValidationError, KeyError, TypeError):
             raise InputError(f"{path} is damaged, or is not a capc model file") from None
         shards = tuple(map(Shard.parse, header["shards"].split())) if "shards" in header else None
-        return cls(architecture, weights, biases, peaks, shards)
+        return cls(architecture, weights, biases, peaks, shards, header.get("ranks_only") == "true")

@@ -14,8 +14,9 @@ from capc.mpc import ring
 
 TOLERANCE = 1e-2
 """The most that rounding may move a logit, on the probes."""
-MARGIN = 16
-"""Without a proof, the ring has room for this many times the largest value seen in calibration."""
+MARGIN, LEAST_MARGIN = 16, 4
+"""Without a proof, the ring has room for this many times the largest value seen in calibration. The lesser is
+for a teacher that would otherwise lose half the tolerance to rounding."""
 
 _LAST_PLACE = 1 / ring.ONE
 _PROBE_MULTIPLICATIONS = 1 << 32
@@ -43,6 +44,12 @@ class Fit:
     proven: np.ndarray
     reach: np.ndarray
     """The proven bound on its values, or else the largest seen in calibration."""
+
+    @property
+    def margin(self) -> int | None:
+        """The least room above a calibrated teacher's largest value. None if all are proven."""
+        room = (ring.LIMIT / self.scale / self.reach.clip(1e-9))[~self.proven]
+        return None if not room.size else MARGIN if room.min() >= MARGIN else LEAST_MARGIN
 
 
 def input_scale(input_bound: float) -> float:
@@ -76,6 +83,8 @@ def fit(ensemble: Ensemble, input_bound: float) -> Fit:
     count = len(ensemble)
     x = probes(ensemble.architecture.input_shape, input_bound)
     x = x[: max(1, _PROBE_MULTIPLICATIONS // ensemble.architecture.multiplications)]
+    # Real inputs may be far smaller than the bound.
+    x = np.concatenate([x, x[:4] / 4096])
     with np.errstate(all="ignore"):
         expected = ensemble.logits(x)
 
@@ -83,8 +92,8 @@ def fit(ensemble: Ensemble, input_bound: float) -> Fit:
             hopeful = 2 * _LAST_PLACE / scale < TOLERANCE
             if not hopeful.any():
                 return hopeful
-            error = _largest(emulate(ensemble, input_bound, np.where(hopeful, scale, 1), x) - expected)
-            return hopeful & (error + 2 * _LAST_PLACE / scale < tolerance)
+            error = np.abs(emulate(ensemble, input_bound, np.where(hopeful, scale, 1), x) - expected)
+            return hopeful & (error + 2 * _LAST_PLACE / scale[:, None, None] < tolerance).all((1, 2))
 
         reach = _reach(ensemble, input_bound, np.ones(count))
         scale = _halvings(reach * 1.01)
@@ -93,9 +102,12 @@ def fit(ensemble: Ensemble, input_bound: float) -> Fit:
             fits = proven = proven & (_reach(ensemble, input_bound, np.where(proven, scale, 1)) < ring.LIMIT)
         if ensemble.peaks is not None and not proven.all():
             reach = np.where(proven, reach, ensemble.peaks)
-            scale = np.where(proven, scale, _halvings(MARGIN * ensemble.peaks))
             # Noise drives a deep network to logits that no real input gives, and the error grows with them.
-            fits = proven | precise(scale, np.maximum(TOLERANCE, 1e-4 * _largest(expected)))
+            tolerance = np.maximum(TOLERANCE, 1e-4 * np.abs(expected).max(2, keepdims=True))
+            for margin, allowed in ((MARGIN, tolerance / 2), (LEAST_MARGIN, tolerance)):
+                if not fits.all():
+                    scale = np.where(fits, scale, _halvings(margin * ensemble.peaks))
+                    fits = fits | precise(scale, allowed)
     if not fits.all():
         worst = f"{(~fits).sum()} of {count} teachers could reach {reach[~fits].max():.3g}"
         raise (Unproven if ensemble.peaks is None else InputError)(

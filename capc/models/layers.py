@@ -11,9 +11,12 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from capc.mpc.ring import WEIGHT_ONE
 
+_MOST_INPUTS = 256
+
 Shape = tuple[int, ...]
-Pair = tuple[PositiveInt, PositiveInt]
-Span = tuple[NonNegativeInt, PositiveInt, PositiveInt]
+Step = Annotated[int, Field(ge=1, le=1 << 26)]
+Pair = tuple[Step, Step]
+Span = tuple[NonNegativeInt, Step, Step]
 
 
 class _Layer(BaseModel):
@@ -81,7 +84,7 @@ class Sum(_Layer):
     """Adds or subtracts its inputs, and adds a bias for each channel."""
 
     op: Literal["sum"] = "sum"
-    inputs: tuple[NonNegativeInt, ...] = Field(min_length=1)
+    inputs: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=_MOST_INPUTS)
     signs: tuple[Literal[1, -1], ...]
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
@@ -94,7 +97,7 @@ class Concat(_Layer):
     """Along the channels."""
 
     op: Literal["concat"] = "concat"
-    inputs: tuple[NonNegativeInt, ...] = Field(min_length=1)
+    inputs: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=_MOST_INPUTS)
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         if any(other[1:] != shape[1:] for other in others):

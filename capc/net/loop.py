@@ -2,7 +2,7 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -46,6 +46,16 @@ async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def each_of(items: Sequence[T], step: Callable[[T], Awaitable[None]], at_once: int) -> None:
+    waiting = iter(items)
+
+    async def work() -> None:
+        for item in waiting:
+            await step(item)
+
+    await together(work() for _ in range(min(at_once, len(items))))
 
 
 class Slots:

@@ -74,6 +74,9 @@ class Answerer:
             raise Refused("this ticket's price or labels are not what the consortium agreed")
         if not terms.public_queries and len(self._models) < len(self._teachers):
             raise Refused("some of these teachers can vote on public queries only")
+        ranks_only = any(some.ranks_only for some in self._teachers if isinstance(some, Ensemble))
+        if ranks_only and not terms.mechanism.single_label:
+            raise Refused("these teachers pick one class, and cannot vote yes or no; use gnmax or lnmax")
         for round_id in self._ledger.unresolved():
             if (outcome := await self._guardian.call("Resolve", round_id=round_id)).body:
                 self._settle(outcome)

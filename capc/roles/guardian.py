@@ -115,10 +115,11 @@ class Guardian:
                 f"the guardian's ledger shows less spent than {name}'s own; restore it before going on"
             )
         voter.once.take("the seed")
+        teachers = messages.count_teachers(name, call.request.shapes)
         if not terms.public_queries:
             shapes = messages.read_shapes(name, call.request.shapes, self._consortium.task)
             voter.vote = Vote(shapes, terms.queries, terms.mechanism)
-        voter.teachers = messages.count_teachers(name, call.request.shapes)
+        voter.teachers = teachers
         return pb.JoinReply(seed=voter.answerer_seed)
 
     async def deal(self, call: Call) -> None:

@@ -2,11 +2,11 @@
 
 import asyncio
 import time
-from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
+from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from capc.mpc import tally
 from capc.net.client import Peer
 from capc.net.consortium import Consortium
 from capc.net.identity import Identity
-from capc.net.loop import Slots, together
+from capc.net.loop import Slots, each_of, together
 from capc.net.v1 import capc_pb2 as pb
 from capc.progress import Progress, silent
 from capc.roles import memory, messages
@@ -44,7 +44,15 @@ class _Round:
     chunks: int = 0
     chunks_done: int = 0
     bytes: int = 0
-    round_trips: int = 0
+    longest: int = 0
+    waits: int = 0
+    block_slots: Slots = field(default_factory=lambda: Slots(CHUNKS_IN_FLIGHT))
+    chunk_slots: Slots = field(default_factory=lambda: Slots(CHUNKS_IN_FLIGHT))
+
+    @property
+    def round_trips(self) -> int:
+        """One after another: of the longest chunk, or of all chunks in their waves."""
+        return max(self.longest, self.waits // CHUNKS_IN_FLIGHT)
 
 
 @contextmanager
@@ -125,18 +133,15 @@ class Querier:
         for reply in replies:
             state.share -= hand_over_mask(reply.hand_over_seed, state.share.shape)
         steps: list[Awaitable[None]] = [self._add_own_noise(state)] if state.terms.mechanism.publish else []
-        slots = Slots(CHUNKS_IN_FLIGHT)
         for peer, reply in zip(peers, replies, strict=True):
-            steps.append(self._vote_of(peer, state, reply, opened.seeds[peer.name], slots))
+            steps.append(self._vote_of(peer, state, reply, opened.seeds[peer.name]))
         await together(steps)
 
     async def _add_own_noise(self, state: _Round) -> None:
         noise = await asyncio.to_thread(state.terms.mechanism.noise.sample, state.share.size)
         state.share += noise.astype(np.uint32).reshape(state.share.shape)
 
-    async def _vote_of(
-        self, peer: Peer, state: _Round, reply: pb.StartReply, seed: bytes, slots: Slots
-    ) -> None:
+    async def _vote_of(self, peer: Peer, state: _Round, reply: pb.StartReply, seed: bytes) -> None:
         if state.terms.public_queries:
             async with peer.stream("Show", state.id) as link:
                 link.send(state.x.astype(np.float32))
@@ -145,45 +150,34 @@ class Querier:
             shapes = messages.read_shapes(peer.name, reply.shapes, self._consortium.task)
             vote = Vote(shapes, state.terms.queries, state.terms.mechanism)
             state.chunks += len(vote.chunks)
-            await self._vote_with(peer, state, vote, seed, slots)
+            await self._vote_with(peer, state, vote, seed)
         finished = await peer.call("Finish", round_id=state.id)
         state.bytes += finished.dealer_bytes
 
-    async def _vote_with(self, peer: Peer, state: _Round, vote: Vote, seed: bytes, slots: Slots) -> None:
-        weights: dict[int, asyncio.Task[Weights]] = {}
-        unfinished = Counter(chunk.block.index for chunk in vote.chunks)
+    async def _vote_with(self, peer: Peer, state: _Round, vote: Vote, seed: bytes) -> None:
+        chunks = {block: list(some) for block, some in groupby(vote.chunks, lambda chunk: chunk.block.index)}
 
-        async def fetch(block: Block) -> Weights:
-            async with peer.stream("Weights", state.id, block.index) as link:
-                received = await block.receive_weights(link)
-            state.bytes += link.received
-            return received
+        async def run_block(block: Block) -> None:
+            # Only the blocks under way are held, so memory grows with neither teachers nor answerers.
+            async with state.block_slots.taking(block.load):
+                async with peer.stream("Weights", state.id, block.index) as link:
+                    weights = await block.receive_weights(link)
+                state.bytes += link.received
+                await each_of(chunks[block.index], partial(run_chunk, weights), CHUNKS_IN_FLIGHT)
 
-        async def run(chunk: Chunk) -> None:
-            block = chunk.block
-            if block.index not in weights:
-                weights[block.index] = asyncio.create_task(fetch(block))
-            factors = await weights[block.index]
-            async with peer.stream("Vote", state.id, chunk.index) as link:
-                ballots = await vote.ask(chunk, link, seed, factors, state.x)
-            # Only the blocks under way are held, so memory does not grow with the teachers.
-            unfinished[block.index] -= 1
-            if not unfinished[block.index]:
-                del weights[block.index]
+        async def run_chunk(weights: Weights, chunk: Chunk) -> None:
+            load = min(chunk.block.load, CHUNKS_IN_FLIGHT)
+            async with state.chunk_slots.taking(load), peer.stream("Vote", state.id, chunk.index) as link:
+                ballots = await vote.ask(chunk, link, seed, weights, state.x)
             add_ballots(state.share, chunk, ballots)
             state.bytes += link.sent + link.received
-            state.round_trips = max(state.round_trips, link.round_trips)
+            state.longest = max(state.longest, link.round_trips)
+            state.waits += link.round_trips * load
             state.chunks_done += 1
             state.progress("vote", state.chunks_done, state.chunks)
 
-        async def work_through(chunks: Iterator[Chunk]) -> None:
-            for chunk in chunks:
-                async with slots.taking(chunk.block.load):
-                    await run(chunk)
-
         try:
-            waiting = iter(vote.chunks)
-            await together(work_through(waiting) for _ in range(min(CHUNKS_IN_FLIGHT, len(vote.chunks))))
+            await each_of(list(map(vote.block, chunks)), run_block, CHUNKS_IN_FLIGHT)
         except ProtocolError as error:
             raise PeerFailed(f"the link with {peer.name} broke: {error}") from None
 

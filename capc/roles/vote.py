@@ -25,6 +25,7 @@ CHUNK_VALUES = 1 << 18
 CHUNK_QUERIES = 128
 """Where there are teachers enough to fill a chunk."""
 BLOCK_WEIGHTS = 1 << 22
+MOST_CHUNKS = 1 << 18
 
 Shapes = Sequence[tuple[Architecture, int]]
 """What an answerer declares: each architecture, and how many teachers have it."""
@@ -88,12 +89,18 @@ class Vote:
         self.blocks: list[Block] = []
         self.chunks: list[Chunk] = []
         for ensemble, (architecture, count) in enumerate(shapes):
-            widest = max(*architecture.sizes[1:], mechanism.effort(architecture.outputs))
-            weights = sum(map(prod, architecture.weight_shapes.values()))
-            filling = CHUNK_VALUES // max(widest * count, architecture.sizes[0])
-            step = max(1, min(max(CHUNK_QUERIES, filling), CHUNK_VALUES // widest, queries))
+            # The teachers share the input, and it costs far less than a comparison.
+            widest, given = (
+                max(architecture.width, mechanism.effort(architecture.outputs)),
+                architecture.sizes[0],
+            )
+            weights, each = sum(map(prod, architecture.weight_shapes.values())), max(widest, given // 8)
+            filling = CHUNK_VALUES // max(widest * count, given)
+            step = max(1, min(max(CHUNK_QUERIES, filling), CHUNK_VALUES // each, queries))
             together = max(1, min(CHUNK_VALUES // (widest * step), BLOCK_WEIGHTS // weights))
-            load = max(1, widest // CHUNK_VALUES, weights // BLOCK_WEIGHTS)
+            load = max(1, each // CHUNK_VALUES, weights // BLOCK_WEIGHTS)
+            if len(self.chunks) + count / together * max(1, queries / step) > MOST_CHUNKS:
+                raise InputError("this round is too large for these teachers; ask in several")
             for teachers in _slices(count, together):
                 self.blocks.append(Block(len(self.blocks), ensemble, architecture, teachers, load))
                 for some in _slices(queries, step):

@@ -12,7 +12,9 @@ from capc.study.settings import Settings
 from capc.study.wording import at_least, counted
 
 
-def caveats(data: Dataset, parts: Split, settings: Settings, design: Design) -> tuple[str, ...]:
+def caveats(
+    data: Dataset, parts: Split, settings: Settings, design: Design, *, helped: bool
+) -> tuple[str, ...]:
     mechanism, labels, queries = design.mechanism, len(parts.schema.labels), sum(map(sum, design.batches))
     found = [UNFIT] if settings.engine == "crypten" else []
     if settings.queries_are == "public":
@@ -33,8 +35,8 @@ def caveats(data: Dataset, parts: Split, settings: Settings, design: Design) -> 
             "With no --person, ε covers adding or removing a row, or changing its labels. Changing its "
             f"features removes one person and adds another, which costs up to ε = {at_least(moved)}."
         )
-    # For the others, the verdict rests on a guess at how many positives a ballot has.
-    if type(mechanism) in (Binary, GNMax, LNMax, Powerset):
+    # A measured gain outweighs the rule of thumb, which for other mechanisms rests on a guess as well.
+    if type(mechanism) in (Binary, GNMax, LNMax, Powerset) and not helped:
         request = Request(
             mechanism=mechanism.name,
             options={},

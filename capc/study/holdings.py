@@ -9,7 +9,7 @@ from capc.data.inputs import read_inputs
 from capc.errors import InputError
 from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
-from capc.models.fixed_point import MARGIN, Unproven, calibrate, fit
+from capc.models.fixed_point import LEAST_MARGIN, Unproven, calibrate, fit
 from capc.models.importers.outputs import align
 from capc.models.importers.sources import read_model
 from capc.models.made_up import made_up_inputs
@@ -41,8 +41,8 @@ class Holdings:
         if self._guessed:
             warnings.warn(
                 f"the fixed-point range of {self._guessed} teacher(s) cannot be proven, so it was "
-                f"calibrated on made-up inputs with a margin of {MARGIN}; a query beyond that gets a wrong "
-                "vote. Pass calibration= with public inputs like your queries",
+                f"calibrated on made-up inputs with a margin of {LEAST_MARGIN} or more; a query beyond that "
+                "gets a wrong vote. Pass calibration= with public inputs like your queries",
                 stacklevel=3,
             )
 
@@ -77,7 +77,6 @@ class Holdings:
 
     def _ensemble(self, teacher: Any) -> Ensemble:
         if isinstance(teacher, ImportedModel):
-            self.ranks_only |= teacher.ranks_only
             teacher = teacher.ensemble
         imported = read_model(teacher, self._task.input_shape, self._task.input_bound)
         imported.check_columns(self._schema)

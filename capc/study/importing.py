@@ -32,8 +32,8 @@ class ImportedModel:
     """A teacher, and what its import found."""
 
     ensemble: Ensemble = field(repr=False)
-    proven: bool
-    """Whether no query within the bound can leave the fixed-point range. If not, it was calibrated."""
+    margin: int | None
+    """How many times its largest value in calibration fits the fixed-point range. None if proven."""
     samples: int
     logit_error: float
     """The largest on the samples, between fixed point and floating point."""
@@ -42,6 +42,11 @@ class ImportedModel:
     dropped: str | None
     ranks_only: bool
     notes: tuple[str, ...]
+
+    @property
+    def proven(self) -> bool:
+        """Whether no query within the bound can leave the range."""
+        return self.margin is None
 
     def as_dict(self) -> dict[str, Any]:
         architecture = self.ensemble.architecture
@@ -52,7 +57,7 @@ class ImportedModel:
             "multiplications": architecture.multiplications,
             "shard": " ".join(map(str, self.ensemble.shards or ())),
             "range": "proven" if self.proven else "calibrated",
-            "margin": None if self.proven else fixed_point.MARGIN,
+            "margin": self.margin,
             "samples": self.samples,
             "logit_error": self.logit_error,
             "agreement": self.agreement,
@@ -114,7 +119,8 @@ def import_model(
         raise InputError(f"this is {len(imported.ensemble)} teachers, and a shard can have only one")
     imported.check_columns(schema)
     imported = align(imported, labels, schema.single_label if schema else None)
-    ensemble, notes = replace(imported.ensemble, shards=(seen,)), _notes(imported, seen, labels)
+    ensemble = replace(imported.ensemble, shards=(seen,), ranks_only=imported.ranks_only)
+    notes = _notes(imported, seen, labels)
     shape = ensemble.architecture.input_shape
     if calibration is None:
         x = fixed_point.probes(shape, bound)
@@ -141,9 +147,15 @@ def import_model(
         notes.append(
             f"Rounding moves a logit by more than {fixed_point.TOLERANCE:g}, so close votes may flip."
         )
-    proven = bool(fit.proven.all())
     return ImportedModel(
-        ensemble, proven, len(x), error, float(equal.mean()), imported.head, imported.ranks_only, tuple(notes)
+        ensemble,
+        fit.margin,
+        len(x),
+        error,
+        float(equal.mean()),
+        imported.head,
+        imported.ranks_only,
+        tuple(notes),
     )
 
 

@@ -26,7 +26,7 @@ from capc.roles.host import Settings
 from capc.roles.querier import Querier
 from capc.study.engine import Setup
 
-Processes = dict[str, subprocess.Popen[str]]
+Processes = dict[str, "subprocess.Popen[str]"]
 
 
 class SecureEngine:
@@ -135,7 +135,7 @@ class SecureEngine:
             self._stop()
 
 
-def _spawn() -> subprocess.Popen[str]:
+def _spawn() -> "subprocess.Popen[str]":
     return subprocess.Popen(
         # -P: a file in the working folder must not stand in for a library.
         [sys.executable, "-P", "-m", "capc.roles.host"],

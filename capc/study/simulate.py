@@ -136,7 +136,7 @@ def simulate(
             subgroups=subgroups(groups, parts, outcomes) if groups else (),
             costs={"train": clock.cost("training"), **asking, "retrain": clock.cost("retraining")},
             total_seconds=clock.elapsed(),
-            caveats=caveats(data, parts, settings, run.design),
+            caveats=caveats(data, parts, settings, run.design, helped=all(o.gain.low > 0 for o in outcomes)),
             notes=(*data.notes, *parts.notes),
         )
     if out is not None:

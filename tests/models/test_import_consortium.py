@@ -66,6 +66,15 @@ def test_import_never_makes_calibration_up():
     assert (report["range"], report["margin"], report["samples"]) == ("calibrated", 16, 50)
 
 
+def test_a_saved_softmax_never_votes_yes_or_no(tmp_path):
+    capc.import_model(nn.Sequential(nn.Linear(4, 2), nn.Softmax(1)), shard="all", **TASK).save(tmp_path / "m")
+    with (
+        capc.LocalConsortium([[tmp_path / "m"]], **TASK, **CLEAR) as consortium,
+        pytest.raises(capc.InputError),
+    ):
+        consortium.ask(X, capc.Binary(1.0))
+
+
 def test_a_softmax_never_votes_yes_or_no():
     net = nn.Sequential(nn.Linear(4, 2), nn.Softmax(1))
     expected = net(torch.from_numpy(X)).argmax(1).numpy()

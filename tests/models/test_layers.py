@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from harness import one_chunk, watch_logits
+from harness import one_chunk, random_teachers, watch_logits
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
@@ -147,6 +147,12 @@ def test_a_deep_network_needs_calibration_and_then_has_its_margin(rng, tmp_path)
     assert np.abs(logits() / scale - ensemble.logits(MARGIN * x)).max() < 0.05
 
 
+def test_calibration_does_not_excuse_a_loose_bound(rng):
+    ensemble = calibrate(random_teachers(rng, 1, (20, 32, 4)), rng.normal(size=(100, 20)))
+    with pytest.raises(capc.InputError, match="lower the input bound"):
+        fit(ensemble, 10_000)
+
+
 def test_one_teachers_fit_does_not_depend_on_another(rng):
     x = rng.uniform(-4, 4, (9, 32))
     tame = deep(rng)
@@ -176,6 +182,8 @@ def conv(**options):
         conv(inputs=[1]),
         conv(kernel=[10, 1]),
         conv(groups=3),
+        conv(stride=[2**62, 1]),
+        conv(kernel=[1024, 1024], padding=[[1024, 1024]] * 2),
         conv(padding=[[10**5, 0], [10**5, 0]], stride=[10**5, 10**5]),
         {"op": "max_pool", "inputs": [0], "rows": [[0, 10, 1]], "columns": [[0, 1, 1]]},
         {"op": "max_pool", "inputs": [0], "rows": [], "columns": [[0, 1, 1]]},

@@ -28,6 +28,7 @@ _SCALERS = (
     preprocessing.MaxAbsScaler,
     preprocessing.RobustScaler,
 )
+_SHAPING = ("hidden_layer_sizes", "activation", "clip")
 _SUPPORTED = (
     "linear classifiers, MLPClassifier with relu or identity, OneVsRestClassifier and MultiOutputClassifier "
     "of those, and pipelines with StandardScaler, MinMaxScaler, MaxAbsScaler or RobustScaler"
@@ -47,9 +48,22 @@ def read_sklearn(
     imported = finish(_scores(estimator, Value.query((1, features))))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "X does not have valid feature names")
+        if isinstance(parts[-1], OneVsRestClassifier) and not _is_multilabel(parts[-1]):
+            imported = _as_one_layer(estimator, imported, features)
         verify(name, imported, lambda x: _original(estimator, x.astype(np.float64)), input_bound)
     classes = None if _is_multilabel(parts[-1]) else tuple(parts[-1].classes_.tolist())
     return replace(imported, classes=classes, columns=tuple(getattr(parts[0], "feature_names_in_", ())))
+
+
+def _as_one_layer(estimator: Any, branched: Imported, features: int) -> Imported:
+    """A branch for each class would show other parties which classes the shard holds."""
+    if any(layer.op == "relu" for layer in branched.ensemble.architecture.layers) or branched.head:
+        raise InputError(
+            "OneVsRestClassifier on a class column must be linear, or its shape would show which classes "
+            "the shard holds; use MLPClassifier by itself, and no scaler that clips"
+        )
+    scores = _original(estimator, np.vstack([np.zeros(features), np.eye(features)]))
+    return finish(steps.linear(Value.query((1, features)), (scores[1:] - scores[0]).T, scores[0]))
 
 
 def _parts(estimator: Any) -> list[Any]:
@@ -62,6 +76,9 @@ def _parts(estimator: Any) -> list[Any]:
 
 def _problems(estimator: Any, within: str) -> Iterator[str]:
     parts = _parts(estimator)
+    for searched in getattr(estimator, "best_params_", ()):
+        if searched.endswith(_SHAPING) or searched in getattr(estimator.estimator, "named_steps", ()):
+            yield f"{within}a search over {searched}: other parties see the shape, so fix it beforehand"
     if not parts:
         yield "Pipeline: it has no steps"
     for at, part in enumerate(parts, 1):

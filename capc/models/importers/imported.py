@@ -44,7 +44,8 @@ class Imported:
     def ranks_only(self) -> bool:
         """Whether the logits' order has a meaning, and their signs have none."""
         many = self.ensemble.architecture.outputs > 1
-        return many and (self.head in ("softmax", "log_softmax") or self.classes is not None)
+        picks_one = self.head in ("softmax", "log_softmax") or self.classes is not None
+        return many and (picks_one or self.ensemble.ranks_only)
 
 
 def refusal(name: str, problems: Iterable[str], supported: str = SUPPORTED) -> InputError:
