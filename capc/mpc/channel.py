@@ -75,6 +75,11 @@ class Channel(ABC):
         if self._writing:
             await self._writing
 
+    async def flush_if_full(self) -> None:
+        """For a party that only sends. Each frame has a cost, so small arrays wait for company."""
+        if sum(map(len, self._outbox)) >= FRAME_BYTES // 2:
+            await self.flush()
+
     async def finish(self) -> None:
         """Send what is queued, and refuse anything that the protocol did not read."""
         await self.flush()

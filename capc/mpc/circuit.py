@@ -1,6 +1,7 @@
 """Garbled bits and integers that behave as numpy's do, so one decision rule runs on either."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -35,19 +36,19 @@ class Bits:
         raise TypeError("a garbled bit has no value to branch on; combine bits with &, | and ~")
 
 
-@dataclass(frozen=True, eq=False)
 class Integers:
     """An array of garbled signed integers, lowest bit first. Results widen, so they never overflow."""
 
-    bits: tuple[Bits, ...]
+    def __init__(self, bits: tuple[Bits, ...]) -> None:
+        self.bits = bits
 
-    @classmethod
-    def from_wires(cls, gates: Gates, wires: np.ndarray) -> Self:
-        return cls(tuple(Bits(gates, plane) for plane in wires))
+    @staticmethod
+    def from_wires(gates: Gates, wires: np.ndarray) -> "Integers":
+        return Integers(tuple(Bits(gates, plane) for plane in wires))
 
-    @classmethod
-    def known(cls, gates: Gates, values: Any, width: int) -> Self:
-        return cls.from_wires(gates, gates.known(bit_planes(np.asarray(values, np.int64), width)))
+    @staticmethod
+    def known(gates: Gates, values: Any, width: int) -> "Integers":
+        return Integers.from_wires(gates, gates.known(bit_planes(np.asarray(values, np.int64), width)))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -56,24 +57,24 @@ class Integers:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, index: Any) -> Self:
-        return type(self)(tuple(bit[index] for bit in self.bits))
+    def __getitem__(self, index: Any) -> "Integers":
+        return Integers(tuple(bit[index] for bit in self.bits))
 
-    @classmethod
-    def of(cls, gates: Gates, values: Any) -> Self:
+    @staticmethod
+    def of(gates: Gates, values: Any) -> "Integers":
         """Garbled integers as they are, and public ones as constants."""
-        if isinstance(values, cls):
+        if isinstance(values, Integers):
             return values
         values = np.asarray(values).astype(np.int64, casting="safe")
-        return cls.known(gates, values, int(np.abs(values).max(initial=0)).bit_length() + 1)
+        return Integers.known(gates, values, int(np.abs(values).max(initial=0)).bit_length() + 1)
 
-    def _coerce(self, other: Any) -> Self:
+    def _coerce(self, other: Any) -> "Integers":
         return self.of(self.bits[0].gates, other)
 
     def extended(self, width: int) -> tuple[Bits, ...]:
         return self.bits + self.bits[-1:] * (width - len(self.bits))
 
-    def add_modulo(self, other: Self, width: int, *, subtract: bool = False) -> Self:
+    def add_modulo(self, other: "Integers", width: int, *, subtract: bool = False) -> "Integers":
         """A ripple-carry adder with one AND for each bit (Kolesnikov, Sadeghi and Schneider 2009)."""
         gates = self.bits[0].gates
         carry, total = Bits(gates, gates.known(np.array(subtract))), []
@@ -82,13 +83,13 @@ class Integers:
             total.append(a ^ b ^ carry)
             if len(total) < width:
                 carry ^= (a ^ carry) & (b ^ carry)
-        return type(self)(tuple(total))
+        return Integers(tuple(total))
 
-    def __add__(self, other: Any) -> Self:
+    def __add__(self, other: Any) -> "Integers":
         other = self._coerce(other)
         return self.add_modulo(other, max(len(self.bits), len(other.bits)) + 1)
 
-    def __sub__(self, other: Any) -> Self:
+    def __sub__(self, other: Any) -> "Integers":
         other = self._coerce(other)
         return self.add_modulo(other, max(len(self.bits), len(other.bits)) + 1, subtract=True)
 
@@ -96,10 +97,10 @@ class Integers:
     # Makes `array + integers` come here, not to numpy.
     __array_ufunc__ = None
 
-    def __rsub__(self, other: Any) -> Self:
+    def __rsub__(self, other: Any) -> "Integers":
         return self._coerce(other) - self
 
-    def __neg__(self) -> Self:
+    def __neg__(self) -> "Integers":
         return 0 - self
 
     def __ne__(self, other: Any) -> Bits:  # type: ignore[override]
@@ -119,6 +120,36 @@ class Integers:
 
     def __ge__(self, other: Any) -> Bits:
         return ~(self < other)
+
+
+class NoisyCounts(Integers):
+    """The sum of the evaluator's share and the garbler's, as signed integers of `width` bits.
+
+    The garbler takes a public number off its share for free. So comparing with one needs one adder, and not
+    two, given a spare bit of the evaluator's for the sign.
+    """
+
+    def __init__(self, gates: Gates, evaluators: np.ndarray, garblers: np.ndarray, width: int) -> None:
+        self._gates, self._width = gates, width
+        self._evaluators, self._garblers = Integers.from_wires(gates, evaluators), garblers.astype(np.int64)
+
+    @cached_property
+    def bits(self) -> tuple[Bits, ...]:  # type: ignore[override]
+        return self._less(0, self._width)
+
+    def _less(self, number: int, width: int) -> tuple[Bits, ...]:
+        garblers = Integers.known(self._gates, self._garblers - number, width)
+        return Integers(self._evaluators.bits[:width]).add_modulo(garblers, width).bits
+
+    def _is_small(self, other: Any) -> bool:
+        spare = len(self._evaluators.bits) > self._width
+        return spare and isinstance(other, int) and abs(other) + 1 < 1 << (self._width - 1)
+
+    def __lt__(self, other: Any) -> Bits:
+        return self._less(other, self._width + 1)[-1] if self._is_small(other) else super().__lt__(other)
+
+    def __gt__(self, other: Any) -> Bits:
+        return ~(self < other + 1) if self._is_small(other) else (Integers(self.bits) > other)
 
 
 def where(condition: Any, if_true: Any, if_false: Any) -> Any:

@@ -28,7 +28,7 @@ class Dealer:
 
     async def rectify(self, x: Shared) -> Shared:
         await self._rectify(x)
-        await self._corrections.flush()
+        await self._corrections.flush_if_full()
         return x.holding(np.zeros(x.shape, np.uint32))
 
     async def relu(self, x: Shared) -> np.ndarray:
@@ -47,14 +47,14 @@ class Dealer:
         vectors = np.zeros((count, width), np.uint32)
         vectors[np.arange(count), -from_blocks(self._opening(index), (count,)) % width] = 1
         self._share(to_blocks(vectors))
-        await self._corrections.flush()
+        await self._corrections.flush_if_full()
         return index.holding(np.zeros((size, *index.shape), np.uint32))
 
     async def multiply(self, x: Shared, y: Shared) -> Shared:
         rx, ry = (from_blocks(self._opening(factor), factor.shape) for factor in (x, y))
         for values in (rx, ry, product := rx * ry):
             self._share(to_blocks(values))
-        await self._corrections.flush()
+        await self._corrections.flush_if_full()
         return x.holding(np.zeros_like(product))
 
     def _pads(self, blocks: int) -> np.ndarray:
@@ -80,7 +80,7 @@ class Dealer:
         )
         self._corrections.send(dealt)
         self._corrections.send_narrow(kernels.deal_bit(m, self._pads(len(r))))
-        await self._corrections.flush()
+        await self._corrections.flush_if_full()
         return r, m
 
     async def _rectify(self, x: Shared) -> int:
@@ -94,5 +94,5 @@ class Dealer:
         s = self._answerer.draw((blocks,), np.uint64)
         pads = self._querier.draw((blocks, kernels.HIGH_WORDS), np.uint32)
         self._corrections.send(kernels.deal_wrap(s, mask, pads))
-        await self._corrections.flush()
+        await self._corrections.flush_if_full()
         return mask

@@ -39,15 +39,24 @@ def _seed(index: int, offer: bytes, reply: bytes, point: bytes) -> bytes:
     return hashlib.sha256(b"capc base OT" + bytes([index]) + offer + reply + point).digest()[:SEED_BYTES]
 
 
-def _expand(seeds: list[bytes], batch: int, count: int) -> np.ndarray:
-    return np.stack([Prg(seed, "extension", batch).draw((blocks(count),), np.uint64) for seed in seeds], 1)
+class _Columns:
+    """One stream for each base transfer. Each batch takes their next bits."""
+
+    def __init__(self, seeds: list[bytes]) -> None:
+        self._streams = [Prg(seed, "extension") for seed in seeds]
+
+    def next(self, count: int) -> np.ndarray:
+        return np.stack([stream.draw((blocks(count),), np.uint64) for stream in self._streams], 1)
 
 
 @dataclass(frozen=True, eq=False)
 class Receiver:
     """The evaluator. It sends the base transfers, and so holds both seeds of each."""
 
-    seeds: tuple[list[bytes], list[bytes]] = field(repr=False)
+    zeros: _Columns
+    ones: _Columns
+    zeros_again: _Columns
+    """The choices run ahead of the labels, and need not be kept meanwhile."""
 
     @classmethod
     async def start(cls, channel: Channel) -> Self:
@@ -60,16 +69,16 @@ class Receiver:
             point = _multiply(secret, reply)
             zeros.append(_seed(index, offer, reply, point))
             ones.append(_seed(index, offer, reply, sodium.crypto_core_ed25519_sub(point, shift)))
-        return cls((zeros, ones))
+        return cls(_Columns(zeros), _Columns(ones), _Columns(zeros))
 
-    def choose(self, channel: Channel, batch: int, bits: np.ndarray) -> None:
+    def choose(self, channel: Channel, bits: np.ndarray) -> None:
         packed = np.zeros(8 * blocks(bits.size), np.uint8)
         packed[: -(-bits.size // 8)] = np.packbits(bits.reshape(-1), bitorder="little")
-        zeros, ones = (_expand(seeds, batch, bits.size) for seeds in self.seeds)
-        channel.send(zeros ^ ones ^ packed.view(np.uint64)[:, None])
+        channel.send(self.zeros.next(bits.size) ^ self.ones.next(bits.size) ^ packed.view(np.uint64)[:, None])
 
-    def labels(self, batch: int, count: int) -> np.ndarray:
-        return transpose(_expand(self.seeds[0], batch, count)).reshape(-1, 2)[:count]
+    def labels(self, count: int) -> np.ndarray:
+        """For each batch of choices, in their order."""
+        return transpose(self.zeros_again.next(count)).reshape(-1, 2)[:count]
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +86,7 @@ class Sender:
     """The garbler. The bits of Δ are its choices in the base transfers."""
 
     delta: np.ndarray = field(repr=False)
-    seeds: list[bytes] = field(repr=False)
+    columns: _Columns
 
     @classmethod
     async def start(cls, channel: Channel) -> Self:
@@ -93,14 +102,13 @@ class Sender:
             replies.append((point, sodium.crypto_core_ed25519_add(point, offer))[choice])
         channel.send(np.frombuffer(b"".join(replies), np.uint8))
         await channel.flush()
-        return cls(
-            delta, [_seed(i, offer, replies[i], _multiply(scalars[i], offer)) for i in range(SECURITY)]
-        )
+        seeds = [_seed(i, offer, replies[i], _multiply(scalars[i], offer)) for i in range(SECURITY)]
+        return cls(delta, _Columns(seeds))
 
-    async def labels(self, channel: Channel, batch: int, count: int) -> np.ndarray:
+    async def labels(self, channel: Channel, count: int) -> np.ndarray:
         """The label that stands for 0, for each of the receiver's bits."""
         choices = await channel.receive((blocks(count), SECURITY), np.uint64)
-        columns = _expand(self.seeds, batch, count) ^ choices * _bits(self.delta)
+        columns = self.columns.next(count) ^ choices * _bits(self.delta)
         return transpose(columns).reshape(-1, 2)[:count]
 
 

@@ -47,7 +47,7 @@ class Shared:
         return self.holding(-self.words)
 
     def __sub__(self, other: Any) -> Self:
-        return self + -other
+        return self.holding(self.words - other.words) if isinstance(other, Shared) else self + -other
 
     def __rsub__(self, other: Any) -> Self:
         return -self + other

@@ -13,10 +13,10 @@ import numpy as np
 from capc.errors import ProtocolError
 from capc.mpc import ot
 from capc.mpc.channel import Channel
-from capc.mpc.circuit import Bits, Integers, bit_planes
-from capc.mpc.garbling import Evaluator, Garbler, Gates, colour
+from capc.mpc.circuit import Bits, Integers, NoisyCounts, bit_planes
+from capc.mpc.garbling import Evaluator, Garbler, colour
 from capc.mpc.prg import SEED_BYTES, new_seed
-from capc.mpc.ring import signed
+from capc.mpc.ring import NARROW_BITS, signed
 
 Rule = Callable[[Integers], Mapping[str, Bits | Integers]]
 """From counts (cells, queries) to named outputs whose last axis is the queries."""
@@ -30,10 +30,9 @@ def _batches(share: np.ndarray) -> list[np.ndarray]:
     return [share[:, at : at + step] for at in range(0, max(1, share.shape[1]), step)]
 
 
-def _run(gates: Gates, rule: Rule, labels: np.ndarray, garblers: np.ndarray) -> Mapping[str, Bits | Integers]:
-    width = len(labels)
-    evaluators = Integers.from_wires(gates, labels)
-    return rule(evaluators.add_modulo(Integers.known(gates, garblers, width), width))
+def _wires(width: int) -> int:
+    """How many bits of each share the evaluator puts in."""
+    return min(width + 1, NARROW_BITS)
 
 
 def _colours(output: Bits | Integers) -> np.ndarray:
@@ -44,7 +43,7 @@ def _colours(output: Bits | Integers) -> np.ndarray:
 def rehearse(cells: int, width: int, rule: Rule) -> None:
     """Garble the rule for no queries, to find out before a round is paid for that it cannot run."""
     gates = Garbler(new_seed(), np.ones(2, np.uint64))
-    outputs = _run(gates, rule, np.zeros((width, cells, 0, 2), np.uint64), np.zeros((cells, 0), np.uint32))
+    outputs = rule(NoisyCounts(gates, np.zeros((width, cells, 0, 2), np.uint64), np.zeros((cells, 0)), width))
     for output in outputs.values():
         _colours(output)
 
@@ -54,15 +53,17 @@ async def garble(channel: Channel, share: np.ndarray, width: int, rule: Rule) ->
     key = new_seed()
     channel.send(np.frombuffer(key, np.uint8))
     gates = Garbler(key, sender.delta)
-    for index, batch in enumerate(_batches(share)):
-        labels = await sender.labels(channel, index, width * batch.size)
-        outputs = _run(gates, rule, labels.reshape(width, *batch.shape, 2), batch)
+    for batch in _batches(share):
+        labels = await sender.labels(channel, _wires(width) * batch.size)
+        outputs = rule(NoisyCounts(gates, labels.reshape(_wires(width), *batch.shape, 2), batch, width))
+        # First, since counts that are given out are added up only now.
+        colours = list(map(_colours, outputs.values()))
         channel.send(np.array([sum(table.size for table in gates.tables)], np.uint64))
         for table in gates.tables:
             channel.send(table)
         gates.tables = []
-        for output in outputs.values():
-            channel.send(np.packbits(_colours(output)))
+        for each in colours:
+            channel.send(np.packbits(each))
         await channel.flush()
     await channel.finish()
 
@@ -72,8 +73,8 @@ async def evaluate(channel: Channel, share: np.ndarray, width: int, rule: Rule) 
     batches = _batches(share)
 
     async def choose() -> None:
-        for index, batch in enumerate(batches):
-            receiver.choose(channel, index, bit_planes(batch, width))
+        for batch in batches:
+            receiver.choose(channel, bit_planes(batch, _wires(width)))
             await channel.flush()
 
     # The choices stream out while the circuits stream in.
@@ -81,13 +82,13 @@ async def evaluate(channel: Channel, share: np.ndarray, width: int, rule: Rule) 
     decoded: dict[str, list[np.ndarray]] = {}
     try:
         gates = Evaluator(bytes(await channel.receive((SEED_BYTES,), np.uint8)))
-        for index, batch in enumerate(batches):
+        for batch in batches:
             words = int((await channel.receive((1,), np.uint64))[0])
             if words > _MOST_TABLE_WORDS:
                 raise ProtocolError("the garbled circuit is too large")
             gates.tables = await channel.receive((words,), np.uint64)
-            labels = receiver.labels(index, width * batch.size).reshape(width, *batch.shape, 2)
-            for name, output in _run(gates, rule, labels, np.zeros_like(batch)).items():
+            labels = receiver.labels(_wires(width) * batch.size).reshape(_wires(width), *batch.shape, 2)
+            for name, output in rule(NoisyCounts(gates, labels, np.zeros_like(batch), width)).items():
                 decoded.setdefault(name, []).append(await _decode(channel, output))
         await choosing
     finally:

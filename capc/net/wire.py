@@ -26,6 +26,9 @@ ERRORS = {
 OPTIONS: list[tuple[str, Any]] = [
     ("grpc.max_receive_message_length", 2 * FRAME_BYTES),
     ("grpc.so_reuseport", 0),
+    ("grpc.enable_channelz", 0),
+    ("grpc.experimental.tcp_read_chunk_size", 1 << 20),
+    ("grpc.experimental.tcp_min_read_chunk_size", 1 << 18),
     # A peer that hangs, where one that dies would close its socket, is noticed within half a minute.
     ("grpc.keepalive_time_ms", 10_000),
     ("grpc.keepalive_timeout_ms", 20_000),

@@ -80,7 +80,9 @@ class Budget:
 
     def check(self, answerer: str, spent: Fraction, price: float) -> None:
         """Refuse a round that would take an answerer's people past the cap."""
-        if price and (after := self.spent(spent + Fraction(price))) > self.epsilon:
+        total = spent + Fraction(price)
+        # The conversion is slow, and is needed only at the very edge.
+        if price and total > self.rho and (after := self.spent(total)) > self.epsilon:
             raise BudgetExceeded(
                 f"this round would take {answerer} from ε = {self.spent(spent):.4g} to {after:.4g}, past the "
                 f"cap of {self.epsilon:g}; ask fewer queries or use more noise"

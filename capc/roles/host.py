@@ -11,6 +11,7 @@ import sys
 import threading
 from pathlib import Path
 
+import uvloop
 from pydantic import BaseModel
 
 from capc.mechanisms.custom import load_mechanisms
@@ -75,7 +76,7 @@ def _exit_with_parent() -> None:
 def main() -> None:
     if line := sys.stdin.readline():
         threading.Thread(target=_exit_with_parent, daemon=True).start()
-        asyncio.run(_serve(Settings.model_validate_json(line)))
+        uvloop.run(_serve(Settings.model_validate_json(line)))
 
 
 if __name__ == "__main__":

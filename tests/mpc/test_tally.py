@@ -26,13 +26,13 @@ def test_the_receiver_gets_the_label_that_it_chose(rng):
 
     async def receive():
         receiver = await ot.Receiver.start(left)
-        receiver.choose(left, 0, bits)
+        receiver.choose(left, bits)
         await left.flush()
-        return receiver.labels(0, len(bits))
+        return receiver.labels(len(bits))
 
     async def send():
         sender = await ot.Sender.start(right)
-        return await sender.labels(right, 0, len(bits)), sender.delta
+        return await sender.labels(right, len(bits)), sender.delta
 
     chosen, (zeros, delta) = together(receive(), send())
     assert np.array_equal(chosen, zeros ^ delta * bits[:, None])
@@ -57,6 +57,7 @@ def test_a_rule_gives_what_it_gives_on_numpy(width, constant, queries):
     def rule(c):
         return {
             "over": c > constant,
+            "near": (c >= constant // 4) ^ (c <= -constant // 8) ^ (c < top - 2) ^ (c > 2 - top),
             "mixed": (c[0] <= c[1]) & ~(c[1] < c[2]) | (c[2] >= 0) ^ (c[0] > -1),
             "sum": c[0] + c[1] - c[2] - constant,
             "same": c,

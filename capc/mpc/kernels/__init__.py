@@ -4,6 +4,7 @@ The wrappers check every array's type and size against that header before C sees
 """
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,11 +18,15 @@ HIGH_WORDS = 40
 """The top 20 bits of a block of wide words, packed."""
 
 
+@cache
+def _c_type(dtype: np.dtype, row: tuple[int, ...]) -> Any:
+    return ffi.typeof(f"{dtype.name}_t[]" + "".join(f"[{length}]" for length in row))
+
+
 def _pointer(array: np.ndarray, *, rows: bool = False) -> Any:
     if not array.flags.aligned:
         raise ValueError("an array is not aligned")
-    row = f"[{array.shape[1]}]" if rows else ""
-    return ffi.from_buffer(f"{array.dtype.name}_t[]{row}", array)
+    return ffi.from_buffer(_c_type(array.dtype, array.shape[1:] if rows else ()), array)
 
 
 def _blockwise(function: Any, results: int = 1) -> Callable[..., Any]:
