@@ -59,12 +59,14 @@ async def _serve(settings: Settings) -> None:
 
 
 async def _release_when_idle(role: Guardian | Answerer) -> None:
-    released = 0
+    """After a whole second with no round, so that rounds in a row keep their memory."""
+    released = seen = 0
     while True:
         await asyncio.sleep(1)
-        if not role.rounds and released != role.rounds.begun:
-            released = role.rounds.begun
+        if not role.rounds and released != seen == role.rounds.begun:
+            released = seen
             memory.release()
+        seen = role.rounds.begun
 
 
 def _exit_with_parent() -> None:
