@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable
 
 import crypten_peer
+import limits
 import numpy as np
 import ours
 import spu_peer
@@ -83,7 +84,7 @@ def scale() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    names = [*COMPARED, "scaling"]
+    names = [*COMPARED, "scaling", "limits"]
     parser.add_argument("--only", default=",".join(names), help="some of: %(default)s")
     parser.add_argument("--no-peers", action="store_true")
     args = parser.parse_args()
@@ -96,6 +97,9 @@ def main() -> None:
         compare(make(), peers=not args.no_peers)
     if "scaling" in chosen:
         scale()
+    if "limits" in chosen:
+        print(f"\ngRPC with TLS: {limits.seconds_per_byte() * 1e9:.2f} CPU s for a GB")
+        print(f"ring products: {1e-9 / limits.seconds_per_multiplication():.1f} billion a second on one core")
 
 
 if __name__ == "__main__":
