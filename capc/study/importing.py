@@ -121,6 +121,8 @@ def import_model(
     imported = align(imported, labels, schema.single_label if schema else None)
     ensemble = replace(imported.ensemble, shards=(seen,), ranks_only=imported.ranks_only)
     notes = _notes(imported, seen, labels)
+    if weights is None and isinstance(model, str | PathLike) and ".py:" in str(model):
+        notes.append("No --weights was given, so the weights are whatever that code made, trained or not.")
     shape = ensemble.architecture.input_shape
     if calibration is None:
         x = fixed_point.probes(shape, bound)
