@@ -38,6 +38,10 @@ class Answer:
     clipped: int = 0
     """How many of the queries' values lay outside the schema's bounds."""
     costs: Mapping[str, Cost] = field(default_factory=dict)
+    voters: tuple[str, ...] = ()
+    """The answerers that voted, where there are real ones."""
+    left_out: Mapping[str, str] = field(default_factory=dict)
+    """Why each of the others did not."""
 
     @classmethod
     def decode(

@@ -1,14 +1,58 @@
 """What the members have agreed: who they are, what a query looks like, and the privacy policy."""
 
 import hashlib
+import json
+import secrets
 from functools import cached_property
-from typing import Literal, Self
+from pathlib import Path
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
 
+from capc.errors import InputError
+from capc.net.identity import canonical
 from capc.privacy.accounting import Budget
+from capc.schema import Schema
+
+MOST_MEMBERS = 500
+
+
+def _check_address(address: str) -> str:
+    host, _, port = address.rpartition(":")
+    bare = host[1:-1].replace(":", "") if host[:1] + host[-1:] == "[]" else host
+    if not (bare and all(c.isascii() and (c.isalnum() or c in ".-_") for c in bare) and host != "unix"):
+        raise ValueError("an address is a host and a port, as in guardian.example.org:7443")
+    if not (port.isdecimal() and len(port) <= 5 and int(port) < 65536):
+        raise ValueError("an address ends in a port, as in guardian.example.org:7443")
+    return address
+
+
+def _check_name(name: str) -> str:
+    if not (
+        0 < len(name) <= 63 and name.isascii() and name.replace("-", "").isalnum() and name == name.lower()
+    ):
+        raise ValueError("a name has up to 63 lower-case letters, digits and hyphens, as in st-anne")
+    return name
+
 
 Role = Literal["querier", "answerer", "guardian"]
+Name = Annotated[str, AfterValidator(_check_name)]
+Address = Annotated[str, AfterValidator(_check_address)]
+
+
+def problems_of(error: ValidationError) -> str:
+    """One indented line for each. The values are left out, since a file may hold anything."""
+    found = error.errors(include_input=False)[:10]
+    lines = ([".".join(map(str, p["loc"])), p["msg"].removeprefix("Value error, ")] for p in found)
+    return "".join("\n  " + ": ".join(filter(None, line)) for line in lines)
 
 
 class _Agreed(BaseModel):
@@ -16,10 +60,14 @@ class _Agreed(BaseModel):
 
 
 class Member(_Agreed):
-    name: str
-    roles: tuple[Role, ...]
-    certificate: str
-    address: str | None = None
+    name: Name
+    """The ledgers know a member by this alone, so what was spent outlives its key."""
+    roles: tuple[Role, ...] = Field(min_length=1)
+    certificate: Annotated[str, AfterValidator(canonical)]
+    address: Address | None = None
+    """With none, the guardian relays for it."""
+    allowance: float | None = Field(default=None, ge=1e-6, le=1e15)
+    """The most ε that this querier may spend by itself."""
 
 
 class Task(_Agreed):
@@ -29,17 +77,30 @@ class Task(_Agreed):
     input_bound: float = Field(ge=1e-9, le=1e9)
     labels: tuple[str, ...] = Field(min_length=1)
 
+    @classmethod
+    def of(cls, schema: Schema) -> Self:
+        return cls(input_shape=schema.input_shape, input_bound=schema.input_bound, labels=schema.labels)
+
 
 class Policy(_Agreed):
     epsilon: float
     delta: float
     sites_per_person: PositiveInt = 1
+    mechanisms: tuple[str, ...] | None = None
+    """Those that are allowed. None allows all."""
     scores: bool = False
     """Whether the noisy counts may be released."""
     public_queries: bool = False
     """Whether a querier may show its queries to the answerers."""
     trusting: tuple[str, ...] = ()
     """The mechanisms that are allowed even where their price rests on an honest querier."""
+    min_voters: PositiveInt | None = None
+    """A round goes on with this many answerers. None needs them all."""
+
+    @model_validator(mode="after")
+    def _has_a_budget(self) -> Self:
+        Budget(self.epsilon, self.delta)
+        return self
 
     @property
     def budget(self) -> Budget:
@@ -47,26 +108,65 @@ class Policy(_Agreed):
 
 
 class Consortium(_Agreed):
+    format: Literal["capc-consortium"] = "capc-consortium"
     version: Literal[1] = 1
-    members: tuple[Member, ...]
-    task: Task
+    id: str = Field(default_factory=lambda: secrets.token_hex(16), max_length=64)
+    """It stays the same while members come and go."""
     policy: Policy
+    members: tuple[Member, ...] = Field(max_length=MOST_MEMBERS)
+    task: Task
+    agreed_schema: Schema | None = None
 
     @model_validator(mode="after")
-    def _members_are_distinct(self) -> Self:
+    def _is_consistent(self) -> Self:
         if [member.roles for member in self.having("guardian")] != [("guardian",)]:
             raise ValueError("a consortium needs exactly one guardian, with no other role")
         if len(self.members) > min(
             len({getattr(m, key) for m in self.members}) for key in ("name", "certificate")
         ):
             raise ValueError("two members share a name or a certificate")
+        if self.agreed_schema and Task.of(self.agreed_schema) != self.task:
+            raise ValueError("the task does not match the schema")
         return self
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            content = json.loads(path.read_bytes())
+            if (
+                not isinstance(content, dict)
+                or content.get("format") != "capc-consortium"
+                or "id" not in content
+            ):
+                raise InputError(f"{path} is not a consortium file; make one with `capc consortium create`")
+            if content.get("version") != 1:
+                raise InputError(f"{path} has a newer format; upgrade capc")
+            return cls.model_validate(content)
+        except OSError as error:
+            raise InputError(
+                f"cannot read {path}: {error.strerror}; copy the consortium file there"
+            ) from None
+        except ValidationError as error:
+            raise InputError(f"{path} cannot be used:{problems_of(error)}") from None
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
+            raise InputError(f"{path} is damaged; copy the consortium file again") from None
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
 
     @cached_property
     def fingerprint(self) -> bytes:
         """Of everything but the addresses, which may change without anyone's consent."""
-        agreed = self.model_dump_json(exclude={"members": {"__all__": {"address"}}})
-        return hashlib.sha256(agreed.encode()).digest()
+        return _digest(self, {"members": {"__all__": {"address"}}})
+
+    @cached_property
+    def schema_fingerprint(self) -> bytes:
+        return _digest(self.agreed_schema or self.task, None)
+
+    @property
+    def short_fingerprint(self) -> str:
+        """128 bits, for members to read to each other."""
+        return self.fingerprint[:16].hex("-", 2)
 
     def having(self, role: Role) -> list[Member]:
         return [member for member in self.members if role in member.roles]
@@ -75,11 +175,24 @@ class Consortium(_Agreed):
     def guardian(self) -> Member:
         return self.having("guardian")[0]
 
+    def named(self, name: str) -> Member | None:
+        return next((member for member in self.members if member.name == name), None)
+
     def holder_of(self, certificate: str) -> Member | None:
         return next((member for member in self.members if member.certificate == certificate), None)
+
+    def allowance_of(self, querier: str) -> Budget | None:
+        member = self.named(querier)
+        return Budget(member.allowance, self.policy.delta) if member and member.allowance else None
 
     def at(self, addresses: dict[str, str]) -> "Consortium":
         members = tuple(
             m.model_copy(update={"address": addresses.get(m.name, m.address)}) for m in self.members
         )
         return self.model_copy(update={"members": members})
+
+
+def _digest(agreed: BaseModel, exclude: dict[str, dict[str, set[str]]] | None) -> bytes:
+    # Without the defaults, a release that adds a setting gives an old file the same fingerprint.
+    content = agreed.model_dump(mode="json", exclude=exclude, exclude_defaults=True)
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()

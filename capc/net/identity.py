@@ -4,6 +4,7 @@ import datetime
 import os
 import secrets
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -26,7 +27,7 @@ class Identity:
     certificate: str
 
     @classmethod
-    def create(cls, days: int = 365) -> Self:
+    def create(cls, days: float = 365) -> Self:
         key = ec.generate_private_key(ec.SECP256R1())
         # TLS finds a trusted certificate by its subject, so no two may share one.
         subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, f"capc {secrets.token_hex(8)}")])
@@ -66,6 +67,29 @@ class Identity:
 
     def sign(self, message: bytes) -> bytes:
         return self.key.sign(message, _ECDSA)
+
+
+def canonical(certificate: str) -> str:
+    """The text that TLS reports, whatever the line ends were. A pin compares these."""
+    try:
+        parsed = x509.load_pem_x509_certificate(certificate.encode())
+    except ValueError:
+        raise ValueError("the certificate is damaged") from None
+    return parsed.public_bytes(serialization.Encoding.PEM).decode()
+
+
+@lru_cache(maxsize=1024)
+def validity(certificate: str) -> tuple[datetime.datetime, datetime.datetime]:
+    parsed = x509.load_pem_x509_certificate(certificate.encode())
+    return parsed.not_valid_before_utc, parsed.not_valid_after_utc
+
+
+def out_of_date(certificate: str) -> str | None:
+    """What is wrong with its dates now, if anything."""
+    (start, end), now = validity(certificate), datetime.datetime.now(datetime.UTC)
+    if now < start:
+        return f"is not valid until {start:%Y-%m-%d %H:%M} UTC; check the clocks"
+    return f"expired on {end:%Y-%m-%d}; run `capc renew`, and hand out the new card" if now > end else None
 
 
 def signed_by(certificate: str, message: bytes, signature: bytes) -> bool:

@@ -1,0 +1,1 @@
+"""A deployed party: its folder, its service, and what its operator runs."""
