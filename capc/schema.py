@@ -1,8 +1,12 @@
 """The public agreement on what a record is: its features, how they are scaled, and its labels."""
 
+import json
+import tomllib
 from collections import Counter
 from collections.abc import Iterable
-from typing import Annotated, Final, Literal, Self
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 
@@ -28,6 +32,14 @@ class NumericFeature(_Frozen):
     name: Name
     centre: float
     scale: Positive
+    unit: Name | None = None
+    bounds: tuple[float, float] | None = None  # a value beyond them is clipped, and reported
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.bounds and not self.bounds[0] <= self.centre <= self.bounds[1]:
+            raise ValueError("bounds must be [lowest, highest], with the centre between them")
+        return self
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -103,6 +115,7 @@ class Schema(_Frozen):
     labels: tuple[Name, ...] = Field(min_length=1)
     single_label: bool = False  # the labels are classes, and each record has exactly one
     input_bound: Positive = 4.0
+    class_column: Name = "class"  # with single_label, the column of a site's export that holds the class
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -116,6 +129,11 @@ class Schema(_Frozen):
     def columns(self) -> tuple[str, ...]:
         """The names of a model's inputs, in order."""
         return tuple(column for feature in self.features for column in feature.columns)
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """The columns of a table that hold the labels."""
+        return (self.class_column,) if self.single_label else self.labels
 
     @property
     def input_shape(self) -> tuple[int]:
@@ -139,6 +157,41 @@ class Schema(_Frozen):
                 for problem in error.errors()
             ]
             raise InputError("\n".join(["The schema cannot be used:", *problems])) from None
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a schema file, in TOML or JSON."""
+        path = Path(path).expanduser()
+        try:
+            raw = path.read_bytes()
+            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+            is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+            content = json.loads(text) if is_json else tomllib.loads(text)
+            return cls.model_validate(content)
+        except OSError as error:
+            raise InputError(
+                f"--schema: cannot read {path}: {error.strerror}; draft one with `capc schema`"
+            ) from None
+        except UnicodeDecodeError:
+            raise InputError(f"the schema {path} is not UTF-8 text; save it as UTF-8") from None
+        except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+            form = "JSON" if is_json else "TOML"
+            raise InputError(f"The schema cannot be used: {path} is not valid {form}: {error}") from None
+        except ValidationError as error:
+            problems = [
+                f"  {_place(content, problem['loc'])}: {problem['msg'].removeprefix('Value error, ')}"
+                for problem in error.errors(include_input=False)[:10]
+            ]
+            raise InputError("\n".join([f"The schema cannot be used ({path}):", *problems])) from None
+
+
+def _place(content: Any, location: tuple[int | str, ...]) -> str:
+    """Name a feature as its editor knows it, and not by its number."""
+    if location[:1] == ("features",) and len(location) > 1:
+        feature = content["features"][location[1]]
+        if isinstance(feature, dict) and "name" in feature:
+            return ", ".join([f"feature {feature['name']!r}", *map(str, location[3:4])])
+    return ".".join(map(str, location)) or "schema"
 
 
 def _refuse_repeats(what: str, names: Iterable[str]) -> None:

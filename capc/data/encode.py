@@ -88,6 +88,7 @@ def _encode_feature(feature: Feature, series: pd.Series, embedding: Embedding | 
         return encode_embedded(feature, embedding, series)
     if isinstance(feature, NumericFeature):
         values = _numbers(feature.name, series)
+        values = values.clip(*feature.bounds) if feature.bounds else values
         return np.where(np.isnan(values), 0, (values - feature.centre) / feature.scale)[:, None]
     codes, texts = _categories(series)
     indicators = texts[:, None] == np.array([fold_code(text) for text in feature.categories], dtype=object)

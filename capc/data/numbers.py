@@ -41,9 +41,11 @@ class _Readings:
     values: dict[str, NDArray[np.float64]] = field(repr=False)
 
 
-def read_numbers(table: Table, columns: list[Column], notes: list[str]) -> dict[str, NDArray[np.float64]]:
-    """Return the values of those columns that are numeric, with NaN for an empty cell."""
-    numeric = [readings for column in columns if (readings := _read_column(table, column, notes))]
+def read_numbers(
+    table: Table, columns: list[Column], notes: list[str], *, insist: bool = False
+) -> dict[str, NDArray[np.float64]]:
+    """Return the values of the numeric columns, with NaN for an empty cell. With `insist`, all must be."""
+    numeric = [readings for column in columns if (readings := _read_column(table, column, notes, insist))]
     written = [readings.values for readings in numeric if not readings.column.declared]
     evident = {mark for values in written if len(values) == 1 for mark in values}
     if "," in evident:
@@ -54,7 +56,7 @@ def read_numbers(table: Table, columns: list[Column], notes: list[str]) -> dict[
     }
 
 
-def _read_column(table: Table, column: Column, notes: list[str]) -> _Readings | None:
+def _read_column(table: Table, column: Column, notes: list[str], insist: bool) -> _Readings | None:
     if column.declared == "category":
         return None
     if _is_plain(column):
@@ -66,6 +68,11 @@ def _read_column(table: Table, column: Column, notes: list[str]) -> _Readings | 
     unread = {mark: filled & np.isnan(values[mark]) for mark in _GRAMMARS}
 
     is_word = unread["."] & unread[","]
+    if insist and len(words := column.rows_where(is_word)):
+        raise InputError(
+            f"{table.locate(column, words)}: not a number, and the schema needs one. Correct or empty the "
+            "cell, or list its text under this feature's codes or missing, in the config's [data.columns]."
+        )
     if any(texts) and not column.declared and not _is_mostly_numbers(column, filled & ~is_word, is_word):
         return None
     if len(words := column.rows_where(is_word)):

@@ -15,6 +15,7 @@ class Records:
     x: NDArray[np.float32]  # (rows, inputs)
     y: NDArray[np.bool_]  # (rows, labels)
     person: Hashes  # (rows,)
+    known: NDArray[np.bool_] | None = None  # (rows, labels): where y means anything. None is everywhere
 
     def __post_init__(self) -> None:
         shapes = self.x.shape, self.y.shape, self.person.shape
@@ -22,12 +23,20 @@ class Records:
             raise InputError(
                 f"Records need x (rows, inputs), y (rows, labels) and person (rows,), but got {shapes}."
             )
+        if self.known is not None and (self.known.shape != self.y.shape or self.known.dtype != bool):
+            raise InputError(f"Records need known to be booleans of y's shape, {self.y.shape}.")
+
+    @property
+    def known_cells(self) -> NDArray[np.bool_]:
+        """`known`, as an array even where all are."""
+        return np.ones(self.y.shape, bool) if self.known is None else self.known
 
     def __len__(self) -> int:
         return len(self.person)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.integer] | list[int]) -> "Records":
-        return Records(self.x[rows], self.y[rows], self.person[rows])
+        known = None if self.known is None else self.known[rows]
+        return Records(self.x[rows], self.y[rows], self.person[rows], known)
 
     def __repr__(self) -> str:
         # Even the number of rows is an answerer's secret.
@@ -35,10 +44,12 @@ class Records:
 
     @classmethod
     def concatenate(cls, parts: Sequence["Records"]) -> "Records":
+        complete = all(part.known is None for part in parts)
         return cls(
             np.concatenate([part.x for part in parts]),
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.person for part in parts]),
+            None if complete else np.concatenate([part.known_cells for part in parts]),
         )
 
 

@@ -24,7 +24,7 @@ def select(names: Sequence[str], selection: Selection, *, option: str, source: s
     for pattern in filter(None, (tidy(str(item)) for item in selection)):
         matches = _matches(names, pattern)
         if not matches:
-            problems.append(f"{option}: {source} has no column {pattern!r}. {_suggest(names, pattern)}")
+            problems.append(f"{option}: {source} has no column {pattern!r}. {suggest(names, pattern)}")
         chosen += matches
     if problems:
         raise InputError("\n".join(problems))
@@ -35,15 +35,17 @@ def _loose(name: str) -> str:
     return re.sub(r"[ _]+", "_", name.casefold())
 
 
+def named(names: Sequence[str], wanted: str) -> list[str]:
+    """The exact name, or else those that differ only in case, spaces and underscores."""
+    return [wanted] if wanted in names else [name for name in names if _loose(name) == _loose(wanted)]
+
+
 def _matches(names: Sequence[str], pattern: str) -> list[str]:
     # A name comes before a glob, because "weight [kg]" is both.
-    if pattern in names:
-        return [pattern]
-    alike = [name for name in names if _loose(name) == _loose(pattern)]
-    return alike or [name for name in names if fnmatchcase(_loose(name), _loose(pattern))]
+    return named(names, pattern) or [name for name in names if fnmatchcase(_loose(name), _loose(pattern))]
 
 
-def _suggest(names: Sequence[str], pattern: str) -> str:
+def suggest(names: Sequence[str], pattern: str) -> str:
     by_loose = {_loose(name): name for name in names}
     if near := get_close_matches(_loose(pattern), by_loose):
         return f"Did you mean {' or '.join(repr(by_loose[name]) for name in near)}?"

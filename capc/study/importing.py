@@ -111,7 +111,7 @@ def import_model(
     if schema is not None:
         if any(each is not None for each in (input_shape, input_bound, labels)):
             raise InputError("--schema gives the input's shape, its bound and the labels; leave those out")
-        schema = schema if isinstance(schema, Schema) else _read_schema(schema)
+        schema = schema if isinstance(schema, Schema) else Schema.load(schema)
         input_shape, input_bound, labels = schema.input_shape, schema.input_bound, schema.labels
     bound = _check_task(input_shape, input_bound, labels)
     imported = read_model(model, input_shape, bound, weights)
@@ -159,13 +159,6 @@ def import_model(
         imported.ranks_only,
         tuple(notes),
     )
-
-
-def _read_schema(path: str | PathLike[str]) -> Schema:
-    try:
-        return Schema.from_json(Path(path).expanduser().read_bytes().removeprefix(b"\xef\xbb\xbf"))
-    except OSError as error:
-        raise InputError(f"--schema: cannot read {path}: {error.strerror}") from None
 
 
 def _check_task(shape: Any, bound: Any, labels: Any) -> float:

@@ -1,0 +1,194 @@
+"""Read a site's own export through its map, as records under the consortium's schema."""
+
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from capc.data.delimited import read_delimited
+from capc.data.embedding import Embedding, Request, embed_column
+from capc.data.encode import encode
+from capc.data.findings import FEWEST_TO_JUDGE, Finding, beyond_bounds
+from capc.data.people import hash_ids, hash_rows
+from capc.data.records import Records
+from capc.data.selection import named, suggest
+from capc.data.site_columns import ColumnReader
+from capc.data.site_map import SiteMap, setting
+from capc.data.table import Column, Table, from_frame
+from capc.data.text import tidy
+from capc.errors import InputError
+from capc.progress import silent
+from capc.schema import CategoryFeature, EmbeddedFeature, NumericFeature, Schema
+
+__all__ = ["Finding", "SiteMap", "SiteTable", "read_site"]
+
+
+@dataclass(frozen=True, eq=False)
+class SiteTable:
+    name: str
+    records: Records
+    ids: list[str] = field(repr=False)
+    """One for each row: the text in the id column, or else its line."""
+    has_ids: bool
+    clipped: int
+    """How many values lay beyond their feature's bounds, or beyond those of a model's input."""
+    findings: tuple[Finding, ...] = field(repr=False)
+    columns: dict[str, str] = field(repr=False)
+    """The site's column for each of the schema's names that has one."""
+
+    def refuse_if_unfit(self) -> None:
+        if blocking := [str(finding) for finding in self.findings if finding.blocking]:
+            raise InputError("\n  ".join([f"{self.name} does not fit the schema:", *blocking]))
+
+
+def read_site(
+    source: str | PathLike[str] | pd.DataFrame,
+    schema: Schema,
+    site_map: SiteMap | None = None,
+    *,
+    labels: bool,
+    strict: bool = True,
+) -> SiteTable:
+    """Read records, or with `labels=False` cases, whose labels are then all unknown.
+
+    An absent column or a likely wrong unit is an InputError; with `strict=False`, only a finding.
+    Where the map names no person, a row's features stand for one.
+    """
+    site_map = site_map or SiteMap()
+    site_map.check(schema)
+    if not isinstance(source, pd.DataFrame | str | PathLike):
+        raise InputError(f"The data must be a path or a pandas DataFrame, not {type(source).__name__}.")
+    table = (
+        from_frame(source) if isinstance(source, pd.DataFrame) else read_delimited(Path(source).expanduser())
+    )
+    findings = [Finding("note", "", note) for note in table.notes]
+    columns = _find_columns(table, schema, site_map, labels, findings)
+    reader = ColumnReader(table, site_map, findings)
+
+    features, embedding = _read_features(table, schema, site_map, columns, reader)
+    if len(features) >= FEWEST_TO_JUDGE:
+        empty = [name for name in features if name in columns and features[name].isna().all()]
+        findings += [Finding("empty", str(name), "no row has a value") for name in empty]
+    y, known = _read_labels(len(features), schema, site_map, columns, reader)
+    if labels and not schema.single_label:
+        findings += [
+            Finding("empty", name, "no row has this label. If you do not record it, list it in data.lacks")
+            for name, own in zip(schema.labels, known.T, strict=True)
+            if name in columns and not own.any()
+        ]
+
+    person = _column(table, site_map.person)
+    if site_map.person and not person and labels:
+        findings.append(Finding("absent", "person", _absent(table, site_map.person), blocking=True))
+    people = hash_ids(table, person) if person and labels else hash_rows(features)
+    ids = _column(table, site_map.id)
+    if site_map.id and not ids and not labels:
+        findings.append(Finding("absent", "id", f"{_absent(table, site_map.id)} Rows go by their line."))
+    read = SiteTable(
+        table.name,
+        Records(encode(schema, features, embedding), y, people, None if known.all() else known),
+        [ids.texts[code].strip() for code in ids.codes] if ids else list(map(str, table.positions.tolist())),
+        ids is not None,
+        _count_clipped(schema, features),
+        tuple(sorted(findings, key=lambda finding: not finding.blocking)),
+        {name: column.name for name, column in columns.items()},
+    )
+    if strict:
+        read.refuse_if_unfit()
+    return read
+
+
+def _column(table: Table, name: str | None) -> Column | None:
+    by_name = {column.name: column for column in table.columns}
+    found = named(list(by_name), tidy(name)) if name else []
+    if len(found) > 1:
+        raise InputError(f"{table.name}: {name!r} could be any of {found}. Spell it exactly in [data].")
+    return by_name[found[0]] if found else None
+
+
+def _absent(table: Table, name: str) -> str:
+    return f"{table.name} has no column {name!r}. {suggest([c.name for c in table.columns], name)}"
+
+
+def _find_columns(
+    table: Table, schema: Schema, site_map: SiteMap, labels: bool, findings: list[Finding]
+) -> dict[str, Column]:
+    wanted = [feature.name for feature in schema.features if not site_map.of(feature.name).absent]
+    asked = [name for name in schema.label_columns if labels and name not in site_map.lacks]
+    columns: dict[str, Column] = {}
+    for name in wanted + asked:
+        own = site_map.of(name).column or name
+        if (column := _column(table, own)) is None:
+            rename = setting(name, 'column = "..."')
+            lack = "list it in data.lacks" if name in asked else "set `absent = true` there"
+            message = f"{_absent(table, own)} Set {rename}, or, if you do not record it, {lack}"
+            findings.append(Finding("absent", name, message, blocking=True))
+        elif twin := next((other for other, taken in columns.items() if taken is column), None):
+            # One column of diagnoses may give several labels, by its codes.
+            if twin in wanted:
+                raise InputError(f"data.columns: {twin!r} and {name!r} both read the column {column.name!r}")
+            columns[name] = column
+        else:
+            columns[name] = column
+    return columns
+
+
+def _read_features(
+    table: Table, schema: Schema, site_map: SiteMap, columns: dict[str, Column], reader: ColumnReader
+) -> tuple[pd.DataFrame, Embedding | None]:
+    present = [(feature, columns[feature.name]) for feature in schema.features if feature.name in columns]
+    values: dict[str, Any] = {f.name: np.full(len(table.positions), np.nan) for f in schema.features}
+    values |= reader.numbers(
+        [(f, c) for f, c in present if isinstance(f, NumericFeature)], schema.input_bound
+    )
+    for feature, column in present:
+        if isinstance(feature, CategoryFeature):
+            values[feature.name] = reader.categories(feature.name, column, feature.categories)
+    embedding = None
+    if embedded := schema.embedded:
+        if embedded.name not in columns:
+            raise InputError(_absent(table, site_map.of(embedded.name).column or embedded.name))
+        values[embedded.name], embedding = _embed(table, embedded, columns[embedded.name], site_map)
+    return pd.DataFrame(values), embedding
+
+
+def _embed(
+    table: Table, feature: EmbeddedFeature, column: Column, site_map: SiteMap
+) -> tuple[pd.Categorical, Embedding]:
+    from capc.backbones.backbone import Backbone
+
+    agreed = feature.backbone
+    name = f"{agreed.name}@{agreed.revision}" if agreed.revision else agreed.name
+    backbone = Backbone(site_map.backbone or name, image_size=agreed.image_size)
+    digests, embedding = embed_column(
+        table, column, Request(backbone, column.name, len(feature.axes), silent)
+    )
+    return digests, replace(embedding, column=feature.name)
+
+
+def _read_labels(
+    rows: int, schema: Schema, site_map: SiteMap, columns: dict[str, Column], reader: ColumnReader
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    y, known = np.zeros((2, rows, len(schema.labels)), bool)
+    for at, name in enumerate(schema.label_columns):
+        if name in columns and schema.single_label:
+            classes = np.asarray(reader.categories(name, columns[name], schema.labels).codes)[:, None]
+            y[:], known[:] = classes == np.arange(len(schema.labels)), classes >= 0
+        elif name in columns:
+            y[:, at], known[:, at] = reader.label(name, columns[name])
+    known &= np.array([name not in site_map.lacks for name in schema.labels])
+    return y & known, known
+
+
+def _count_clipped(schema: Schema, features: pd.DataFrame) -> int:
+    count = 0
+    for feature in schema.features:
+        if isinstance(feature, NumericFeature):
+            values = features[feature.name].to_numpy(np.float64)
+            far = np.abs(values - feature.centre) > schema.input_bound * feature.scale
+            count += int((far | beyond_bounds(feature, values, schema.input_bound)).sum())
+    return count
