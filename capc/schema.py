@@ -70,7 +70,7 @@ class BackboneIdentity(_Frozen):
     """Which public network makes the embeddings. All parties must run the same one."""
 
     name: Name
-    revision: str | None  # the commit at huggingface.co; None for a folder
+    revision: str | None = None  # the commit at huggingface.co; None for a folder
     fingerprint: Name  # of the weights and their configuration
     modality: Modality
     image_size: int | None = None  # None for the model's own

@@ -1,7 +1,9 @@
 """`capc inspect`: show what was read from a table, and how."""
 
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
+import typer
 from rich.table import Table
 from rich.text import Text
 
@@ -18,6 +20,7 @@ from capc.cli.shared import (
     print_json,
     progress_bars,
 )
+from capc.errors import InputError
 
 if TYPE_CHECKING:
     from capc.data.dataset import Dataset
@@ -31,9 +34,32 @@ def inspect(
     backbone: Backbone = None,
     embed: Embed = None,
     image_size: ImageSize = None,
+    schema: Annotated[Path | None, typer.Option(help="Check the table against this schema file.")] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(
+            envvar="CAPC_CONFIG",
+            help="Check it through this party's map, against its consortium's schema or --schema.",
+        ),
+    ] = None,
+    cases: Annotated[bool, typer.Option("--cases", help="With a schema: expect no labels.")] = False,
     json: Json = False,
 ) -> None:
-    """Show what is read from a table, and how."""
+    """Show what is read from a table, and how; or check it against a schema."""
+    describes = any((labels, ignore, backbone, embed, image_size))
+    # CAPC_CONFIG may be set for other commands, so a config alone does not override --labels.
+    if schema or (config and data and not describes):
+        from capc.cli.inspect_site import inspect_site
+
+        if describes:
+            raise InputError(
+                "--schema names the labels and the features; leave out --labels, --ignore and the like"
+            )
+        if data is None:
+            raise InputError("name the table to check, as in: capc inspect records.csv --schema schema.toml")
+        inspect_site(data, schema, config, person, cases=cases, json=json)
+        return
+
     from capc.data.load import load
 
     with progress_bars() as progress:

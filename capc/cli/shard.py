@@ -24,11 +24,19 @@ def shard(
     person: Person = None,
     labels: Annotated[str | None, typer.Option(help="With no --person: the label columns.")] = None,
     ignore: Annotated[str | None, typer.Option(help="With no --person: columns that place no row.")] = None,
+    config: Annotated[
+        Path | None,
+        typer.Option(envvar="CAPC_CONFIG", help="A party's config that names the person's column."),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Split a site's records into one file for each teacher."""
     from capc.data.export import MANIFEST, export_shards
+    from capc.data.site_map import SiteMap
+    from capc.party.config import FILE, Config
 
+    if not (person or labels) and (config or Path(FILE).exists()):
+        person = SiteMap.parse(Config.load(config or FILE).data).person
     rows, read = export_shards(
         data.expanduser(), out.expanduser(), teachers, person=person, labels=labels, ignore=ignore
     )

@@ -83,7 +83,9 @@ class ColumnReader:
 
     def label(self, name: str, column: Column) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Each row's answer, and whether it has one."""
-        self._check_codes(name, [_key(word) for word in "0 1 yes no y n true false t f".split()], "yes, no")
+        self._check_codes(
+            name, [*map(_key, ("0", "1", "yes", "no", "y", "n", "true", "false", "t", "f"))], "yes, no"
+        )
         texts = self._decoded(name, column)
         yes, no = (np.array([spelled(text) for text in texts]) for spelled in (is_yes, is_no))
         other = [bool(text) and not (is_yes(text) or is_no(text)) for text in texts]
@@ -97,7 +99,7 @@ class ColumnReader:
             self._findings.append(Finding("label", name, message, blocking=True))
         elif known.any() and not known.all() and not no[column.codes].any():
             example = 'codes = { "" = "no" }'
-            message = f"only yes and empty cells, and empty is unknown. If it means no, set {setting(name, example)}"
+            message = f"all yes or empty, and empty is unknown. If it is no, set {setting(name, example)}"
             self._findings.append(Finding("label", name, message))
         return yes[column.codes], known
 

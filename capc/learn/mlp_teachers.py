@@ -21,6 +21,7 @@ BATCH = 32
 EPOCHS = 20
 FEWEST_STEPS, MOST_STEPS = 15, 1000
 LEARNING_RATE, MOMENTUM, WEIGHT_DECAY = 0.05, 0.8, 0.01
+UNKNOWN = -1  # a target that is neither yes nor no, and so has no weight in the loss
 
 Batch = tuple[np.ndarray, np.ndarray]  # inputs and targets, each (networks, BATCH, columns)
 
@@ -42,7 +43,8 @@ def train_mlps(
     members = np.split(np.argsort(shard, kind="stable"), np.cumsum(sizes)[:-1])
     # Empty shards train on one blank row, so that every block keeps its shape.
     x = np.concatenate([records.x, np.zeros((1, records.x.shape[1]))], dtype=np.float32)
-    y = np.concatenate([records.y, np.zeros((1, records.y.shape[1]))], dtype=np.float32)
+    targets = np.where(records.known_cells, records.y, np.float32(UNKNOWN))
+    y = np.concatenate([targets, np.zeros((1, records.y.shape[1]))], dtype=np.float32)
     members = [rows if len(rows) else np.array([len(records)]) for rows in members]
 
     (first, first_bias), (last, last_bias) = start
@@ -106,7 +108,7 @@ def _descend(
         inputs, targets = place(x), place(y)
         hidden = (inputs @ first.mT + first_bias[:, None]).clip(0)
         error = sigmoid(hidden @ last.mT + last_bias[:, None]) - targets
-        error *= targets * positive_weight + (1 - targets) * negative_weight
+        error *= (targets == 1) * positive_weight + (targets == 0) * negative_weight
         hidden_error = (error @ last) * (hidden > 0)
         gradients = [hidden_error.mT @ inputs, hidden_error.sum(1), error.mT @ hidden, error.sum(1)]
         # Each network's own gradient norm caps its step, so wide inputs cannot make it diverge.

@@ -51,7 +51,7 @@ def train_teachers(
     `shard_size` is the declared, rough number of rows in a shard: never work it out from the records.
     Sites that share a `seed` must differ in `site`, or their idle votes would not cancel out.
     `hidden` is the width of an MLP. `mechanism` names how they will vote. `single_label` records are
-    one-hot, and train like any others.
+    one-hot, and train like any others. A label's unknown cells play no part in it.
     """
     check_model(model)
     voting = named(mechanism)
@@ -70,8 +70,10 @@ def train_teachers(
     streams = [np.random.default_rng([seed, site, index]) for index in range(teachers)]
     widths = [records.x.shape[1], *([hidden] if model == "mlp" else []), records.y.shape[1]]
     random = _random_layers(streams, widths)
-    prevalence = _shard_sums(shard, teachers, np.ones(len(shard)), records.y)
-    prevalence /= np.bincount(shard, minlength=teachers).clip(1)[:, None]
+    # One path whether or not a label is unknown: otherwise a gap in one shard could round another's sums.
+    known, ones = records.known_cells, np.ones(len(shard))
+    prevalence = _shard_sums(shard, teachers, ones, records.y & known)
+    prevalence /= _shard_sums(shard, teachers, ones, known).clip(1)
 
     # A warning about one shard's arithmetic is of no use: that teacher is replaced below.
     with np.errstate(all="ignore"):
@@ -124,7 +126,7 @@ def _mean_differences(records: Records, shard: np.ndarray, prevalence: np.ndarra
     There is no bias: the inputs are centred, so a teacher says yes to half of them however rare the label.
     """
     x = records.x.astype(np.float64)
-    centred = records.y - prevalence[shard]
+    centred = np.where(records.known_cells, records.y - prevalence[shard], 0)
     weight = np.stack([_shard_sums(shard, len(prevalence), label, x) for label in centred.T], axis=1)
     return [(weight, np.zeros(prevalence.shape))]
 

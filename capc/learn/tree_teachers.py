@@ -41,13 +41,16 @@ def tree_teachers(
 
 
 def _train(records: Records, leaf: int, stream: np.random.Generator) -> TreeTeacher:
-    x, y = records.x, records.y
+    x, known = records.x, records.known_cells
+    y = records.y & known
     coin = stream.choice([-1.0, 1.0], y.shape[1]) * stream.uniform(0.1, 0.2, y.shape[1])
-    both_classes = y.any(axis=0) & ~y.all(axis=0)
+    both_classes = y.any(axis=0) & (known & ~y).any(axis=0)
     if not both_classes.any() or not np.isfinite(x).all():
         return TreeTeacher(None, np.zeros(y.shape[1]), coin)
     # Standardised, so that rare labels have as much say in the splits as common ones.
-    targets = (y - y.mean(axis=0)) / y.std(axis=0).clip(1e-6)
+    # An unknown cell stands at its label's mean, and pulls neither way.
+    filled = np.where(known, y, y.sum(axis=0) / known.sum(axis=0).clip(1))
+    targets = (filled - filled.mean(axis=0)) / filled.std(axis=0).clip(1e-6)
     forest = ExtraTreesRegressor(
         TREES, max_depth=DEPTH, min_samples_leaf=leaf, random_state=int(stream.integers(2**31))
     ).fit(x, targets if y.shape[1] > 1 else targets[:, 0])

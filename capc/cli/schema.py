@@ -1,0 +1,71 @@
+"""`capc schema`: draft the consortium's schema from public data."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from capc.cli.shared import (
+    Backbone,
+    Embed,
+    Ignore,
+    ImageSize,
+    Json,
+    Labels,
+    Person,
+    print_json,
+    progress_bars,
+    say,
+)
+
+_PUBLIC = (
+    "The data must be public. Every member sees the schema's means, bounds and categories, and ε does not "
+    "cover them, so never draft it from a member's patients."
+)
+
+
+def schema(
+    data: Annotated[
+        Path | None,
+        typer.Argument(
+            help="PUBLIC records, never your patients': a CSV file. Default: the RAND health table."
+        ),
+    ] = None,
+    labels: Labels = None,
+    out: Annotated[Path, typer.Option(help="The draft: .toml, with comments, or .json.")] = Path(
+        "schema.toml"
+    ),
+    person: Person = None,
+    ignore: Ignore = None,
+    backbone: Backbone = None,
+    embed: Embed = None,
+    image_size: ImageSize = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")] = False,
+    json: Json = False,
+) -> None:
+    """Draft an editable schema from public data."""
+    from capc.data.drafting import draft
+    from capc.data.schema_file import check_out, write_schema
+
+    out = out.expanduser()
+    check_out(out, overwrite=overwrite)
+    with progress_bars() as progress:
+        drafted, notes = draft(
+            data,
+            labels=labels,
+            person=person,
+            ignore=ignore,
+            backbone=backbone,
+            embed=embed,
+            image_size=image_size,
+            progress=progress,
+        )
+    write_schema(drafted, out)
+    notes.append(_PUBLIC)
+    features = {feature.name: feature.kind for feature in drafted.features}
+    if json:
+        print_json({"out": str(out), "features": features, "labels": drafted.labels, "notes": notes})
+        return
+    say(f"Wrote {out}: {len(features):,} features and {len(drafted.labels):,} labels. Check and edit it.")
+    for note in notes:
+        say(f"note: {note}")

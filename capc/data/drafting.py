@@ -1,0 +1,102 @@
+"""Draft a schema from a public table, for people to edit."""
+
+import math
+from pathlib import Path
+
+import pandas as pd
+
+from capc.data.classes import looks_binary
+from capc.data.dataset import Dataset
+from capc.data.delimited import read_delimited
+from capc.data.encode import draft_schema
+from capc.data.load import load
+from capc.data.selection import Selection, select
+from capc.data.units import unit_in_name
+from capc.errors import InputError
+from capc.progress import Progress, silent
+from capc.schema import CategoryFeature, Feature, NumericFeature, Schema
+
+
+def draft(
+    data: Path | None,
+    *,
+    labels: Selection,
+    person: str | None = None,
+    ignore: Selection = None,
+    backbone: str | None = None,
+    embed: str | None = None,
+    image_size: int | None = None,
+    progress: Progress = silent,
+) -> tuple[Schema, list[str]]:
+    """Gives the schema, and notes on the reading. Every member will see both."""
+    names: list[str] = []
+    if data is not None and data.suffix.lower() != ".npz":
+        names, ignored = _yes_or_no_labels(data, labels, ignore)
+        if names:
+            # Only their names are wanted, so gaps and codes in them do no harm.
+            labels, ignore = None, ignored + names
+    dataset = load(
+        data,
+        labels=labels,
+        person=person,
+        ignore=ignore,
+        backbone=backbone,
+        embed=embed,
+        image_size=image_size,
+        progress=progress,
+    )
+    schema = draft_schema(
+        dataset.features,
+        dataset.kinds,
+        names or dataset.label_names,
+        single_label=dataset.single_label,
+        embedding=dataset.embedding,
+    )
+    features = tuple(_editable(feature, dataset, schema.input_bound) for feature in schema.features)
+    schema = schema.model_copy(
+        update={"features": features, "class_column": dataset.class_column or schema.class_column}
+    )
+    notes = [note for note in dataset.notes if not note.startswith("With no --person")]
+    if bare := [
+        f.name for f in features if isinstance(f, NumericFeature) and not f.unit and f.bounds != (0, 1)
+    ]:
+        notes.append(f"Add a unit, where there is one, so that sites can convert to it: {', '.join(bare)}.")
+    return schema, notes
+
+
+def _yes_or_no_labels(data: Path, labels: Selection, ignore: Selection) -> tuple[list[str], list[str]]:
+    """The labels, or none if they are one class column; and the ignored columns."""
+    table = read_delimited(data.expanduser())
+    columns = {column.name: column for column in table.columns}
+    ignored = select(list(columns), ignore, option="--ignore", source=table.name)
+    asked = select(list(columns), labels, option="--labels", source=table.name)
+    if not (names := [name for name in asked if name not in ignored]):
+        raise InputError(f"Name the label columns of {table.name} with --labels, such as 'dx_*' or a,b,c.")
+    return ([] if len(names) == 1 and not looks_binary(columns[names[0]]) else names), ignored
+
+
+def _editable(feature: Feature, dataset: Dataset, input_bound: float) -> Feature:
+    if isinstance(feature, CategoryFeature):
+        return feature.model_copy(update={"shares": tuple(round(share, 4) for share in feature.shares)})
+    if not isinstance(feature, NumericFeature):
+        return feature
+    digits = 3 - math.floor(math.log10(feature.scale))
+    return NumericFeature(
+        name=feature.name,
+        centre=round(feature.centre, digits),
+        scale=round(feature.scale, digits),
+        unit=unit_in_name(feature.name),
+        bounds=_bounds(feature, dataset.features[feature.name].dropna(), input_bound, digits - 3),
+    )
+
+
+def _bounds(
+    feature: NumericFeature, values: pd.Series, input_bound: float, digits: int
+) -> tuple[float, float]:
+    """Round numbers around all that was seen, and all that a model's input can hold."""
+    if values.isin((0, 1)).all():
+        return 0.0, 1.0
+    reach, step = input_bound * feature.scale, 10.0**-digits
+    low, high = min(values.min(), feature.centre - reach), max(values.max(), feature.centre + reach)
+    low = max(low, 0) if values.min() >= 0 else low
+    return round(math.floor(low / step) * step, digits), round(math.ceil(high / step) * step, digits)

@@ -1,0 +1,164 @@
+"""From a site's records to its teachers' model file. Nothing here touches a ledger."""
+
+import os
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError
+
+from capc.data.export import MOST_SHARDS
+from capc.data.hashing import hash_texts
+from capc.data.records import Records, shard_of
+from capc.data.site import SiteMap, SiteTable, read_site
+from capc.errors import InputError
+from capc.learn.settings import ROWS_PER_TEACHER, check_count, check_model
+from capc.learn.teachers import default_teachers, train_teachers
+from capc.models.ensemble import Ensemble
+from capc.models.shards import Shard
+from capc.party.config import Config
+from capc.progress import Progress, silent
+from capc.schema import Schema
+
+FILE = "trained.safetensors"
+
+
+@dataclass(frozen=True)
+class Trained:
+    """For the site's own operator. Only `teachers` and `model` are ever seen by others."""
+
+    path: Path
+    teachers: int
+    model: str
+    replaced: bool
+    table: SiteTable
+    idle: dict[str, int]
+    """For each label that the site has, the teachers whose shard lacks a yes or a no."""
+
+
+def agreed_schema(config: Config) -> Schema:
+    if (schema := config.load_consortium().agreed_schema) is None:
+        raise InputError(
+            f"{config.path(config.consortium)} has no schema, so a table cannot be read by it; "
+            "make it with `capc consortium create --schema`"
+        )
+    return schema
+
+
+def train_site(
+    data: Path,
+    config: Config,
+    site_map: SiteMap,
+    schema: Schema,
+    *,
+    teachers: int | None = None,
+    rough_rows: int | None = None,
+    model: str | None = None,
+    progress: Progress = silent,
+) -> Trained:
+    """Without `teachers`, `rough_rows` or `model`, the new teachers take the shape of the old ones."""
+    if "answerer" not in config.roles:
+        raise InputError(
+            f"{config.name} is not an answerer, and only answerers have teachers; check --config"
+        )
+    site_map.require_person()
+    path = config.path(config.teachers) / FILE
+    _refuse_other_teachers(path)
+    replaced = path.exists()
+    teachers, model = _declared(path, teachers, rough_rows, model)
+
+    table = read_site(data, schema, site_map, labels=True)
+    _check_rows(table, site_map)
+    ensemble = train_teachers(
+        table.records,
+        teachers=teachers,
+        shard_size=rough_rows / teachers if rough_rows else ROWS_PER_TEACHER[model],
+        model=model,
+        mechanism="gnmax" if schema.single_label else "binary",
+        single_label=schema.single_label,
+        # The seed need not be secret: ε holds for every fixed seed, as a person sways one teacher at most.
+        seed=0,
+        site=int(hash_texts([config.name])[0]),
+        input_bound=schema.input_bound,
+        progress=progress,
+    )
+    _save(replace(ensemble, shards=tuple(Shard(i + 1, teachers) for i in range(teachers))), path)
+    idle = zip(schema.labels, _idle(table.records, teachers), strict=True)
+    return Trained(path, teachers, model, replaced, table, {k: n for k, n in idle if k not in site_map.lacks})
+
+
+def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: str | None) -> tuple[int, str]:
+    sized = teachers is not None or rough_rows is not None
+    if path.exists() and not (sized and model):
+        try:
+            old = Ensemble.load(path)
+        except InputError as error:
+            if not sized:
+                raise InputError(f"{error}. Give --teachers or --rough-rows to replace it") from None
+        else:
+            model = model or ("linear" if len(old.weights) == 1 else "mlp")
+            teachers = teachers if sized else len(old)
+    model = model or "linear"
+    check_model(model)
+    if rough_rows is not None:
+        check_count("--rough-rows", rough_rows, least=1)
+        teachers = default_teachers(rough_rows, model) if teachers is None else teachers
+    if teachers is None:
+        raise InputError(
+            "others see how many teachers you have, so capc does not work that out from your records. Give "
+            "--rough-rows, a round number that you would say in public, such as 10000; or --teachers"
+        )
+    if not 1 <= teachers <= MOST_SHARDS:
+        raise InputError(f"--teachers must be from 1 to {MOST_SHARDS:,}; got {teachers:,}")
+    return teachers, model
+
+
+def _refuse_other_teachers(path: Path) -> None:
+    for other in sorted(path.parent.glob("[!.]*")):
+        if other != path and other.is_file():
+            try:
+                Ensemble.load(other)
+            except InputError:
+                continue
+            raise InputError(
+                f"{other} holds teachers too. The new ones cover the whole site, so a person would reach two "
+                "teachers, which voids ε; move that file out of the folder"
+            )
+
+
+def _check_rows(table: SiteTable, site_map: SiteMap) -> None:
+    if site_map.one_row_per_person and table.has_ids:
+        ids = [text for text in table.ids if text]
+        if repeats := len(ids) - len(set(ids)):
+            raise InputError(
+                f"{table.name}: {repeats:,} rows repeat another's {site_map.id!r}, so it is not one row for "
+                "each person; name the person's column with --person"
+            )
+    if not table.records.known_cells.any():
+        raise InputError(
+            f"{table.name} has no known label to train on; check it with `capc inspect --config`"
+        )
+
+
+def _idle(records: Records, teachers: int) -> list[int]:
+    shard, known = shard_of(records.person, teachers), records.known_cells
+    return [
+        teachers - len(np.intersect1d(shard[yes], shard[no]))
+        for yes, no in zip((records.y & known).T, (~records.y & known).T, strict=True)
+    ]
+
+
+def _save(ensemble: Ensemble, path: Path) -> None:
+    """A service that reads the folder meanwhile, or after a crash, finds the old teachers or the new."""
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".capc-", dir=path.parent) as folder:
+            ensemble.save(draft := Path(folder, "draft"))
+            draft.chmod(0o600)
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            draft.replace(path)
+    except (OSError, SafetensorError) as error:
+        why = getattr(error, "strerror", error)
+        raise InputError(f"cannot write {path}: {why}; any earlier teachers are as they were") from None
