@@ -16,7 +16,7 @@ from capc.learn.axes import Axes
 from capc.learn.fitting import Examples, Prior
 from capc.learn.shrinkage import share_across_labels, standouts
 from capc.learn.slopes import Slopes, from_counts, from_labels
-from capc.learn.votes import Votes
+from capc.learn.votes import VOTE_NOISE, Votes
 
 PROBIT_TO_LOGIT = 1.7
 SCALES = np.geomspace(1e-3, 3, 50)
@@ -77,7 +77,7 @@ class Evidence:
 
 def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarray) -> Evidence:
     """Measure the weights from the votes. `label_prior` is the covariance of one feature's weights."""
-    directions = axes.directions(votes.x)
+    directions = axes.directions(votes.x) * votes.clarity
     # Only differences between queries tell a slope from a lean to yes or no.
     directions -= directions.mean(axis=0)
     frame = np.linalg.eigh(directions.T @ directions).eigenvectors
@@ -88,7 +88,7 @@ def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarra
     # By the arcsine law, 1/2π of a vote's variance of 1/4 is linear in the query. That part is an error
     # in the slopes, which no number of queries averages away; the rest acts like more noise.
     voters = votes.teachers * (informed if votes.plain else np.ones_like(informed))
-    noise = np.sqrt(votes.count_noise**2 + voters * (1 / 4 - 1 / (2 * np.pi)))
+    noise = np.sqrt(votes.count_noise**2 + voters * VOTE_NOISE)
     sampling_error = voters / (2 * np.pi) / (votes.teachers * strength) ** 2
     response = votes.teachers * strength / noise
 
@@ -101,6 +101,7 @@ def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarra
 
     # How far a released label's logit moves with the true one, for a typical query.
     gain = PROBIT_TO_LOGIT * response * np.linalg.norm(axes.variances) / axes.variances.sum()
+    gain = gain * votes.clarity
     targets = votes.labels if votes.counts is None else votes.counts > votes.counts.mean(axis=0)
     released = Examples(votes.x, targets, PROBIT_TO_LOGIT * slopes.fitted, votes.answered * gain.clip(max=1))
     # C itself is known only from the querier's cases.

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
+from capc.data.records import Records
 from capc.learn.predictor import Predictor
 
 HIDDEN_UNITS = 24
@@ -33,22 +34,37 @@ def minimise(objective: Objective, start: list[np.ndarray], *, steps: int = 80) 
     return unpack(minimize(flat_objective, pack(start), jac=True, method="L-BFGS-B", options=options).x)
 
 
+def targets_of(records: Records) -> np.ndarray:
+    """The labels as every fit here takes them: 0, 1, or NaN where unknown."""
+    return np.where(records.known_cells, records.y, np.nan).astype(np.float32)
+
+
+def has_both_classes(y: np.ndarray) -> np.ndarray:
+    return np.asarray((y == 1).any(axis=0) & (y == 0).any(axis=0))
+
+
 def base_log_odds(y: np.ndarray) -> np.ndarray:
     """Each label's log odds before any feature is seen. Finite also where a class is absent."""
-    positives = y.sum(axis=0)
-    return np.log((positives + 1) / (len(y) - positives + 1))
+    odds = np.log(((y == 1).sum(axis=0) + 1) / ((y == 0).sum(axis=0) + 1))
+    seen = ~np.isnan(y).all(axis=0)
+    # A label that no record has is more likely as rare as the others than an even bet.
+    return np.where(seen, odds, np.median(odds[seen])) if seen.any() else odds
 
 
 def _smoothed(y: np.ndarray) -> np.ndarray:
     """Targets whose mean agrees with `base_log_odds`, so that a very rare label's scores straddle 0 too."""
-    return ((len(y) * y + 1) / (len(y) + 2)).astype(np.float32)
+    known = (~np.isnan(y)).sum(axis=0)
+    return ((known * y + 1) / (known + 2)).astype(np.float32)
 
 
 def log_loss(logits: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's loss, and its derivative. Single precision makes this several times faster."""
-    logits = logits.astype(np.float32, copy=False)
+    """Each cell's loss, and its derivative; both are 0 where the label is unknown."""
+    logits = logits.astype(np.float32, copy=False)  # several times faster
     softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
-    return softplus - y * logits, np.exp(logits - softplus) - y
+    losses, error = softplus - y * logits, np.exp(logits - softplus) - y
+    if (unknown := np.isnan(y)).any():
+        losses[unknown] = error[unknown] = 0
+    return losses, error
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,7 +99,7 @@ def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
 
     # Every unknown is standard normal under the prior. L-BFGS sees each divided by its likely
     # posterior spread, which saves most of its steps.
-    curvature = len(y) / (2 + 2 * np.cosh(offset))
+    curvature = (~np.isnan(y)).sum(axis=0) / (2 + 2 * np.cosh(offset))
     energy = np.square(x).sum(axis=0) / max(len(x), 1)
     along_mean = curvature * np.square(x @ prior.mean).sum(axis=0) / max(len(x), 1)
     units = [

@@ -10,6 +10,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from capc.data.records import Records
 from capc.errors import InputError
+from capc.learn.fitting import has_both_classes, targets_of
 from capc.learn.settings import as_cases
 from capc.models.ensemble import Ensemble
 
@@ -52,10 +53,10 @@ class Gain:
 def evaluate(model: Model, records: Records, *, single_label: bool = False) -> Metrics:
     """Score a student, a single model or an array of scores. A decision is yes where a score is above 0.
 
-    A NaN score is an abstention, and that cell is left out. With `single_label` the decision is the top
-    class: ACC is how often it is right, and BAC the mean of the classes' recalls.
+    A NaN score is an abstention, and that cell is left out, as is an unknown label. With `single_label` the
+    decision is the top class: ACC is how often it is right, and BAC the mean of the classes' recalls.
     """
-    scores = _scores(model, records)
+    scores = np.where(np.isnan(targets_of(records)), np.nan, _scores(model, records))
     if single_label:
         scores = np.where(np.isnan(scores).any(axis=1, keepdims=True), np.nan, scores)
     yes = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1]) if single_label else scores > 0
@@ -86,17 +87,23 @@ def gain_interval(before: Model, after: Model, records: Records, *, confidence: 
     old, new = _scores(before, records), _scores(after, records)
     if np.isnan(old).any() or np.isnan(new).any():
         raise InputError("a paired interval needs both scores of every cell; drop the rows that hold NaN")
-    judged = np.asarray(records.y.any(axis=0) & ~records.y.all(axis=0))
+    # A row with no known label is no evidence, and its person no degree of freedom.
+    rows = records.known_cells.any(axis=1)
+    old, new, records = old[rows], new[rows], records[rows]
+    targets = targets_of(records)
+    judged = has_both_classes(targets)
     if not judged.any():
         raise _no_label_to_judge()
 
     people, person = np.unique(records.person, return_inverse=True)
     gains, influence = np.full(len(judged), np.nan), np.full((len(judged), len(people)), np.nan)
     for label in np.flatnonzero(judged):
-        y = records.y[:, label]
-        change = _placements(new[:, label], y) - _placements(old[:, label], y)
+        known = ~np.isnan(targets[:, label])
+        y = records.y[known, label]
+        change = _placements(new[known, label], y) - _placements(old[known, label], y)
         gains[label] = change[y].mean()
-        influence[label] = np.bincount(person, (change - gains[label]) / np.where(y, y.sum(), (~y).sum()))
+        by_row = (change - gains[label]) / np.where(y, y.sum(), (~y).sum())
+        influence[label] = np.bincount(person[known], by_row, len(people))
 
     def interval(gain: float, by_person: np.ndarray) -> tuple[float, float, float]:
         if len(people) < 2:

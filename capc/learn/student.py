@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -24,7 +25,7 @@ from capc.learn.settings import (
 )
 from capc.learn.tuning import Tuned, tune_hidden_layer, tune_linear
 from capc.learn.validation import NO_FOLD, Candidate, Folds, blend, unless_beaten
-from capc.learn.votes import Votes, read_votes
+from capc.learn.votes import Votes, read_rounds
 from capc.mechanisms import Answer
 from capc.models.ensemble import Ensemble
 
@@ -61,10 +62,20 @@ class Student:
     own: OwnKnowledge = field(repr=False)
     single_label: bool = False
     reason: str = ""
+    taught: np.ndarray | None = field(default=None, repr=False)
+    """The labels on which the teachers' answers went into this model."""
 
     @property
     def kept_old(self) -> bool:
         return bool(self.reason)
+
+    @property
+    def untaught(self) -> list[int]:
+        """The labels that neither the querier's records nor the teachers told it anything about."""
+        unseen = np.isnan(self.own.alone.folds.y).all(axis=0)
+        return [
+            int(label) for label in np.flatnonzero(unseen if self.taught is None else unseen & ~self.taught)
+        ]
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         """One score for each case and label. The balanced decision is `score > 0`, or the top class."""
@@ -87,7 +98,7 @@ def train_alone(
     """The best model that the querier can train by itself, tuned by cross-validation over its people."""
     check_model(model)
     check_count("seed", seed, least=0)
-    if not len(records):
+    if not records.known_cells.any():
         raise InputError("the querier has no labelled records to train on; give it at least one")
     cases = as_cases("the querier's records", records.x)
     if pool is not None:
@@ -100,7 +111,7 @@ def train_alone(
 def retrain(
     student: Student,
     queries: Queries | np.ndarray,
-    answer: Answer,
+    answer: Answer | Sequence[Answer],
     *,
     shard_size: float | None = None,
     teacher_model: str | None = None,
@@ -109,8 +120,8 @@ def retrain(
     """Learn from the querier's own records and the answered cells of `answer`.
 
     `teacher_model` is the teachers' kind, if not the student's: linear, mlp, trees or mixed. `shard_size` is
-    their declared rows each, if not that kind's default. To learn from several rounds, pass them joined:
-    a student keeps no earlier answer.
+    their declared rows each, if not that kind's default. To learn from several rounds, pass all their
+    queries and a list of their answers: a student keeps no earlier answer.
     """
     return _learn(student, _votes(student, queries, answer, shard_size, teacher_model), seed)
 
@@ -118,7 +129,7 @@ def retrain(
 def control(
     student: Student,
     queries: Queries | np.ndarray,
-    answer: Answer,
+    answer: Answer | Sequence[Answer],
     *,
     shard_size: float | None = None,
     teacher_model: str | None = None,
@@ -134,7 +145,7 @@ def control(
 def _votes(
     student: Student,
     queries: Queries | np.ndarray,
-    answer: Answer,
+    answer: Answer | Sequence[Answer],
     shard_size: float | None,
     teacher_model: str | None,
 ) -> Votes:
@@ -146,7 +157,8 @@ def _votes(
     if shard_size is None:
         shard_size = ROWS_PER_TEACHER[teacher_model]
     check_positive("shard_size", shard_size)
-    return read_votes(x, answer, labels=labels, shard_size=shard_size, teacher_model=teacher_model)
+    answers = [answer] if isinstance(answer, Answer) else answer
+    return read_rounds(x, answers, labels=labels, shard_size=shard_size, teacher_model=teacher_model)
 
 
 def _learn(student: Student, votes: Votes, seed: int) -> Student:
@@ -154,13 +166,13 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     own, old = student.own, student.own.alone
 
     def unchanged(reason: str) -> Student:
-        return replace(student, predictor=old.final, reason=reason)
+        return replace(student, predictor=old.final, reason=reason, taught=None)
 
     if not votes.answered.any():
         return unchanged(NO_ANSWERS)
     if not own.axes.variances.size:
         return unchanged(NO_VARIETY)
-    evidence = weigh(votes, own.axes, base_log_odds(old.folds.records.y), own.linear.label_prior(NO_FOLD))
+    evidence = weigh(votes, own.axes, base_log_odds(old.folds.y), own.linear.label_prior(NO_FOLD))
 
     @cache
     def priors(fold: int) -> list[Prior]:
@@ -189,7 +201,7 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     chosen = unless_beaten(favourite, [*mixes, old])
     if chosen is old:
         return unchanged(_why_weak(votes) if explained < WEAK_VOTES else NO_HELP)
-    return replace(student, predictor=chosen.final, reason="")
+    return replace(student, predictor=chosen.final, reason="", taught=votes.answered.any(axis=0))
 
 
 def _why_weak(votes: Votes) -> str:

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from capc.learn.fitting import Examples, Prior, fit_hidden_layer, fit_linear, relevance_of
+from capc.learn.fitting import Examples, Prior, fit_hidden_layer, fit_linear, has_both_classes, relevance_of
 from capc.learn.validation import FEWEST_JUDGES, Candidate, Folds, best, blend, unless_beaten
 
 PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
@@ -33,8 +33,7 @@ class Tuned:
     def label_prior(self, fold: int) -> np.ndarray:
         """The covariance of one feature's weights over the labels, as learned without `fold`."""
         # The weights of a label with one class say nothing of which labels it goes with.
-        y = self.model.folds.records.y[self.model.folds.fold != fold]
-        learned = y.any(axis=0) & ~y.all(axis=0)
+        learned = has_both_classes(self.model.folds.y[self.model.folds.fold != fold])
         priors = [
             label_correlation(winner.without(fold).weights * learned, self.covariance, trust) / penalty
             for winner, (penalty, trust, _) in self.winners.items()

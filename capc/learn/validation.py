@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from capc.data.records import Records
-from capc.learn.fitting import base_log_odds, log_loss
+from capc.learn.fitting import base_log_odds, log_loss, targets_of
 from capc.learn.predictor import Predictor
 
 FOLDS = 5
@@ -23,7 +23,7 @@ class Folds:
 
     def __init__(self, records: Records, *, seed: int, held_out: int = FOLDS) -> None:
         people, person = np.unique(records.person, return_inverse=True)
-        self.records = records
+        self.records, self.y = records, targets_of(records)
         self.fold = np.random.default_rng(seed).permutation(len(people))[person] % FOLDS
         self.count = min(held_out, len(people))
         self.judged = self.fold < self.count
@@ -34,8 +34,8 @@ class Folds:
 
         Like AUC it ignores the scores' overall size, and rare labels are weighted up.
         """
-        offset = base_log_odds(self.records.y)
-        y, weight = self.records.y[self.judged], np.cosh(offset / 2)
+        offset = base_log_odds(self.y)
+        y, weight = self.y[self.judged], np.cosh(offset / 2)
         by_row = min((log_loss(t * scores + offset, y)[0] @ weight for t in TEMPERATURES), key=np.sum)
         return np.bincount(self._person, by_row)
 
@@ -50,7 +50,7 @@ class Candidate:
     def without(self, fold: int) -> Predictor:
         if fold not in self._fitted:
             rows = self.folds.fold != fold
-            self._fitted[fold] = self._fit(self.folds.records.x[rows], self.folds.records.y[rows], fold)
+            self._fitted[fold] = self._fit(self.folds.records.x[rows], self.folds.y[rows], fold)
         return self._fitted[fold]
 
     @property
@@ -60,7 +60,7 @@ class Candidate:
 
     @cached_property
     def losses(self) -> np.ndarray:
-        scores = np.zeros(self.folds.records.y.shape)
+        scores = np.zeros(self.folds.y.shape)
         for fold in range(self.folds.count):
             rows = self.folds.fold == fold
             scores[rows] = self.without(fold).scores(self.folds.records.x[rows])

@@ -1,11 +1,15 @@
 """Any mechanism's answer, read as yes and no on each label."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from capc.errors import InputError
 from capc.mechanisms import Answer, Binary, ClippedBinary, GNMax, LNMax, Mechanism, Powerset
+
+VOTE_NOISE = 1 / 4 - 1 / (2 * np.pi)
+"""The part of a vote's variance that is not linear in the query."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -24,6 +28,44 @@ class Votes:
     """Whether this is a plain noisy majority of linear teachers, whose response to a query is known."""
     faithful: bool
     """Whether a label's count is known to follow that label's own risk."""
+    clarity: np.ndarray | float = 1.0
+    """Where rounds differ: each query's signal to noise (queries, 1), against that of the figures above."""
+
+
+def read_rounds(
+    x: np.ndarray, answers: Sequence[Answer], *, labels: int, shard_size: float, teacher_model: str
+) -> Votes:
+    """Several rounds as one, whatever their noise and their teachers. `x` has all their queries, in order."""
+    if not answers:
+        raise InputError("there is no answer to learn from; pass at least one")
+    if any(answer.scores is None for answer in answers):
+        answers = [replace(answer, scores=None) for answer in answers]
+    parts = np.split(x, np.cumsum([len(answer.labels) for answer in answers[:-1]], dtype=int))
+    rounds = [
+        read_votes(part, answer, labels=labels, shard_size=shard_size, teacher_model=teacher_model)
+        for part, answer in zip(parts, answers, strict=True)
+    ]
+    if len(rounds) == 1:
+        return rounds[0]
+    sizes = [len(each.x) for each in rounds]
+    noises = np.sqrt([each.count_noise**2 + each.teachers * VOTE_NOISE for each in rounds])
+    signals = np.array([each.teachers for each in rounds]) / noises
+    main = int(np.argmax(sizes * signals**2))
+    counts = [
+        (each.counts - each.counts.mean(axis=0)) * noises[main] / noise
+        for each, noise in zip(rounds, noises, strict=True)
+        if each.counts is not None
+    ]
+    return replace(
+        rounds[main],
+        x=x,
+        labels=np.concatenate([each.labels for each in rounds]),
+        answered=np.concatenate([each.answered for each in rounds]),
+        counts=np.concatenate(counts) if len(counts) == len(rounds) else None,
+        plain=all(each.plain for each in rounds),
+        faithful=all(each.faithful for each in rounds),
+        clarity=np.repeat(signals / signals[main], sizes)[:, None],
+    )
 
 
 def read_votes(x: np.ndarray, answer: Answer, *, labels: int, shard_size: float, teacher_model: str) -> Votes:

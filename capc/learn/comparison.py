@@ -1,0 +1,128 @@
+"""Did the answers help? For a querier with too few people to set a test set aside."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from capc.data.records import Records
+from capc.errors import InputError
+from capc.learn.fitting import targets_of
+from capc.learn.metrics import Gain, Metrics, evaluate, gain_interval
+from capc.learn.settings import check_count
+from capc.learn.student import Student, control, retrain, train_alone
+from capc.learn.validation import FEWEST_JUDGES
+from capc.mechanisms import Answer
+from capc.progress import Progress, silent
+
+FEWEST_IN_CLASS = 5
+"""People. A label with fewer on either side has an interval that is far too narrow, and is not judged."""
+
+Verdict = Literal["better", "worse", "cannot tell"]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: Metrics
+    after: Metrics
+    control: Metrics
+    gain: Gain
+    """In AUC, from before to after."""
+    over_control: Gain
+    people: int
+    folds: int
+    reasons: tuple[str, ...]
+    """One for each fold in which retraining kept the old model."""
+
+    @property
+    def verdict(self) -> Verdict:
+        # What the control gains too is owed to the method, and not to the teachers.
+        if self.gain.low > 0 and self.over_control.mean > 0:
+            return "better"
+        return "worse" if self.gain.high < 0 else "cannot tell"
+
+
+class CrossValidation:
+    """Scores each person with models that were tuned and trained without any of that person's records."""
+
+    def __init__(
+        self,
+        records: Records,
+        *,
+        pool: np.ndarray | None = None,
+        model: str = "linear",
+        single_label: bool = False,
+        folds: int = 5,
+        seed: int = 0,
+    ) -> None:
+        check_count("folds", folds, least=2)
+        check_count("seed", seed, least=0)
+        people, person = np.unique(records.person, return_inverse=True)
+        if len(people) < (least := max(FEWEST_JUDGES, folds)):
+            raise InputError(f"a comparison needs {least} people or more, and has {len(people)}; add records")
+        self._records, self._judged = records, _judged(records, single_label)
+        self._people, self._folds, self._seed, self._single_label = len(people), folds, seed, single_label
+        # Its own stream, so that these folds are unrelated to those that tune a student.
+        self._fold = np.random.default_rng([seed, 1]).permutation(len(people))[person] % folds
+        self._training: dict[str, Any] = {"pool": pool, "model": model, "single_label": single_label}
+        self._students: dict[int, Student] = {}
+
+    def compare(
+        self,
+        queries: np.ndarray,
+        answer: Answer | Sequence[Answer],
+        *,
+        shard_size: float | None = None,
+        teacher_model: str | None = None,
+        progress: Progress = silent,
+    ) -> Comparison:
+        """Every fold learns from the same released labels, so this spends no privacy."""
+        options: dict[str, Any] = {"shard_size": shard_size, "teacher_model": teacher_model}
+        scores, reasons = np.zeros((3, *self._records.y.shape)), []
+        for fold in range(self._folds):
+            progress("cross-validation", fold, self._folds)
+            alone, held_out = self._alone(fold), self._fold == fold
+            after = retrain(alone, queries, answer, **options, seed=self._seed)
+            guessing = control(alone, queries, answer, **options, seed=self._seed)
+            scores[:, held_out] = [
+                each.scores(self._records.x[held_out]) for each in (alone, after, guessing)
+            ]
+            reasons += [after.reason] if after.kept_old else []
+        progress("cross-validation", self._folds, self._folds)
+        old, new, guessed = scores
+        return Comparison(
+            before=self._metrics(old),
+            after=self._metrics(new),
+            control=self._metrics(guessed),
+            gain=gain_interval(old, new, self._judged),
+            over_control=gain_interval(guessed, new, self._judged),
+            people=self._people,
+            folds=self._folds,
+            reasons=tuple(reasons),
+        )
+
+    def _alone(self, fold: int) -> Student:
+        if fold not in self._students:
+            others = self._records[self._fold != fold]
+            self._students[fold] = train_alone(others, **self._training, seed=self._seed)
+        return self._students[fold]
+
+    def _metrics(self, scores: np.ndarray) -> Metrics:
+        return evaluate(scores, self._judged, single_label=self._single_label)
+
+
+def _judged(records: Records, single_label: bool) -> Records:
+    """The records, with all that cannot be judged marked as unknown."""
+    y = targets_of(records)
+    sides = [[len(np.unique(records.person[label == side])) for label in y.T] for side in (0, 1)]
+    enough = np.min(sides, axis=0) >= FEWEST_IN_CLASS
+    if enough.sum() < (2 if single_label else 1):
+        raise InputError(
+            f"no label has {FEWEST_IN_CLASS} people with it and {FEWEST_IN_CLASS} without, so nothing can be "
+            "judged; add records"
+        )
+    # Classes are judged together, so a rare one is left out by its rows.
+    keep = records.y[:, enough].any(axis=1, keepdims=True) if single_label else enough
+    known = ~np.isnan(y) & keep
+    return replace(records, y=records.y & known, known=known)

@@ -1,0 +1,149 @@
+"""From cases to a labels file, in such a way that the same command never pays twice."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import capc
+from capc import mechanisms
+from capc.errors import InputError
+from capc.mechanisms import Answer, Mechanism
+from capc.party.clinic import Clinic, ids_of
+from capc.party.labels_file import Released, load_sidecar, render, save_labels, sidecar_of
+from capc.party.outputs import check_output
+from capc.privacy.planner import plan
+from capc.progress import Progress
+from capc.roles.messages import MOST_CELLS
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Question:
+    kind: Literal["cases", "probes"]
+    x: np.ndarray
+    ids: list[str] | None = None
+    clipped: int = 0
+
+
+@dataclass(frozen=True)
+class Receipt:
+    answer: Answer
+    charged: bool
+    """Whether the budget fell during this command."""
+    spent: float | None = None
+    """The ε spent so far. None where nobody had to be called."""
+    rho_left: float | None = None
+
+
+def about_cases(clinic: Clinic, path: Path) -> Question:
+    table = clinic.read(path, labels=False)
+    return Question("cases", table.records.x, ids_of(table), table.clipped)
+
+
+def about_probes(clinic: Clinic, records: Path, count: int, seed: int) -> Question:
+    from capc.learn.queries import choose_queries
+    from capc.learn.student import train_alone
+
+    schema, own = clinic.schema, clinic.read(records, labels=True).records
+    # Resuming needs the same probes bit for bit, and threads would change the order of sums.
+    with threadpool_limits(1):
+        student = train_alone(own, single_label=schema.single_label)
+        probes = choose_queries(
+            own.x, count, ask="probes", student=student, input_bound=schema.input_bound, seed=seed
+        )
+    if not probes.x.any():
+        raise InputError(f"the records of {records} do not vary, so they give no probes; add records")
+    return Question("probes", probes.x)
+
+
+def choose_mechanism(
+    clinic: Clinic,
+    name: str | None,
+    queries: int,
+    *,
+    epsilon: float | None,
+    sigma: float | None,
+    **options: Any,
+) -> Mechanism:
+    """This never looks at what is left: a command that is run again must name the same round."""
+    schema, policy = clinic.schema, clinic.consortium.policy
+    kind = mechanisms.named(name or ("gnmax" if schema.single_label else "binary"))
+    if kind.plaintext_only:
+        raise InputError(f"{kind.name} is for plaintext studies; give another mechanism a --threshold")
+    if kind.single_label != schema.single_label:
+        what, fix = ("classes", "gnmax") if schema.single_label else ("yes-or-no labels", "binary")
+        raise InputError(f"the schema has {what}, which {kind.name} does not vote on; use --mechanism {fix}")
+    labels = len(schema.labels)
+    if queries > (most := MOST_CELLS // mechanisms.build(kind.name, 1.0, **options).cells(labels)):
+        raise InputError(f"a round holds at most {most:,} queries; ask in several")
+
+    def price(sigma: float, queries: int) -> float:
+        return mechanisms.build(kind.name, sigma, **options).price(labels, queries, policy.sites_per_person)
+
+    found = plan(price, epsilon=epsilon, sigma=sigma, queries=queries, delta=policy.delta)
+    return mechanisms.build(kind.name, found.sigma, **options)
+
+
+def ask_into(
+    out: Path,
+    clinic: Clinic,
+    question: Question,
+    mechanism: Mechanism,
+    *,
+    again: bool,
+    overwrite: bool,
+    progress: Progress,
+) -> Receipt:
+    check_output(out, overwrite=True, inputs=clinic.inputs)
+    earlier = None if again else _earlier(out, clinic, question, mechanism)
+    if earlier is not None:
+        if not _holds(out, render(earlier.answer, clinic.schema, question.ids)):
+            check_output(out, overwrite=overwrite)
+            save_labels(out, earlier, clinic.schema, question.ids)
+        return Receipt(earlier.answer, charged=False)
+
+    cells = len(question.x) * mechanism.cells(len(clinic.schema.labels))
+    room = question.x.nbytes + 32 * cells + sum(map(len, question.ids or ())) + (1 << 16)
+    check_output(out, overwrite=overwrite)
+    check_output(sidecar_of(out), overwrite=overwrite, inputs=clinic.inputs, room=room)
+    with capc.connect(clinic.config_file) as connection:
+        spent, left = connection.spent, connection.rho_left
+        answer = connection.ask(question.x, mechanism, reuse=not again, progress=progress)
+        released = Released(
+            consortium=clinic.consortium.id,
+            schema_fingerprint=clinic.fingerprint,
+            kind=question.kind,
+            x=question.x,
+            answer=answer,
+        )
+        try:
+            save_labels(out, released, clinic.schema, question.ids)
+        except InputError as error:
+            raise InputError(
+                f"{error}. The labels are kept: repeat the command, without --again, to get them for free"
+            ) from None
+        spent_now, left_now = connection.spent, connection.rho_left
+        return Receipt(answer, spent_now > spent or left_now < left, spent_now, left_now)
+
+
+def _earlier(out: Path, clinic: Clinic, question: Question, mechanism: Mechanism) -> Released | None:
+    """The round beside `out`, if it is this very one."""
+    try:
+        found = load_sidecar(out)
+    except InputError:
+        return None
+    same = (found.consortium, found.schema_fingerprint) == (clinic.consortium.id, clinic.fingerprint)
+    return (
+        found
+        if same and found.answer.mechanism == mechanism and np.array_equal(found.x, question.x)
+        else None
+    )
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    try:
+        return path.read_bytes() == content
+    except OSError:
+        return False

@@ -1,0 +1,68 @@
+"""A querier's own files, read under the consortium's schema."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from capc.data.site import SiteMap, SiteTable, read_site
+from capc.errors import InputError
+from capc.mechanisms import Answer
+from capc.party.config import Config
+from capc.party.labels_file import load_labels, sidecar_of
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lessons:
+    """All that some labels files hold."""
+
+    x: np.ndarray
+    answers: list[Answer]
+    pool: np.ndarray
+    """The queries that were real cases. The model alone gets these too, or the comparison would flatter."""
+
+
+class Clinic:
+    def __init__(self, config_file: Path) -> None:
+        self.config_file, self.config = config_file, Config.load(config_file)
+        self.consortium = self.config.load_consortium()
+        if self.consortium.agreed_schema is None:
+            raise InputError(
+                "the consortium file has no schema, so tables cannot be read; "
+                "create it with one from `capc schema`"
+            )
+        self.schema = self.consortium.agreed_schema
+        self.fingerprint = self.consortium.schema_fingerprint.hex()
+        self.config.load_mechanisms()
+        self.inputs = [config_file, *map(self.config.path, (self.config.identity, self.config.consortium))]
+        """Every file read so far. No output may replace one."""
+        self.warnings: list[str] = []
+
+    def read(self, path: Path, *, labels: bool) -> SiteTable:
+        table = read_site(path, self.schema, SiteMap.parse(self.config.data), labels=labels)
+        if not len(table.records):
+            raise InputError(f"{path} has no rows; export at least one")
+        self.inputs.append(path)
+        self.warnings += [f"{path.name}: {finding}" for finding in table.findings]
+        return table
+
+    def lessons(self, paths: Sequence[Path]) -> Lessons:
+        rounds = [load_labels(path, self.schema, self.fingerprint) for path in paths]
+        self.inputs += [*paths, *map(sidecar_of, paths)]
+        seen: dict[bytes, Path] = {}
+        for path, each in zip(paths, rounds, strict=True):
+            # Counted twice, one draw of noise would pass for two that agree.
+            if (key := each.x.tobytes() + each.answer.labels.tobytes()) in seen:
+                raise InputError(f"{seen[key]} and {path} hold the same round; give it once")
+            seen[key] = path
+        none = np.empty((0, *self.schema.input_shape), np.float32)
+        return Lessons(
+            np.vstack([none, *(each.x for each in rounds)]),
+            [each.answer for each in rounds],
+            np.vstack([none, *(each.x for each in rounds if each.kind == "cases")]),
+        )
+
+
+def ids_of(table: SiteTable) -> list[str] | None:
+    return table.ids if table.has_ids else None

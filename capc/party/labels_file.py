@@ -1,0 +1,177 @@
+"""A labels file, and the sidecar that says what was asked and how the labels were made."""
+
+import csv
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Final, Literal
+
+import numpy as np
+from pydantic import BaseModel, PositiveInt, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from capc import mechanisms
+from capc.data.files import read_text
+from capc.errors import InputError
+from capc.mechanisms import Answer, Powerset
+from capc.party.files import writing
+from capc.party.outputs import as_csv, as_text, unused, write_private
+from capc.schema import Schema
+
+FORMAT: Final = "capc-labels"
+VERSION: Final = "1"
+
+
+class _Facts(BaseModel):
+    consortium: str
+    schema_fingerprint: str
+    kind: Literal["cases", "probes"]
+    mechanism: str
+    parameters: str
+    teachers: PositiveInt
+    voters: tuple[str, ...]
+    left_out: dict[str, str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Released:
+    """One round, as the querier keeps it."""
+
+    consortium: str
+    schema_fingerprint: str
+    kind: Literal["cases", "probes"]
+    x: np.ndarray = field(repr=False)
+    answer: Answer
+
+
+def sidecar_of(path: Path) -> Path:
+    return path.with_name(path.name + ".round")
+
+
+def save_labels(path: Path, released: Released, schema: Schema, ids: Sequence[str] | None) -> None:
+    answer = released.answer
+    facts = _Facts(
+        consortium=released.consortium,
+        schema_fingerprint=released.schema_fingerprint,
+        kind=released.kind,
+        mechanism=answer.mechanism.name,
+        parameters=answer.mechanism.parameters(),
+        teachers=answer.teachers,
+        voters=answer.voters,
+        left_out=dict(answer.left_out),
+    )
+    arrays = {"x": released.x, "labels": answer.labels, "answered": answer.answered, "scores": answer.scores}
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None}
+    header = {"format": FORMAT, "version": VERSION, "round": facts.model_dump_json()}
+    # In this order, a kill never leaves one round's labels beside another's sidecar.
+    with writing(path):
+        path.unlink(missing_ok=True)
+    write_private(sidecar_of(path), save(tensors, header))
+    write_private(path, render(answer, schema, ids))
+
+
+def render(answer: Answer, schema: Schema, ids: Sequence[str] | None) -> bytes:
+    mechanism, names, taken = answer.mechanism, schema.labels, schema.label_columns
+    header = [unused("query", taken), *schema.label_columns]
+    said = (
+        np.array(names, object)[answer.labels, None] if mechanism.single_label else answer.labels.astype(int)
+    )
+    cells = np.where(answer.answered.reshape(said.shape), said, np.array(None)).tolist()
+    rows: list[list[Any]] = [[number, *row] for number, row in enumerate(cells, start=1)]
+    if answer.scores is not None:
+        header += [unused(f"votes: {name}", taken) for name in _counts(answer, names, answer.scores.shape[1])]
+        rows = [[*row, *counts] for row, counts in zip(rows, answer.scores.tolist(), strict=True)]
+    if ids is None:
+        return as_csv(header, rows)
+    return as_csv([unused("id", taken), *header], ([i, *row] for i, row in zip(ids, rows, strict=True)))
+
+
+def _counts(answer: Answer, names: Sequence[str], cells: int) -> Sequence[str]:
+    if isinstance(answer.mechanism, Powerset):
+        return [
+            f"{{{', '.join(np.array(names)[chosen])}}}" for chosen in answer.mechanism.classes(len(names))
+        ]
+    return names if cells == len(names) else [str(cell + 1) for cell in range(cells)]
+
+
+def load_sidecar(path: Path) -> Released:
+    """What `capc ask` stored beside the labels file at `path`."""
+    sidecar = sidecar_of(path)
+    try:
+        with safe_open(sidecar, "np") as file:
+            header = file.metadata() or {}
+            if header["format"] == FORMAT and header["version"] != VERSION:
+                raise InputError(f"{sidecar} has a newer format; upgrade capc")
+            facts = _Facts.model_validate_json(header["round"])
+            x, labels, answered = (file.get_tensor(name) for name in ("x", "labels", "answered"))
+            scores = file.get_tensor("scores") if "scores" in set(file.keys()) else None
+    except OSError:
+        raise InputError(
+            f"cannot read {sidecar}, which holds the queries; keep it beside {path.name}, or repeat the "
+            "`capc ask` with --overwrite, which is free"
+        ) from None
+    except (SafetensorError, ValidationError, KeyError):
+        raise InputError(
+            f"{sidecar} is damaged; repeat the `capc ask` with --overwrite, which is free"
+        ) from None
+    mechanism = mechanisms.parse(facts.mechanism, facts.parameters)
+    answer = Answer(
+        labels, answered, scores, facts.teachers, mechanism, voters=facts.voters, left_out=facts.left_out
+    )
+    return Released(
+        consortium=facts.consortium,
+        schema_fingerprint=facts.schema_fingerprint,
+        kind=facts.kind,
+        x=x,
+        answer=answer,
+    )
+
+
+def load_labels(path: Path, schema: Schema, fingerprint: str) -> Released:
+    """The labels come from the table, which may have been sorted, or had cells emptied."""
+    text, _ = read_text(path)
+    released = load_sidecar(path)
+    if released.schema_fingerprint != fingerprint:
+        raise InputError(f"{path} was asked under another schema; leave it out, or ask again under this one")
+    answer, count = released.answer, len(released.x)
+    names = [as_text(name) for name in schema.labels] if answer.mechanism.single_label else ["0", "1"]
+    codes = {name: code for code, name in enumerate(names)} | {"": -1}
+    columns = [unused("query", schema.label_columns), *schema.label_columns]
+    said: dict[str, list[int]] = {}
+    for line, (number, *cells) in _rows(path, text, columns):
+        if number in said or not all(cell in codes for cell in cells):
+            raise _changed(path, f"line {line} repeats a query, or holds something that is not a label")
+        said[number] = [codes[cell] for cell in cells]
+    numbers = [str(number) for number in range(1, count + 1)]
+    if said.keys() != set(numbers):
+        raise _changed(path, f"it must have one row for each of the queries 1 to {count:,}")
+    found = np.array([said[number] for number in numbers]).reshape(answer.labels.shape)
+    labels = found if answer.mechanism.single_label else found == 1
+    return replace(released, answer=replace(answer, labels=labels, answered=found >= 0))
+
+
+def _rows(path: Path, text: str, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    wanted = [as_text(name) for name in columns]
+    try:
+        for delimiter in ",;\t":
+            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
+            header = next(reader, [])
+            if set(wanted) <= set(header):
+                break
+        else:
+            raise _changed(path, "it lacks the query column or a label's")
+        places = [header.index(name) for name in wanted]
+        for row in filter(any, reader):
+            if len(row) != len(header):
+                raise _changed(path, f"line {reader.line_num} has {len(row)} cells, not {len(header)}")
+            yield reader.line_num, [row[place].strip() for place in places]
+    except csv.Error:
+        raise _changed(path, "it is not a CSV table") from None
+
+
+def _changed(path: Path, how: str) -> InputError:
+    return InputError(
+        f"{path} cannot be used: {how}. To restore it for free, repeat the `capc ask` with --overwrite"
+    )

@@ -1,0 +1,43 @@
+"""The querier's model file: an ordinary model, whose header also says which schema it reads."""
+
+import json
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import load_file, save
+
+from capc.errors import InputError
+from capc.models.ensemble import Ensemble
+from capc.party.files import writing
+from capc.party.outputs import write_private
+
+
+def save_student(path: Path, model: Ensemble, fingerprint: str, untaught: list[int]) -> None:
+    """`untaught` lists the labels of which the model has learned nothing."""
+    with writing(path), tempfile.TemporaryDirectory(prefix=".capc-", dir=path.resolve().parent) as folder:
+        model.save(plain := Path(folder, "model"))
+        header = _header(plain) | {"student_schema": fingerprint, "untaught": json.dumps(untaught)}
+        content = save(load_file(plain), header)
+    write_private(path, content)
+
+
+def student_scores(path: Path, fingerprint: str, x: np.ndarray) -> np.ndarray:
+    """(cases, labels), with NaN for the labels of which the model has learned nothing."""
+    model, header = Ensemble.load(path), _header(path)
+    if "student_schema" not in header:
+        raise InputError(f"{path} does not say which schema it reads; use a model from `capc retrain`")
+    if header["student_schema"] != fingerprint:
+        raise InputError(f"{path} was trained under another schema; run `capc retrain` under this one")
+    try:
+        scores = model.logits(x)[0].astype(np.float64)
+        scores[:, json.loads(header["untaught"])] = np.nan
+    except (KeyError, ValueError, IndexError):
+        raise InputError(f"{path} is damaged; run `capc retrain` again") from None
+    return scores
+
+
+def _header(path: Path) -> dict[str, str]:
+    with safe_open(path, "np") as file:
+        return dict(file.metadata() or {})

@@ -1,0 +1,200 @@
+"""ask, retrain, evaluate and predict, against a consortium that votes in the clear in this process."""
+
+import csv
+import json
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import capc
+from capc.cli import main
+from capc.data.records import Records
+from capc.learn.teachers import train_teachers
+from capc.mechanisms import Answer
+from capc.net.consortium import Consortium, Member, Policy, Task
+from capc.net.identity import Identity
+from capc.privacy.accounting import epsilon_for
+from capc.roles.clear_vote import clear_counts
+from capc.schema import NumericFeature, Schema
+
+FEATURES, LABELS = list("abcdefgh"), ("flu", "=gout")
+WEIGHTS = np.random.default_rng(0).normal(0, 0.6, (8, 2))
+ASK = "ask cases.csv --out labels.csv --epsilon 4"
+
+
+def patients(count, seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(count, 8)).clip(-4, 4).astype(np.float32)
+    return Records(x, rng.logistic(size=(count, 2)) < x @ WEIGHTS, np.arange(count, dtype=np.uint64))
+
+
+class Connection:
+    teachers = train_teachers(patients(9600, 9), teachers=600, shard_size=16)
+
+    def __init__(self):
+        self.rho, self.rounds = 0.0, {}
+
+    spent = property(lambda self: epsilon_for(self.rho, 1e-5))
+    rho_left = property(lambda self: 100 - self.rho)
+
+    def ask(self, x, mechanism, *, reuse, progress):
+        if (key := (x.tobytes(), mechanism)) not in self.rounds or not reuse:
+            self.rho += mechanism.price(2, len(x), 2)
+            *_, (counts, _) = clear_counts(mechanism, [self.teachers], x, 2)
+            answer = Answer.decode(mechanism.in_the_clear(counts, 600), mechanism, 2, 600, {})
+            self.rounds[key] = Answer(
+                **vars(answer) | {"voters": ("north",), "left_out": {"south": "paused"}}
+            )
+        return self.rounds[key]
+
+
+def agree(centre=0.0, **options):
+    features = tuple(NumericFeature(name=name, centre=centre, scale=1) for name in FEATURES)
+    schema = Schema(features=features, labels=LABELS, **options)
+    members = tuple(
+        Member(name=role, roles=(role,), certificate=Identity.create().certificate)
+        for role in ("guardian", "querier")
+    )
+    policy = Policy(epsilon=50, delta=1e-5, sites_per_person=2)
+    agreed = Consortium(policy=policy, members=members, task=Task.of(schema), agreed_schema=schema)
+    Path("consortium.json").write_text(agreed.to_json())
+
+
+def write(name, rows):
+    with Path(name).open("w", newline="") as file:
+        csv.writer(file).writerows(rows)
+
+
+def read(name):
+    return list(csv.reader(Path(name).read_text().splitlines()))
+
+
+@pytest.fixture
+def connection(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CAPC_CONFIG", raising=False)
+    connection = Connection()
+    monkeypatch.setitem(vars(capc), "connect", lambda path: nullcontext(connection))
+    agree()
+    Path("party.toml").write_text(
+        'name = "querier"\nroles = ["querier"]\n[data]\nid = "mrn"\nperson = "mrn"\n'
+    )
+    own, cases = patients(80, 1), patients(200, 2).x
+    rows = ([i, *x, *y.astype(int)] for i, (x, y) in enumerate(zip(own.x, own.y, strict=True)))
+    write("own.csv", [["mrn", *FEATURES, *LABELS], *rows])
+    cases[0, 0] = 4.5
+    ids = ["007", "@SUM(1)", *(f"p{i}" for i in range(198))]
+    write("cases.csv", [["mrn", *FEATURES], *([i, *x] for i, x in zip(ids, cases, strict=True))])
+    return connection
+
+
+@pytest.fixture
+def run(connection, monkeypatch, capsys):
+    def command(line, status=0, *, text=False):
+        monkeypatch.setattr(sys, "argv", ["capc", *line.split(), *([] if text else ["--json"])])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, errors = capsys.readouterr()
+        assert ended.value.code == status, errors
+        return out if text else json.loads(out)
+
+    return command
+
+
+def test_labels_keep_ids_and_are_paid_for_once(run, connection):
+    first = run(f"{ASK} --threshold 40")
+    assert first["epsilon"] == pytest.approx(4) == connection.spent
+    assert (first["charged"], first["clipped"], first["left_out"]) == (True, 1, {"south": "paused"})
+    header, *rows = table = read("labels.csv")
+    assert header == ["id", "query", "flu", "'=gout"] and [row[0] for row in rows[:2]] == ["007", "'@SUM(1)"]
+    assert 0 < sum(row.count("") for row in rows) == 400 - first["answered"]
+    assert {path.stat().st_mode & 0o777 for path in Path().glob("labels*")} == {0o600}
+    for lost in ([], ["labels.csv"], ["labels.csv", "labels.csv.round"]):
+        for name in lost:
+            Path(name).unlink()
+        assert "Nothing was spent" in run(f"{ASK} --threshold 40", text=True)
+        assert read("labels.csv") == table and connection.spent == pytest.approx(4)
+    assert run(f"{ASK} --threshold 40 --again --overwrite")["charged"] and connection.spent > 5
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("ask cases.csv --out l.csv", "one of --epsilon"),
+        ("ask cases.csv --out l.csv --sigma nan", "sigma must"),
+        ("ask cases.csv --out l.csv --epsilon inf", "finite"),
+        ("ask cases.csv --out l.csv --epsilon 1 --mechanism gnmax", "use --mechanism binary"),
+        ("ask --probes 9 --out l.csv --epsilon 1", "--records"),
+        ("ask cases.csv --out nowhere/l.csv --epsilon 1", "cannot write"),
+        ("ask cases.csv --out own.csv --epsilon 1", "exists"),
+        ("ask cases.csv --out . --epsilon 1", "folder"),
+        ("ask cases.csv --out cases.csv --epsilon 1 --overwrite", "inputs"),
+        ("retrain own.csv --out m", "--labels-file"),
+        ("retrain own.csv --labels-file cases.csv --out m", "cases.csv.round"),
+        ("predict own.csv cases.csv --out p.csv", "not a capc model"),
+    ],
+)
+def test_mistakes_spend_and_write_nothing(run, connection, line, message):
+    before = set(Path().iterdir())
+    assert message in run(line, 2)["error"]
+    assert not connection.rho and set(Path().iterdir()) == before
+
+
+def test_from_probes_and_cases_to_predictions(run):
+    probes = "ask --probes 400 --records own.csv --epsilon 8 --release scores --out"
+    assert run(f"{probes} probes.csv")["charged"] and not run(f"{probes} same.csv")["charged"]
+    run(ASK)
+    assert "same round" in run("evaluate own.csv --labels-file probes.csv same.csv", 2)["error"]
+    assert not run("retrain own.csv --labels-file probes.csv labels.csv --out model")["kept_old"]
+    run("predict model cases.csv --out p.csv")
+    header, *rows = read("p.csv")
+    assert header == ["id", "flu", "'=gout", "score: flu", "score: =gout"] and rows[0][0] == "007"
+    said = np.array([row[1:] for row in rows], float)
+    assert np.corrcoef(said[:, 2], patients(200, 2).x @ WEIGHTS[:, 0])[0, 1] > 0.9
+    assert np.array_equal(said[:, :2], said[:, 2:] > 0)
+    assert "Verdict: " in run("evaluate own.csv --labels-file probes.csv --folds 2", text=True)
+    agree(centre=0.1)
+    assert "another schema" in run("predict model cases.csv --out q.csv", 2)["error"]
+    assert "another schema" in run("retrain own.csv --labels-file labels.csv --out other", 2)["error"]
+
+
+def test_a_sorted_labels_file_teaches_the_same_and_a_cut_one_is_refused(run):
+    run(ASK)
+    run("retrain own.csv --labels-file labels.csv --out first")
+    header, *rows = read("labels.csv")
+    write("labels.csv", [header, *rows[::-1]])
+    run("retrain own.csv --labels-file labels.csv --out second")
+    assert np.array_equal(*(capc.Ensemble.load(name).weights[0] for name in ("first", "second")))
+    write("labels.csv", [header, *rows[1:]])
+    assert "one row for each" in run("evaluate own.csv --labels-file labels.csv", 2)["error"]
+    assert "exists" in run(ASK, 2)["error"]
+    assert not run(f"{ASK} --overwrite")["charged"] and read("labels.csv") == [header, *rows]
+
+
+def test_a_label_that_the_site_lacks_gets_no_made_up_figure(run):
+    header, *rows = read("own.csv")
+    write("own.csv", [header, *([*row[:-1], ""] for row in rows)])
+    assert run("retrain own.csv --alone --out model")["untaught"] == ["=gout"]
+    run("predict model cases.csv --out p.csv")
+    assert {(row[2], row[4]) for row in read("p.csv")[1:]} == {("", "")}
+    run(ASK)
+    found = run("evaluate own.csv --labels-file labels.csv --folds 2")
+    assert (found["not_judged"], list(found["per_label"])) == (["=gout"], ["flu"])
+
+
+def test_classes_go_by_their_names(run):
+    agree(single_label=True)
+    header, *rows = read("own.csv")
+    write("own.csv", [[*header[:-2], "class"], *([*row[:-2], LABELS[int(row[-1])]] for row in rows)])
+    assert run(ASK)["mechanism"] == "gnmax"
+    run("retrain own.csv --labels-file labels.csv --out model")
+    run("predict model cases.csv --out p.csv")
+    assert (
+        {row[2] for row in read("labels.csv")[1:]}
+        == {row[1] for row in read("p.csv")[1:]}
+        == {"flu", "'=gout"}
+    )
+    assert run("evaluate own.csv --labels-file labels.csv --folds 2")["people"] == 80
