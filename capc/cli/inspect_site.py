@@ -16,7 +16,7 @@ def inspect_site(
     data: Path, schema_file: Path | None, config: Path | None, person: str | None, *, cases: bool, json: bool
 ) -> None:
     party = Config.load(config or FILE) if config or Path(FILE).exists() else None
-    site_map = SiteMap.parse(party and party.data).with_person(person, False)
+    site_map = SiteMap.parse(party.data if party else None).with_person(person, False)
     schema = Schema.load(schema_file) if schema_file else party and party.load_consortium().agreed_schema
     if not schema:
         raise InputError("the consortium file has no schema; give one with --schema")
@@ -45,7 +45,8 @@ def inspect_site(
     else:
         found = sum(feature.name in table.columns for feature in schema.features)
         say(
-            f"{table.name}: {len(records):,} rows of {people:,} people, {found} of {len(schema.features)} features"
+            f"{table.name}: {len(records):,} rows of {people:,} people, "
+            f"{found} of {len(schema.features)} features"
         )
         width = max(map(len, schema.labels))
         for name in labels:

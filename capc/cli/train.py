@@ -81,7 +81,8 @@ def train(
         )
         return
     say(
-        f"Wrote {trained.path}: {trained.teachers:,} {trained.model} teachers, from {rows:,} rows of {people:,} people"
+        f"Wrote {trained.path}: {trained.teachers:,} {trained.model} teachers, "
+        f"from {rows:,} rows of {people:,} people"
     )
     if trained.replaced:
         say("They replace the earlier ones; restart `capc serve` to use them. What was spent stays spent.")

@@ -64,7 +64,7 @@ def train_site(
         )
     site_map.require_person()
     path = config.path(config.teachers) / FILE
-    _refuse_other_teachers(path)
+    _refuse_other_teachers(config, path)
     replaced = path.exists()
     teachers, model = _declared(path, teachers, rough_rows, model)
 
@@ -79,7 +79,7 @@ def train_site(
         single_label=schema.single_label,
         # The seed need not be secret: ε holds for every fixed seed, as a person sways one teacher at most.
         seed=0,
-        site=int(hash_texts([config.name])[0]),
+        site=int(hash_texts([config.name])[0]) % 2**32,
         input_bound=schema.input_bound,
         progress=progress,
     )
@@ -114,17 +114,12 @@ def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: s
     return teachers, model
 
 
-def _refuse_other_teachers(path: Path) -> None:
-    for other in sorted(path.parent.glob("[!.]*")):
-        if other != path and other.is_file():
-            try:
-                Ensemble.load(other)
-            except InputError:
-                continue
-            raise InputError(
-                f"{other} holds teachers too. The new ones cover the whole site, so a person would reach two "
-                "teachers, which voids ε; move that file out of the folder"
-            )
+def _refuse_other_teachers(config: Config, path: Path) -> None:
+    if others := [file for file in config.teacher_files() if file != path]:
+        raise InputError(
+            f"{others[0]} holds teachers too. The new ones cover the whole site, so a person would reach two "
+            "teachers, which voids ε; move the other model files out of the folder"
+        )
 
 
 def _check_rows(table: SiteTable, site_map: SiteMap) -> None:
