@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
+from scipy.stats import rankdata
 
 from capc.data.records import Records
 from capc.errors import InputError
@@ -79,22 +80,26 @@ class CrossValidation:
     ) -> Comparison:
         """Every fold learns from the same released labels, so this spends no privacy."""
         options: dict[str, Any] = {"shard_size": shard_size, "teacher_model": teacher_model}
-        scores, reasons = np.zeros((3, *self._records.y.shape)), []
+        scores, ranks = np.zeros((2, 3, *self._records.y.shape))
+        reasons = []
         for fold in range(self._folds):
             progress("cross-validation", fold, self._folds)
             alone, held_out = self._alone(fold), self._fold == fold
             after = retrain(alone, queries, answer, **options, seed=self._seed)
             guessing = control(alone, queries, answer, **options, seed=self._seed)
-            scores[:, held_out] = [
-                each.scores(self._records.x[held_out]) for each in (alone, after, guessing)
-            ]
+            everyone = np.array([each.scores(self._records.x) for each in (alone, after, guessing)])
+            # Each fold's model has a scale of its own. Pooled raw, that would pass for a gain or a loss.
+            scores[:, held_out], ranks[:, held_out] = (
+                everyone[:, held_out],
+                rankdata(everyone, axis=1)[:, held_out],
+            )
             reasons += [after.reason] if after.kept_old else []
         progress("cross-validation", self._folds, self._folds)
-        old, new, guessed = scores
+        old, new, guessed = ranks
         return Comparison(
-            before=self._metrics(old),
-            after=self._metrics(new),
-            control=self._metrics(guessed),
+            before=self._metrics(scores[0], old),
+            after=self._metrics(scores[1], new),
+            control=self._metrics(scores[2], guessed),
             gain=gain_interval(old, new, self._judged),
             over_control=gain_interval(guessed, new, self._judged),
             people=self._people,
@@ -108,8 +113,14 @@ class CrossValidation:
             self._students[fold] = train_alone(others, **self._training, seed=self._seed)
         return self._students[fold]
 
-    def _metrics(self, scores: np.ndarray) -> Metrics:
-        return evaluate(scores, self._judged, single_label=self._single_label)
+    def _metrics(self, scores: np.ndarray, ranks: np.ndarray) -> Metrics:
+        """Decisions are judged by the scores, and orderings by the ranks."""
+        decided, ranked = (
+            evaluate(each, self._judged, single_label=self._single_label) for each in (scores, ranks)
+        )
+        pairs = zip(decided.per_label, ranked.per_label, strict=True)
+        per_label = tuple(replace(own, auc=other.auc, map=other.map) for own, other in pairs)
+        return replace(decided, auc=ranked.auc, map=ranked.map, per_label=per_label)
 
 
 def _judged(records: Records, single_label: bool) -> Records:

@@ -88,7 +88,7 @@ def gain_interval(before: Model, after: Model, records: Records, *, confidence: 
     if np.isnan(old).any() or np.isnan(new).any():
         raise InputError("a paired interval needs both scores of every cell; drop the rows that hold NaN")
     # A row with no known label is no evidence, and its person no degree of freedom.
-    rows = records.known_cells.any(axis=1)
+    rows = np.flatnonzero(records.known_cells.any(axis=1))
     old, new, records = old[rows], new[rows], records[rows]
     targets = targets_of(records)
     judged = has_both_classes(targets)

@@ -201,7 +201,7 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     chosen = unless_beaten(favourite, [*mixes, old])
     if chosen is old:
         return unchanged(_why_weak(votes) if explained < WEAK_VOTES else NO_HELP)
-    return replace(student, predictor=chosen.final, reason="", taught=votes.answered.any(axis=0))
+    return replace(student, predictor=chosen.final, reason="", taught=votes.answered.sum(axis=0) > 0)
 
 
 def _why_weak(votes: Votes) -> str:

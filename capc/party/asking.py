@@ -7,11 +7,11 @@ from typing import Any, Literal
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-import capc
 from capc import mechanisms
-from capc.errors import InputError
+from capc.errors import InputError, PeerFailed
 from capc.mechanisms import Answer, Mechanism
 from capc.party.clinic import Clinic, ids_of
+from capc.party.connection import connect
 from capc.party.labels_file import Released, load_sidecar, render, save_labels, sidecar_of
 from capc.party.outputs import check_output
 from capc.privacy.planner import plan
@@ -31,9 +31,9 @@ class Question:
 class Receipt:
     answer: Answer
     charged: bool
-    """Whether the budget fell during this command."""
+    """False where the round had been finished before. One that was resumed is charged once in all."""
     spent: float | None = None
-    """The ε spent so far. None where nobody had to be called."""
+    """The ε spent so far. None where the guardian was not called, or did not say."""
     rho_left: float | None = None
 
 
@@ -108,8 +108,7 @@ def ask_into(
     room = question.x.nbytes + 32 * cells + sum(map(len, question.ids or ())) + (1 << 16)
     check_output(out, overwrite=overwrite)
     check_output(sidecar_of(out), overwrite=overwrite, inputs=clinic.inputs, room=room)
-    with capc.connect(clinic.config_file) as connection:
-        spent, left = connection.spent, connection.rho_left
+    with connect(clinic.config_file) as connection:
         answer = connection.ask(question.x, mechanism, reuse=not again, progress=progress)
         released = Released(
             consortium=clinic.consortium.id,
@@ -124,8 +123,12 @@ def ask_into(
             raise InputError(
                 f"{error}. The labels are kept: repeat the command, without --again, to get them for free"
             ) from None
-        spent_now, left_now = connection.spent, connection.rho_left
-        return Receipt(answer, spent_now > spent or left_now < left, spent_now, left_now)
+        # A round that is given back has no costs.
+        charged = bool(answer.costs)
+        try:
+            return Receipt(answer, charged, connection.spent, connection.rho_left)
+        except PeerFailed:
+            return Receipt(answer, charged)
 
 
 def _earlier(out: Path, clinic: Clinic, question: Question, mechanism: Mechanism) -> Released | None:

@@ -4,6 +4,7 @@ import csv
 import json
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +14,7 @@ import capc
 from capc.cli import main
 from capc.data.records import Records
 from capc.learn.teachers import train_teachers
-from capc.mechanisms import Answer
+from capc.mechanisms import Answer, Cost
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
 from capc.privacy.accounting import epsilon_for
@@ -44,11 +45,12 @@ class Connection:
         if (key := (x.tobytes(), mechanism)) not in self.rounds or not reuse:
             self.rho += mechanism.price(2, len(x), 2)
             *_, (counts, _) = clear_counts(mechanism, [self.teachers], x, 2)
-            answer = Answer.decode(mechanism.in_the_clear(counts, 600), mechanism, 2, 600, {})
+            answer = Answer.decode(mechanism.in_the_clear(counts, 600), mechanism, 2, 600, {"vote": Cost()})
             self.rounds[key] = Answer(
                 **vars(answer) | {"voters": ("north",), "left_out": {"south": "paused"}}
             )
-        return self.rounds[key]
+            return self.rounds[key]
+        return replace(self.rounds[key], costs={})
 
 
 def agree(centre=0.0, **options):
@@ -77,7 +79,7 @@ def connection(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CAPC_CONFIG", raising=False)
     connection = Connection()
-    monkeypatch.setitem(vars(capc), "connect", lambda path: nullcontext(connection))
+    monkeypatch.setattr("capc.party.asking.connect", lambda path: nullcontext(connection))
     agree()
     Path("party.toml").write_text(
         'name = "querier"\nroles = ["querier"]\n[data]\nid = "mrn"\nperson = "mrn"\n'
