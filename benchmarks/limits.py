@@ -10,6 +10,7 @@ from capc.net import loop
 from capc.net.client import Peer
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
+from capc.net.roster import Roster
 from capc.net.server import Call, serve
 from capc.net.v1 import capc_pb2 as pb
 from capc.roles import memory
@@ -29,7 +30,7 @@ async def _stream() -> float:
             await call.channel.flush()
 
     routes = {method.name: (None, pour) for method in pb.DESCRIPTOR.services_by_name["Guardian"].methods}
-    server, port = await serve("Guardian", routes, identity, consortium, "127.0.0.1:0")
+    server, port = await serve("Guardian", routes, identity, Roster(consortium), "127.0.0.1:0")
     peer = Peer(identity, member.model_copy(update={"address": f"127.0.0.1:{port}"}), "Guardian")
     started = time.process_time()
     async with peer.stream("Deal", "") as link:

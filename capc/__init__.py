@@ -31,6 +31,7 @@ _PUBLIC = {
     "capc.learn.student": ["control", "retrain", "train_alone"],
     "capc.learn.metrics": ["evaluate", "gain_interval"],
     "capc.learn.pooled": ["train_pooled"],
+    "capc.party.connection": ["connect"],
     "capc.study.audit": ["audit"],
     "capc.study.importing": ["ImportedModel", "import_model"],
     "capc.study.local": ["LocalConsortium"],

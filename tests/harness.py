@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import math
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -22,10 +22,11 @@ from capc.mpc.shared import Shared
 from capc.net.client import Peer
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
-from capc.net.server import serve
-from capc.privacy.ledger import AnswererLedger, GuardianLedger
+from capc.net.roster import Roster
+from capc.privacy.ledger import AnswererLedger, GuardianLedger, QuerierLedger
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
+from capc.roles.hosting import hosting
 from capc.roles.querier import Querier
 from capc.roles.vote import Vote
 
@@ -158,48 +159,105 @@ def random_teachers(rng, count, sizes):
     )
 
 
-@asynccontextmanager
-async def cluster(folder, teachers, epsilon=math.inf, watch=lambda name, routes: routes, **policy):
-    """A guardian and answerers a0, a1, ... on loopback with TLS, and the queriers q and rival."""
-    architecture = teachers[0].architecture
-    names = [f"a{i}" for i in range(len(teachers))]
-    roles = {"g": "guardian", "q": "querier", "rival": "querier"} | dict.fromkeys(names, "answerer")
-    identities = {name: Identity.create() for name in roles}
-    consortium = Consortium(
-        members=[Member(name=n, roles=[roles[n]], certificate=identities[n].certificate) for n in roles],
-        task=Task(
-            input_shape=architecture.input_shape, input_bound=4, labels=map(str, range(architecture.outputs))
-        ),
-        policy=Policy(epsilon=epsilon, delta=1e-5, **policy),
-    )
-    budget = consortium.policy.budget
-    ledgers = {"g": GuardianLedger(folder / "g.sqlite", budget)}
-    ledgers |= {name: AnswererLedger(folder / f"{name}.sqlite", budget) for name in names}
-    servers, parties = [], {}
-    for name, own in zip(["g", *names], [None, *teachers], strict=True):
-        arguments = identities[name], consortium, ledgers[name]
-        role = parties[name] = Guardian(*arguments) if name == "g" else Answerer(*arguments, [own])
-        server, port = await serve(role.service, watch(name, role.routes), *arguments[:2], "127.0.0.1:0")
-        servers.append(server)
-        consortium = consortium.at({name: f"127.0.0.1:{port}"})
+class Cluster:
+    """A guardian g and answerers a0, a1, ... on loopback with TLS, and the queriers q and rival."""
 
-    def dial(caller, name):
-        member = next(m for m in consortium.members if m.name == name)
-        return Peer(identities.get(caller) or Identity.create(), member, parties[name].service)
-
-    querier = Querier(identities["q"], consortium)
-    try:
-        yield SimpleNamespace(
-            querier=querier,
-            consortium=consortium,
-            identities=identities,
-            ledgers=ledgers,
-            parties=parties,
-            dial=dial,
+    def __init__(self, folder, teachers, policy, watch, relayed, lacks, deadline):
+        self.folder, self.watch, self.relayed, self.lacks = folder, watch, relayed, lacks
+        self.teachers, self.deadline = {f"a{i}": own for i, own in enumerate(teachers)}, deadline
+        roles = {"g": "guardian", "q": "querier", "rival": "querier"} | dict.fromkeys(
+            self.teachers, "answerer"
         )
+        self.identities = {name: Identity.create() for name in roles}
+        self.file, self.ledgers, self.parties, self.running = folder / "consortium.json", {}, {}, {}
+        self.queriers, shape = [], teachers[0].architecture
+        self.consortium = Consortium(
+            members=[
+                Member(name=n, roles=[roles[n]], certificate=self.identities[n].certificate) for n in roles
+            ],
+            task=Task(input_shape=shape.input_shape, input_bound=4, labels=map(str, range(shape.outputs))),
+            policy=policy,
+        )
+
+    def agree(self, name=None, **changes):
+        """Change a member, add one, or with no changes remove it. Every party reads the same file."""
+        members = {m.name: m.model_dump() for m in self.consortium.members}
+        if changes:
+            members[name] = members.get(name, {"name": name}) | changes
+        elif name:
+            del members[name]
+        self.consortium = Consortium(**self.consortium.model_dump() | {"members": list(members.values())})
+        (draft := self.folder / "draft").write_text(self.consortium.to_json())
+        draft.replace(self.file)
+
+    def rekey(self, name, days=1, **changes):
+        self.identities[name] = Identity.create(days)
+        self.agree(name, certificate=self.identities[name].certificate, **changes)
+
+    async def start(self, name):
+        kind = GuardianLedger if name == "g" else AnswererLedger
+        ledger = self.ledgers[name] = kind(self.folder / f"{name}.sqlite", create=True)
+        given = self.identities[name], Roster(self.file)
+        if name == "g":
+            role = Guardian(*given, ledger)
+        else:
+            role = Answerer(
+                *given, ledger, [self.teachers[name]], lacks=self.lacks.get(name, ()), deadline=self.deadline
+            )
+        role.routes = self.watch(name, role.routes)
+        self.parties[name], self.running[name] = role, AsyncExitStack()
+        self.running[name].callback(ledger.close)
+        relayed = self.relayed and name != "g"
+        port = await self.running[name].enter_async_context(
+            hosting(role, *given, None if relayed else "127.0.0.1:0")
+        )
+        self.agree(name, address=None if relayed else f"127.0.0.1:{port}")
+
+    async def stop(self, name):
+        await self.running.pop(name).aclose()
+
+    def connect(self, name="q", *, resuming=False):
+        ledger = self.ledgers[name] = (
+            QuerierLedger(self.folder / f"{name}.sqlite", create=True) if resuming else None
+        )
+        self.queriers.append(
+            Querier(self.identities[name], Roster(self.file), ledger, deadline=self.deadline)
+        )
+        return self.queriers[-1]
+
+    def dial(self, caller, name):
+        identity = self.identities.get(caller) or Identity.create()
+        return Peer(identity, self.consortium.named(name), self.parties[name].service)
+
+    async def spent(self):
+        """Each answerer's total, once they have compared ledgers: as the guardian has it, and as it has."""
+        names = [name for name in self.teachers if name in self.running]
+        for name in names * 2:
+            await self.parties[name].books.sync()
+        return [(self.ledgers["g"].spent(name), self.ledgers[name].spent()) for name in names]
+
+
+@asynccontextmanager
+async def cluster(
+    folder,
+    teachers,
+    epsilon=math.inf,
+    watch=lambda name, routes: routes,
+    relayed=False,
+    lacks=None,
+    deadline=60,
+    **policy,
+):
+    policy = Policy(epsilon=epsilon, delta=1e-5, **policy)
+    parties = Cluster(folder, teachers, policy, watch, relayed, lacks or {}, deadline)
+    parties.agree()
+    try:
+        for name in ("g", *parties.teachers):
+            await parties.start(name)
+        parties.querier = parties.connect()
+        yield parties
     finally:
-        await querier.close()
-        for server in servers:
-            await server.stop(None)
-        for ledger in ledgers.values():
-            ledger.close()
+        for querier in parties.queriers:
+            await querier.close()
+        for name in sorted(parties.running):
+            await parties.stop(name)

@@ -69,5 +69,10 @@ class Answer:
             answers[0].teachers,
             answers[0].mechanism,
             sum(answer.clipped for answer in answers),
-            {phase: sum((answer.costs[phase] for answer in answers), Cost()) for phase in answers[0].costs},
+            {
+                phase: sum((answer.costs.get(phase, Cost()) for answer in answers), Cost())
+                for phase in answers[0].costs
+            },
+            answers[0].voters,
+            answers[0].left_out,
         )

@@ -1,8 +1,8 @@
 """Calls to one other party, over mutual TLS with its certificate pinned."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, suppress
 from typing import Any
 
 import grpc
@@ -15,15 +15,27 @@ from capc.net.consortium import Member
 from capc.net.identity import TLS_NAME, Identity
 from capc.net.v1 import capc_pb2 as pb
 
+DEADLINE = 60.0
+"""How many seconds a peer may stay silent before it counts as failed."""
+
 
 class Peer:
-    def __init__(self, identity: Identity, member: Member, service: str) -> None:
-        self.name = member.name
+    def __init__(
+        self,
+        identity: Identity,
+        member: Member,
+        service: str,
+        *,
+        deadline: float = DEADLINE,
+        target: str | None = None,
+    ) -> None:
+        """`target` stands for the member's address. The pinned certificate is the member's all the same."""
+        self.name, self._deadline = member.name, deadline
         credentials = grpc.ssl_channel_credentials(
             member.certificate.encode(), identity.key_pem, identity.certificate.encode()
         )
         options = [*wire.OPTIONS, ("grpc.ssl_target_name_override", TLS_NAME)]
-        self._channel = grpc.aio.secure_channel(str(member.address), credentials, options)
+        self._channel = grpc.aio.secure_channel(target or str(member.address), credentials, options)
         self._methods = {
             method.name: getattr(self._channel, wire.kind_of(method))(
                 f"/{method.containing_service.full_name}/{method.name}",
@@ -33,31 +45,48 @@ class Peer:
             for method in pb.DESCRIPTOR.services_by_name[service].methods
         }
 
-    async def call(self, method: str, request: Message | None = None, *, round_id: str = "") -> Any:
+    async def ready(self, seconds: float) -> None:
+        """Give a peer that is starting, or was down a moment ago, time to come up."""
+        if seconds and self._channel.get_state() != grpc.ChannelConnectivity.READY:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._channel.channel_ready(), seconds)
+
+    async def call(
+        self, method: str, request: Message | None = None, *, round_id: str = "", patience: float = 1
+    ) -> Any:
+        """`patience` counts deadlines, for a call that takes long by nature."""
+        timeout = self._deadline * patience
         try:
-            return await self._methods[method](request or pb.Empty(), metadata=((wire.ROUND, round_id),))
+            return await self._methods[method](
+                request or pb.Empty(), metadata=_metadata(round_id), timeout=timeout
+            )
         except grpc.aio.AioRpcError as error:
             raise _translate(self.name, error) from None
 
     @asynccontextmanager
-    async def stream(self, method: str, round_id: str, chunk: int = 0) -> AsyncIterator[Channel]:
+    async def stream(
+        self, method: str, round_id: str, chunk: int = 0, *, patience: float = 1
+    ) -> AsyncIterator[Channel]:
         """A call that carries frames. Leaving the block waits until the peer has accepted all of them."""
-        start = self._methods[method]
-        writes = isinstance(start, grpc.aio.StreamStreamMultiCallable | grpc.aio.StreamUnaryMultiCallable)
-        call = start(
-            *([] if writes else [pb.Empty()]), metadata=((wire.ROUND, round_id), (wire.CHUNK, str(chunk)))
-        )
-        channel = _ClientChannel(self.name, call)
-        try:
+        async with self.pipe(method, round_id, chunk, self._deadline * patience) as channel:
             yield channel
             await channel.finish()
-            if writes and not call.done():
-                await call.done_writing()
-            if hasattr(call, "read") and await channel.read_frame() is not None:
-                raise PeerFailed(f"{self.name} sent more than the protocol allows")
-            await channel.check_status()
-        except grpc.aio.AioRpcError as error:
-            raise _translate(self.name, error) from None
+            await channel.hang_up()
+
+    @asynccontextmanager
+    async def pipe(
+        self, method: str, round_id: str = "", chunk: int = 0, deadline: float | None = None
+    ) -> AsyncIterator["_ClientChannel"]:
+        """The same, but leaving the block cuts it off."""
+        start = self._methods[method]
+        writes = isinstance(start, grpc.aio.StreamStreamMultiCallable | grpc.aio.StreamUnaryMultiCallable)
+        try:
+            call = start(*([] if writes else [pb.Empty()]), metadata=_metadata(round_id, chunk))
+        except grpc.aio.UsageError:
+            raise PeerFailed(f"the connection to {self.name} is closed") from None
+        channel = _ClientChannel(self.name, call, deadline)
+        try:
+            yield channel
         finally:
             channel.abandon()
             call.cancel()
@@ -66,28 +95,53 @@ class Peer:
         await self._channel.close()
 
 
+def _metadata(round_id: str, chunk: int = 0) -> tuple[tuple[str, str], ...]:
+    return (wire.PROTOCOL, str(wire.VERSION)), (wire.ROUND, round_id), (wire.CHUNK, str(chunk))
+
+
 class _ClientChannel(Channel):
-    def __init__(self, peer: str, call: Any) -> None:
+    def __init__(self, peer: str, call: Any, deadline: float | None) -> None:
         super().__init__()
-        self._peer, self._call = peer, call
+        self._peer, self._call, self._deadline, self._late = peer, call, deadline, False
 
     async def write_frame(self, parts: list[memoryview]) -> None:
         try:
-            await self._call.write(wire.encode_frame(parts))
+            await self._in_time(self._call.write(wire.encode_frame(parts)))
         except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
-            await self.check_status()
+            await self._check_status()
             raise PeerFailed(f"{self._peer} ended a stream early") from None
 
     async def read_frame(self) -> memoryview | None:
         try:
-            message = await self._call.read()
+            message = await self._in_time(self._call.read())
         except grpc.aio.AioRpcError as error:
             raise _translate(self._peer, error) from None
         return None if message is grpc.aio.EOF else wire.decode_frame(message)
 
-    async def check_status(self) -> None:
+    async def hang_up(self) -> None:
+        if hasattr(self._call, "done_writing") and not self._call.done():
+            with suppress(grpc.aio.AioRpcError):
+                await self._in_time(self._call.done_writing())
+        if hasattr(self._call, "read") and await self.read_frame() is not None:
+            raise PeerFailed(f"{self._peer} sent more than the protocol allows")
+        await self._check_status()
+
+    async def _in_time(self, step: Awaitable[Any]) -> Any:
+        try:
+            async with asyncio.timeout(self._deadline):
+                return await step
+        except TimeoutError:
+            self._late = True
+        except asyncio.CancelledError:
+            # gRPC also raises this in a task that nobody cancelled, once the call itself has been.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+        cause = f"was silent for {self._deadline:g} s" if self._late else "was cut off"
+        raise PeerFailed(f"{self._peer} {cause}")
+
+    async def _check_status(self) -> None:
         call = self._call
-        if (code := await call.code()) != grpc.StatusCode.OK:
+        if (code := await self._in_time(call.code())) != grpc.StatusCode.OK:
             failure = grpc.aio.AioRpcError(
                 code, grpc.aio.Metadata(), await call.trailing_metadata(), await call.details()
             )
@@ -97,6 +151,8 @@ class _ClientChannel(Channel):
 def _translate(peer: str, error: grpc.aio.AioRpcError) -> CapcError:
     metadata: Any = error.trailing_metadata() or ()
     kind = wire.ERRORS.get(dict(tuple(metadata)).get(wire.ERROR, ""))
+    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return PeerFailed(f"{peer} did not answer within the deadline")
     if kind is None:
         return PeerFailed(f"{peer} has stopped, or cannot be reached ({error.code().name})")
     # The words are another party's: keep terminal control codes out.

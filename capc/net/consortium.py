@@ -181,6 +181,13 @@ class Consortium(_Agreed):
     def holder_of(self, certificate: str) -> Member | None:
         return next((member for member in self.members if member.certificate == certificate), None)
 
+    def answerers_for(self, querier: str) -> list[str]:
+        """A hospital's own teachers sit out its rounds."""
+        return [member.name for member in self.having("answerer") if member.name != querier]
+
+    def voters_needed(self, querier: str) -> int:
+        return self.policy.min_voters or max(1, len(self.answerers_for(querier)))
+
     def allowance_of(self, querier: str) -> Budget | None:
         member = self.named(querier)
         return Budget(member.allowance, self.policy.delta) if member and member.allowance else None

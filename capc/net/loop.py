@@ -50,6 +50,18 @@ async def together(steps: Iterable[Awaitable[T]]) -> list[T]:
         await asyncio.gather(*tasks, return_exceptions=True)
 
 
+async def until_first(*steps: Awaitable[Any]) -> None:
+    """Run all at once, until one ends or fails."""
+    tasks = [asyncio.ensure_future(step) for step in steps]
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
 async def each_of(items: Sequence[T], step: Callable[[T], Awaitable[None]], at_once: int) -> None:
     waiting = iter(items)
 

@@ -1,18 +1,25 @@
 """Serve a role over mutual TLS. Every call is authorised here, and no exception's text leaves but ours."""
 
+import asyncio
 import logging
+import time
 import traceback
-from collections.abc import Awaitable, Callable, Mapping
+from collections import Counter
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from capc.errors import BudgetExceeded, CapcError, InputError, PeerFailed, ProtocolError, Refused
 from capc.mpc.channel import Channel
 from capc.net import wire
-from capc.net.consortium import Consortium, Member, Role
+from capc.net.consortium import Member, Role
 from capc.net.identity import Identity
+from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
 
 log = logging.getLogger("capc")
@@ -38,74 +45,134 @@ class Call:
 Handler = Callable[[Call], Awaitable[Any]]
 Routes = Mapping[str, tuple[Role | None, Handler]]
 """For each method, the role that may call it (None for any member), and what answers it."""
+Observer = Callable[[str, str, str, float], None]
+"""Told of each call's method, caller, outcome ("ok", or the error's type) and seconds."""
+
+MOST_CALLS = 4096
+"""Under way at once, from one member."""
+IDLE_SECONDS = 900
 
 
 async def serve(
-    service: str, routes: Routes, identity: Identity, consortium: Consortium, address: str
+    service: str,
+    routes: Routes,
+    identity: Identity,
+    roster: Roster,
+    address: str,
+    handlers: Sequence[Any] = (),
+    observe: Observer | None = None,
 ) -> tuple[grpc.aio.Server, int]:
     """Start listening. Gives the server and its port."""
-    descriptor = pb.DESCRIPTOR.services_by_name[service]
-    handlers = {
+    descriptor, gate = pb.DESCRIPTOR.services_by_name[service], _Gate(roster, observe)
+    methods = {
         method.name: getattr(grpc, f"{wire.kind_of(method)}_rpc_method_handler")(
-            _guarded(consortium, *routes[method.name]),
-            request_deserializer=wire.codec(method.input_type)[1],
-            response_serializer=wire.codec(method.output_type)[0],
+            gate.guarded(method, *routes[method.name]), response_serializer=wire.codec(method.output_type)[0]
         )
         for method in descriptor.methods
     }
-    server = grpc.aio.server(
-        handlers=[grpc.method_handlers_generic_handler(descriptor.full_name, handlers)], options=wire.OPTIONS
-    )
-    credentials = grpc.ssl_server_credentials(
-        [(identity.key_pem, identity.certificate.encode())],
-        "".join(member.certificate for member in consortium.members).encode(),
-        require_client_auth=True,
-    )
-    port = server.add_secure_port(address, credentials)
+    own = grpc.method_handlers_generic_handler(descriptor.full_name, methods)
+    server = grpc.aio.server(handlers=[own, *handlers], options=wire.OPTIONS)
+    try:
+        port = server.add_secure_port(address, _credentials(identity, roster))
+    except RuntimeError:
+        raise InputError(f"cannot listen on {address}; is it this host's, and is the port free?") from None
     await server.start()
     return server, port
 
 
-def _guarded(
-    consortium: Consortium, role: Role | None, handler: Handler
-) -> Callable[[Any, Any], Awaitable[Any]]:
-    async def handle(request: Any, context: Any) -> Any:
-        channel = _ServerChannel(context)
-        try:
-            caller = consortium.holder_of(context.auth_context()["x509_pem_cert"][0].decode())
-            if caller is None or (role and role not in caller.roles):
-                raise Refused(f"only the consortium's {role or 'member'}s may make this call")
-            metadata = dict(context.invocation_metadata())
-            chunk = metadata.get(wire.CHUNK, "0")
-            if not (chunk.isdecimal() and len(chunk) < 10):
-                raise ProtocolError("a chunk's number is malformed")
-            return await handler(Call(caller, metadata.get(wire.ROUND, ""), int(chunk), request, channel))
-        except CapcError as error:
-            failure = error
-        except Exception as error:
-            # The exception's own text might quote a secret. Its type and place cannot.
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            log.error("%s at %s:%s", type(error).__name__, place.filename, place.lineno)
-            failure = PeerFailed("an internal error; see this party's log")
-        finally:
-            channel.abandon()
-        code = _CODES.get(type(failure), grpc.StatusCode.ABORTED)
-        await context.abort(code, str(failure), ((wire.ERROR, type(failure).__name__),))
+def _credentials(identity: Identity, roster: Roster) -> grpc.ServerCredentials:
+    """gRPC asks before each handshake, so a new member gets in with no restart."""
+    trusted = ""
 
-    return handle
+    def changed() -> Any:
+        nonlocal trusted
+        earlier, trusted = trusted, "".join(member.certificate for member in roster.current.members)
+        own = [(identity.key_pem, identity.certificate.encode())]
+        return (
+            None if trusted == earlier else grpc.ssl_server_certificate_configuration(own, trusted.encode())
+        )
+
+    return grpc.dynamic_ssl_server_credentials(changed(), changed, require_client_authentication=True)
+
+
+class _Gate:
+    def __init__(self, roster: Roster, observe: Observer | None) -> None:
+        self._roster, self._observe, self._under_way = roster, observe, Counter[str]()
+
+    def guarded(
+        self, method: Any, role: Role | None, handler: Handler
+    ) -> Callable[[Any, Any], Awaitable[Any]]:
+        parse = wire.codec(method.input_type)[1]
+
+        async def handle(request: Any, context: Any) -> Any:
+            started, name, outcome = time.monotonic(), "", "cancelled"
+            certificate = context.auth_context()["x509_pem_cert"][0].decode()
+            channel = _ServerChannel(context, partial(self._roster.admit, certificate))
+            try:
+                caller = self._roster.admit(certificate)
+                name = caller.name
+                self._under_way[name] += 1
+                if role and role not in caller.roles:
+                    raise Refused(f"only the consortium's {role}s may make this call")
+                if self._under_way[name] > MOST_CALLS:
+                    raise Refused(f"{name} has {MOST_CALLS:,} calls under way")
+                round_id, chunk = _read_metadata(method.name, dict(context.invocation_metadata()))
+                reply = await handler(Call(caller, round_id, chunk, _parsed(parse, request), channel))
+                outcome = "ok"
+                return reply
+            except CapcError as error:
+                failure, outcome = error, type(error).__name__
+            except Exception as error:
+                # The exception's own text might quote a secret. Its type and place cannot.
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                log.error("%s at %s:%s", type(error).__name__, place.filename, place.lineno)
+                failure, outcome = PeerFailed("an internal error; see this party's log"), "internal"
+            finally:
+                channel.abandon()
+                self._under_way[name] -= bool(name)
+                if self._observe:
+                    self._observe(method.name, name, outcome, time.monotonic() - started)
+            code = _CODES.get(type(failure), grpc.StatusCode.ABORTED)
+            # The caller may have gone.
+            with suppress(grpc.aio.InternalError):
+                await context.abort(code, str(failure), ((wire.ERROR, type(failure).__name__),))
+            raise asyncio.CancelledError
+
+        return handle
+
+
+def _read_metadata(method: str, metadata: Mapping[str, str]) -> tuple[str, int]:
+    round_id, chunk = metadata.get(wire.ROUND, ""), metadata.get(wire.CHUNK, "0")
+    if metadata.get(wire.PROTOCOL) != str(wire.VERSION) and method != "Hello":
+        raise Refused(f"this party speaks protocol version {wire.VERSION}; install the same release of capc")
+    if not (chunk.isdecimal() and len(chunk) < 10 and len(round_id) <= 64):
+        raise ProtocolError("a round's id or a chunk's number is malformed")
+    return round_id, int(chunk)
+
+
+def _parsed(parse: Callable[[bytes], Any] | None, request: Any) -> Any:
+    try:
+        return parse(request) if parse else None
+    except (DecodeError, TypeError):
+        raise ProtocolError("a message is malformed") from None
 
 
 class _ServerChannel(Channel):
-    def __init__(self, context: Any) -> None:
+    def __init__(self, context: Any, admit: Callable[[], object]) -> None:
         super().__init__()
-        self._context = context
+        self._context, self._admit = context, admit
 
     async def write_frame(self, parts: list[memoryview]) -> None:
-        try:
-            await self._context.write(wire.encode_frame(parts))
-        except grpc.aio.BaseError:
-            raise PeerFailed("the caller has gone") from None
+        await self._step(lambda: self._context.write(wire.encode_frame(parts)))
 
     async def read_frame(self) -> memoryview | None:
-        message = await self._context.read()
+        message = await self._step(self._context.read)
         return None if message is grpc.aio.EOF else wire.decode_frame(message)
+
+    async def _step(self, start: Callable[[], Awaitable[Any]]) -> Any:
+        self._admit()
+        try:
+            async with asyncio.timeout(IDLE_SECONDS):
+                return await start()
+        except (grpc.aio.BaseError, TimeoutError):
+            raise PeerFailed("the caller has gone") from None

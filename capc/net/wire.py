@@ -11,7 +11,7 @@ from capc.mpc.channel import FRAME_BYTES
 from capc.net.v1 import capc_pb2 as pb
 
 VERSION = 1
-ROUND, CHUNK, ERROR = "capc-round", "capc-chunk", "capc-error"
+ROUND, CHUNK, ERROR, PROTOCOL = "capc-round", "capc-chunk", "capc-error", "capc-protocol"
 ERRORS = {
     kind.__name__: kind
     for kind in (

@@ -87,3 +87,7 @@ class Budget:
                 f"this round would take {answerer} from ε = {self.spent(spent):.4g} to {after:.4g}, past the "
                 f"cap of {self.epsilon:g}; ask fewer queries or use more noise"
             )
+
+    def check_allowance(self, querier: str, spent: Fraction, price: float) -> None:
+        """The same, where this is one querier's own cap."""
+        self.check(f"{querier}'s own allowance", spent, price)

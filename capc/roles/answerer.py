@@ -1,35 +1,73 @@
 """An answerer: runs its teachers on shares of the queries, and hands its share of the votes over."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from math import prod
+from typing import Self
 
 import numpy as np
 
-from capc.errors import ProtocolError, Refused
+from capc.errors import InputError, ProtocolError, Refused
 from capc.models.ensemble import Ensemble
-from capc.models.fixed_point import compile_ensemble
+from capc.models.fixed_point import FixedPoint, compile_ensemble
 from capc.models.shards import check_disjoint
 from capc.mpc.prg import new_seed
 from capc.mpc.ring import to_blocks
-from capc.net.client import Peer
-from capc.net.consortium import Consortium
+from capc.net.client import DEADLINE
+from capc.net.consortium import Task
+from capc.net.directory import Directory
 from capc.net.identity import Identity
+from capc.net.roster import Roster
 from capc.net.server import Call, Routes
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import AnswererLedger
 from capc.roles import messages
+from capc.roles.books import AnswererBooks
 from capc.roles.clear_vote import Teachers, clear_counts
 from capc.roles.messages import Terms
 from capc.roles.rounds import Once, OpenRounds
 from capc.roles.vote import Vote, add_ballots, hand_over_mask
 
+_GUARDIAN_SECONDS = 4
+"""For a guardian that has just restarted."""
+
+
+@dataclass(frozen=True, repr=False)
+class _Staff:
+    """A round keeps the teachers that it started with."""
+
+    teachers: Sequence[Teachers]
+    task: Task
+    models: list[FixedPoint]
+
+    @classmethod
+    def of(cls, teachers: Sequence[Teachers], task: Task) -> Self:
+        ensembles = [some for some in teachers if isinstance(some, Ensemble)]
+        check_disjoint([shard for each in ensembles for shard in each.shards or ()], sum(map(len, teachers)))
+        for architecture in (each.architecture for each in ensembles):
+            if (architecture.input_shape, architecture.outputs) != (task.input_shape, len(task.labels)):
+                raise InputError(
+                    "the teachers do not fit the consortium's inputs and labels; train them again"
+                )
+        return cls(teachers, task, [compile_ensemble(ensemble, task.input_bound) for ensemble in ensembles])
+
+    def check(self, terms: Terms, task: Task) -> None:
+        if not self.teachers or task != self.task:
+            raise Refused("this site has no teachers for the consortium's schema yet")
+        if not terms.public_queries and len(self.models) < len(self.teachers):
+            raise Refused("some of these teachers can vote on public queries only")
+        ranks_only = any(some.ranks_only for some in self.teachers if isinstance(some, Ensemble))
+        if ranks_only and not terms.mechanism.single_label:
+            raise Refused("these teachers pick one class, and cannot vote yes or no; use gnmax or lnmax")
+
 
 @dataclass(repr=False)
 class _Round:
     terms: Terms
+    staff: _Staff
+    lacks: list[int]
     vote: Vote
     seed: bytes
     counts: np.ndarray
@@ -43,19 +81,23 @@ class Answerer:
     service = "Answerer"
 
     def __init__(
-        self, identity: Identity, consortium: Consortium, ledger: AnswererLedger, teachers: Sequence[Teachers]
+        self,
+        identity: Identity,
+        roster: Roster,
+        ledger: AnswererLedger,
+        teachers: Sequence[Teachers],
+        *,
+        lacks: Sequence[str] = (),
+        admit: Callable[[str], None] | None = None,
+        deadline: float = DEADLINE,
     ) -> None:
-        member = consortium.holder_of(identity.certificate)
-        if member is None:
-            raise Refused("this party's certificate is not in the consortium file")
-        self._name, self._consortium, self._ledger = member.name, consortium, ledger
-        self._teachers = teachers
-        ensembles = [some for some in teachers if isinstance(some, Ensemble)]
-        check_disjoint([s for some in ensembles for s in some.shards or ()], sum(map(len, teachers)))
-        self._models = [compile_ensemble(ensemble, consortium.task.input_bound) for ensemble in ensembles]
-        self._shapes = [(ensemble.architecture, len(ensemble)) for ensemble in ensembles]
-        self._guardian = Peer(identity, consortium.guardian, "Guardian")
+        """`lacks` names labels that its teachers do not vote on. `admit` may refuse a querier by name."""
+        self._name, self._roster, self._ledger = roster.admit(identity.certificate).name, roster, ledger
+        self._admit = admit
+        self.teach(teachers, lacks)
+        self.directory = Directory(identity, roster, deadline)
         self.rounds: OpenRounds[_Round] = OpenRounds()
+        self.books = AnswererBooks(self._name, roster, ledger, self.directory, self.rounds)
         self.routes: Routes = {
             "Start": ("querier", self.start),
             "Weights": ("querier", self.weights),
@@ -63,60 +105,82 @@ class Answerer:
             "Show": ("querier", self.show),
             "Finish": ("querier", self.finish),
             "Settle": ("querier", self.settle),
+            "Hello": (None, self.hello),
         }
 
+    def teach(self, teachers: Sequence[Teachers], lacks: Sequence[str] | None = None) -> None:
+        """For the rounds to come. What was spent stays spent."""
+        task = self._roster.current.task
+        if unknown := sorted(set(lacks or ()) - set(task.labels)):
+            raise InputError(f"`lacks` names {unknown[0]!r}, which is not among the schema's labels")
+        self._staff = _Staff.of(teachers, task)
+        if lacks is not None:
+            self._lacks = set(lacks)
+
     async def start(self, call: Call) -> pb.StartReply:
-        ticket = messages.verify(self._consortium, pb.Ticket, call.request)
+        consortium, staff = self._roster.current, self._staff
+        ticket = messages.verify(consortium, pb.Ticket, call.request)
         if ticket.querier != call.caller.name or self._name not in ticket.answerers:
             raise Refused("this ticket is for other parties")
-        terms = Terms.check(self._consortium, ticket)
-        if ticket.price != terms.price or tuple(ticket.labels) != self._consortium.task.labels:
+        if self._admit:
+            self._admit(ticket.querier)
+        terms, task = Terms.check(consortium, ticket), consortium.task
+        if ticket.price != terms.price or tuple(ticket.labels) != task.labels:
             raise Refused("this ticket's price or labels are not what the consortium agreed")
-        if not terms.public_queries and len(self._models) < len(self._teachers):
-            raise Refused("some of these teachers can vote on public queries only")
-        ranks_only = any(some.ranks_only for some in self._teachers if isinstance(some, Ensemble))
-        if ranks_only and not terms.mechanism.single_label:
-            raise Refused("these teachers pick one class, and cannot vote yes or no; use gnmax or lnmax")
-        for round_id in self._ledger.unresolved():
-            if (outcome := await self._guardian.call("Resolve", round_id=round_id)).body:
-                self._settle(outcome)
+        staff.check(terms, task)
+        lacked = (at for at, label in enumerate(task.labels) if label in self._lacks)
+        lacks = messages.read_lacks(self._name, lacked, terms, task)
+        stacks = (
+            [] if terms.public_queries else [(model.architecture, len(model.scale)) for model in staff.models]
+        )
+        vote = Vote(stacks, terms.queries, terms.mechanism)
+        shapes = messages.declare(stacks) or [pb.Shape(teachers=sum(map(len, staff.teachers)))]
+        guardian = self.directory.guardian()
+        await guardian.ready(_GUARDIAN_SECONDS)
+        await self.books.sync()
         self.rounds.make_room(ticket.querier)
-        self._ledger.reserve(ticket.round, ticket.querier, terms.price)
-        everyone = pb.Shape(teachers=sum(map(len, self._teachers)))
-        shapes = [everyone] if terms.public_queries else messages.declare(self._shapes)
-        request = pb.JoinRequest(shapes=shapes, committed=round_up(self._ledger.committed()))
-        seed = (await self._guardian.call("Join", request, round_id=ticket.round)).seed
-        vote = Vote([] if terms.public_queries else self._shapes, terms.queries, terms.mechanism)
-        state = _Round(terms, vote, seed, np.zeros(terms.counts_shape, np.uint32))
+        budgets = consortium.policy.budget, consortium.allowance_of(ticket.querier)
+        self._ledger.reserve(
+            ticket.round, ticket.querier, terms.price, *budgets, **messages.summarise(ticket)
+        )
+        self.books.starting.add(ticket.round)
+        try:
+            joined = await guardian.call(
+                "Join", pb.JoinRequest(shapes=shapes, lacks=lacks), round_id=ticket.round
+            )
+        finally:
+            self.books.starting.discard(ticket.round)
+        state = _Round(terms, staff, lacks, vote, joined.seed, np.zeros(terms.counts_shape, np.uint32))
         self.rounds.add(ticket.round, ticket.querier, state)
-        return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed)
+        return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed, lacks=lacks)
 
     async def weights(self, call: Call) -> None:
         state = self.rounds.get(call.round_id, call.caller.name)
         block = state.vote.block(call.chunk)
         state.once.take(f"block {block.index} of the weights")
-        await block.send_weights(call.channel, self._models, state.seed)
+        await block.send_weights(call.channel, state.staff.models, state.seed)
 
     async def vote(self, call: Call) -> None:
         state = self.rounds.get(call.round_id, call.caller.name)
         chunk = state.vote.chunk(call.chunk)
         state.once.take(f"chunk {chunk.index}")
-        async with self._guardian.stream("Deal", call.round_id, chunk.index) as corrections:
-            weights = chunk.block.own_weights(self._models)
+        async with self.directory.guardian().stream("Deal", call.round_id, chunk.index) as corrections:
+            weights = chunk.block.own_weights(state.staff.models)
             ballots = await state.vote.answer(chunk, call.channel, corrections, state.seed, weights)
         add_ballots(state.counts, chunk, ballots)
         state.steps_done += 1
         state.dealer_bytes += corrections.received
 
     async def show(self, call: Call) -> pb.Empty:
-        state, task = self.rounds.get(call.round_id, call.caller.name), self._consortium.task
+        state = self.rounds.get(call.round_id, call.caller.name)
+        task = state.staff.task
         if not state.terms.public_queries:
             raise ProtocolError("this round's queries are not public")
         state.once.take("the queries")
         x = await call.channel.receive((state.terms.queries, prod(task.input_shape)), np.float32)
         await call.channel.finish()
         x = np.nan_to_num(x).clip(-task.input_bound, task.input_bound)
-        batches = clear_counts(state.terms.mechanism, self._teachers, x, len(task.labels))
+        batches = clear_counts(state.terms.mechanism, state.staff.teachers, x, len(task.labels))
         *_, (counts, _) = await asyncio.to_thread(list, batches)
         state.counts += counts.astype(np.uint32)
         state.steps_done += 1
@@ -128,19 +192,16 @@ class Answerer:
             raise ProtocolError("the vote is not complete")
         self.rounds.drop(call.round_id)
         self._ledger.hand_over(call.round_id)
-        async with self._guardian.stream("HandOver", call.round_id) as channel:
+        state.counts[state.lacks] = 0
+        async with self.directory.guardian().stream("HandOver", call.round_id) as channel:
             channel.send_narrow(
                 to_blocks(state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape))
             )
         return pb.FinishReply(dealer_bytes=state.dealer_bytes + channel.sent)
 
     async def settle(self, call: Call) -> pb.Empty:
-        self._settle(call.request)
+        await self.books.sync()
         return pb.Empty()
 
-    def _settle(self, signed: pb.SignedOutcome) -> None:
-        outcome = messages.verify(self._consortium, pb.Outcome, signed)
-        self.rounds.drop(outcome.round)
-        self._ledger.settle(
-            outcome.round, charged=self._name in outcome.voters, doubtful=outcome.after_restart
-        )
+    async def hello(self, call: Call) -> pb.HelloReply:
+        return messages.hello(self._roster.current, spent={self._name: round_up(self._ledger.spent())})

@@ -1,27 +1,33 @@
 """The guardian: signs tickets, deals masks, adds the noise, keeps the ledger and garbles the tally."""
 
 import asyncio
-import secrets
+import logging
 from dataclasses import dataclass, field
+from fractions import Fraction
 from functools import partial
 from math import prod
 
 import numpy as np
 
-from capc.errors import ProtocolError, Refused
+from capc.errors import BudgetExceeded, ProtocolError, Refused
 from capc.mpc import tally
 from capc.mpc.prg import new_seed
 from capc.mpc.ring import NARROW_MASK, from_blocks
-from capc.net.consortium import Consortium
+from capc.net.consortium import Consortium, Task
 from capc.net.identity import Identity
+from capc.net.relay import Switchboard
+from capc.net.roster import Roster
 from capc.net.server import Call, Routes
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import Entry, GuardianLedger
 from capc.roles import messages
+from capc.roles.books import GuardianBooks
 from capc.roles.messages import Terms
-from capc.roles.rounds import Once, OpenRounds
+from capc.roles.rounds import Once, OpenRounds, Pace
 from capc.roles.vote import Vote
+
+log = logging.getLogger("capc")
 
 _NOISE_BATCH = 1 << 13
 
@@ -32,6 +38,7 @@ class _Voter:
     answerer_seed: bytes = field(default_factory=new_seed)
     once: Once = field(default_factory=Once)
     teachers: int = 0
+    lacks: list[int] = field(default_factory=list)
     vote: Vote | None = None
     share: np.ndarray | None = None
 
@@ -39,6 +46,9 @@ class _Voter:
 @dataclass(repr=False)
 class _Round:
     terms: Terms
+    task: Task
+    querier: str
+    ask: bytes
     voters: dict[str, _Voter]
     noise: asyncio.Task[np.ndarray] | None = None
 
@@ -46,10 +56,10 @@ class _Round:
 class Guardian:
     service = "Guardian"
 
-    def __init__(self, identity: Identity, consortium: Consortium, ledger: GuardianLedger) -> None:
-        self._identity, self._consortium, self._ledger = identity, consortium, ledger
+    def __init__(self, identity: Identity, roster: Roster, ledger: GuardianLedger) -> None:
+        self._identity, self._roster, self._ledger, self._pace = identity, roster, ledger, Pace()
         self.rounds: OpenRounds[_Round] = OpenRounds()
-        self._run = secrets.token_hex(8)
+        self.books = GuardianBooks(identity, roster, ledger, self.rounds)
         self.routes: Routes = {
             "Open": ("querier", self.open),
             "Join": ("answerer", self.join),
@@ -58,21 +68,26 @@ class Guardian:
             "Close": ("querier", self.close),
             "Abandon": ("querier", self.abandon),
             "Tally": ("querier", self.tally),
-            "Resolve": ("answerer", self.resolve),
-            "Spent": (None, self.spent),
+            "Sync": ("answerer", self.books.sync),
+            "Recover": ("answerer", self.books.recover),
+            "Hello": (None, self.hello),
+            **Switchboard().routes,
         }
 
     async def open(self, call: Call) -> pb.OpenReply:
-        consortium, querier = self._consortium, call.caller.name
+        consortium, querier, ask = self._roster.current, call.caller.name, call.request.ask
+        self._pace.take(querier)
         if call.request.consortium != consortium.fingerprint:
-            raise Refused("your consortium file differs from the guardian's")
+            raise Refused("your consortium file differs from the guardian's; compare fingerprints")
+        self.books.check()
         terms = Terms.check(consortium, call.request)
-        answerers = [member.name for member in consortium.having("answerer") if member.name != querier]
-        if not answerers:
-            raise Refused("the consortium has no other answerer to ask")
+        for round_id, earlier in self.rounds.items():
+            if ask and (earlier.querier, earlier.ask) == (querier, ask):
+                self._end(round_id)
         self.rounds.make_room(querier)
+        answerers, left_out = self._invite(consortium, querier, terms.price)
         ticket = pb.Ticket(
-            round=self._run + secrets.token_hex(12),
+            round=self.books.new_round(),
             querier=querier,
             consortium=consortium.fingerprint,
             mechanism=messages.describe(terms.mechanism),
@@ -82,14 +97,42 @@ class Guardian:
             answerers=answerers,
             public_queries=terms.public_queries,
         )
-        self._ledger.open(ticket.round, querier, ticket.SerializeToString(), answerers, terms.price)
-        state = _Round(terms, {name: _Voter() for name in answerers})
+        self._ledger.open(
+            ticket.round, querier, terms.price, ticket.SerializeToString(), **messages.summarise(ticket)
+        )
+        state = _Round(terms, consortium.task, querier, ask, {name: _Voter() for name in answerers})
         self.rounds.add(ticket.round, querier, state)
         state.noise = asyncio.create_task(self._draw_noise(ticket.round, terms))
         return pb.OpenReply(
             ticket=pb.SignedTicket(**messages.sign(self._identity, ticket)),
             seeds={name: voter.querier_seed for name, voter in state.voters.items()},
+            left_out=left_out,
         )
+
+    def _invite(self, consortium: Consortium, querier: str, price: float) -> tuple[list[str], dict[str, str]]:
+        """Those who can afford it. Rounds under way count as spent, so a race is settled here."""
+        answerers, needed = consortium.answerers_for(querier), consortium.voters_needed(querier)
+        if len(answerers) < needed:
+            raise Refused(
+                f"a round needs {needed} other answerer(s), and the consortium has {len(answerers)}"
+            )
+        under_way, left_out = [state for _, state in self.rounds.items()], {}
+        for name in answerers:
+            held = [
+                (state.querier, Fraction(state.terms.price)) for state in under_way if name in state.voters
+            ]
+            try:
+                consortium.policy.budget.check(
+                    name, self._ledger.spent(name) + sum(p for _, p in held), price
+                )
+                if allowance := consortium.allowance_of(querier):
+                    own = self._ledger.spent(name, querier) + sum(p for by, p in held if by == querier)
+                    allowance.check_allowance(querier, own, price)
+            except BudgetExceeded as error:
+                left_out[name] = str(error)
+        if len(answerers) - len(left_out) < needed:
+            raise BudgetExceeded(next(iter(left_out.values())))
+        return [name for name in answerers if name not in left_out], left_out
 
     async def _draw_noise(self, round_id: str, terms: Terms) -> np.ndarray:
         """Exact sampling is slow, so it runs beside the vote."""
@@ -109,15 +152,13 @@ class Guardian:
 
     async def join(self, call: Call) -> pb.JoinReply:
         terms, voter = self._voter(call)
-        name = call.caller.name
-        if not call.request.committed <= round_up(self._ledger.spent(name)):
-            raise Refused(
-                f"the guardian's ledger shows less spent than {name}'s own; restore it before going on"
-            )
+        name, task = call.caller.name, self.rounds.get(call.round_id).task
+        self.books.check(name)
         voter.once.take("the seed")
         teachers = messages.count_teachers(name, call.request.shapes)
+        voter.lacks = messages.read_lacks(name, call.request.lacks, terms, task)
         if not terms.public_queries:
-            shapes = messages.read_shapes(name, call.request.shapes, self._consortium.task)
+            shapes = messages.read_shapes(name, call.request.shapes, task)
             voter.vote = Vote(shapes, terms.queries, terms.mechanism)
         voter.teachers = teachers
         return pb.JoinReply(seed=voter.answerer_seed)
@@ -141,72 +182,83 @@ class Guardian:
         return pb.Empty()
 
     async def close(self, call: Call) -> pb.SignedOutcome:
-        if self._own_entry(call).outcome is None:
-            await self._charge(call.round_id)
-        return self._outcome(call.round_id)
+        self.books.check()
+        if self._own_entry(call) and call.round_id in self.rounds:
+            await self._charge(call.round_id, sorted(set(call.request.voters)))
+        return self.books.outcome(call.round_id)
 
-    async def _charge(self, round_id: str) -> None:
-        state = self.rounds.get(round_id)
+    async def _charge(self, round_id: str, names: list[str]) -> None:
+        state, consortium = self.rounds.get(round_id), self._roster.current
         assert state.noise is not None
-        if missing := [name for name, voter in state.voters.items() if voter.share is None]:
-            raise ProtocolError(f"{', '.join(missing)} has not handed over")
-        teachers = sum(voter.teachers for voter in state.voters.values())
+        voters = [voter for name, voter in state.voters.items() if name in names]
+        shares = [voter.share for voter in voters if voter.share is not None]
+        if len(shares) < len(names):
+            raise ProtocolError("one of those voters has not handed over")
+        if len(voters) < (needed := consortium.voters_needed(state.querier)):
+            raise Refused(f"a round needs {needed} voter(s), and this one has {len(voters)}")
+        teachers = sum(voter.teachers for voter in voters)
         state.terms.mechanism.count_bits(teachers)
-        noise = await asyncio.shield(state.noise)
-        share = sum((voter.share for voter in state.voters.values() if voter.share is not None), noise)
-        voters = list(state.voters)
+        declaring = np.full(state.terms.counts_shape[0], teachers)
+        for voter in voters:
+            declaring[voter.lacks] -= voter.teachers
+        # A majority of the teachers that declare a label is then a majority of all.
+        size = state.terms.mechanism.vote_size
+        offset = teachers * size // 2 - declaring * size // 2
+        share = sum(shares, await asyncio.shield(state.noise)) + offset[:, None]
+        self.books.check()
         if round_id in self.rounds:
-            outcome = self._sign_outcome(round_id, voters, teachers)
             self._ledger.charge(
-                round_id, voters, state.terms.price, outcome, (share & NARROW_MASK).astype("<u4").tobytes()
+                round_id,
+                names,
+                consortium.policy.budget,
+                allowance=consortium.allowance_of(state.querier),
+                result={"teachers": teachers, "silent": np.flatnonzero(declaring == 0).tolist()},
+                share=(share & NARROW_MASK).astype("<u4").tobytes(),
             )
             self.rounds.drop(round_id)
+            self.books.check()
+            fields = {
+                "round": round_id,
+                "querier": state.querier,
+                "price": state.terms.price,
+                "voters": names,
+            }
+            log.info("charged", extra={"fields": fields})
 
     async def abandon(self, call: Call) -> pb.SignedOutcome:
-        self._own_entry(call)
-        return self._void(call.round_id)
+        return self._end(call.round_id) if self._own_entry(call) else pb.SignedOutcome()
 
     async def tally(self, call: Call) -> None:
-        """Garble the stored share. Only a charge stores one, so nothing is released unpaid."""
+        """Garble the stored share."""
         entry = self._own_entry(call)
-        if entry.share is None:
+        stored = self._ledger.share(entry.round) if entry else None
+        if entry is None or stored is None:
             raise Refused("this round has not been charged")
-        terms = Terms.check(self._consortium, pb.Ticket.FromString(entry.ticket))
-        teachers = pb.Outcome.FromString(self._outcome(call.round_id).body).teachers
-        share = np.frombuffer(entry.share, "<u4").reshape(terms.counts_shape)
+        await self.books.witnessed(entry)
+        terms, teachers = Terms.of(pb.Ticket.FromString(entry.ticket)), entry.result["teachers"]
+        share = np.frombuffer(stored, "<u4").reshape(terms.counts_shape)
         rule = partial(terms.mechanism.outputs, teachers=teachers)
         await tally.garble(call.channel, share, terms.mechanism.count_bits(teachers), rule)
 
-    async def resolve(self, call: Call) -> pb.SignedOutcome:
-        if call.round_id in self.rounds or self._ledger.entry(call.round_id) is None:
-            return pb.SignedOutcome()
-        # Idle for too long, or lost in a restart: it can never be charged now.
-        return self._void(call.round_id)
+    async def hello(self, call: Call) -> pb.HelloReply:
+        consortium = self._roster.current
 
-    async def spent(self, call: Call) -> pb.SpentReply:
-        answerers = self._consortium.having("answerer")
-        return pb.SpentReply(spent={m.name: round_up(self._ledger.spent(m.name)) for m in answerers})
+        def totals(querier: str | None) -> dict[str, float]:
+            return {
+                m.name: round_up(self._ledger.spent(m.name, querier)) for m in consortium.having("answerer")
+            }
 
-    def _own_entry(self, call: Call) -> Entry:
+        behind = self.books.behind()
+        return messages.hello(
+            consortium, spent=totals(None), spent_by_caller=totals(call.caller.name), behind=behind
+        )
+
+    def _own_entry(self, call: Call) -> Entry | None:
         entry = self._ledger.entry(call.round_id)
-        if entry is None or entry.querier != call.caller.name:
+        if entry and entry.querier != call.caller.name:
             raise Refused("you have no such round")
         return entry
 
-    def _void(self, round_id: str) -> pb.SignedOutcome:
+    def _end(self, round_id: str) -> pb.SignedOutcome:
         self.rounds.drop(round_id)
-        self._ledger.void(round_id, self._sign_outcome(round_id, [], 0))
-        return self._outcome(round_id)
-
-    def _sign_outcome(self, round_id: str, voters: list[str], teachers: int) -> bytes:
-        outcome = pb.Outcome(
-            round=round_id, consortium=self._consortium.fingerprint, voters=voters, teachers=teachers
-        )
-        outcome.after_restart = not round_id.startswith(self._run)
-        return pb.SignedOutcome(**messages.sign(self._identity, outcome)).SerializeToString()
-
-    def _outcome(self, round_id: str) -> pb.SignedOutcome:
-        entry = self._ledger.entry(round_id)
-        if entry is None or entry.outcome is None:
-            raise Refused("this round has expired")
-        return pb.SignedOutcome.FromString(entry.outcome)
+        return self.books.outcome(round_id)

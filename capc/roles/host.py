@@ -18,11 +18,12 @@ from capc.mechanisms.custom import load_mechanisms
 from capc.models.ensemble import Ensemble
 from capc.net.consortium import Consortium
 from capc.net.identity import Identity
-from capc.net.server import serve
+from capc.net.roster import Roster
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
 from capc.roles import memory
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
+from capc.roles.hosting import hosting
 
 
 class Settings(BaseModel):
@@ -38,24 +39,20 @@ class Settings(BaseModel):
 async def _serve(settings: Settings) -> None:
     for path in settings.mechanisms:
         load_mechanisms(path)
-    identity, consortium = Identity.load(settings.identity), settings.consortium
-    budget = consortium.policy.budget
+    identity, roster = Identity.load(settings.identity), Roster(settings.consortium)
     role: Guardian | Answerer
-    if identity.certificate == consortium.guardian.certificate:
-        role = Guardian(identity, consortium, GuardianLedger(settings.ledger, budget))
+    if identity.certificate == roster.current.guardian.certificate:
+        role = Guardian(identity, roster, GuardianLedger(settings.ledger, create=True))
     else:
-        ledger = AnswererLedger(settings.ledger, budget)
-        role = Answerer(identity, consortium, ledger, [Ensemble.load(path) for path in settings.teachers])
-    server, port = await serve(role.service, role.routes, identity, consortium, settings.listen)
-    # What is loaded by now stays for good, so the collector need not look at it again.
-    memory.release()
-    gc.freeze()
-    memory.keep_freed()
-    print(port, flush=True)
-    try:
+        ledger = AnswererLedger(settings.ledger, create=True)
+        role = Answerer(identity, roster, ledger, [Ensemble.load(path) for path in settings.teachers])
+    async with hosting(role, identity, roster, settings.listen) as port:
+        # What is loaded by now stays for good, so the collector need not look at it again.
+        memory.release()
+        gc.freeze()
+        memory.keep_freed()
+        print(port, flush=True)
         await _release_when_idle(role)
-    finally:
-        await server.stop(None)
 
 
 async def _release_when_idle(role: Guardian | Answerer) -> None:

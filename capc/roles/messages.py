@@ -1,9 +1,11 @@
 """Between the wire's control messages and checked values: tickets, outcomes and declared shapes."""
 
+import json
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from math import prod
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
 
@@ -12,6 +14,7 @@ from capc.errors import InputError, ProtocolError, Refused
 from capc.mechanisms import Mechanism
 from capc.mechanisms.custom import digest
 from capc.models.architecture import Architecture
+from capc.net import wire
 from capc.net.consortium import Consortium, Policy, Task
 from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
@@ -45,8 +48,8 @@ def verify(
     if not signed_by(consortium.guardian.certificate, _signed_bytes(kind, signed.body), signed.signature):
         raise Refused(f"the guardian did not sign this {name}")
     statement = kind.FromString(signed.body)
-    if statement.consortium != consortium.fingerprint:
-        raise Refused(f"this {name} belongs to another consortium")
+    if statement.consortium != (consortium.fingerprint if kind is pb.Ticket else consortium.id):
+        raise Refused(f"this {name} is under another consortium file; compare fingerprints")
     return statement
 
 
@@ -59,6 +62,13 @@ class Terms:
     counts_shape: tuple[int, int]
     price: float
     public_queries: bool
+
+    @classmethod
+    def of(cls, ticket: pb.Ticket) -> Self:
+        """Of a round that was checked when it opened. A later policy must not cost it its labels."""
+        mechanism = mechanisms.parse(ticket.mechanism.name, ticket.mechanism.parameters)
+        shape = mechanism.cells(len(ticket.labels)), ticket.queries
+        return cls(mechanism, ticket.queries, shape, ticket.price, ticket.public_queries)
 
     @classmethod
     def check(cls, consortium: Consortium, asked: pb.OpenRequest | pb.Ticket) -> Self:
@@ -87,6 +97,8 @@ class Terms:
 
 
 def check_policy(policy: Policy, mechanism: Mechanism, labels: int, public_queries: bool) -> None:
+    if policy.mechanisms is not None and mechanism.name not in policy.mechanisms:
+        raise Refused(f"this consortium allows only {', '.join(policy.mechanisms)}, not {mechanism.name}")
     if mechanism.release == "scores" and not policy.scores:
         raise Refused("this consortium releases labels only, not scores")
     if public_queries and not policy.public_queries:
@@ -103,6 +115,34 @@ def describe(mechanism: Mechanism) -> pb.Mechanism:
     return pb.Mechanism(
         name=mechanism.name, parameters=mechanism.parameters(), source=digest(type(mechanism))
     )
+
+
+def summarise(ticket: pb.Ticket) -> dict[str, Any]:
+    """What was asked, for a ledger's log."""
+    mechanism = ticket.mechanism
+    return {
+        "mechanism": mechanism.name,
+        "parameters": json.loads(mechanism.parameters),
+        "queries": ticket.queries,
+    }
+
+
+def hello(consortium: Consortium, **more: Any) -> pb.HelloReply:
+    fingerprints: dict[str, Any] = {
+        "consortium": consortium.fingerprint,
+        "schema": consortium.schema_fingerprint,
+    }
+    return pb.HelloReply(protocol=wire.VERSION, clock=time.time(), **fingerprints, **more)
+
+
+def read_lacks(answerer: str, lacks: Iterable[int], terms: Terms, task: Task) -> list[int]:
+    """The labels on which an answerer's teachers do not vote."""
+    labels = sorted(set(lacks))
+    if labels and labels[-1] >= len(task.labels):
+        raise ProtocolError(f"{answerer} lacks a label that the schema does not have")
+    if labels and not isinstance(terms.mechanism, mechanisms.Binary):
+        raise Refused(f"{answerer} lacks some labels, so it can vote only in binary, where each stands alone")
+    return labels
 
 
 def declare(shapes: Shapes) -> list[pb.Shape]:

@@ -1,58 +1,36 @@
-"""The querier: opens a round, drives every answerer's vote at once, and evaluates the tally."""
+"""The querier: opens a round, has it voted on, saves its share, and evaluates the tally."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from typing import TypeVar
 
 import numpy as np
+from safetensors import numpy as tensors
 
-from capc.errors import CapcError, PeerFailed, ProtocolError
+from capc.errors import CapcError, PeerFailed, Refused
 from capc.mechanisms import Answer, Cost, Mechanism
-from capc.models.fixed_point import input_scale
-from capc.models.inference import Weights
 from capc.mpc import tally
-from capc.net.client import Peer
-from capc.net.consortium import Consortium
+from capc.net.client import DEADLINE, Peer
+from capc.net.directory import Directory
 from capc.net.identity import Identity
-from capc.net.loop import Slots, each_of, together
+from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
+from capc.privacy.ledger import QuerierLedger, Saved
 from capc.progress import Progress, silent
 from capc.roles import memory, messages
 from capc.roles.messages import Terms
-from capc.roles.vote import Block, Chunk, Vote, add_ballots, hand_over_mask
+from capc.roles.poll import Poll
 
-CHUNKS_IN_FLIGHT = 16
-"""Over all answerers. Enough to hide a slow link, few enough to bound the memory."""
 _GOODBYE_SECONDS = 2
 _RETRY_SECONDS = (0.2, 0.8, 2.0)
+_CELLS_IN_A_DEADLINE = 1 << 18
+"""Closing waits for the noise, which is drawn one cell at a time."""
 
 T = TypeVar("T")
-
-
-@dataclass(repr=False)
-class _Round:
-    id: str
-    terms: Terms
-    x: np.ndarray
-    share: np.ndarray
-    progress: Progress
-    chunks: int = 0
-    chunks_done: int = 0
-    bytes: int = 0
-    longest: int = 0
-    waits: int = 0
-    block_slots: Slots = field(default_factory=lambda: Slots(CHUNKS_IN_FLIGHT))
-    chunk_slots: Slots = field(default_factory=lambda: Slots(CHUNKS_IN_FLIGHT))
-
-    @property
-    def round_trips(self) -> int:
-        """One after another: of the longest chunk, or of all chunks in their waves."""
-        return max(self.longest, self.waits // CHUNKS_IN_FLIGHT)
 
 
 @contextmanager
@@ -64,7 +42,7 @@ def _during(phase: str) -> Iterator[None]:
 
 
 async def _persist(step: Callable[[], Awaitable[T]]) -> T:
-    """Repeat a step that is free to repeat, so that a broken link does not lose labels that are paid for."""
+    """Repeat a step that is free to repeat."""
     for pause in _RETRY_SECONDS:
         with suppress(PeerFailed):
             return await step()
@@ -73,11 +51,23 @@ async def _persist(step: Callable[[], Awaitable[T]]) -> T:
 
 
 class Querier:
-    def __init__(self, identity: Identity, consortium: Consortium) -> None:
+    def __init__(
+        self,
+        identity: Identity,
+        roster: Roster,
+        ledger: QuerierLedger | None = None,
+        *,
+        deadline: float = DEADLINE,
+        wait: float = 0.0,
+    ) -> None:
+        """With a ledger, an interrupted ask resumes. A party that is not up gets `wait` seconds to come."""
         memory.keep_freed()
-        self._consortium = consortium
-        self._guardian = Peer(identity, consortium.guardian, "Guardian")
-        self._answerers = {m.name: Peer(identity, m, "Answerer") for m in consortium.having("answerer")}
+        self._certificate, self._roster, self._ledger, self._wait = identity.certificate, roster, ledger, wait
+        self._directory = Directory(identity, roster, deadline)
+
+    async def peer(self, name: str) -> Peer:
+        guardian = self._directory.guardian()
+        return guardian if name == guardian.name else await self._directory.answerer(name)
 
     async def ask(
         self,
@@ -86,116 +76,161 @@ class Querier:
         progress: Progress = silent,
         *,
         public_queries: bool = False,
+        reuse: bool = False,
     ) -> Answer:
-        """One round, on flat queries (rows, features) that lie within the consortium's bounds."""
-        started = time.perf_counter()
+        """One round, on flat queries (rows, features) that lie within the consortium's bounds.
+
+        With `reuse`, the stored answer to the same question stands for a new round.
+        """
+        consortium = self._roster.current
         request = pb.OpenRequest(
-            consortium=self._consortium.fingerprint,
+            consortium=consortium.fingerprint,
             mechanism=messages.describe(mechanism),
             queries=len(x),
             public_queries=public_queries,
         )
-        terms = Terms.check(self._consortium, request)
+        if self._ledger is None:
+            return await self._new_round(request, x, progress)
+        question = (consortium.id, mechanism.name, mechanism.parameters(), str(public_queries))
+        rows = np.asarray(x, np.float64).tobytes()
+        request.ask = self._ledger.name_ask([*map(str.encode, question), consortium.schema_fingerprint, rows])
+        with self._ledger.asking(request.ask):
+            saved = self._ledger.find(request.ask, reuse=reuse)
+            if saved and saved.answered:
+                return _answer(saved, {})
+            resumed = saved and await self._release(request.ask, saved, {}, progress)
+            return resumed or await self._new_round(request, x, progress)
+
+    async def _new_round(self, request: pb.OpenRequest, x: np.ndarray, progress: Progress) -> Answer:
+        started, consortium, guardian = time.perf_counter(), self._roster.current, self._directory.guardian()
+        me = self._roster.admit(self._certificate)
+        terms = Terms.check(consortium, request)
         with _during("opening of the round"):
-            opened = await self._guardian.call("Open", request)
-        ticket = messages.verify(self._consortium, pb.Ticket, opened.ticket)
-        scaled = x if public_queries else x * input_scale(self._consortium.task.input_bound)
-        state = _Round(ticket.round, terms, scaled, np.zeros(terms.counts_shape, np.uint32), progress)
-        peers = [self._answerers[name] for name in ticket.answerers]
+            await guardian.ready(self._wait)
+            opened = await guardian.call("Open", request)
+        ticket = messages.verify(consortium, pb.Ticket, opened.ticket)
+        poll = Poll(ticket, terms, consortium.task, x, progress)
         try:
             with _during("vote"):
-                await self._vote(state, peers, opened)
-            voted = time.perf_counter()
-            with _during("tally"):
-                progress("tally", 0, 1)
-                signed = await _persist(partial(self._guardian.call, "Close", round_id=state.id))
+                await poll.run(self._directory, opened, consortium.voters_needed(me.name), self._wait)
+            left_out = {**opened.left_out, **{name: str(error) for name, error in poll.failures.items()}}
+            details = {"voters": sorted(poll.voters), "left_out": left_out}
+            saved = Saved(ticket.round, opened.ticket.body, details, poll.share.astype("<u4").tobytes())
+            self._save(request.ask, saved)
         except (CapcError, asyncio.CancelledError):
-            with suppress(CapcError, TimeoutError):
-                async with asyncio.timeout(_GOODBYE_SECONDS):
-                    await self._settle(peers, await self._guardian.call("Abandon", round_id=state.id))
+            await self._abandon(ticket)
             raise
-        teachers = messages.verify(self._consortium, pb.Outcome, signed).teachers
-        with _during("tally"):
-            (outputs, tally_bytes), _ = await asyncio.gather(
-                _persist(partial(self._tally, state, teachers)), self._settle(peers, signed)
+        # Beside a chunk's own: Open, Start, Sync, Join, Weights, Finish and HandOver.
+        costs = {"vote": Cost(time.perf_counter() - started, poll.bytes, poll.round_trips + 7)}
+        answer = await self._release(request.ask, saved, costs, progress)
+        if answer is None:
+            raise PeerFailed(
+                "during the tally: the guardian restarted and lost the round, uncharged; ask again"
             )
+        return answer
+
+    async def _release(
+        self, ask: bytes, saved: Saved, costs: dict[str, Cost], progress: Progress
+    ) -> Answer | None:
+        """Have a voted round charged, and get its labels, or None if it is void. It is free to repeat."""
+        started, ticket = time.perf_counter(), pb.Ticket.FromString(saved.ticket)
+        terms = Terms.of(ticket)
+        progress("tally", 0, 1)
+        with _during("tally"):
+            outcome = await self._close(ticket, terms, saved.details["voters"])
+            if outcome is None or not outcome.teachers:
+                if self._ledger:
+                    self._ledger.void(ticket.round)
+                if outcome is None:
+                    return None
+                raise Refused(
+                    "the guardian's ledger has lost this round's result; ask again, at a new charge"
+                )
+            share = np.frombuffer(saved.content, "<u4").reshape(terms.counts_shape)
+            (outputs, sent), _ = await asyncio.gather(
+                _persist(partial(self._tally, ticket.round, terms.mechanism, share, outcome.teachers)),
+                self._nudge(ticket),
+            )
+        details = saved.details | {"teachers": outcome.teachers, "silent": list(outcome.silent)}
+        content = tensors.save({name: np.ascontiguousarray(each) for name, each in outputs.items()})
+        saved = replace(saved, details=details, content=content, answered=True)
+        # With a full disk the share is still there, and the labels are in hand.
+        with suppress(Refused):
+            self._save(ask, saved)
         progress("tally", 1, 1)
-        costs = {
-            # Beside a chunk's own: Open, Start, Join, Weights, Finish and HandOver. Then Close, and two more.
-            "vote": Cost(voted - started, state.bytes, state.round_trips + 6),
-            "tally": Cost(time.perf_counter() - voted, tally_bytes, 3),
-        }
-        return Answer.decode(outputs, mechanism, len(self._consortium.task.labels), teachers, costs)
+        # Close, the voters' Settle and two Syncs, and the tally's last.
+        return _answer(saved, costs | {"tally": Cost(time.perf_counter() - started, sent, 6)})
 
-    async def _vote(self, state: _Round, peers: list[Peer], opened: pb.OpenReply) -> None:
-        state.progress("vote", 0, 1)
-        replies = await together(peer.call("Start", opened.ticket) for peer in peers)
-        for reply in replies:
-            state.share -= hand_over_mask(reply.hand_over_seed, state.share.shape)
-        steps: list[Awaitable[None]] = [self._add_own_noise(state)] if state.terms.mechanism.publish else []
-        for peer, reply in zip(peers, replies, strict=True):
-            steps.append(self._vote_of(peer, state, reply, opened.seeds[peer.name]))
-        await together(steps)
-
-    async def _add_own_noise(self, state: _Round) -> None:
-        noise = await asyncio.to_thread(state.terms.mechanism.noise.sample, state.share.size)
-        state.share += noise.astype(np.uint32).reshape(state.share.shape)
-
-    async def _vote_of(self, peer: Peer, state: _Round, reply: pb.StartReply, seed: bytes) -> None:
-        if state.terms.public_queries:
-            async with peer.stream("Show", state.id) as link:
-                link.send(state.x.astype(np.float32))
-            state.bytes += link.sent
-        else:
-            shapes = messages.read_shapes(peer.name, reply.shapes, self._consortium.task)
-            vote = Vote(shapes, state.terms.queries, state.terms.mechanism)
-            state.chunks += len(vote.chunks)
-            await self._vote_with(peer, state, vote, seed)
-        finished = await peer.call("Finish", round_id=state.id)
-        state.bytes += finished.dealer_bytes
-
-    async def _vote_with(self, peer: Peer, state: _Round, vote: Vote, seed: bytes) -> None:
-        chunks = {block: list(some) for block, some in groupby(vote.chunks, lambda chunk: chunk.block.index)}
-
-        async def run_block(block: Block) -> None:
-            # Only the blocks under way are held, so memory grows with neither teachers nor answerers.
-            async with state.block_slots.taking(block.load):
-                async with peer.stream("Weights", state.id, block.index) as link:
-                    weights = await block.receive_weights(link)
-                state.bytes += link.received
-                await each_of(chunks[block.index], partial(run_chunk, weights), CHUNKS_IN_FLIGHT)
-
-        async def run_chunk(weights: Weights, chunk: Chunk) -> None:
-            load = min(chunk.block.load, CHUNKS_IN_FLIGHT)
-            async with state.chunk_slots.taking(load), peer.stream("Vote", state.id, chunk.index) as link:
-                ballots = await vote.ask(chunk, link, seed, weights, state.x)
-            add_ballots(state.share, chunk, ballots)
-            state.bytes += link.sent + link.received
-            state.longest = max(state.longest, link.round_trips)
-            state.waits += link.round_trips * load
-            state.chunks_done += 1
-            state.progress("vote", state.chunks_done, state.chunks)
+    async def _close(self, ticket: pb.Ticket, terms: Terms, voters: list[str]) -> pb.Outcome | None:
+        async def close() -> pb.SignedOutcome:
+            patience = 1 + terms.counts_shape[0] * terms.queries / _CELLS_IN_A_DEADLINE
+            request = pb.CloseRequest(voters=voters)
+            return await self._directory.guardian().call(
+                "Close", request, round_id=ticket.round, patience=patience
+            )
 
         try:
-            await each_of(list(map(vote.block, chunks)), run_block, CHUNKS_IN_FLIGHT)
-        except ProtocolError as error:
-            raise PeerFailed(f"the link with {peer.name} broke: {error}") from None
+            await self._directory.guardian().ready(self._wait)
+            signed = await _persist(close)
+        except (CapcError, asyncio.CancelledError):
+            await self._abandon(ticket)
+            raise
+        outcome = messages.verify(self._roster.current, pb.Outcome, signed) if signed.body else None
+        if outcome and outcome.voters and (outcome.round, sorted(outcome.voters)) != (ticket.round, voters):
+            # The share would not match the guardian's, and every label would be wrong.
+            outcome.teachers = 0
+        return outcome if outcome and outcome.voters else None
 
-    async def _tally(self, state: _Round, teachers: int) -> tuple[dict[str, np.ndarray], int]:
-        mechanism = state.terms.mechanism
+    async def _tally(
+        self, round_id: str, mechanism: Mechanism, share: np.ndarray, teachers: int
+    ) -> tuple[dict[str, np.ndarray], int]:
         rule = partial(mechanism.outputs, teachers=teachers)
-        async with self._guardian.stream("Tally", state.id) as channel:
-            outputs = await tally.evaluate(channel, state.share, mechanism.count_bits(teachers), rule)
+        async with self._directory.guardian().stream("Tally", round_id) as channel:
+            outputs = await tally.evaluate(channel, share, mechanism.count_bits(teachers), rule)
         return outputs, channel.sent + channel.received
 
-    async def _settle(self, peers: list[Peer], outcome: pb.SignedOutcome) -> None:
-        # An answerer that misses this asks the guardian itself, before its next round.
-        calls = (asyncio.wait_for(peer.call("Settle", outcome), _GOODBYE_SECONDS) for peer in peers)
-        await asyncio.gather(*calls, return_exceptions=True)
+    def _save(self, ask: bytes, saved: Saved) -> None:
+        if self._ledger:
+            ticket = pb.Ticket.FromString(saved.ticket)
+            asked = messages.summarise(ticket) | {"querier": ticket.querier, "price": ticket.price}
+            self._ledger.save(ask, saved, **asked, voters=saved.details["voters"])
+
+    async def _abandon(self, ticket: pb.Ticket) -> None:
+        with suppress(CapcError, TimeoutError):
+            async with asyncio.timeout(_GOODBYE_SECONDS):
+                await self._directory.guardian().call("Abandon", round_id=ticket.round)
+                await self._nudge(ticket)
+
+    async def _nudge(self, ticket: pb.Ticket) -> None:
+        """An answerer that misses this hears it from the guardian within seconds."""
+
+        async def settle(name: str) -> None:
+            with suppress(CapcError, TimeoutError):
+                async with asyncio.timeout(_GOODBYE_SECONDS):
+                    await (await self._directory.answerer(name)).call("Settle")
+
+        await asyncio.gather(*map(settle, ticket.answerers))
+
+    async def status(self) -> pb.HelloReply:
+        guardian = self._directory.guardian()
+        await guardian.ready(self._wait)
+        return await guardian.call("Hello")
 
     async def spent(self) -> float:
         """The ρ of the answerer that has spent most."""
-        return max((await self._guardian.call("Spent")).spent.values(), default=0.0)
+        return max((await self.status()).spent.values(), default=0.0)
 
     async def close(self) -> None:
-        await together(peer.close() for peer in (self._guardian, *self._answerers.values()))
+        await self._directory.close()
+
+
+def _answer(saved: Saved, costs: dict[str, Cost]) -> Answer:
+    ticket, details = pb.Ticket.FromString(saved.ticket), saved.details
+    mechanism = Terms.of(ticket).mechanism
+    answer = Answer.decode(
+        tensors.load(saved.content), mechanism, len(ticket.labels), details["teachers"], costs
+    )
+    if details["silent"]:
+        known = ~np.isin(np.arange(len(ticket.labels)), details["silent"])
+        answer = replace(answer, labels=answer.labels & known, answered=answer.answered & known)
+    return replace(answer, voters=tuple(details["voters"]), left_out=details["left_out"])

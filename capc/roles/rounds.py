@@ -10,6 +10,7 @@ State = TypeVar("State")
 IDLE_SECONDS = 900
 LONGEST_SECONDS = 24 * 3600
 MOST_OPEN = 16
+ROUNDS_A_SECOND, BURST = 50, 500
 """For each querier."""
 
 
@@ -29,6 +30,10 @@ class OpenRounds(Generic[State]):
         if sum(owner == querier for owner, _ in self._rounds.values()) >= MOST_OPEN:
             raise Refused(f"{querier} has {MOST_OPEN} rounds under way; finish one first")
 
+    def items(self) -> list[tuple[str, State]]:
+        self._expire()
+        return [(round_id, state) for round_id, (_, state) in self._rounds.items()]
+
     def add(self, round_id: str, querier: str, state: State) -> None:
         self._rounds[round_id], self._used[round_id] = (querier, state), time.monotonic()
         self._opened[round_id] = time.monotonic()
@@ -46,7 +51,7 @@ class OpenRounds(Generic[State]):
         self._used.pop(round_id, None)
         self._opened.pop(round_id, None)
 
-    def __contains__(self, round_id: str) -> bool:
+    def __contains__(self, round_id: object) -> bool:
         self._expire()
         return round_id in self._rounds
 
@@ -66,3 +71,17 @@ class Once:
         if step in self._taken:
             raise ProtocolError(f"{step} has been served once already")
         self._taken.add(step)
+
+
+class Pace:
+    """A token bucket for each querier. A round of no queries is free, but still takes room in the ledgers."""
+
+    def __init__(self) -> None:
+        self._due: dict[str, float] = {}
+
+    def take(self, querier: str) -> None:
+        now = time.monotonic()
+        due = max(now, self._due.get(querier, now)) + 1 / ROUNDS_A_SECOND
+        if due > now + BURST / ROUNDS_A_SECOND:
+            raise Refused(f"{querier} opens more than {ROUNDS_A_SECOND} rounds a second; ask in larger ones")
+        self._due[querier] = due

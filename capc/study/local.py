@@ -13,12 +13,12 @@ import numpy as np
 from pydantic import ValidationError
 
 from capc.errors import InputError, PeerFailed
-from capc.learn.queries import Queries
 from capc.mechanisms import Answer, Mechanism, custom
 from capc.models.importers.outputs import RANKS_ONLY
 from capc.net.consortium import Policy, Task
 from capc.privacy.accounting import Budget
 from capc.progress import Progress, silent
+from capc.roles.queries import as_rows
 from capc.schema import Schema
 from capc.study.engine import Engine, Setup
 from capc.study.hindsight import data_dependent_epsilon
@@ -116,7 +116,7 @@ class LocalConsortium:
             if kind not in self._own_mechanisms:
                 raise InputError(f"the parties must know {kind.__name__}; pass mechanisms=[{kind.__name__}]")
             custom.check(mechanism, len(self._task.labels))
-        queries, bound = _queries(x, self._task), self._task.input_bound
+        queries, bound = as_rows(x, self._task), self._task.input_bound
         try:
             answer = self._engine.ask(queries.clip(-bound, bound), mechanism)
         finally:
@@ -180,20 +180,3 @@ def _warn_of_repeats(teachers: Sequence[Any]) -> None:
     if len(set(everyone)) < len(everyone):
         message = "one teacher votes more than once, so its people lose more than the ε that is reported"
         warnings.warn(message, stacklevel=3)
-
-
-def _queries(x: Any, task: Task) -> np.ndarray:
-    """Rows of floats, from an array, a tensor or what `choose_queries` gives."""
-    x = x.x if isinstance(x, Queries) else x
-    try:
-        queries = np.asarray(x.detach().cpu().double() if hasattr(x, "detach") else x, np.float64)
-    except (TypeError, ValueError):
-        raise InputError("the queries must be an array of numbers") from None
-    if queries.shape[1:] != task.input_shape and queries.shape != (0,):
-        sizes = ", ".join(map(str, task.input_shape))
-        raise InputError(f"the queries have the shape {queries.shape}, and need (rows, {sizes})")
-    if np.isnan(queries).any():
-        raise InputError(
-            f"query {np.argwhere(np.isnan(queries))[0, 0]} holds a NaN; fill in missing values first"
-        )
-    return queries.reshape(len(queries), math.prod(task.input_shape))

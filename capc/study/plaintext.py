@@ -22,7 +22,7 @@ class PlaintextEngine:
     def __init__(self, setup: Setup) -> None:
         self._setup, self._labels = setup, len(setup.task.labels)
         self._teachers = [some for own in setup.teachers for some in own]
-        self._ledger = GuardianLedger(":memory:", setup.policy.budget)
+        self._ledger = GuardianLedger(":memory:", create=True)
         self.history: list[tuple[np.ndarray, Answer]] = []
         """Each round's true counts and answer, for the data-dependent analysis."""
 
@@ -34,11 +34,12 @@ class PlaintextEngine:
             secrets.token_hex(16),
             mechanism.price(self._labels, len(x), policy.sites_per_person),
         )
-        self._ledger.open(round_id, "querier", b"", [_EVERYONE], price)
+        policy.budget.check(_EVERYONE, self._ledger.spent(_EVERYONE), price)
+        self._ledger.open(round_id, "querier", price)
         for counts, voted in clear_counts(mechanism, self._teachers, x, self._labels):  # noqa: B007
             self._setup.progress("vote, in plaintext", voted, teachers)
         counted = time.perf_counter()
-        self._ledger.charge(round_id, [_EVERYONE], price, b"", b"")
+        self._ledger.charge(round_id, [_EVERYONE], policy.budget)
         outputs = mechanism.in_the_clear(counts, teachers)
         costs = {"vote": Cost(counted - started), "tally": Cost(time.perf_counter() - counted)}
         self.history.append((counts, Answer.decode(outputs, mechanism, self._labels, teachers, costs)))

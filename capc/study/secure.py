@@ -6,10 +6,9 @@ import sys
 import tempfile
 import weakref
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 
-import grpc
 import numpy as np
 
 from capc.errors import PeerFailed
@@ -18,11 +17,12 @@ from capc.models.ensemble import Ensemble
 from capc.net import loop
 from capc.net.consortium import Consortium, Member, Role
 from capc.net.identity import Identity
-from capc.net.server import serve
+from capc.net.roster import Roster
 from capc.privacy.ledger import AnswererLedger
 from capc.roles.answerer import Answerer
 from capc.roles.clear_vote import Teachers
 from capc.roles.host import Settings
+from capc.roles.hosting import hosting
 from capc.roles.querier import Querier
 from capc.study.engine import Setup
 
@@ -33,7 +33,7 @@ class SecureEngine:
     def __init__(self, setup: Setup) -> None:
         self.processes: Processes = {}
         self._setup = setup
-        self._servers: list[grpc.aio.Server] = []
+        self._servers = AsyncExitStack()
         self._folder = tempfile.TemporaryDirectory(prefix="capc-")
         self._stop = weakref.finalize(self, _stop, self.processes, self._folder)
         try:
@@ -72,7 +72,7 @@ class SecureEngine:
                 setup.progress("start of the parties", list(held).index(name) + 1, len(held))
 
         async def connect() -> Querier:
-            return Querier(identities["querier"], consortium)
+            return Querier(identities["querier"], Roster(consortium))
 
         self._querier = loop.run(connect())
 
@@ -100,11 +100,10 @@ class SecureEngine:
     async def _serve_here(
         self, name: str, identity: Identity, consortium: Consortium, teachers: Sequence[Teachers]
     ) -> int:
-        ledger = AnswererLedger(Path(self._folder.name, name, "ledger.sqlite"), consortium.policy.budget)
-        role = Answerer(identity, consortium, ledger, teachers)
-        server, port = await serve(role.service, role.routes, identity, consortium, "127.0.0.1:0")
-        self._servers.append(server)
-        return port
+        ledger = AnswererLedger(Path(self._folder.name, name, "ledger.sqlite"), create=True)
+        roster = Roster(consortium)
+        role = Answerer(identity, roster, ledger, teachers)
+        return await self._servers.enter_async_context(hosting(role, identity, roster, "127.0.0.1:0"))
 
     def _port(self, name: str) -> int:
         output = self.processes[name].stdout
@@ -129,8 +128,7 @@ class SecureEngine:
     def close(self) -> None:
         try:
             loop.run(self._querier.close())
-            for server in self._servers:
-                loop.run(server.stop(None))
+            loop.run(self._servers.aclose())
         finally:
             self._stop()
 

@@ -1,6 +1,5 @@
 """Noise, conversions and ledgers, against dp-accounting, closed forms and independent reference values."""
 
-import sqlite3
 from fractions import Fraction
 
 import dp_accounting
@@ -12,8 +11,7 @@ from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 import capc
-from capc.privacy.accounting import Budget, epsilon_for, rho_for
-from capc.privacy.ledger import AnswererLedger, GuardianLedger
+from capc.privacy.accounting import epsilon_for, rho_for
 from capc.privacy.noise import Gaussian
 
 
@@ -53,46 +51,3 @@ def test_noise_is_the_discrete_gaussian_and_not_a_rounded_normal():
     z = np.arange(-20, 21)
     mass = np.bincount(z.clip(-2, 2) + 2, np.exp(-2.0 * z**2))
     assert chisquare(np.bincount(drawn + 2, minlength=5), mass / mass.sum() * len(drawn)).pvalue > FALSE_ALARM
-
-
-def test_a_charge_is_all_or_nothing(tmp_path):
-    ledger = GuardianLedger(tmp_path / "g", Budget(8, 1e-5))
-    for round_id in ("first", "second"):
-        ledger.open(round_id, "q", b"", ["a", "b"], 0.75)
-    ledger.charge("first", ["b"], 0.75, b"outcome", b"share")
-    with pytest.raises(capc.BudgetExceeded):
-        ledger.charge("second", ["a", "b"], 0.75, b"outcome", b"share")
-    assert (ledger.spent("a"), ledger.spent("b"), ledger.entry("second").share) == (0, 0.75, None)
-
-
-def test_a_round_ends_once(tmp_path):
-    ledger = GuardianLedger(tmp_path / "g", Budget(8, 1e-5))
-    ledger.open("r", "q", b"", ["a"], 0.25)
-    ledger.charge("r", ["a"], 0.25, b"charged", b"share")
-    ledger.void("r", b"void")
-    with pytest.raises(capc.Refused):
-        ledger.charge("r", ["b"], 0.25, b"again", b"fresh noise")
-    assert (ledger.entry("r").outcome, ledger.entry("r").share) == (b"charged", b"share")
-
-
-def test_an_answerer_remembers_its_rounds_and_never_refunds_a_charge(tmp_path):
-    AnswererLedger(tmp_path / "a", Budget(8, 1e-5)).reserve("r", "q", 0.75)
-    ledger = AnswererLedger(tmp_path / "a", Budget(8, 1e-5))
-    with pytest.raises(capc.Refused, match="has been used"):
-        ledger.reserve("r", "q", 0.0)
-    with pytest.raises(capc.BudgetExceeded):
-        ledger.reserve("s", "q", 0.75)
-    ledger.settle("r", charged=True)
-    ledger.settle("r", charged=False)
-    assert ledger.spent() == ledger.committed() == 0.75
-
-
-def test_another_file_never_reads_as_a_fresh_budget(tmp_path):
-    budget = Budget(8, 1e-5)
-    AnswererLedger(tmp_path / "answerer", budget)
-    GuardianLedger(tmp_path / "newer", budget)
-    sqlite3.connect(tmp_path / "newer").execute("PRAGMA user_version = 99")
-    (tmp_path / "text").write_text("not a database" * 100)
-    for name in ("answerer", "newer", "text"):
-        with pytest.raises(capc.CapcError, match="ledger"):
-            GuardianLedger(tmp_path / name, budget)

@@ -23,10 +23,10 @@ def binary(labels):
 
 def charge(found, price):
     budget = Budget(found.epsilon, found.delta)
-    guardian = GuardianLedger(":memory:", budget)
-    guardian.open("round", "querier", b"", ["answerer"], price)
-    AnswererLedger(":memory:", budget).reserve("round", "querier", price)
-    guardian.charge("round", ["answerer"], price, b"", b"")
+    guardian = GuardianLedger(":memory:", create=True)
+    guardian.open("round", "querier", price)
+    AnswererLedger(":memory:", create=True).reserve("round", "querier", price, budget)
+    guardian.charge("round", ["answerer"], budget)
     return budget.spent(guardian.spent("answerer"))
 
 

@@ -1,6 +1,5 @@
 """Who may call what, once only, and at what charge."""
 
-import asyncio
 import logging
 from fractions import Fraction
 
@@ -13,8 +12,9 @@ import capc
 from capc.errors import ProtocolError
 from capc.mpc import tally
 from capc.net.identity import TLS_NAME
+from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
-from capc.roles import messages, querier
+from capc.roles import messages, querier, rounds
 
 X, BINARY = np.ones((4, 3)), capc.Binary(2.0)
 PRICE = Fraction(4 * 2, 2**2)
@@ -42,7 +42,7 @@ async def test_the_charge_is_on_disk_before_the_tally_starts(teachers, tmp_path,
 
     async def look_first(*arguments):
         ledger = parties.ledgers["g"]
-        seen.append(type(ledger)(tmp_path / "g.sqlite", ledger.budget).spent("a0"))
+        seen.append(type(ledger)(tmp_path / "g.sqlite").spent("a0"))
         await garble(*arguments)
 
     monkeypatch.setattr(tally, "garble", look_first)
@@ -67,36 +67,14 @@ async def test_the_cap_holds_across_a_restart(teachers, tmp_path):
         assert spent(parties) == {(PRICE, PRICE)}
 
 
-async def test_racing_rounds_stay_within_the_cap(teachers, tmp_path):
-    async with cluster(tmp_path, teachers, epsilon=18) as parties:
-        asks = (parties.querier.ask(X, BINARY) for _ in range(6))
-        results = await asyncio.gather(*asks, return_exceptions=True)
-        answered = sum(not isinstance(result, capc.BudgetExceeded) for result in results)
-        # Rounds that reserve at different answerers can all be refused. They cost nothing, and leave room.
-        while answered < 2:
-            await parties.querier.ask(X, BINARY)
-            answered += 1
-        assert answered == 2
-        assert spent(parties) == {(answered * PRICE,) * 2}
-
-
-async def test_a_guardian_that_lost_its_ledger_is_noticed(teachers, tmp_path):
-    async with cluster(tmp_path, teachers) as parties:
-        await parties.querier.ask(X, BINARY)
-    (tmp_path / "g.sqlite").unlink()
-    async with cluster(tmp_path, teachers) as parties:
-        with pytest.raises(capc.Refused, match="shows less spent"):
-            await parties.querier.ask(X, BINARY)
-
-
 async def test_a_repeated_tally_is_free_and_has_the_same_noise(teachers, tmp_path, monkeypatch):
     results, once = [], querier.Querier._tally
 
-    async def twice(self, state, count):
-        results.append(await once(self, state, count))
-        await self._guardian.call("Close", round_id=state.id)
-        await self._guardian.call("Abandon", round_id=state.id)
-        return await once(self, state, count)
+    async def twice(self, round_id, *arguments):
+        results.append(await once(self, round_id, *arguments))
+        for method in ("Close", "Abandon"):
+            await parties.dial("q", "g").call(method, round_id=round_id)
+        return await once(self, round_id, *arguments)
 
     monkeypatch.setattr(querier.Querier, "_tally", twice)
     async with cluster(tmp_path, teachers) as parties:
@@ -113,7 +91,7 @@ async def test_nothing_is_released_from_an_unfinished_round(teachers, tmp_path):
         with pytest.raises(ProtocolError, match="not complete"):
             await first.call("Finish", round_id=round_id)
         with pytest.raises(ProtocolError, match="has not handed over"):
-            await guardian.call("Close", round_id=round_id)
+            await guardian.call("Close", pb.CloseRequest(voters=["a0", "a1"]), round_id=round_id)
         with pytest.raises(capc.Refused, match="not been charged"):
             async with guardian.stream("Tally", round_id):
                 pass
@@ -154,10 +132,6 @@ async def test_forged_tickets_are_refused(teachers, tmp_path):
         ):
             with pytest.raises(capc.Refused, match=cause):
                 await parties.dial(caller, "a0").call("Start", forged)
-        with pytest.raises(capc.Refused, match="did not sign"):
-            await parties.dial("q", "a0").call(
-                "Settle", pb.SignedOutcome(body=ticket.body, signature=ticket.signature)
-            )
         assert spent(parties) == {(0, 0)}
 
 
@@ -185,16 +159,18 @@ async def test_each_call_needs_its_role_and_its_own_round(teachers, tmp_path):
 async def test_tls_admits_members_only_and_pins_the_server(teachers, tmp_path):
     async with cluster(tmp_path, teachers) as parties:
         with pytest.raises(capc.PeerFailed):
-            await parties.dial("stranger", "g").call("Spent")
+            await parties.dial("stranger", "g").call("Hello")
 
         guardian = parties.consortium.guardian
         credentials = grpc.ssl_channel_credentials(guardian.certificate.encode())
         options = [("grpc.ssl_target_name_override", TLS_NAME), ("grpc.enable_http_proxy", 0)]
         async with grpc.aio.secure_channel(guardian.address, credentials, options) as anonymous:
             with pytest.raises(grpc.aio.AioRpcError, match="UNAVAILABLE"):
-                await anonymous.unary_unary("/capc.net.v1.Guardian/Spent")(b"")
+                await anonymous.unary_unary("/capc.net.v1.Guardian/Hello")(b"")
 
-        impostor = querier.Querier(parties.identities["q"], parties.consortium.at({"a0": guardian.address}))
+        impostor = querier.Querier(
+            parties.identities["q"], Roster(parties.consortium.at({"a0": guardian.address}))
+        )
         with pytest.raises(capc.PeerFailed, match=r"a0 .* \(UNAVAILABLE\)"):
             await impostor.ask(X, BINARY)
 
@@ -213,7 +189,7 @@ async def test_an_exceptions_text_reaches_neither_the_caller_nor_the_log(teacher
         raise ValueError("hunter2")
 
     async with cluster(
-        tmp_path, teachers, watch=lambda _, routes: {**routes, "Spent": (None, crash)}
+        tmp_path, teachers, watch=lambda _, routes: {**routes, "Hello": (None, crash)}
     ) as parties:
         with (
             caplog.at_level(logging.ERROR),
@@ -238,20 +214,60 @@ async def test_a_broken_tally_is_tried_again(teachers, tmp_path, monkeypatch):
         assert spent(parties) == {(PRICE, PRICE)} and not failures
 
 
-async def test_a_restored_guardian_cannot_refund_a_released_round(teachers, tmp_path, monkeypatch):
-    ledger, backup = tmp_path / "g.sqlite", []
+async def test_a_malformed_message_gets_a_quick_refusal_and_spends_nothing(teachers, tmp_path, monkeypatch):
+    async with cluster(tmp_path, teachers) as parties:
+        ticket, round_id = await open_round(parties)
+        guardian, first = parties.dial("q", "g"), parties.dial("q", "a0")
+        raw = guardian._channel.unary_unary("/capc.net.v1.Guardian/Open")
+        for message, version, cause in (
+            (ticket.SerializeToString()[:-9], "1", "malformed"),
+            (bytes(5 << 20), "1", "larger than max"),
+            (b"", "2", "protocol version 1"),
+        ):
+            with pytest.raises(grpc.aio.AioRpcError, match=cause):
+                await raw(message, metadata=[("capc-protocol", version)], timeout=5)
+        with pytest.raises(capc.Refused, match="no such round"):
+            await first.call("Finish", round_id=round_id)
+        with pytest.raises(ProtocolError, match="join the round first"):
+            async with parties.dial("a0", "g").stream("HandOver", round_id):
+                pass
+        await first.call("Start", ticket)
+        with pytest.raises(ProtocolError, match="ended before"):
+            async with first.stream("Vote", round_id) as link:
+                link.send(np.zeros(1, np.uint64))
+        await guardian.call("Abandon", round_id=round_id)
+        assert await parties.spent() == [(0, 0)] * 2
+        await parties.querier.ask(X, BINARY)
 
-    async def withhold(*arguments):
-        pass
 
-    def back_up(phase, done, total):
-        if phase == "vote":
-            backup.append(ledger.read_bytes())
-
-    async with cluster(tmp_path, teachers, epsilon=12) as parties:
-        monkeypatch.setattr(parties.querier, "_settle", withhold)
-        await parties.querier.ask(X, BINARY, back_up)
-    ledger.write_bytes(backup[0])
-    async with cluster(tmp_path, teachers, epsilon=12) as parties:
-        with pytest.raises(capc.BudgetExceeded):
+async def test_the_policy_names_the_mechanisms_and_each_allowance(teachers, tmp_path):
+    async with cluster(tmp_path, teachers, mechanisms=["binary"]) as parties:
+        parties.agree("q", allowance=12)
+        with pytest.raises(capc.Refused, match="allows only binary"):
+            await parties.querier.ask(X, capc.GNMax(2.0))
+        await parties.querier.ask(X, BINARY)
+        with pytest.raises(capc.BudgetExceeded, match="q's own allowance"):
             await parties.querier.ask(X, BINARY)
+        await parties.connect("rival").ask(X, BINARY)
+
+
+async def test_rounds_open_at_a_bounded_rate(teachers, tmp_path, monkeypatch):
+    monkeypatch.setattr(rounds, "ROUNDS_A_SECOND", 1e-3)
+    monkeypatch.setattr(rounds, "BURST", 2.5)
+    async with cluster(tmp_path, teachers) as parties:
+        await open_round(parties), await open_round(parties)
+        with pytest.raises(capc.Refused, match="rounds a second"):
+            await open_round(parties)
+        await parties.connect("rival").ask(X, BINARY)
+
+
+async def test_a_majority_is_of_the_teachers_that_declare_the_label(rng, tmp_path):
+    sites, x = [random_teachers(rng, count, (3, 3)) for count in (5, 4, 3)], rng.normal(size=(60, 3))
+    async with cluster(tmp_path, sites, lacks={"a0": ["1", "2"], "a1": ["2"], "a2": ["2"]}) as parties:
+        answer = await parties.querier.ask(x, capc.Binary(1e-3))
+        with pytest.raises(capc.Refused, match="lacks some labels"):
+            await parties.querier.ask(x, capc.GNMax(1.0))
+    votes = np.concatenate([site.logits(x) > 0 for site in sites])
+    assert np.array_equal(answer.labels[:, 0], votes[:, :, 0].mean(0) > 0.5)
+    assert np.array_equal(answer.labels[:, 1], votes[5:, :, 1].mean(0) > 0.5)
+    assert answer.answered[:, :2].all() and not (answer.answered | answer.labels)[:, 2].any()

@@ -15,7 +15,7 @@ from capc.mpc.prg import new_seed
 from capc.mpc.ring import NARROW_MASK, signed
 from capc.net import wire
 from capc.net.server import _ServerChannel
-from capc.roles import answerer, querier, vote
+from capc.roles import answerer, poll, vote
 
 
 async def record_round(folder, teachers, x, monkeypatch):
@@ -90,6 +90,8 @@ async def test_what_each_role_receives_is_independent_of_the_secrets(tmp_path, m
         counts = [byte_counts(data), byte_counts(other_frames[link])]
         assert chi2_contingency(counts).pvalue > FALSE_ALARM, link
         assert all(chisquare(world).pvalue > FALSE_ALARM for world in counts), link
+    # These carry rounds' ids and charges, as often as the clock says.
+    del control["Sync"]
     for method, messages in control.items():
         assert list(map(without_randomness, messages)) == list(map(without_randomness, other_control[method]))
 
@@ -98,7 +100,7 @@ async def test_what_each_role_receives_is_independent_of_the_secrets(tmp_path, m
 async def test_a_guardian_that_keeps_all_it_dealt(masked, rng, tmp_path, monkeypatch):
     """The answerer's share is m_A or 1 - m_A, by the opened bit. The dealer knows m_A and m."""
     if not masked:
-        for role in (answerer, querier):
+        for role in (answerer, poll):
             monkeypatch.setattr(role, "hand_over_mask", lambda seed, shape: np.zeros(shape, np.uint32))
     teacher, x = random_teachers(rng, 1, (6, 16)), rng.uniform(-4, 4, (128, 6))
     kept = []

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63\x61pc/net/v1/capc.proto\x12\x0b\x63\x61pc.net.v1\"\x07\n\x05\x45mpty\")\n\x05\x46rame\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\"=\n\tMechanism\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nparameters\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\x0c\"/\n\x05Shape\x12\x14\n\x0c\x61rchitecture\x18\x01 \x01(\t\x12\x10\n\x08teachers\x18\x02 \x01(\r\"u\n\x0bOpenRequest\x12\x12\n\nconsortium\x18\x01 \x01(\x0c\x12)\n\tmechanism\x18\x02 \x01(\x0b\x32\x16.capc.net.v1.Mechanism\x12\x0f\n\x07queries\x18\x03 \x01(\r\x12\x16\n\x0epublic_queries\x18\x04 \x01(\x08\"\xc2\x01\n\x06Ticket\x12\r\n\x05round\x18\x01 \x01(\t\x12\x0f\n\x07querier\x18\x02 \x01(\t\x12\x12\n\nconsortium\x18\x03 \x01(\x0c\x12)\n\tmechanism\x18\x04 \x01(\x0b\x32\x16.capc.net.v1.Mechanism\x12\x0e\n\x06labels\x18\x05 \x03(\t\x12\x0f\n\x07queries\x18\x06 \x01(\r\x12\r\n\x05price\x18\x07 \x01(\x01\x12\x11\n\tanswerers\x18\x08 \x03(\t\x12\x16\n\x0epublic_queries\x18\t \x01(\x08\"/\n\x0cSignedTicket\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\x96\x01\n\tOpenReply\x12)\n\x06ticket\x18\x01 \x01(\x0b\x32\x19.capc.net.v1.SignedTicket\x12\x30\n\x05seeds\x18\x02 \x03(\x0b\x32!.capc.net.v1.OpenReply.SeedsEntry\x1a,\n\nSeedsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\"D\n\x0bJoinRequest\x12\"\n\x06shapes\x18\x01 \x03(\x0b\x32\x12.capc.net.v1.Shape\x12\x11\n\tcommitted\x18\x02 \x01(\x01\"\x19\n\tJoinReply\x12\x0c\n\x04seed\x18\x01 \x01(\x0c\"H\n\nStartReply\x12\"\n\x06shapes\x18\x01 \x03(\x0b\x32\x12.capc.net.v1.Shape\x12\x16\n\x0ehand_over_seed\x18\x02 \x01(\x0c\"#\n\x0b\x46inishReply\x12\x14\n\x0c\x64\x65\x61ler_bytes\x18\x01 \x01(\x04\"e\n\x07Outcome\x12\r\n\x05round\x18\x01 \x01(\t\x12\x12\n\nconsortium\x18\x02 \x01(\x0c\x12\x0e\n\x06voters\x18\x03 \x03(\t\x12\x10\n\x08teachers\x18\x04 \x01(\r\x12\x15\n\rafter_restart\x18\x05 \x01(\x08\"0\n\rSignedOutcome\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"m\n\nSpentReply\x12\x31\n\x05spent\x18\x01 \x03(\x0b\x32\".capc.net.v1.SpentReply.SpentEntry\x1a,\n\nSpentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32\x80\x04\n\x08Guardian\x12\x38\n\x04Open\x12\x18.capc.net.v1.OpenRequest\x1a\x16.capc.net.v1.OpenReply\x12\x38\n\x04Join\x12\x18.capc.net.v1.JoinRequest\x1a\x16.capc.net.v1.JoinReply\x12\x30\n\x04\x44\x65\x61l\x12\x12.capc.net.v1.Empty\x1a\x12.capc.net.v1.Frame0\x01\x12\x34\n\x08HandOver\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Empty(\x01\x12\x37\n\x05\x43lose\x12\x12.capc.net.v1.Empty\x1a\x1a.capc.net.v1.SignedOutcome\x12\x39\n\x07\x41\x62\x61ndon\x12\x12.capc.net.v1.Empty\x1a\x1a.capc.net.v1.SignedOutcome\x12\x33\n\x05Tally\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Frame(\x01\x30\x01\x12\x39\n\x07Resolve\x12\x12.capc.net.v1.Empty\x1a\x1a.capc.net.v1.SignedOutcome\x12\x34\n\x05Spent\x12\x12.capc.net.v1.Empty\x1a\x17.capc.net.v1.SpentReply2\xd4\x02\n\x08\x41nswerer\x12;\n\x05Start\x12\x19.capc.net.v1.SignedTicket\x1a\x17.capc.net.v1.StartReply\x12\x33\n\x07Weights\x12\x12.capc.net.v1.Empty\x1a\x12.capc.net.v1.Frame0\x01\x12\x32\n\x04Vote\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Frame(\x01\x30\x01\x12\x30\n\x04Show\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Empty(\x01\x12\x36\n\x06\x46inish\x12\x12.capc.net.v1.Empty\x1a\x18.capc.net.v1.FinishReply\x12\x38\n\x06Settle\x12\x1a.capc.net.v1.SignedOutcome\x1a\x12.capc.net.v1.Emptyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x16\x63\x61pc/net/v1/capc.proto\x12\x0b\x63\x61pc.net.v1\"\x07\n\x05\x45mpty\")\n\x05\x46rame\x12\x0f\n\x07version\x18\x01 \x01(\r\x12\x0f\n\x07payload\x18\x02 \x01(\x0c\"=\n\tMechanism\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nparameters\x18\x02 \x01(\t\x12\x0e\n\x06source\x18\x03 \x01(\x0c\"/\n\x05Shape\x12\x14\n\x0c\x61rchitecture\x18\x01 \x01(\t\x12\x10\n\x08teachers\x18\x02 \x01(\r\"\x82\x01\n\x0bOpenRequest\x12\x12\n\nconsortium\x18\x01 \x01(\x0c\x12)\n\tmechanism\x18\x02 \x01(\x0b\x32\x16.capc.net.v1.Mechanism\x12\x0f\n\x07queries\x18\x03 \x01(\r\x12\x16\n\x0epublic_queries\x18\x04 \x01(\x08\x12\x0b\n\x03\x61sk\x18\x05 \x01(\x0c\"\xc2\x01\n\x06Ticket\x12\r\n\x05round\x18\x01 \x01(\t\x12\x0f\n\x07querier\x18\x02 \x01(\t\x12\x12\n\nconsortium\x18\x03 \x01(\x0c\x12)\n\tmechanism\x18\x04 \x01(\x0b\x32\x16.capc.net.v1.Mechanism\x12\x0e\n\x06labels\x18\x05 \x03(\t\x12\x0f\n\x07queries\x18\x06 \x01(\r\x12\r\n\x05price\x18\x07 \x01(\x01\x12\x11\n\tanswerers\x18\x08 \x03(\t\x12\x16\n\x0epublic_queries\x18\t \x01(\x08\"/\n\x0cSignedTicket\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\xfd\x01\n\tOpenReply\x12)\n\x06ticket\x18\x01 \x01(\x0b\x32\x19.capc.net.v1.SignedTicket\x12\x30\n\x05seeds\x18\x02 \x03(\x0b\x32!.capc.net.v1.OpenReply.SeedsEntry\x12\x35\n\x08left_out\x18\x03 \x03(\x0b\x32#.capc.net.v1.OpenReply.LeftOutEntry\x1a,\n\nSeedsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c:\x02\x38\x01\x1a.\n\x0cLeftOutEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"@\n\x0bJoinRequest\x12\"\n\x06shapes\x18\x01 \x03(\x0b\x32\x12.capc.net.v1.Shape\x12\r\n\x05lacks\x18\x02 \x03(\r\"\x19\n\tJoinReply\x12\x0c\n\x04seed\x18\x01 \x01(\x0c\"W\n\nStartReply\x12\"\n\x06shapes\x18\x01 \x03(\x0b\x32\x12.capc.net.v1.Shape\x12\x16\n\x0ehand_over_seed\x18\x02 \x01(\x0c\x12\r\n\x05lacks\x18\x03 \x03(\r\"#\n\x0b\x46inishReply\x12\x14\n\x0c\x64\x65\x61ler_bytes\x18\x01 \x01(\x04\"\x1e\n\x0c\x43loseRequest\x12\x0e\n\x06voters\x18\x01 \x03(\t\"\x90\x01\n\x07Outcome\x12\r\n\x05round\x18\x01 \x01(\t\x12\x12\n\nconsortium\x18\x02 \x01(\t\x12\x0e\n\x06voters\x18\x03 \x03(\t\x12\x10\n\x08teachers\x18\x04 \x01(\r\x12\x0e\n\x06silent\x18\x05 \x03(\r\x12\x0f\n\x07querier\x18\x06 \x01(\t\x12\r\n\x05price\x18\x07 \x01(\x01\x12\x10\n\x08sequence\x18\x08 \x01(\x03\"0\n\rSignedOutcome\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x11\n\tsignature\x18\x02 \x01(\x0c\"\xa0\x01\n\x0bSyncRequest\x12\x0e\n\x06latest\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x03\x12<\n\nunresolved\x18\x03 \x03(\x0b\x32(.capc.net.v1.SyncRequest.UnresolvedEntry\x1a\x31\n\x0fUnresolvedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x08:\x02\x38\x01\"n\n\tSyncReply\x12,\n\x08outcomes\x18\x01 \x03(\x0b\x32\x1a.capc.net.v1.SignedOutcome\x12\x0c\n\x04lost\x18\x02 \x03(\t\x12\x0e\n\x06\x62\x65hind\x18\x03 \x01(\t\x12\x15\n\rwants_charges\x18\x04 \x01(\x08\"E\n\x0eRecoverRequest\x12%\n\x07\x63harges\x18\x01 \x03(\x0b\x32\x14.capc.net.v1.Outcome\x12\x0c\n\x04last\x18\x02 \x01(\x08\"\xbd\x02\n\nHelloReply\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\r\n\x05\x63lock\x18\x02 \x01(\x01\x12\x12\n\nconsortium\x18\x03 \x01(\x0c\x12\x0e\n\x06schema\x18\x04 \x01(\x0c\x12\x31\n\x05spent\x18\x05 \x03(\x0b\x32\".capc.net.v1.HelloReply.SpentEntry\x12\x43\n\x0fspent_by_caller\x18\x06 \x03(\x0b\x32*.capc.net.v1.HelloReply.SpentByCallerEntry\x12\x0e\n\x06\x62\x65hind\x18\x07 \x01(\t\x1a,\n\nSpentEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x1a\x34\n\x12SpentByCallerEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x01:\x02\x38\x01\x32\xe0\x05\n\x08Guardian\x12\x38\n\x04Open\x12\x18.capc.net.v1.OpenRequest\x1a\x16.capc.net.v1.OpenReply\x12\x38\n\x04Join\x12\x18.capc.net.v1.JoinRequest\x1a\x16.capc.net.v1.JoinReply\x12\x30\n\x04\x44\x65\x61l\x12\x12.capc.net.v1.Empty\x1a\x12.capc.net.v1.Frame0\x01\x12\x34\n\x08HandOver\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Empty(\x01\x12>\n\x05\x43lose\x12\x19.capc.net.v1.CloseRequest\x1a\x1a.capc.net.v1.SignedOutcome\x12\x39\n\x07\x41\x62\x61ndon\x12\x12.capc.net.v1.Empty\x1a\x1a.capc.net.v1.SignedOutcome\x12\x33\n\x05Tally\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Frame(\x01\x30\x01\x12\x38\n\x04Sync\x12\x18.capc.net.v1.SyncRequest\x1a\x16.capc.net.v1.SyncReply\x12:\n\x07Recover\x12\x1b.capc.net.v1.RecoverRequest\x1a\x12.capc.net.v1.Empty\x12\x34\n\x05Hello\x12\x12.capc.net.v1.Empty\x1a\x17.capc.net.v1.HelloReply\x12\x32\n\x06Listen\x12\x12.capc.net.v1.Empty\x1a\x12.capc.net.v1.Frame0\x01\x12\x32\n\x04\x44ial\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Frame(\x01\x30\x01\x12\x34\n\x06\x41\x63\x63\x65pt\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Frame(\x01\x30\x01\x32\x82\x03\n\x08\x41nswerer\x12;\n\x05Start\x12\x19.capc.net.v1.SignedTicket\x1a\x17.capc.net.v1.StartReply\x12\x33\n\x07Weights\x12\x12.capc.net.v1.Empty\x1a\x12.capc.net.v1.Frame0\x01\x12\x32\n\x04Vote\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Frame(\x01\x30\x01\x12\x30\n\x04Show\x12\x12.capc.net.v1.Frame\x1a\x12.capc.net.v1.Empty(\x01\x12\x36\n\x06\x46inish\x12\x12.capc.net.v1.Empty\x1a\x18.capc.net.v1.FinishReply\x12\x30\n\x06Settle\x12\x12.capc.net.v1.Empty\x1a\x12.capc.net.v1.Empty\x12\x34\n\x05Hello\x12\x12.capc.net.v1.Empty\x1a\x17.capc.net.v1.HelloReplyb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,8 +33,14 @@ if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_OPENREPLY_SEEDSENTRY']._loaded_options = None
   _globals['_OPENREPLY_SEEDSENTRY']._serialized_options = b'8\001'
-  _globals['_SPENTREPLY_SPENTENTRY']._loaded_options = None
-  _globals['_SPENTREPLY_SPENTENTRY']._serialized_options = b'8\001'
+  _globals['_OPENREPLY_LEFTOUTENTRY']._loaded_options = None
+  _globals['_OPENREPLY_LEFTOUTENTRY']._serialized_options = b'8\001'
+  _globals['_SYNCREQUEST_UNRESOLVEDENTRY']._loaded_options = None
+  _globals['_SYNCREQUEST_UNRESOLVEDENTRY']._serialized_options = b'8\001'
+  _globals['_HELLOREPLY_SPENTENTRY']._loaded_options = None
+  _globals['_HELLOREPLY_SPENTENTRY']._serialized_options = b'8\001'
+  _globals['_HELLOREPLY_SPENTBYCALLERENTRY']._loaded_options = None
+  _globals['_HELLOREPLY_SPENTBYCALLERENTRY']._serialized_options = b'8\001'
   _globals['_EMPTY']._serialized_start=39
   _globals['_EMPTY']._serialized_end=46
   _globals['_FRAME']._serialized_start=48
@@ -43,34 +49,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MECHANISM']._serialized_end=152
   _globals['_SHAPE']._serialized_start=154
   _globals['_SHAPE']._serialized_end=201
-  _globals['_OPENREQUEST']._serialized_start=203
-  _globals['_OPENREQUEST']._serialized_end=320
-  _globals['_TICKET']._serialized_start=323
-  _globals['_TICKET']._serialized_end=517
-  _globals['_SIGNEDTICKET']._serialized_start=519
-  _globals['_SIGNEDTICKET']._serialized_end=566
-  _globals['_OPENREPLY']._serialized_start=569
-  _globals['_OPENREPLY']._serialized_end=719
-  _globals['_OPENREPLY_SEEDSENTRY']._serialized_start=675
-  _globals['_OPENREPLY_SEEDSENTRY']._serialized_end=719
-  _globals['_JOINREQUEST']._serialized_start=721
-  _globals['_JOINREQUEST']._serialized_end=789
-  _globals['_JOINREPLY']._serialized_start=791
-  _globals['_JOINREPLY']._serialized_end=816
-  _globals['_STARTREPLY']._serialized_start=818
-  _globals['_STARTREPLY']._serialized_end=890
-  _globals['_FINISHREPLY']._serialized_start=892
-  _globals['_FINISHREPLY']._serialized_end=927
-  _globals['_OUTCOME']._serialized_start=929
-  _globals['_OUTCOME']._serialized_end=1030
-  _globals['_SIGNEDOUTCOME']._serialized_start=1032
-  _globals['_SIGNEDOUTCOME']._serialized_end=1080
-  _globals['_SPENTREPLY']._serialized_start=1082
-  _globals['_SPENTREPLY']._serialized_end=1191
-  _globals['_SPENTREPLY_SPENTENTRY']._serialized_start=1147
-  _globals['_SPENTREPLY_SPENTENTRY']._serialized_end=1191
-  _globals['_GUARDIAN']._serialized_start=1194
-  _globals['_GUARDIAN']._serialized_end=1706
-  _globals['_ANSWERER']._serialized_start=1709
-  _globals['_ANSWERER']._serialized_end=2049
+  _globals['_OPENREQUEST']._serialized_start=204
+  _globals['_OPENREQUEST']._serialized_end=334
+  _globals['_TICKET']._serialized_start=337
+  _globals['_TICKET']._serialized_end=531
+  _globals['_SIGNEDTICKET']._serialized_start=533
+  _globals['_SIGNEDTICKET']._serialized_end=580
+  _globals['_OPENREPLY']._serialized_start=583
+  _globals['_OPENREPLY']._serialized_end=836
+  _globals['_OPENREPLY_SEEDSENTRY']._serialized_start=744
+  _globals['_OPENREPLY_SEEDSENTRY']._serialized_end=788
+  _globals['_OPENREPLY_LEFTOUTENTRY']._serialized_start=790
+  _globals['_OPENREPLY_LEFTOUTENTRY']._serialized_end=836
+  _globals['_JOINREQUEST']._serialized_start=838
+  _globals['_JOINREQUEST']._serialized_end=902
+  _globals['_JOINREPLY']._serialized_start=904
+  _globals['_JOINREPLY']._serialized_end=929
+  _globals['_STARTREPLY']._serialized_start=931
+  _globals['_STARTREPLY']._serialized_end=1018
+  _globals['_FINISHREPLY']._serialized_start=1020
+  _globals['_FINISHREPLY']._serialized_end=1055
+  _globals['_CLOSEREQUEST']._serialized_start=1057
+  _globals['_CLOSEREQUEST']._serialized_end=1087
+  _globals['_OUTCOME']._serialized_start=1090
+  _globals['_OUTCOME']._serialized_end=1234
+  _globals['_SIGNEDOUTCOME']._serialized_start=1236
+  _globals['_SIGNEDOUTCOME']._serialized_end=1284
+  _globals['_SYNCREQUEST']._serialized_start=1287
+  _globals['_SYNCREQUEST']._serialized_end=1447
+  _globals['_SYNCREQUEST_UNRESOLVEDENTRY']._serialized_start=1398
+  _globals['_SYNCREQUEST_UNRESOLVEDENTRY']._serialized_end=1447
+  _globals['_SYNCREPLY']._serialized_start=1449
+  _globals['_SYNCREPLY']._serialized_end=1559
+  _globals['_RECOVERREQUEST']._serialized_start=1561
+  _globals['_RECOVERREQUEST']._serialized_end=1630
+  _globals['_HELLOREPLY']._serialized_start=1633
+  _globals['_HELLOREPLY']._serialized_end=1950
+  _globals['_HELLOREPLY_SPENTENTRY']._serialized_start=1852
+  _globals['_HELLOREPLY_SPENTENTRY']._serialized_end=1896
+  _globals['_HELLOREPLY_SPENTBYCALLERENTRY']._serialized_start=1898
+  _globals['_HELLOREPLY_SPENTBYCALLERENTRY']._serialized_end=1950
+  _globals['_GUARDIAN']._serialized_start=1953
+  _globals['_GUARDIAN']._serialized_end=2689
+  _globals['_ANSWERER']._serialized_start=2692
+  _globals['_ANSWERER']._serialized_end=3078
 # @@protoc_insertion_point(module_scope)

@@ -40,7 +40,7 @@ class CrypTenEngine:
         self._setup, self._labels = setup, len(setup.task.labels)
         self._teachers = [some for own in setup.teachers for some in own]
         self._count = sum(map(len, self._teachers))
-        self._ledger = GuardianLedger(":memory:", setup.policy.budget)
+        self._ledger = GuardianLedger(":memory:", create=True)
         self._folder = tempfile.TemporaryDirectory(prefix="capc-")
         # -P: a file in the working folder must not stand in for a library.
         command = [sys.executable, "-P", "-m", "capc.study.crypten.worker"]
@@ -97,9 +97,10 @@ class CrypTenEngine:
         mechanism.count_bits(self._count)
         round_id = secrets.token_hex(16)
         price = mechanism.price(self._labels, len(x), policy.sites_per_person)
-        self._ledger.open(round_id, "querier", b"", [_ANSWERERS], price)
+        self._setup.policy.budget.check(_ANSWERERS, self._ledger.spent(_ANSWERERS), price)
+        self._ledger.open(round_id, "querier", price)
         costs = {"vote": self._vote(x, mechanism)}
-        self._ledger.charge(round_id, [_ANSWERERS], price, b"", b"")
+        self._ledger.charge(round_id, [_ANSWERERS], self._setup.policy.budget)
         outputs, costs["tally"] = self._tally(mechanism, len(x))
         return Answer.decode(outputs, mechanism, self._labels, self._count, costs)
 

@@ -1,0 +1,113 @@
+"""`capc.connect`: ask a deployed consortium from Python."""
+
+import math
+from dataclasses import replace
+from os import PathLike
+from typing import Any, Self
+
+import numpy as np
+
+from capc.errors import InputError
+from capc.mechanisms import Answer, Mechanism
+from capc.mechanisms.custom import load_mechanisms
+from capc.net import loop
+from capc.net.consortium import Consortium
+from capc.net.identity import Identity
+from capc.net.roster import Roster
+from capc.party.config import FILE, Config
+from capc.privacy.ledger import QuerierLedger
+from capc.progress import Progress, silent
+from capc.roles.querier import Querier
+from capc.roles.queries import as_rows
+from capc.schema import Schema
+
+_LONGEST_WAIT = 10.0
+
+
+class Connection:
+    """A deployed consortium, as one of its queriers sees it."""
+
+    def __init__(self, config: Config) -> None:
+        if "querier" not in config.roles:
+            raise InputError(f"{config.name} is no querier; add that role to its config and its card")
+        for path in config.mechanisms:
+            load_mechanisms(config.path(path))
+        identity, self._name = Identity.load(config.path(config.identity)), config.name
+        self._roster, self._closed = Roster(config.path(config.consortium)), False
+        self._ledger = QuerierLedger(config.ledger("querier"))
+        wait = min(config.deadline, _LONGEST_WAIT)
+        self._querier = Querier(identity, self._roster, self._ledger, deadline=config.deadline, wait=wait)
+
+    def ask(
+        self,
+        x: Any,
+        mechanism: Mechanism,
+        *,
+        reuse: bool = False,
+        queries_are: str = "secret",
+        progress: Progress = silent,
+    ) -> Answer:
+        """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted.
+
+        An ask that was cut off resumes, with the same labels for the same charge. With `reuse`, one that
+        was finished is given back for free; its answer then has no costs.
+        """
+        if self._closed:
+            raise InputError("this connection is closed; ask inside its `with` block")
+        if not isinstance(mechanism, Mechanism):
+            raise InputError("the second argument must be a mechanism, such as capc.Binary(sigma=7.0)")
+        if queries_are not in ("secret", "public"):
+            raise InputError(f"queries_are must be 'secret' or 'public'; got {queries_are!r}")
+        task, public = self.consortium.task, queries_are == "public"
+        rows, bound = as_rows(x, task), task.input_bound
+        asking = self._querier.ask(
+            rows.clip(-bound, bound), mechanism, progress, public_queries=public, reuse=reuse
+        )
+        return replace(loop.run(asking), clipped=int((np.abs(rows) > bound).sum()))
+
+    @property
+    def consortium(self) -> Consortium:
+        return self._roster.current
+
+    @property
+    def schema(self) -> Schema | None:
+        return self.consortium.agreed_schema
+
+    @property
+    def spent(self) -> float:
+        """The ε that all queriers' asks have cost any one person, at the consortium's δ."""
+        return self.consortium.policy.budget.spent(loop.run(self._querier.spent()))
+
+    @property
+    def rho_left(self) -> float:
+        """The highest price that enough answerers, and this querier's allowance, can still bear."""
+        consortium, status = self.consortium, loop.run(self._querier.status())
+        allowance = consortium.allowance_of(self._name)
+        own = allowance.rho if allowance else math.inf
+        left = [
+            min(consortium.policy.budget.rho - spent, own - status.spent_by_caller[name])
+            for name, spent in status.spent.items()
+            if name != self._name
+        ]
+        enough = sorted(left, reverse=True)[consortium.voters_needed(self._name) - 1 :]
+        return max(0.0, enough[0]) if enough else 0.0
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            loop.run(self._querier.close())
+            self._ledger.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"Connection({self._name!r}, consortium={self.consortium.short_fingerprint!r})"
+
+
+def connect(config: str | PathLike[str] = FILE) -> Connection:
+    """The consortium of the party whose `party.toml` this is."""
+    return Connection(Config.load(config))

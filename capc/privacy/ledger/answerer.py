@@ -1,0 +1,100 @@
+"""An answerer's own ledger. It enforces the cap by itself, and is the witness of the guardian's."""
+
+import json
+from fractions import Fraction
+from typing import Any
+
+from capc.errors import Refused
+from capc.privacy.accounting import Budget
+from capc.privacy.ledger.base import Charge, Ledger
+
+
+class AnswererLedger(Ledger):
+    application_id = int.from_bytes(b"capA")
+    tables = (
+        "CREATE TABLE rounds (round TEXT PRIMARY KEY, querier TEXT NOT NULL,"
+        " rho REAL NOT NULL CHECK (rho >= 0),"
+        " state TEXT NOT NULL CHECK (state IN ('reserved', 'handed over', 'charged', 'voided')),"
+        " voters TEXT NOT NULL DEFAULT '[]', sequence INTEGER NOT NULL DEFAULT 0)",
+        "CREATE INDEX by_state ON rounds (state, rho, querier)",
+        "CREATE INDEX by_sequence ON rounds (sequence)",
+    )
+
+    def spent(self, querier: str | None = None) -> Fraction:
+        """A reservation counts as spent until it is voided."""
+        return self._total("rounds WHERE state != 'voided' AND querier = ifnull(?, querier)", querier)
+
+    def committed(self) -> Fraction:
+        return self._total("rounds WHERE state = 'charged'")
+
+    def unresolved(self) -> dict[str, bool]:
+        """For each round whose end is unknown, whether the vote was handed over."""
+        rows = self._rows("SELECT round, state FROM rounds WHERE state IN ('reserved', 'handed over')")
+        return {round_id: state == "handed over" for round_id, state in rows}
+
+    def latest(self) -> tuple[str, int]:
+        """The round that the guardian charged last, and its sequence. An older ledger lacks it."""
+        rows = self._rows(
+            "SELECT round, sequence FROM rounds WHERE sequence > 0 ORDER BY sequence DESC LIMIT 1"
+        )
+        return rows[0] if rows else ("", 0)
+
+    def charges(self) -> list[Charge]:
+        """Every round that was, or may have been, released."""
+        query = "SELECT round, querier, rho, voters, sequence FROM rounds WHERE state IN (?, ?)"
+        rows = self._rows(query, "charged", "handed over")
+        return [Charge(r, q, rho, tuple(json.loads(v)), s) for r, q, rho, v, s in rows]
+
+    def reserve(
+        self,
+        round_id: str,
+        querier: str,
+        price: float,
+        budget: Budget,
+        allowance: Budget | None = None,
+        **asked: Any,
+    ) -> None:
+        """Succeeds once for a round, so that no mask is used again after a restart."""
+        with self._transaction():
+            if self._rows("SELECT 1 FROM rounds WHERE round = ?", round_id):
+                raise Refused("this ticket has been used; open a new round")
+            budget.check("this answerer", self.spent(), price)
+            if allowance:
+                allowance.check_allowance(querier, self.spent(querier), price)
+            insert = "INSERT INTO rounds (round, querier, rho, state) VALUES (?, ?, ?, 'reserved')"
+            self._rows(insert, round_id, querier, price)
+            self._note("reserved", round=round_id, querier=querier, price=price, **asked)
+
+    def hand_over(self, round_id: str) -> None:
+        if not self._move(round_id, "reserved", "handed over"):
+            raise Refused("this round has ended")
+
+    def void(self, round_id: str, *, handed_over: bool = False) -> None:
+        """Only the guardian's signed outcome may void a round that was handed over. A charge is final."""
+        if not self._move(round_id, "reserved", "voided") and handed_over:
+            self._move(round_id, "handed over", "voided")
+
+    def commit(self, charge: Charge) -> None:
+        """Also of a round that this ledger lacks, because it is new or was restored."""
+        with self._transaction():
+            self._rows(
+                "INSERT INTO rounds VALUES (?, ?, ?, 'charged', ?, ?) ON CONFLICT DO UPDATE"
+                " SET state = 'charged', voters = excluded.voters, sequence = excluded.sequence",
+                *(charge.round, charge.querier, charge.price, json.dumps(charge.voters), charge.sequence),
+            )
+            ((querier, price),) = self._rows("SELECT querier, rho FROM rounds WHERE round = ?", charge.round)
+            self._note(
+                "charged", round=charge.round, querier=querier, price=price, voters=list(charge.voters)
+            )
+
+    def _move(self, round_id: str, old: str, new: str) -> bool:
+        with self._transaction():
+            update = "UPDATE rounds SET state = ? WHERE round = ? AND state = ?"
+            if moved := self._db.execute(update, (new, round_id, old)).rowcount == 1:
+                self._note(new, round=round_id)
+        return moved
+
+    def _agrees_with(self, events: list[dict[str, Any]]) -> bool:
+        states = {e["round"]: e["event"] for e in events}
+        logged = {(e["round"], e["querier"], e["price"], states[e["round"]]) for e in events if "price" in e}
+        return logged == set(self._rows("SELECT round, querier, rho, state FROM rounds"))

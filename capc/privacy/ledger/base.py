@@ -1,0 +1,160 @@
+"""What every ledger is: an SQLite file with a hash-chained log, written in the same transactions.
+
+Prices are floats that were rounded up. They are summed as exact fractions.
+"""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from fractions import Fraction
+from pathlib import Path
+from typing import Any, ClassVar
+
+from capc.errors import InputError, Refused
+
+VERSION = 1
+IN_MEMORY = ":memory:"
+_FIRST_HASH = "0" * 64
+_RECOVER = "run `capc ledger recover`"
+
+
+@dataclass(frozen=True)
+class Charge:
+    """A round's price, and the answerers that paid it."""
+
+    round: str
+    querier: str
+    price: float
+    voters: tuple[str, ...]
+    sequence: int
+    """Its place in the guardian's order of charges. 0 if nobody knows whether it was charged."""
+
+
+class Ledger:
+    application_id: ClassVar[int]
+    tables: ClassVar[tuple[str, ...]]
+
+    def __init__(self, path: Path | str, *, create: bool = False) -> None:
+        """A missing or empty file is an error unless `create`: it must never read as a fresh budget."""
+        self.path = Path(path)
+        if not (create or self.path.exists()):
+            raise InputError(f"the ledger {path} is missing; {_RECOVER}")
+        try:
+            if create and path != IN_MEMORY and not self.path.exists():
+                _create_private(self.path)
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        except (OSError, sqlite3.Error) as error:
+            raise InputError(f"cannot open the ledger {path}: {error}") from None
+        try:
+            self._start(create)
+        except BaseException:
+            self._db.close()
+            raise
+
+    def _start(self, create: bool) -> None:
+        with self._reading():
+            # EXTRA also syncs the folder, so a commit outlives a power cut.
+            self._rows("PRAGMA synchronous = EXTRA")
+            self._rows("PRAGMA secure_delete = ON")
+            empty = not self._rows("SELECT 1 FROM sqlite_master")
+        if empty and create:
+            with self._transaction():
+                log = "CREATE TABLE log (number INTEGER PRIMARY KEY, event TEXT NOT NULL, hash TEXT NOT NULL)"
+                for table in (*self.tables, log):
+                    self._rows(table)
+                self._rows(f"PRAGMA application_id = {self.application_id}")
+                self._rows(f"PRAGMA user_version = {VERSION}")
+        elif empty:
+            raise InputError(f"the ledger {self.path} is empty; {_RECOVER}")
+        if self._rows("PRAGMA application_id") != [(self.application_id,)]:
+            raise InputError(f"{self.path} is not this role's ledger")
+        if self._rows("PRAGMA user_version") != [(VERSION,)]:
+            raise InputError(f"the ledger {self.path} has a newer format; upgrade capc")
+        self.verify()
+
+    def log(self) -> list[dict[str, Any]]:
+        """Every event, oldest first, with its time, its kind as "event", and its round."""
+        with self._reading():
+            return [json.loads(event) for (event,) in self._rows("SELECT event FROM log ORDER BY number")]
+
+    def verify(self) -> str:
+        """Check the file, the chain, and that the totals are what the log says. Gives the last hash."""
+        head = _FIRST_HASH
+        with self._reading(), self._db:
+            self._rows("BEGIN")
+            if self._rows("PRAGMA integrity_check") != [("ok",)]:
+                raise self._damaged("SQLite finds faults in it")
+            for number, event, stored in self._rows("SELECT number, event, hash FROM log ORDER BY number"):
+                if (head := _link(head, str(event))) != stored:
+                    raise self._damaged(f"its log was changed at entry {number}")
+            if not self._agrees_with(self.log()):
+                raise self._damaged("its totals are not what its log says")
+        return head
+
+    def backup(self, path: Path) -> None:
+        """A consistent copy, also while the party runs. Never overwrites."""
+        try:
+            _create_private(path)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}; choose another name") from None
+        try:
+            with closing(sqlite3.connect(path)) as copy:
+                self._db.backup(copy)
+        except sqlite3.Error as error:
+            path.unlink()
+            raise InputError(f"cannot write {path}: {error}") from None
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _agrees_with(self, events: list[dict[str, Any]]) -> bool:
+        raise NotImplementedError
+
+    def _damaged(self, cause: str) -> InputError:
+        return InputError(f"the ledger {self.path} is damaged: {cause}; {_RECOVER}")
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, UnicodeDecodeError) as error:
+            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY:
+                raise InputError(f"another program holds the ledger {self.path}; try again") from None
+            raise self._damaged(str(error)) from None
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        try:
+            self._db.execute("BEGIN IMMEDIATE")
+            with self._db:
+                yield
+        except sqlite3.Error as error:
+            raise Refused(f"the ledger cannot be written, so nothing is released: {error}") from None
+
+    def _note(self, event: str, **details: Any) -> None:
+        """Within a transaction."""
+        time = datetime.now(UTC).isoformat(timespec="seconds")
+        text = json.dumps({"time": time, "event": event, **details})
+        last = self._rows("SELECT hash FROM log ORDER BY number DESC LIMIT 1")
+        head = _link(last[0][0] if last else _FIRST_HASH, text)
+        self._rows("INSERT INTO log (event, hash) VALUES (?, ?)", text, head)
+
+    def _rows(self, query: str, *arguments: Any) -> list[Any]:
+        return self._db.execute(query, arguments).fetchall()
+
+    def _total(self, source: str, *arguments: Any) -> Fraction:
+        groups = self._rows(f"SELECT rho, count(*) FROM {source} GROUP BY rho", *arguments)
+        return sum((Fraction(price) * count for price, count in groups), Fraction(0))
+
+
+def _link(earlier: str, event: str) -> str:
+    return hashlib.sha256(f"{earlier}\n{event}".encode()).hexdigest()
+
+
+def _create_private(path: Path) -> None:
+    os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))

@@ -1,0 +1,156 @@
+"""The guardian's ledger: every round, and what it cost each answerer."""
+
+import json
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Any
+
+from capc.errors import Refused
+from capc.privacy.accounting import Budget
+from capc.privacy.ledger.base import Charge, Ledger
+
+
+@dataclass(frozen=True)
+class Entry(Charge):
+    state: str
+    """open, charged or void."""
+    ticket: bytes
+    result: dict[str, Any]
+    """What the tally needs to know of the voters' teachers."""
+
+
+class GuardianLedger(Ledger):
+    application_id = int.from_bytes(b"capG")
+    tables = (
+        "CREATE TABLE rounds (round TEXT PRIMARY KEY, querier TEXT NOT NULL, price REAL NOT NULL,"
+        " state TEXT NOT NULL CHECK (state IN ('open', 'charged', 'void')), sequence INTEGER UNIQUE,"
+        " ticket BLOB NOT NULL DEFAULT x'', result TEXT NOT NULL DEFAULT '{}', share BLOB)",
+        "CREATE TABLE charges (round TEXT NOT NULL REFERENCES rounds, answerer TEXT NOT NULL,"
+        " querier TEXT NOT NULL, rho REAL NOT NULL CHECK (rho >= 0), PRIMARY KEY (round, answerer))",
+        "CREATE INDEX totals ON charges (answerer, rho, querier)",
+        "CREATE TABLE behind (reason TEXT NOT NULL)",
+        "CREATE TABLE awaited (answerer TEXT PRIMARY KEY)",
+    )
+
+    def spent(self, answerer: str, querier: str | None = None) -> Fraction:
+        return self._total("charges WHERE answerer = ? AND querier = ifnull(?, querier)", answerer, querier)
+
+    def entry(self, round_id: str) -> Entry | None:
+        query = "SELECT querier, price, sequence, state, ticket, result FROM rounds WHERE round = ?"
+        for querier, price, sequence, state, ticket, result in self._rows(query, round_id):
+            voters = self._rows("SELECT answerer FROM charges WHERE round = ?", round_id)
+            names = tuple(name for (name,) in voters)
+            return Entry(round_id, querier, price, names, sequence or 0, state, ticket, json.loads(result))
+        return None
+
+    def share(self, round_id: str) -> bytes | None:
+        """Only a charge stores one, so nothing is released unpaid."""
+        return self._rows("SELECT share FROM rounds WHERE round = ?", round_id)[0][0]
+
+    def last_sequence(self) -> int:
+        return self._rows("SELECT ifnull(max(sequence), 0) FROM rounds")[0][0]
+
+    def charged_since(self, answerer: str, sequence: int, most: int) -> list[str]:
+        query = (
+            "SELECT round FROM rounds CROSS JOIN charges USING (round)"
+            " WHERE sequence > ? AND answerer = ? ORDER BY sequence LIMIT ?"
+        )
+        return [round_id for (round_id,) in self._rows(query, sequence, answerer, most)]
+
+    def open(self, round_id: str, querier: str, price: float, ticket: bytes = b"", **asked: Any) -> None:
+        """Nothing is charged yet. `asked` goes into the log."""
+        with self._transaction():
+            insert = "INSERT INTO rounds (round, querier, price, state, ticket) VALUES (?, ?, ?, 'open', ?)"
+            self._rows(insert, round_id, querier, price, ticket)
+            self._note("opened", round=round_id, querier=querier, price=price, **asked)
+
+    def charge(
+        self,
+        round_id: str,
+        voters: Sequence[str],
+        budget: Budget,
+        *,
+        allowance: Budget | None = None,
+        result: dict[str, Any] | None = None,
+        share: bytes = b"",
+    ) -> None:
+        """Store the voters, their charge and the noised share: all of them, or none."""
+        with self._transaction():
+            entry = self.entry(round_id)
+            if entry is None or entry.state != "open":
+                raise Refused("this round has already ended")
+            for voter in voters:
+                budget.check(voter, self.spent(voter), entry.price)
+                if allowance:
+                    allowance.check_allowance(entry.querier, self.spent(voter, entry.querier), entry.price)
+            self._add("charged", entry, voters)
+            update = "UPDATE rounds SET result = ?, share = ? WHERE round = ?"
+            self._rows(update, json.dumps(result or {}), share, round_id)
+
+    def void(self, round_id: str) -> None:
+        """End a round for free, unless it has ended already."""
+        with self._transaction():
+            update = "UPDATE rounds SET state = 'void' WHERE round = ? AND state = 'open'"
+            if self._db.execute(update, (round_id,)).rowcount:
+                self._note("voided", round=round_id)
+
+    @property
+    def behind(self) -> str | None:
+        """Why this ledger cannot be trusted, until it has been recovered."""
+        if awaited := self.awaited():
+            return f"the guardian's ledger is being recovered, and waits for {', '.join(awaited)}"
+        return next((reason for (reason,) in self._rows("SELECT reason FROM behind")), None)
+
+    def fall_behind(self, reason: str) -> None:
+        with self._transaction():
+            self._rows("INSERT INTO behind VALUES (?)", reason)
+            self._note("fell behind", reason=reason)
+
+    def begin_recovery(self, answerers: Iterable[str]) -> None:
+        """No round opens until each of these has sent all its charges."""
+        with self._transaction():
+            self._rows("DELETE FROM behind")
+            self._rows("DELETE FROM awaited")
+            self._db.executemany("INSERT INTO awaited VALUES (?)", zip(set(answerers)))
+            self._note("recovery begun", awaited=self.awaited())
+
+    def awaited(self) -> list[str]:
+        return [name for (name,) in self._rows("SELECT answerer FROM awaited ORDER BY answerer")]
+
+    def recover(self, answerer: str, charges: Iterable[Charge], *, last: bool) -> None:
+        """Add what an answerer holds and this ledger lacks. A round in doubt is charged."""
+        with self._transaction():
+            if answerer not in self.awaited():
+                raise Refused("the guardian has not asked for your charges")
+            for charge in charges:
+                entry = self.entry(charge.round)
+                if entry is None:
+                    insert = "INSERT INTO rounds (round, querier, price, state) VALUES (?, ?, ?, 'open')"
+                    self._rows(insert, charge.round, charge.querier, charge.price)
+                elif entry.state != "open" and not charge.sequence:
+                    continue
+                if missing := sorted({answerer, *charge.voters} - set(entry.voters if entry else ())):
+                    self._add("recovered", entry or charge, missing)
+            if last:
+                self._rows("DELETE FROM awaited WHERE answerer = ?", answerer)
+
+    def _add(self, event: str, charge: Charge, voters: Sequence[str]) -> None:
+        # From the clock, so that a restored ledger does not give out an old number again.
+        sequence = max(self.last_sequence() + 1, time.time_ns())
+        self._rows(
+            "UPDATE rounds SET state = 'charged', sequence = ? WHERE round = ?", sequence, charge.round
+        )
+        for voter in voters:
+            self._rows(
+                "INSERT INTO charges VALUES (?, ?, ?, ?)", charge.round, voter, charge.querier, charge.price
+            )
+        self._note(event, round=charge.round, querier=charge.querier, price=charge.price, voters=list(voters))
+
+    def _agrees_with(self, events: list[dict[str, Any]]) -> bool:
+        logged = {
+            (e["round"], voter, e["querier"], e["price"]) for e in events for voter in e.get("voters", ())
+        }
+        ended = {round_id for (round_id,) in self._rows("SELECT round FROM rounds WHERE state = 'charged'")}
+        return logged == set(self._rows("SELECT * FROM charges")) and ended == {each[0] for each in logged}

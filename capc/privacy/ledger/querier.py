@@ -1,0 +1,90 @@
+"""A querier's ledger. It holds its share before a round is charged, so paid labels outlive a crash."""
+
+import fcntl
+import hmac
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from capc.errors import Refused
+from capc.privacy.ledger.base import Ledger
+
+
+@dataclass(frozen=True, repr=False)
+class Saved:
+    round: str
+    ticket: bytes
+    details: dict[str, Any]
+    content: bytes
+    """The share; or, once it is answered, the tally's outputs."""
+    answered: bool = False
+
+
+class QuerierLedger(Ledger):
+    application_id = int.from_bytes(b"capQ")
+    tables = (
+        "CREATE TABLE rounds (round TEXT PRIMARY KEY, ask BLOB NOT NULL, ticket BLOB NOT NULL,"
+        " state TEXT NOT NULL CHECK (state IN ('voted', 'answered', 'voided')), details TEXT NOT NULL,"
+        " content BLOB NOT NULL)",
+        "CREATE INDEX by_ask ON rounds (ask)",
+        # SQLite seeds this from the operating system.
+        "CREATE TABLE secret AS SELECT randomblob(32) AS key",
+    )
+
+    def name_ask(self, parts: Iterable[bytes]) -> bytes:
+        """The same for the same question. It is keyed, so the guardian cannot test a guess at the cases."""
+        digest = hmac.new(self._rows("SELECT key FROM secret")[0][0], digestmod="sha256")
+        for part in parts:
+            digest.update(len(part).to_bytes(8))
+            digest.update(part)
+        return digest.digest()
+
+    @contextmanager
+    def asking(self, ask: bytes) -> Iterator[None]:
+        """Two runs of one question at once would void each other's rounds."""
+        path = self.path.with_name(f"ask-{ask.hex()[:16]}.lock")
+        try:
+            file = path.open("w")
+        except OSError as error:
+            raise Refused(f"cannot write in {path.parent}: {error.strerror}") from None
+        with file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise Refused("these very cases are being asked already; wait for that run") from None
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
+
+    def find(self, ask: bytes, *, reuse: bool) -> Saved | None:
+        """The question's latest round, if it is unfinished; with `reuse`, also if it is answered."""
+        query = (
+            "SELECT round, ticket, details, content, state FROM rounds WHERE ask = ? AND state != 'voided'"
+        )
+        for round_id, ticket, details, content, state in self._rows(
+            f"{query} ORDER BY rowid DESC LIMIT 1", ask
+        ):
+            if reuse or state == "voted":
+                return Saved(round_id, ticket, json.loads(details), content, state == "answered")
+        return None
+
+    def save(self, ask: bytes, saved: Saved, **asked: Any) -> None:
+        state = "answered" if saved.answered else "voted"
+        with self._transaction():
+            self._rows(
+                "INSERT OR REPLACE INTO rounds VALUES (?, ?, ?, ?, ?, ?)",
+                *(saved.round, ask, saved.ticket, state, json.dumps(saved.details), saved.content),
+            )
+            self._note(state, round=saved.round, **asked)
+
+    def void(self, round_id: str) -> None:
+        with self._transaction():
+            update = "UPDATE rounds SET state = 'voided' WHERE round = ? AND state = 'voted'"
+            if self._db.execute(update, (round_id,)).rowcount:
+                self._note("voided", round=round_id)
+
+    def _agrees_with(self, events: list[dict[str, Any]]) -> bool:
+        return {e["round"]: e["event"] for e in events} == dict(self._rows("SELECT round, state FROM rounds"))

@@ -1,0 +1,131 @@
+"""The querier's side of the vote: every answerer at once, leaving out those that fail."""
+
+import asyncio
+from collections.abc import Awaitable, Mapping
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from capc.errors import CapcError, PeerFailed, ProtocolError
+from capc.models.fixed_point import input_scale
+from capc.models.inference import Weights
+from capc.net.client import Peer
+from capc.net.consortium import Task
+from capc.net.directory import Directory
+from capc.net.loop import Slots, each_of, together
+from capc.net.v1 import capc_pb2 as pb
+from capc.progress import Progress
+from capc.roles import messages
+from capc.roles.messages import Terms
+from capc.roles.vote import Block, Chunk, Vote, add_ballots, hand_over_mask
+
+CHUNKS_IN_FLIGHT = 16
+"""Over all answerers. Enough to hide a slow link, few enough to bound the memory."""
+_CLEAR_VOTE_PATIENCE = 60
+"""In deadlines. An answerer is silent while it runs its teachers on public queries."""
+
+
+class Poll:
+    def __init__(
+        self, ticket: pb.Ticket, terms: Terms, task: Task, x: np.ndarray, progress: Progress
+    ) -> None:
+        self._round, self._terms, self._task, self._progress = ticket.round, terms, task, progress
+        self._x = x if terms.public_queries else x * input_scale(task.input_bound)
+        self._invited = list(ticket.answerers)
+        self._block_slots, self._chunk_slots = Slots(CHUNKS_IN_FLIGHT), Slots(CHUNKS_IN_FLIGHT)
+        self._chunks = self._chunks_done = self._longest = self._waits = self._needed = 0
+        self.share = np.zeros(terms.counts_shape, np.uint32)
+        """Of the voters' summed ballots."""
+        self.voters: list[str] = []
+        self.failures: dict[str, CapcError] = {}
+        self.bytes = 0
+
+    @property
+    def round_trips(self) -> int:
+        """One after another: of the longest chunk, or of all chunks in their waves."""
+        return max(self._longest, self._waits // CHUNKS_IN_FLIGHT)
+
+    async def run(self, directory: Directory, opened: pb.OpenReply, needed: int, wait: float) -> None:
+        self._needed, started = needed, {}
+        self._progress("vote", 0, 1)
+
+        async def start(name: str) -> None:
+            peer = await directory.answerer(name)
+            await peer.ready(wait)
+            started[name] = peer, await peer.call("Start", opened.ticket)
+
+        async def vote(name: str) -> None:
+            await self._attempt(name, self._vote_of(*started[name], opened.seeds[name]))
+            self._check_quorum()
+
+        await together(self._attempt(name, start(name)) for name in self._invited)
+        self._check_quorum()
+        await together([*map(vote, started), self._add_own_noise()])
+
+    async def _attempt(self, name: str, step: Awaitable[None]) -> None:
+        try:
+            await step
+        except ProtocolError as error:
+            self.failures[name] = PeerFailed(f"the link with {name} broke: {error}")
+        except CapcError as error:
+            self.failures[name] = error
+
+    def _check_quorum(self) -> None:
+        if len(self._invited) - len(self.failures) < self._needed:
+            raise _too_few(self.failures, self._needed)
+
+    async def _add_own_noise(self) -> None:
+        if self._terms.mechanism.publish:
+            noise = await asyncio.to_thread(self._terms.mechanism.noise.sample, self.share.size)
+            self.share += noise.astype(np.uint32).reshape(self.share.shape)
+
+    async def _vote_of(self, peer: Peer, reply: pb.StartReply, seed: bytes) -> None:
+        # Kept apart until it is whole, so that half a vote counts for nothing.
+        share = np.zeros_like(self.share)
+        if self._terms.public_queries:
+            async with peer.stream("Show", self._round, patience=_CLEAR_VOTE_PATIENCE) as link:
+                link.send(self._x.astype(np.float32))
+            self.bytes += link.sent
+        else:
+            shapes = messages.read_shapes(peer.name, reply.shapes, self._task)
+            await self._vote_with(peer, Vote(shapes, self._terms.queries, self._terms.mechanism), seed, share)
+        share[messages.read_lacks(peer.name, reply.lacks, self._terms, self._task)] = 0
+        share -= hand_over_mask(reply.hand_over_seed, share.shape)
+        finished = await peer.call("Finish", round_id=self._round)
+        self.bytes += finished.dealer_bytes
+        self.share += share
+        self.voters.append(peer.name)
+
+    async def _vote_with(self, peer: Peer, vote: Vote, seed: bytes, share: np.ndarray) -> None:
+        chunks = {block: list(some) for block, some in groupby(vote.chunks, lambda chunk: chunk.block.index)}
+        self._chunks += len(vote.chunks)
+
+        async def run_block(block: Block) -> None:
+            # Only the blocks under way are held, so memory grows with neither teachers nor answerers.
+            async with self._block_slots.taking(block.load):
+                async with peer.stream("Weights", self._round, block.index) as link:
+                    weights = await block.receive_weights(link)
+                self.bytes += link.received
+                await each_of(chunks[block.index], partial(run_chunk, weights), CHUNKS_IN_FLIGHT)
+
+        async def run_chunk(weights: Weights, chunk: Chunk) -> None:
+            load = min(chunk.block.load, CHUNKS_IN_FLIGHT)
+            async with self._chunk_slots.taking(load), peer.stream("Vote", self._round, chunk.index) as link:
+                ballots = await vote.ask(chunk, link, seed, weights, self._x)
+            add_ballots(share, chunk, ballots)
+            self.bytes += link.sent + link.received
+            self._longest = max(self._longest, link.round_trips)
+            self._waits += link.round_trips * load
+            self._chunks_done += 1
+            self._progress("vote", self._chunks_done, self._chunks)
+
+        await each_of(list(map(vote.block, chunks)), run_block, CHUNKS_IN_FLIGHT)
+
+
+def _too_few(failures: Mapping[str, CapcError], needed: int) -> CapcError:
+    kinds = {type(error) for error in failures.values()}
+    kind = kinds.pop() if len(kinds) == 1 else PeerFailed
+    causes = "; ".join(str(failures[name]) for name in sorted(failures))
+    missing = ", ".join(sorted(failures))
+    return kind(f"{causes}. The round needs {needed} voter(s) and lacks {missing}, so nothing is charged")

@@ -1,0 +1,27 @@
+"""From what a script passes as queries to the rows that a round takes."""
+
+import math
+from dataclasses import is_dataclass
+from typing import Any
+
+import numpy as np
+
+from capc.errors import InputError
+from capc.net.consortium import Task
+
+
+def as_rows(x: Any, task: Task) -> np.ndarray:
+    """Rows of floats, from an array, a tensor or what `choose_queries` gives."""
+    x = x.x if is_dataclass(x) and hasattr(x, "x") else x
+    try:
+        queries = np.asarray(x.detach().cpu().double() if hasattr(x, "detach") else x, np.float64)
+    except (TypeError, ValueError):
+        raise InputError("the queries must be an array of numbers") from None
+    if queries.shape[1:] != task.input_shape and queries.shape != (0,):
+        sizes = ", ".join(map(str, task.input_shape))
+        raise InputError(f"the queries have the shape {queries.shape}, and need (rows, {sizes})")
+    if np.isnan(queries).any():
+        raise InputError(
+            f"query {np.argwhere(np.isnan(queries))[0, 0]} holds a NaN; fill in missing values first"
+        )
+    return queries.reshape(len(queries), math.prod(task.input_shape))

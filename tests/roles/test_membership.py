@@ -1,0 +1,90 @@
+"""Members that join, leave and expire, and those that only dial out."""
+
+import asyncio
+from collections import defaultdict
+
+import numpy as np
+import pytest
+from harness import cluster, random_teachers
+
+import capc
+from capc.net import relay
+from capc.net.v1 import capc_pb2 as pb
+
+X, BINARY = np.ones((4, 3)), capc.Binary(2.0)
+
+
+@pytest.fixture
+def teachers(rng):
+    return [random_teachers(rng, 3, (3, 2)) for _ in range(2)]
+
+
+async def test_a_removed_member_is_refused_on_an_open_connection(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        peers = [parties.dial("rival", name) for name in ("g", "a0")]
+        for peer in peers:
+            await peer.call("Hello")
+        parties.agree("rival")
+        for peer in peers:
+            with pytest.raises(capc.Refused, match="not in the consortium file"):
+                await peer.call("Hello")
+        await parties.querier.ask(X, BINARY)
+
+
+async def test_an_expired_member_is_refused_on_an_open_connection_until_it_renews(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        parties.rekey("rival", days=3 / 86400)
+        peer = parties.dial("rival", "g")
+        await peer.call("Hello")
+        await asyncio.sleep(3)
+        with pytest.raises(capc.Refused, match="expired"):
+            await peer.call("Hello")
+        parties.rekey("rival")
+        await parties.connect("rival").ask(X, BINARY)
+
+
+async def test_a_hospital_that_answers_and_asks_sits_out_its_own_round(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        parties.agree("a0", roles=["answerer", "querier"])
+        parties.identities["q"] = parties.identities["a0"]
+        assert (await parties.connect("q").ask(X, BINARY)).voters == ("a1",)
+        assert await parties.spent() == [(0, 0), (2, 2)]
+
+
+async def test_the_relay_carries_tls_1_3_that_the_guardian_cannot_read(rng, teachers, tmp_path, monkeypatch):
+    carried, x = defaultdict(bytes), rng.normal(size=(300, 3))
+
+    async def keep(source, sink):
+        while frame := await source.read_frame():
+            carried[source] += frame
+            await sink.write_frame([frame])
+
+    monkeypatch.setattr(relay, "_carry", keep)
+    async with cluster(tmp_path, teachers, relayed=True) as parties:
+        answer = await parties.querier.ask(x, capc.Binary(1e-3))
+    assert (answer.labels == (sum((own.logits(x) > 0).sum(0) for own in teachers) > 3)).mean() > 0.99
+    # A handshake record, whose ServerHello picks TLS 1.3 in its supported_versions extension.
+    hellos = [data[: 5 + int.from_bytes(data[3:5])] for data in carried.values() if data[5] == 2]
+    assert len(hellos) == 2 and all(b"\x00\x2b\x00\x02\x03\x04" in hello for hello in hellos)
+    assert not any(word in data for data in carried.values() for word in (b"capc.net", b"input_shape"))
+
+
+async def test_the_relay_cannot_put_another_party_in_an_answerers_place(teachers, tmp_path):
+    def cross_wires(name, routes):
+        async def dial(call):
+            await routes["Dial"][1](type(call)(call.caller, "a1", 0, None, call.channel))
+
+        return routes | {"Dial": ("querier", dial)} if name == "g" else routes
+
+    async with cluster(tmp_path, teachers, relayed=True, watch=cross_wires) as parties:
+        assert isinstance(await (await parties.querier.peer("a1")).call("Hello"), pb.HelloReply)
+        with pytest.raises(capc.PeerFailed, match="UNAVAILABLE"):
+            await (await parties.querier.peer("a0")).call("Hello")
+
+
+async def test_the_relay_comes_back_with_the_guardian(teachers, tmp_path):
+    async with cluster(tmp_path, teachers, relayed=True) as parties:
+        await parties.querier.ask(X, BINARY)
+        await parties.stop("g"), await parties.start("g")
+        await parties.connect().ask(X, BINARY)
+        assert await parties.spent() == [(4, 4)] * 2
