@@ -7,14 +7,25 @@ from typing import NoReturn
 
 import typer
 
+from capc.cli import consortium, ledger
+from capc.cli.ask import ask
 from capc.cli.audit import audit
+from capc.cli.evaluate import evaluate
 from capc.cli.import_model import import_model
+from capc.cli.init import init, renew
 from capc.cli.inspect import inspect
+from capc.cli.pause import pause, resume
 from capc.cli.plan import plan
+from capc.cli.predict import predict
+from capc.cli.retrain import retrain
+from capc.cli.schema import schema
+from capc.cli.serve import guard, serve
 from capc.cli.shard import shard
 from capc.cli.shared import errors, print_json, say
 from capc.cli.simulate import simulate
+from capc.cli.status import doctor, status
 from capc.cli.stopping import Stopped
+from capc.cli.train import train
 from capc.errors import CapcError
 
 app = typer.Typer(
@@ -29,6 +40,14 @@ for command in (simulate, inspect, plan, audit):
 app.command()(shard)
 app.command("import")(import_model)
 
+_OPERATE = "Run a party"
+for operation in (init, renew, guard, serve, pause, resume, status, doctor):
+    app.command(rich_help_panel=_OPERATE)(operation)
+app.add_typer(consortium.app, name="consortium", rich_help_panel=_OPERATE)
+app.add_typer(ledger.app, name="ledger", rich_help_panel=_OPERATE)
+for step in (schema, train, ask, retrain, evaluate, predict):
+    app.command(rich_help_panel="Ask and learn")(step)
+
 
 @app.callback()
 def _options() -> None:
@@ -40,7 +59,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = app(standalone_mode=False)
+        ended = app(standalone_mode=False)
     except CapcError as error:
         _fail(str(error), error.exit_status)
     except Exception as error:
@@ -51,9 +70,9 @@ def main() -> None:
             sys.exit(2)
         _fail(f"{error.format_message()} See capc --help.", 2)
     # typer turns a Ctrl-C that no command has caught into this status.
-    if status == (interrupted := Stopped(signal.SIGINT)).exit_status:
-        _fail(str(interrupted), status)
-    sys.exit(status or 0)
+    if ended == (interrupted := Stopped(signal.SIGINT)).exit_status:
+        _fail(str(interrupted), ended)
+    sys.exit(ended or 0)
 
 
 def _fail(message: str, status: int) -> NoReturn:

@@ -1,5 +1,6 @@
 """A party's `party.toml`. Paths in it are relative to the file."""
 
+import re
 import tomllib
 from os import PathLike
 from pathlib import Path
@@ -9,8 +10,21 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from capc.errors import InputError
 from capc.net.consortium import Address, Consortium, Name, Role, problems_of
+from capc.net.identity import Identity
+from capc.party import keys
 
 FILE = "party.toml"
+
+
+def locate(path: str | PathLike[str]) -> Path:
+    """A config is named by its file, or by its folder."""
+    path = Path(path).expanduser()
+    return path / FILE if path.is_dir() else path
+
+
+def read_text(path: Path) -> str:
+    raw = path.read_bytes()
+    return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
 class Config(BaseModel):
@@ -41,12 +55,9 @@ class Config(BaseModel):
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        path = Path(path).expanduser()
-        path = path / FILE if path.is_dir() else path
+        path = locate(path)
         try:
-            raw = path.read_bytes()
-            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-            return cls.model_validate(tomllib.loads(text) | {"folder": path.absolute().parent})
+            return cls.model_validate(tomllib.loads(read_text(path)) | {"folder": path.absolute().parent})
         except OSError as error:
             raise InputError(
                 f"cannot read {path}: {error.strerror}; run `capc init`, or give --config"
@@ -66,3 +77,44 @@ class Config(BaseModel):
 
     def load_consortium(self) -> Consortium:
         return Consortium.load(self.path(self.consortium))
+
+    def key_file(self, consortium: Consortium) -> Path:
+        """After `capc renew`, this is the old key until the consortium file names the new one."""
+        return keys.pinned(self.path(self.identity), consortium.named(self.name))
+
+    def load_identity(self, consortium: Consortium) -> Identity:
+        """The key that the consortium knows this party by. Refused if others can read it."""
+        path = self.key_file(consortium)
+        try:
+            identity = Identity.load(path)
+        except InputError as error:
+            raise InputError(f"{error}; check its owner, or run `capc renew` if it is lost") from None
+        keys.check_private(path)
+        return identity
+
+    def load_mechanisms(self) -> None:
+        from capc.mechanisms.custom import load_mechanisms
+
+        for path in self.mechanisms:
+            load_mechanisms(self.path(path))
+
+    def teacher_files(self) -> list[Path]:
+        files = self.path(self.teachers).glob("*.safetensors")
+        return sorted(file for file in files if not file.name.startswith("."))
+
+    @property
+    def lacks(self) -> tuple[str, ...]:
+        lacks = self.data.get("lacks", [])
+        if not (isinstance(lacks, list) and all(isinstance(label, str) for label in lacks)):
+            raise InputError('`lacks` under [data] must list labels, as in lacks = ["gout"]')
+        return tuple(lacks)
+
+    @property
+    def bind(self) -> str | None:
+        """None for a party that only dials out."""
+        if self.listen or not self.address:
+            return self.listen
+        host, _, port = self.address.rpartition(":")
+        # Whoever is dialled on loopback has not asked to be open to the network.
+        local = host in ("localhost", "[::1]") or re.fullmatch(r"127(\.\d+){3}", host)
+        return self.address if local else f"[::]:{port}"

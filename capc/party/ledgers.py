@@ -1,0 +1,92 @@
+"""A party's ledgers: opening them, the one service for each, and what they say."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any
+
+from capc.errors import InputError
+from capc.net.consortium import Consortium, Role
+from capc.party.config import Config
+from capc.party.files import writing
+from capc.privacy.accounting import epsilon_for
+from capc.privacy.ledger import AnswererLedger, GuardianLedger, Ledger, QuerierLedger
+
+KINDS: dict[Role, type[Ledger]] = {
+    "guardian": GuardianLedger,
+    "answerer": AnswererLedger,
+    "querier": QuerierLedger,
+}
+
+# The conversion is slow, and a service reports the same totals again and again.
+epsilon = lru_cache(maxsize=1024)(epsilon_for)
+
+
+def opened(config: Config, role: Role) -> Ledger:
+    return KINDS[role](config.ledger(role))
+
+
+def chosen(config: Config, role: str | None) -> list[Role]:
+    """The ledger of a service comes first."""
+    roles = [each for each in KINDS if each in config.roles and role in (None, each)]
+    if not roles:
+        raise InputError(f"{config.name} has no {role} ledger; --role can be {' or '.join(config.roles)}")
+    return roles
+
+
+@contextmanager
+def locked(config: Config, role: Role) -> Iterator[None]:
+    """The lock ends with the process, however that ends."""
+    path = config.ledger(role)
+    if not path.parent.is_dir():
+        raise InputError(f"the ledger {path} is missing; mount its disk, or run `capc ledger recover`")
+    with writing(path):
+        lock = os.open(path.with_suffix(".lock"), os.O_CREAT | os.O_RDONLY, 0o644)
+    try:
+        # `capc status` may be looking just now.
+        if not _take(lock, fcntl.LOCK_EX):
+            time.sleep(0.2)
+            if not _take(lock, fcntl.LOCK_EX):
+                raise InputError(f"another capc is running on the ledger {path}; stop it first")
+        yield
+    finally:
+        os.close(lock)
+
+
+def in_service(config: Config, role: Role) -> bool:
+    try:
+        with config.ledger(role).with_suffix(".lock").open("rb") as lock:
+            return not _take(lock.fileno(), fcntl.LOCK_SH)
+    except OSError:
+        return False
+
+
+def _take(lock: int, kind: int) -> bool:
+    try:
+        fcntl.flock(lock, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def spent(config: Config, ledger: Ledger, consortium: Consortium) -> dict[str, float]:
+    """The ε of each answerer that this ledger knows in full. A querier's knows none."""
+    delta = consortium.policy.delta
+    if isinstance(ledger, GuardianLedger):
+        return {m.name: epsilon(ledger.spent(m.name), delta) for m in consortium.having("answerer")}
+    return {config.name: epsilon(ledger.spent(), delta)} if isinstance(ledger, AnswererLedger) else {}
+
+
+def rounds(ledger: Ledger) -> list[dict[str, Any]]:
+    """The log, folded into one entry for each round, with its first time and its last state."""
+    found: dict[str, dict[str, Any]] = {}
+    for event in ledger.log():
+        if "round" in event:
+            entry = found.setdefault(event["round"], {"time": event["time"], "voters": []})
+            voters = sorted({*entry["voters"], *event.get("voters", ())})
+            entry |= event | {"time": entry["time"], "voters": voters}
+            entry["state"] = entry.pop("event")
+    return list(found.values())

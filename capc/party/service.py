@@ -1,0 +1,204 @@
+"""A guardian or an answerer as a long-lived process. It imports neither torch nor pandas."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sqlite3
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+import uvloop
+
+from capc import __version__
+from capc.errors import CapcError, InputError, Refused
+from capc.net.consortium import Consortium
+from capc.net.identity import Identity, validity
+from capc.net.roster import Roster
+from capc.party import ledgers, logs, pausing, standing
+from capc.party.config import Config, locate
+from capc.party.health import Health
+from capc.party.metrics import Metrics
+from capc.party.watch import Watch
+from capc.roles import memory
+from capc.roles.answerer import Answerer
+from capc.roles.guardian import Guardian
+from capc.roles.hosting import hosting
+
+Announce = Callable[[dict[str, Any]], None]
+_TICK = 0.5
+_LOGGED = ("Open", "Close", "Tally", "Abandon", "Recover", "Start", "Finish")
+"""The calls that mark a round's steps. Of the rest, only failures are logged."""
+_GRACE = 5
+"""For how many seconds rounds under way may go on after SIGTERM. Docker kills after ten."""
+
+
+def run(path: Path, role: Literal["guardian", "answerer"], announce: Announce | None) -> None:
+    path = locate(path)
+    config = Config.load(path)
+    if role not in config.roles:
+        other = {"guardian": "guard", "answerer": "serve", "querier": "ask"}[config.roles[0]]
+        raise InputError(f"{config.name} is no {role}; run `capc {other}`")
+    logs.start(config.name)
+    with ledgers.locked(config, role), closing(ledgers.opened(config, role)) as ledger:
+        uvloop.run(_Service(path, config, ledger, announce).run())
+
+
+class _Service:
+    def __init__(self, path: Path, config: Config, ledger: Any, announce: Announce | None) -> None:
+        self._path, self._config, self._ledger, self._announce = path, config, ledger, announce
+        self._config_file, self._teacher_files = Watch(lambda: [path]), Watch(config.teacher_files)
+        self._key_files = Watch(lambda: [config.path(config.identity), config.path(config.consortium)])
+        config.load_mechanisms()
+        self._roster = Roster(config.path(config.consortium))
+        self._health, self._metrics = Health(), Metrics()
+        self._stop = asyncio.Event()
+        self._unready: str | None = "starting"
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
+        identity: Identity | None = standing.identity_of(self._config, self._roster.current)
+        async with AsyncExitStack() as stack:
+            if self._config.health:
+                await stack.enter_async_context(self._health.in_plaintext(self._config.health))
+            if self._config.metrics:
+                stack.enter_context(self._metrics.exposed(self._config.metrics))
+            while identity:
+                identity = await self._serve(identity)
+        logs.event("stopped")
+
+    async def _serve(self, identity: Identity) -> Identity | None:
+        """Until told to stop, or until the consortium file names a new key, which it gives."""
+        role, config = self._role(identity), self._config
+        async with hosting(
+            role, identity, self._roster, config.bind, handlers=self._health.handlers, observe=self._observe
+        ) as port:
+            if self._unready == "starting":
+                # What is loaded by now stays for good, so the collector need not look at it again.
+                memory.release()
+                gc.freeze()
+                memory.keep_freed()
+            await self._report(identity)
+            about = {"port": port or None, "fingerprint": self._roster.current.short_fingerprint}
+            logs.event("serving", version=__version__, **about)
+            if self._announce:
+                self._announce({"name": config.name} | about)
+                self._announce = None
+            renewed = await self._tend(role, identity)
+            await self._health.set_ready(False)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(_GRACE):
+                    while role.rounds:
+                        await asyncio.sleep(0.05)
+            return renewed
+
+    def _role(self, identity: Identity) -> Guardian | Answerer:
+        config = self._config
+        if "guardian" in config.roles:
+            return Guardian(identity, self._roster, self._ledger)
+        return Answerer(
+            identity,
+            self._roster,
+            self._ledger,
+            standing.teachers_of(config),
+            lacks=config.lacks,
+            admit=self._admit,
+            deadline=config.deadline,
+        )
+
+    async def _tend(self, role: Guardian | Answerer, identity: Identity) -> Identity | None:
+        released = seen = 0
+        taught = self._roster.current.task, self._config.data.get("lacks")
+        while not self._stop.is_set():
+            self._reread_config()
+            wanted = self._roster.current.task, self._config.data.get("lacks")
+            if isinstance(role, Answerer) and (self._teacher_files.changed(settled=True) or wanted != taught):
+                taught = wanted
+                await self._reread_teachers(role)
+            if self._key_files.changed() and (renewed := self._renewed(identity)):
+                return renewed
+            # A ledger that is busy or has broken refuses rounds by itself. It need not end the service.
+            with suppress(sqlite3.Error):
+                await self._report(identity)
+            # Only after a whole tick with no round, so that rounds in a row keep their memory.
+            if not role.rounds and released != seen == role.rounds.begun:
+                released = seen
+                memory.release()
+            seen = role.rounds.begun
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._stop.wait(), _TICK)
+        return None
+
+    def _admit(self, querier: str) -> None:
+        # Not left to the next tick: a pause holds from the moment that `capc pause` returns.
+        self._reread_config()
+        if self._stop.is_set():
+            raise Refused(f"{self._config.name} is stopping; ask again later")
+        pausing.admit(self._config, querier)
+
+    def _reread_config(self) -> None:
+        if not self._config_file.changed():
+            return
+        try:
+            new = Config.load(self._path)
+        except InputError as error:
+            return logs.event("config kept", logging.ERROR, reason=str(error))
+        live = {"paused": new.paused, "refuse": new.refuse, "data": new.data}
+        self._config = self._config.model_copy(update=live)
+        logs.event("config read", paused=new.paused, refuse=new.refuse, needs_restart=new != self._config)
+
+    async def _reread_teachers(self, role: Answerer) -> None:
+        try:
+            teachers = await asyncio.to_thread(standing.teachers_of, self._config)
+            role.teach(teachers, self._config.lacks)
+        except CapcError as error:
+            return logs.event("teachers kept", logging.ERROR, reason=str(error))
+        logs.event("teachers read", teachers=sum(map(len, teachers)))
+
+    def _renewed(self, identity: Identity) -> Identity | None:
+        try:
+            new = standing.identity_of(self._config, self._config.load_consortium())
+        except InputError as error:
+            logs.event("key kept", logging.WARNING, reason=str(error))
+            return None
+        if new.certificate == identity.certificate:
+            return None
+        logs.event("key renewed")
+        return new
+
+    def _observe(self, method: str, caller: str, outcome: str, seconds: float) -> None:
+        self._metrics.observe(method, caller, outcome, seconds)
+        if method in _LOGGED or outcome not in ("ok", "cancelled"):
+            logs.event("call", method=method, caller=caller, outcome=outcome, seconds=round(seconds, 3))
+
+    async def _report(self, identity: Identity) -> None:
+        consortium = self._roster.current
+        unready = self._why_unready(identity, consortium)
+        if unready != self._unready:
+            self._unready = unready
+            if unready:
+                logs.event("not ready", logging.WARNING, reason=unready)
+            else:
+                logs.event("ready")
+        await self._health.set_ready(not unready)
+        if self._config.metrics:
+            self._measure(consortium)
+
+    def _why_unready(self, identity: Identity, consortium: Consortium) -> str | None:
+        if finding := standing.membership(self._config, identity, consortium):
+            return finding.message
+        if "guardian" in self._config.roles:
+            return self._ledger.behind
+        return "paused" if self._config.paused else None
+
+    def _measure(self, consortium: Consortium) -> None:
+        metrics = self._metrics
+        metrics.ready.set(not self._unready)
+        metrics.cap.set(consortium.policy.epsilon)
+        for name, epsilon in ledgers.spent(self._config, self._ledger, consortium).items():
+            metrics.spent.labels(name).set(epsilon)
+        expiries = {member.name: validity(member.certificate)[1].timestamp() for member in consortium.members}
+        metrics.set_expiries(expiries)

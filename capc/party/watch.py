@@ -1,0 +1,27 @@
+"""Notice that files have changed."""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from pathlib import Path
+
+
+class Watch:
+    def __init__(self, files: Callable[[], Iterable[Path]]) -> None:
+        self._files = files
+        self._taken = self._last = self._look()
+
+    def _look(self) -> list[object]:
+        seen: list[object] = []
+        with suppress(OSError):
+            for file in self._files():
+                status = file.stat()
+                seen.append((file, status.st_ino, status.st_size, status.st_ctime_ns))
+        return seen
+
+    def changed(self, *, settled: bool = False) -> bool:
+        """True once for each change. With `settled`, not until two looks agree: a copy may be under way."""
+        before, self._last = self._last, self._look()
+        if self._last == self._taken or (settled and self._last != before):
+            return False
+        self._taken = self._last
+        return True

@@ -1,0 +1,135 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from party.desk import Desk
+
+from capc.net.consortium import Consortium
+from capc.party.config import Config
+
+CREATE = "consortium create g/g.card.json h/h.card.json q/q.card.json --schema schema.json --out new.json"
+
+
+@pytest.fixture
+def desk(tmp_path):
+    return Desk(tmp_path, "--allowance q=2")
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def agreed(desk):
+    return Consortium.load(desk.folder / "consortium.json")
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, capc.cli; print(*{'grpc', 'pandas', 'torch', 'cryptography'} & set(sys.modules))"
+    assert not subprocess.check_output([sys.executable, "-c", code]).strip()
+
+
+def test_init_makes_a_private_key_and_a_public_card(desk):
+    home = desk.folder / "h"
+    assert (home / "identity.pem").stat().st_mode & 0o777 == 0o600
+    assert "PRIVATE" not in (home / "h.card.json").read_text()
+    config = Config.load(home)
+    assert config.roles == ("answerer", "querier") and all(config.ledger(r).exists() for r in config.roles)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("init h --dir h --role querier", "there already"),
+        ("init ../Up --dir n --role querier", "lower-case"),
+        ("init n --dir n --role boss", "'querier', 'answerer' or 'guardian'"),
+        ("init n --dir n --role guardian", "--address"),
+        ("init n --dir n --role guardian --role querier --address localhost:1", "no other role"),
+        ("init n --dir n --role answerer --address localhost", "a port"),
+        ("init n --dir n --role querier --days nan", "--days"),
+        ("init n --dir schema.json/n --role querier", "cannot write"),
+        ("renew --config h --days 0", "--days"),
+        (f"{CREATE} --epsilon -1", "epsilon must be"),
+        (f"{CREATE} --epsilon inf", "finite"),
+        (f"{CREATE} --epsilon 8 --mechanisms binry", "binry"),
+        (f"{CREATE} --epsilon 8 --allowance g=1", "no querier's card"),
+        (f"{CREATE} --epsilon 8 --allowance q", "NAME=EPSILON"),
+        (f"{CREATE} --epsilon 8 --allowance q=nan", "allowance"),
+        (f"{CREATE} --epsilon 8 q/q.card.json", "share a name"),
+        (f"{CREATE} --epsilon 8 --out consortium.json", "there already"),
+        ("consortium create q/q.card.json --schema schema.json --epsilon 8 --out n", "one guardian"),
+        ("consortium add h/identity.pem", "is not a card"),
+        ("consortium add h/h.card.json", "--replace"),
+        ("consortium remove g", "needs its guardian"),
+        ("consortium remove nobody", "no member"),
+        ("pause --config q", "only an answerer"),
+        ("pause nobody --config h", "the queriers are: h, q"),
+        ("serve --config g", "capc guard"),
+    ],
+)
+def test_bad_input_names_its_cause_and_changes_nothing(desk, line, words):
+    before = contents(desk.folder)
+    assert words in desk.error(line)
+    assert contents(desk.folder) == before
+
+
+def test_a_card_cannot_grant_itself_an_allowance_or_come_from_the_future(desk):
+    path = desk.folder / "q/q.card.json"
+    card = json.loads(path.read_text())
+    for change, words in [({"allowance": 8}, "allowance"), ({"version": 2}, "upgrade")]:
+        path.write_text(json.dumps(card | change))
+        assert words in desk.error("consortium add q/q.card.json --replace")
+
+
+def test_members_come_and_go_and_the_rest_stays(desk):
+    before = agreed(desk)
+    desk.ok("init n --dir n --role querier")
+    assert desk.ok("consortium add n/n.card.json --allowance 1")["fingerprint"] != before.short_fingerprint
+    assert agreed(desk).named("n").allowance == 1
+    assert desk.ok("consortium remove n")["fingerprint"] == before.short_fingerprint
+    assert before.short_fingerprint in desk.text("consortium show --config q")[1]
+
+
+def test_a_new_guardian_takes_the_old_ones_place(desk):
+    before = agreed(desk)
+    desk.ok("init n --dir n --role guardian --address localhost:7443")
+    desk.ok("consortium add n/n.card.json --replace")
+    after = agreed(desk)
+    assert after.guardian.name == "n" and (after.id, after.members[1:]) == (before.id, before.members[1:])
+
+
+def test_the_old_key_serves_until_the_new_file_arrives(desk):
+    config, before = Config.load(desk.folder / "q"), agreed(desk)
+    for _ in range(2):
+        desk.ok("renew --config q")
+    assert config.load_identity(before).certificate == before.named("q").certificate
+    desk.ok("consortium add q/q.card.json --replace")
+    member = agreed(desk).named("q")
+    assert (
+        config.load_identity(agreed(desk)).certificate == member.certificate != before.named("q").certificate
+    )
+    assert member.allowance == 2
+
+
+def test_a_lost_key_is_replaced_and_the_ledgers_stay(desk):
+    ledgers = contents(desk.folder / "h/state")
+    (desk.folder / "h/identity.pem").unlink()
+    assert desk.ok("renew --config h")["old_key"] is None
+    assert (desk.folder / "h/identity.pem").stat().st_mode & 0o777 == 0o600
+    assert contents(desk.folder / "h/state") == ledgers
+
+
+def test_pausing_keeps_the_comments(desk, monkeypatch):
+    monkeypatch.setenv("CAPC_CONFIG", "h/party.toml")
+    path = desk.folder / "h/party.toml"
+    text = path.read_text()
+    desk.ok("pause q")
+    assert desk.ok("pause") == {"paused": True, "refuse": ["q"]}
+    assert desk.ok("resume") == {"paused": False, "refuse": ["q"]}
+    desk.ok("resume q")
+    assert path.read_text() == text
+
+
+def test_pausing_works_on_a_config_that_ends_in_a_table(desk):
+    (desk.folder / "h/party.toml").write_text('name = "h"\nroles = ["answerer"]\n[data]\nlacks = ["a"]\n')
+    assert desk.ok("pause --config h")["paused"]
