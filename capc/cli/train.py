@@ -85,6 +85,6 @@ def train(
         f"from {rows:,} rows of {people:,} people"
     )
     if trained.replaced:
-        say("They replace the earlier ones; restart `capc serve` to use them. What was spent stays spent.")
+        say("They replace the earlier ones, in a running `capc serve` too. What was spent stays spent.")
     for note in notes:
         say(f"note: {note}")

@@ -110,6 +110,7 @@ def unit_in_name(name: str) -> str | None:
     """The unit that ends a name, as in weight_kg, glucose_mg_dl or "Glucose (mmol/L)"."""
     words = _words(name)
     endings = {_key(mark.join(words[-n:])) for n in (1, 2) if len(words) > n for mark in ("/", "")}
+    endings.discard("ul")  # microlitres, as in wbc_1000_ul, and not U/L
     named = list(_named_family(name))
     general = [u for family in _GENERAL for u in family if _key(u) not in _TOO_SHORT_FOR_A_SUFFIX]
     found = [u for u in named + general if endings & {_key(u), _key(u).replace("/", "")}]

@@ -10,7 +10,7 @@ from capc.data.drafting import draft
 from capc.data.schema_file import write_schema
 from capc.data.site import SiteMap, read_site
 from capc.errors import InputError
-from capc.schema import CategoryFeature, NumericFeature, Schema
+from capc.schema import BackboneIdentity, CategoryFeature, EmbeddedFeature, NumericFeature, Schema
 
 SCHEMA = Schema(
     features=(
@@ -157,6 +157,25 @@ def test_the_example_parses_with_its_lines_switched_on():
 def test_conversions(name, value, unit, to, expected):
     found = units.conversion(name, unit, to)
     assert value * found.factor + found.offset == pytest.approx(expected, rel=2e-3)
+
+
+def test_units_in_names():
+    names = {
+        "glucose_mg_dl": "mg/dL",
+        "hba1c_pct": "%",
+        "alt_u_l": "U/L",
+        "wbc_1000_ul": None,
+        "logged_in": None,
+    }
+    assert {name: units.unit_in_name(name) for name in names} == names
+
+
+def test_a_backbone_survives_toml(tmp_path):
+    backbone = BackboneIdentity(name="folder", revision=None, fingerprint="ab", modality="text")
+    feature = EmbeddedFeature(name="note", backbone=backbone, centre=(0.5, 1), axes=((1, 0), (0, 1)))
+    schema = Schema(features=(feature, *SCHEMA.features), labels=("a",))
+    write_schema(schema, path := tmp_path / "schema.toml")
+    assert Schema.load(path) == schema
 
 
 @pytest.mark.parametrize("suffix", [".toml", ".json"])
