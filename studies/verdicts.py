@@ -56,11 +56,12 @@ def run(clinic: Records, others: Records, probes: int, seed: int) -> Iterator[tu
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--nhanes", type=Path, help="the NHANES table, for clinics of 600 patients")
     options = parser.parse_args()
     data = options.nhanes and capc.load(options.nhanes, labels="dx_*", person="participant_id")
     verdicts: dict[str, Counter[str]] = {}
-    for seed in range(options.runs):
+    for seed in range(options.first, options.first + options.runs):
         if data:
             parts = capc.split(data, answerers=4, querier_records=600, seed=seed)
             clinic, others = parts.querier, Records.concatenate(parts.sites)

@@ -12,6 +12,7 @@ from capc.errors import InputError, PeerFailed
 from capc.mechanisms import Answer, Mechanism
 from capc.party.clinic import Clinic, ids_of
 from capc.party.connection import connect
+from capc.party.files import writing
 from capc.party.labels_file import Released, load_sidecar, render, save_labels, sidecar_of
 from capc.party.outputs import check_output
 from capc.privacy.planner import plan
@@ -118,6 +119,10 @@ def ask_into(
             answer=answer,
         )
         try:
+            # If the writing fails, a rerun must not take an older round's sidecar for this one's.
+            with writing(out):
+                out.unlink(missing_ok=True)
+                sidecar_of(out).unlink(missing_ok=True)
             save_labels(out, released, clinic.schema, question.ids)
         except InputError as error:
             raise InputError(
