@@ -125,7 +125,9 @@ def _find_columns(
         if (column := _column(table, own)) is None:
             rename = setting(name, 'column = "..."')
             lack = "list it in data.lacks" if name in asked else "set `absent = true` there"
-            message = f"{_absent(table, own)} Set {rename}, or, if you do not record it, {lack}"
+            message = f"{_absent(table, own)} Set {rename}"
+            if not (schema.single_label and name in asked):
+                message += f", or, if you do not record it, {lack}"
             findings.append(Finding("absent", name, message, blocking=True))
         elif twin := next((other for other, taken in columns.items() if taken is column), None):
             # One column of diagnoses may give several labels, by its codes.

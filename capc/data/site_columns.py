@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -79,7 +80,8 @@ class ColumnReader:
             # With most of it unread, the column is as good as absent.
             lost = len(rows) >= 10 and len(rows) > (found[column.codes] >= 0).sum()
             self._findings.append(Finding("category", name, message, lost and not self._map.of(name).accept))
-        return pd.Categorical.from_codes(found[column.codes], pd.Index(categories, dtype=object))
+        index: pd.Index[Any] = pd.Index(categories)
+        return pd.Categorical.from_codes(found[column.codes], index)
 
     def label(self, name: str, column: Column) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Each row's answer, and whether it has one."""
