@@ -21,7 +21,7 @@ def create(
 
 
 def add(consortium: Consortium, card: Card, *, replace: bool, allowance: str | None) -> Consortium:
-    """A member keeps its place and its allowance through a new key. A new guardian takes the old one's place."""
+    """A member keeps its allowance through a new key. A new guardian takes the old one's place."""
     old = consortium.named(card.name) or (consortium.guardian if "guardian" in card.roles else None)
     if old and not replace:
         raise InputError(f"{old.name} has that place already; add --replace to give it to this card")

@@ -50,7 +50,6 @@ class _Service:
     def __init__(self, path: Path, config: Config, ledger: Any, announce: Announce | None) -> None:
         self._path, self._config, self._ledger, self._announce = path, config, ledger, announce
         self._config_file, self._teacher_files = Watch(lambda: [path]), Watch(config.teacher_files)
-        self._key_files = Watch(lambda: [config.path(config.identity), config.path(config.consortium)])
         config.load_mechanisms()
         self._roster = Roster(config.path(config.consortium))
         self._health, self._metrics = Health(), Metrics()
@@ -118,7 +117,7 @@ class _Service:
             if isinstance(role, Answerer) and (self._teacher_files.changed(settled=True) or wanted != taught):
                 taught = wanted
                 await self._reread_teachers(role)
-            if self._key_files.changed() and (renewed := self._renewed(identity)):
+            if renewed := self._renewed(identity):
                 return renewed
             # A ledger that is busy or has broken refuses rounds by itself. It need not end the service.
             with suppress(sqlite3.Error):
@@ -159,12 +158,13 @@ class _Service:
         logs.event("teachers read", teachers=sum(map(len, teachers)))
 
     def _renewed(self, identity: Identity) -> Identity | None:
-        try:
-            new = standing.identity_of(self._config, self._config.load_consortium())
-        except InputError as error:
-            logs.event("key kept", logging.WARNING, reason=str(error))
+        consortium = self._roster.current
+        if consortium.holder_of(identity.certificate):
             return None
-        if new.certificate == identity.certificate:
+        try:
+            new = standing.identity_of(self._config, consortium)
+        except InputError:
+            # The key may come after the file. Until then, the log says that this party is not ready.
             return None
         logs.event("key renewed")
         return new

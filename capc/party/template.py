@@ -37,7 +37,7 @@ refuse = []
 
 def render(config: Config) -> str:
     text = (
-        "# This party's settings. Paths are relative to this file. Commented values are defaults or examples.\n"
+        "# This party's settings. Paths are relative to this file. See docs/operating.md.\n"
         f'version = 1\nname = "{config.name}"\nroles = {json.dumps(config.roles)}\n'
     )
     if config.address:

@@ -6,17 +6,27 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import chdir, contextmanager, redirect_stderr, redirect_stdout
+from contextlib import chdir, closing, contextmanager, redirect_stderr, redirect_stdout
+from functools import cache
 from unittest.mock import patch
 
 import numpy as np
 import pytest
+import typer
 
-from capc.cli import main
+from capc import cli
 from capc.models.ensemble import Ensemble
+from capc.privacy.accounting import Budget
+from capc.privacy.ledger import GuardianLedger
 from capc.schema import NumericFeature, Schema
 
 SCHEMA = Schema(features=tuple(NumericFeature(name=n, centre=0, scale=1) for n in "xy"), labels=("a", "b"))
+
+
+@cache
+def _command():
+    """typer would build every command anew for each run."""
+    return typer.main.get_command(cli.app)
 
 
 def free_address():
@@ -51,11 +61,12 @@ class Desk:
         with (
             chdir(self.folder),
             patch.object(sys, "argv", ["capc", *line.split()]),
+            patch.object(cli, "app", _command()),
             redirect_stdout(out),
             redirect_stderr(io.StringIO()),
             pytest.raises(SystemExit) as ended,
         ):
-            main()
+            cli.main()
         return ended.value.code, out.getvalue()
 
     def run(self, line):
@@ -85,6 +96,12 @@ class Desk:
     def configure(self, name, settings):
         path = self.folder / name / "party.toml"
         path.write_text(f"{settings}\n{path.read_text()}")
+
+    def charge(self, round_id, price, querier="q"):
+        """Put a round into the guardian's ledger."""
+        with closing(GuardianLedger(self.folder / "g/state/guardian.sqlite")) as ledger:
+            ledger.open(round_id, querier, price, mechanism="binary", queries=7)
+            ledger.charge(round_id, ["h"], Budget(8, 1e-5))
 
     def log(self, name):
         lines = (self.folder / f"{name}.log").read_text().split("\n")[:-1]

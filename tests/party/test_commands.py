@@ -133,3 +133,53 @@ def test_pausing_keeps_the_comments(desk, monkeypatch):
 def test_pausing_works_on_a_config_that_ends_in_a_table(desk):
     (desk.folder / "h/party.toml").write_text('name = "h"\nroles = ["answerer"]\n[data]\nlacks = ["a"]\n')
     assert desk.ok("pause --config h")["paused"]
+
+
+def test_the_ledger_says_who_asked_for_what_at_which_price(desk):
+    desk.charge("one", 0.1)
+    desk.charge("two", 0.2, "other")
+    shown = desk.ok("ledger --config g")
+    assert [(r["querier"], r["rho"], r["state"], r["voters"]) for r in shown["rounds"]] == [
+        ("q", 0.1, "charged", ["h"]),
+        ("other", 0.2, "charged", ["h"]),
+    ]
+    assert shown["spent"] == desk.ok("status --config g")["spent"]
+    assert shown["spent"]["h"] == pytest.approx(agreed(desk).policy.budget.spent(0.3))
+    text = desk.text("ledger --config g --last 1")[1]
+    assert "two" in text and "binary" in text and " one " not in text
+    assert list(desk.ok("ledger --config h verify")["heads"]) == ["answerer", "querier"]
+
+
+def test_a_damaged_ledger_is_set_aside_and_never_reads_as_fresh(desk):
+    path = desk.folder / "g/state/guardian.sqlite"
+    desk.charge("one", 0.1)
+    desk.ok("ledger backup copy --config g")
+    damaged = path.read_bytes().replace(b'"queries": 7', b'"queries": 1')
+    path.write_bytes(damaged)
+    for line in ("ledger verify", "status", "guard"):
+        assert "capc ledger recover" in desk.error(f"{line} --config g")
+    (desk.folder / "torn").write_bytes(damaged)
+    assert "damaged" in desk.error("ledger recover --from torn --config g")
+    assert "no backup" in desk.error("ledger recover --from copy --config h")
+    assert "no answerer" in desk.error("ledger recover --without x --config g")
+    assert path.read_bytes() == damaged
+
+    (mended,) = desk.ok("ledger recover --from copy --config g")["ledgers"]
+    assert (mended["action"], mended["awaited"]) == ("restored", ["h"])
+    assert (desk.folder / mended["set_aside"]).read_bytes() == damaged
+    assert "waits for h" in desk.ok("status --config g")["behind"]
+    desk.ok("ledger recover --without h --config g")
+    status = desk.ok("status --config g")
+    assert status["behind"] is None and status["spent"]["h"] > 0
+
+
+def test_recovery_never_lowers_a_sound_ledger(desk):
+    desk.charge("one", 0.1)
+    desk.ok("ledger backup old --config g")
+    desk.charge("two", 0.1)
+    desk.ok("ledger backup new --config g")
+    spent = desk.ok("status --config g")["spent"]
+    assert desk.ok("ledger recover --from old --config g")["ledgers"][0]["action"] == "kept"
+    (desk.folder / "old").replace(desk.folder / "g/state/guardian.sqlite")
+    assert desk.ok("ledger recover --from new --config g")["ledgers"][0]["action"] == "restored"
+    assert desk.ok("status --config g")["spent"] == spent
