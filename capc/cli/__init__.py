@@ -1,6 +1,7 @@
 """The `capc` command. Each subcommand imports what it needs when it runs, so help is instant."""
 
 import io
+import os
 import signal
 import sys
 from typing import NoReturn
@@ -55,6 +56,8 @@ def _options() -> None:
 
 
 def main() -> None:
+    # gRPC's own lines about failed handshakes would break a JSON log, and `capc doctor` says more.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # A terminal that lacks ε or σ must not lose a finished run's figures.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -34,7 +34,8 @@ def ledger(
 
     party = Config.load(config)
     consortium = party.load_consortium()
-    policy, spent, rounds, lines = consortium.policy, {}, [], []
+    policy, rounds, lines = consortium.policy, [], []
+    spent: dict[str, float] = {}
     for each in ledgers.chosen(party, role):
         with closing(ledgers.opened(party, each)) as book:
             spent |= ledgers.spent(party, book, consortium)

@@ -12,7 +12,6 @@ from capc.mechanisms import Answer, Mechanism
 from capc.mechanisms.custom import load_mechanisms
 from capc.net import loop
 from capc.net.consortium import Consortium
-from capc.net.identity import Identity
 from capc.net.roster import Roster
 from capc.party.config import FILE, Config
 from capc.privacy.ledger import QuerierLedger
@@ -32,8 +31,8 @@ class Connection:
             raise InputError(f"{config.name} is no querier; add that role to its config and its card")
         for path in config.mechanisms:
             load_mechanisms(config.path(path))
-        identity, self._name = Identity.load(config.path(config.identity)), config.name
         self._roster, self._closed = Roster(config.path(config.consortium)), False
+        identity, self._name = config.load_identity(self._roster.current), config.name
         self._ledger = QuerierLedger(config.ledger("querier"))
         wait = min(config.deadline, _LONGEST_WAIT)
         self._querier = Querier(identity, self._roster, self._ledger, deadline=config.deadline, wait=wait)

@@ -36,5 +36,5 @@ def start(party: str) -> None:
     log.setLevel(logging.INFO)
 
 
-def event(what: str, level: int = logging.INFO, **fields: Any) -> None:
+def event(what: str, level: int = logging.INFO, /, **fields: Any) -> None:
     log.log(level, what, extra={"fields": fields})
