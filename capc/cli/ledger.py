@@ -26,8 +26,10 @@ def ledger(
 ) -> None:
     """Who asked for what at which price, and the ε spent."""
     if context.invoked_subcommand:
-        # Options given before the subcommand hold for it too.
-        context.default_map = {context.invoked_subcommand: {"config": config, "role": role, "json": json}}
+        # Ignoring a misplaced --config would act on another party's ledger.
+        for name in context.params:
+            if (given := context.get_parameter_source(name)) and given.name == "COMMANDLINE":
+                raise InputError(f"put --{name} after `capc ledger {context.invoked_subcommand}`")
         return
     from capc.party import ledgers
     from capc.party.config import Config
@@ -96,7 +98,6 @@ def backup(file: Path, role: Role = None, config: ConfigFile = CONFIG, json: Jso
 
 @app.command()
 def recover(
-    context: typer.Context,
     source: Annotated[Path | None, typer.Option("--from", help="A backup to start from.")] = None,
     without: Annotated[
         list[str] | None, typer.Option(help="An answerer that is gone for good, and not to be awaited.")
@@ -108,8 +109,6 @@ def recover(
     from capc.party import recovery
     from capc.party.config import Config
 
-    if context.lookup_default("role"):
-        raise InputError("`capc ledger recover` looks at all of a party's ledgers; leave out --role")
     mended = recovery.recover(Config.load(config), source and source.expanduser(), without or [])
     actions = {"kept": "is sound, and stays", "restored": "is restored", "created": "starts empty"}
     lines = []

@@ -80,6 +80,10 @@ def _own_entry(config: Config, identity: Identity, consortium: Consortium) -> It
         message = f"the consortium file has {name} {f'at {member.address}' if member.address else 'relayed'}"
         fix = "set `address` to match, or run `capc renew` and have the new card added"
         yield Finding(name, "address", f"{message}, and its config does not", fix)
+    answerers, needed = len(consortium.answerers_for(name)), consortium.voters_needed(name)
+    if "querier" in config.roles and answerers < needed:
+        message = f"its rounds need {needed} of the other members to vote, and {answerers} can"
+        yield Finding(name, "few-voters", message, "add answerers with `capc consortium add`", "warning")
     if config.paused:
         yield Finding(name, "paused", f"{name} is paused", "run `capc resume`", "warning")
     if "answerer" in config.roles and not ledgers.in_service(config, "answerer"):

@@ -26,7 +26,8 @@ class _Json(logging.Formatter):
             line["place"] = f"{record.module}:{record.lineno}"
         if record.exc_info and record.exc_info[0]:
             line["exception"] = record.exc_info[0].__name__
-        return json.dumps(getattr(record, "fields", {}) | line, default=str)
+        fields = {key: value for key, value in getattr(record, "fields", {}).items() if key not in line}
+        return json.dumps(line | fields, default=str)
 
 
 def start(party: str) -> None:

@@ -64,6 +64,7 @@ def test_init_makes_a_private_key_and_a_public_card(desk):
         ("consortium remove nobody", "no member"),
         ("pause --config q", "only an answerer"),
         ("pause nobody --config h", "the queriers are: h, q"),
+        ("ledger --config g recover", "put --config after"),
         ("serve --config g", "capc guard"),
     ],
 )
@@ -147,7 +148,7 @@ def test_the_ledger_says_who_asked_for_what_at_which_price(desk):
     assert shown["spent"]["h"] == pytest.approx(agreed(desk).policy.budget.spent(0.3))
     text = desk.text("ledger --config g --last 1")[1]
     assert "two" in text and "binary" in text and " one " not in text
-    assert list(desk.ok("ledger --config h verify")["heads"]) == ["answerer", "querier"]
+    assert list(desk.ok("ledger verify --config h")["heads"]) == ["answerer", "querier"]
 
 
 def test_a_damaged_ledger_is_set_aside_and_never_reads_as_fresh(desk):
