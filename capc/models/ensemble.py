@@ -34,6 +34,8 @@ class Ensemble:
     """Whose records each model saw, where that has been declared."""
     ranks_only: bool = False
     """A softmax was dropped: the logits have an order, but no yes or no."""
+    schema: str | None = field(default=None, repr=False)
+    """The fingerprint of the schema that it was trained on, where that is known."""
 
     def __post_init__(self) -> None:
         shapes, sizes = self.architecture.weight_shapes, self.architecture.bias_sizes
@@ -65,9 +67,11 @@ class Ensemble:
     @classmethod
     def stack(cls, ensembles: Sequence[Self]) -> list[Self]:
         """Merge the ensembles that share an architecture."""
-        groups: dict[tuple[Architecture, bool, bool], list[Self]] = {}
+        groups: dict[tuple[Architecture, bool, bool, str | None], list[Self]] = {}
         for each in ensembles:
-            groups.setdefault((each.architecture, each.peaks is None, each.shards is None), []).append(each)
+            groups.setdefault(
+                (each.architecture, each.peaks is None, each.shards is None, each.schema), []
+            ).append(each)
         return [
             cls(
                 architecture,
@@ -76,8 +80,9 @@ class Ensemble:
                 None if uncalibrated else np.concatenate([e.peaks for e in group if e.peaks is not None]),
                 None if undeclared else tuple(shard for e in group for shard in e.shards or ()),
                 any(e.ranks_only for e in group),
+                schema,
             )
-            for (architecture, uncalibrated, undeclared), group in groups.items()
+            for (architecture, uncalibrated, undeclared, schema), group in groups.items()
         ]
 
     def __len__(self) -> int:
@@ -91,6 +96,7 @@ class Ensemble:
             None if self.peaks is None else self.peaks[models],
             None if self.shards is None else self.shards[models],
             self.ranks_only,
+            self.schema,
         )
 
     def logits(self, x: np.ndarray) -> np.ndarray:
@@ -113,6 +119,8 @@ class Ensemble:
         header = {"format": FORMAT, "version": VERSION, "architecture": self.architecture.model_dump_json()}
         if self.peaks is not None:
             tensors["peaks"] = self.peaks
+        if self.schema:
+            header["schema"] = self.schema
         if self.ranks_only:
             header["ranks_only"] = "true"
         if self.shards is not None:
@@ -137,4 +145,12 @@ class Ensemble:
         except (SafetensorError, ValidationError, KeyError, TypeError):
             raise InputError(f"{path} is damaged, or is not a capc model file") from None
         shards = tuple(map(Shard.parse, header["shards"].split())) if "shards" in header else None
-        return cls(architecture, weights, biases, peaks, shards, header.get("ranks_only") == "true")
+        return cls(
+            architecture,
+            weights,
+            biases,
+            peaks,
+            shards,
+            header.get("ranks_only") == "true",
+            header.get("schema"),
+        )

@@ -1,6 +1,5 @@
 """What the members have agreed: who they are, what a query looks like, and the privacy policy."""
 
-import hashlib
 import json
 import secrets
 from functools import cached_property
@@ -18,6 +17,7 @@ from pydantic import (
 )
 
 from capc.errors import InputError
+from capc.fingerprint import fingerprint_of
 from capc.net.identity import canonical
 from capc.privacy.accounting import Budget
 from capc.schema import Schema
@@ -157,11 +157,11 @@ class Consortium(_Agreed):
     @cached_property
     def fingerprint(self) -> bytes:
         """Of everything but the addresses, which may change without anyone's consent."""
-        return _digest(self, {"members": {"__all__": {"address"}}})
+        return fingerprint_of(self, {"members": {"__all__": {"address"}}})
 
     @cached_property
     def schema_fingerprint(self) -> bytes:
-        return _digest(self.agreed_schema or self.task, None)
+        return fingerprint_of(self.agreed_schema or self.task)
 
     @property
     def short_fingerprint(self) -> str:
@@ -197,9 +197,3 @@ class Consortium(_Agreed):
             m.model_copy(update={"address": addresses.get(m.name, m.address)}) for m in self.members
         )
         return self.model_copy(update={"members": members})
-
-
-def _digest(agreed: BaseModel, exclude: dict[str, dict[str, set[str]]] | None) -> bytes:
-    # Without the defaults, a release that adds a setting gives an old file the same fingerprint.
-    content = agreed.model_dump(mode="json", exclude=exclude, exclude_defaults=True)
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).digest()

@@ -13,6 +13,7 @@ from capc.data.hashing import hash_texts
 from capc.data.records import Records, shard_of
 from capc.data.site import SiteMap, SiteTable, read_site
 from capc.errors import InputError
+from capc.fingerprint import fingerprint_of
 from capc.learn.settings import ROWS_PER_TEACHER, check_count, check_model
 from capc.learn.teachers import default_teachers, train_teachers
 from capc.models.ensemble import Ensemble
@@ -83,7 +84,8 @@ def train_site(
         input_bound=schema.input_bound,
         progress=progress,
     )
-    _save(replace(ensemble, shards=tuple(Shard(i + 1, teachers) for i in range(teachers))), path)
+    shards = tuple(Shard(i + 1, teachers) for i in range(teachers))
+    _save(replace(ensemble, shards=shards, schema=fingerprint_of(schema).hex()), path)
     idle = zip(schema.labels, _idle(table.records, teachers), strict=True)
     return Trained(path, teachers, model, replaced, table, {k: n for k, n in idle if k not in site_map.lacks})
 

@@ -15,7 +15,7 @@ from capc.models.shards import check_disjoint
 from capc.mpc.prg import new_seed
 from capc.mpc.ring import to_blocks
 from capc.net.client import DEADLINE
-from capc.net.consortium import Task
+from capc.net.consortium import Consortium, Task
 from capc.net.directory import Directory
 from capc.net.identity import Identity
 from capc.net.roster import Roster
@@ -53,9 +53,11 @@ class _Staff:
                 )
         return cls(teachers, task, [compile_ensemble(ensemble, task.input_bound) for ensemble in ensembles])
 
-    def check(self, terms: Terms, task: Task) -> None:
-        if not self.teachers or task != self.task:
-            raise Refused("this site has no teachers for the consortium's schema yet")
+    def check(self, terms: Terms, consortium: Consortium) -> None:
+        trained_on = {some.schema for some in self.teachers if isinstance(some, Ensemble)}
+        stale = consortium.agreed_schema and trained_on - {None, consortium.schema_fingerprint.hex()}
+        if not self.teachers or consortium.task != self.task or stale:
+            raise Refused("this site has no teachers for the consortium's schema; it must run `capc train`")
         if not terms.public_queries and len(self.models) < len(self.teachers):
             raise Refused("some of these teachers can vote on public queries only")
         ranks_only = any(some.ranks_only for some in self.teachers if isinstance(some, Ensemble))
@@ -127,7 +129,7 @@ class Answerer:
         terms, task = Terms.check(consortium, ticket), consortium.task
         if ticket.price != terms.price or tuple(ticket.labels) != task.labels:
             raise Refused("this ticket's price or labels are not what the consortium agreed")
-        staff.check(terms, task)
+        staff.check(terms, consortium)
         lacked = (at for at, label in enumerate(task.labels) if label in self._lacks)
         lacks = messages.read_lacks(self._name, lacked, terms, task)
         stacks = (

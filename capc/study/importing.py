@@ -14,6 +14,7 @@ from safetensors import SafetensorError
 
 from capc.data.inputs import read_inputs
 from capc.errors import InputError
+from capc.fingerprint import fingerprint_of
 from capc.models import fixed_point
 from capc.models.architecture import MOST_VALUES
 from capc.models.ensemble import Ensemble
@@ -120,6 +121,8 @@ def import_model(
     imported.check_columns(schema)
     imported = align(imported, labels, schema.single_label if schema else None)
     ensemble = replace(imported.ensemble, shards=(seen,), ranks_only=imported.ranks_only)
+    if schema:
+        ensemble = replace(ensemble, schema=fingerprint_of(schema).hex())
     notes = _notes(imported, seen, labels)
     if weights is None and isinstance(model, str | PathLike) and ".py:" in str(model):
         notes.append("No --weights was given, so the weights are whatever that code made, trained or not.")

@@ -2,14 +2,17 @@
 
 import asyncio
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from harness import cluster, random_teachers
 
 import capc
+from capc.fingerprint import fingerprint_of
 from capc.net import relay
 from capc.net.v1 import capc_pb2 as pb
+from capc.schema import NumericFeature
 
 X, BINARY = np.ones((4, 3)), capc.Binary(2.0)
 
@@ -88,3 +91,18 @@ async def test_the_relay_comes_back_with_the_guardian(teachers, tmp_path):
         await parties.stop("g"), await parties.start("g")
         await parties.connect().ask(X, BINARY)
         assert await parties.spent() == [(4, 4)] * 2
+
+
+async def test_teachers_of_another_schema_do_not_vote(teachers, tmp_path):
+    features = [NumericFeature(name=name, centre=0, scale=1) for name in "abc"]
+    old, new = (capc.Schema(features=each, labels=("0", "1")) for each in (features, features[::-1]))
+    async with cluster(
+        tmp_path, [replace(own, schema=fingerprint_of(old).hex()) for own in teachers]
+    ) as parties:
+        parties.consortium = parties.consortium.model_copy(update={"agreed_schema": old})
+        parties.agree()
+        await parties.querier.ask(X, BINARY)
+        parties.consortium = parties.consortium.model_copy(update={"agreed_schema": new})
+        parties.agree()
+        with pytest.raises(capc.Refused, match="capc train"):
+            await parties.querier.ask(X, BINARY)
