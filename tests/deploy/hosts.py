@@ -26,7 +26,7 @@ def until(condition, what, seconds=60):
     end = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < end, f"waited in vain for {what() if callable(what) else what}"
-        time.sleep(0.05)
+        time.sleep(0.02)
 
 
 class Process:

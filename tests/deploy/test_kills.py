@@ -6,13 +6,15 @@ import time
 from contextlib import closing
 
 import pytest
+from deploy.hosts import until
 
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
 from deploy import guide
-from deploy.hosts import until
 
 # About how long a round of the guide's sample takes.
 ROUND_SECONDS = 0.6
+# Who dies, and whether just after the charge or at a random moment.
+KILLS = [("clinic", True), ("st-anne", False), ("guardian", False)]
 
 
 def test_each_role_is_killed_and_each_ask_is_charged_once(top, addresses, launch):
@@ -24,11 +26,11 @@ def test_each_role_is_killed_and_each_ask_is_charged_once(top, addresses, launch
         service.await_serving()
     moments, paid = random.Random(0), 0
     with closing(GuardianLedger(top / "guardian/state/guardian.sqlite")) as ledger:
-        for number, victim in enumerate(["clinic", "st-anne", "guardian"], start=1):
-            command = f"capc ask cases.csv --epsilon {number} --out {number}.csv --json".split()
-            entries, asking = len(ledger.log()), launch(command, top / "clinic")
+        for number, (victim, charged) in enumerate(KILLS, start=1):
+            command = f"capc ask cases.csv --sigma {1000 + number} --out {number}.csv --json".split()
+            entries, asking = len(ledger.log()) + charged, launch(command, top / "clinic")
             until(lambda entries=entries: len(ledger.log()) > entries, asking.log, 30)
-            time.sleep(moments.uniform(0, ROUND_SECONDS))
+            time.sleep(0 if charged else moments.uniform(0, ROUND_SECONDS))
             services.get(victim, asking).kill()
             if victim in services:
                 services[victim] = serve(victim)
