@@ -29,7 +29,7 @@ CAPC = [sys.executable, "-m", "capc"]
 SERVICES = {"guardian": "guard", "steady": "serve", "shaky": "serve"}
 QUERIES, MECHANISM = 16, capc.Binary(64.0)
 PRICE = Fraction(MECHANISM.price(2, QUERIES))
-SECONDS_BETWEEN_KILLS = 6
+ROUNDS_BETWEEN_KILLS = 30
 MOST_GROWTH = {"MiB": 20, "threads": 8, "files": 8}
 
 
@@ -61,28 +61,28 @@ def found(home: Path) -> None:
 class Services:
     def __init__(self, home: Path) -> None:
         self._home, self.kills = home, Counter[str]()
-        self.victims, self._done = ["guardian", "shaky"], threading.Event()
         self.running = {name: self._start(name) for name in SERVICES}
-        self._killer = threading.Thread(target=self._kill_at_random)
-        self._killer.start()
+        self._killing = threading.Timer(0, lambda: None)
 
     def _start(self, name: str) -> psutil.Popen:
         with (self._home / name / "log").open("a") as log:
             return psutil.Popen([*CAPC, SERVICES[name]], cwd=self._home / name, stdout=log, stderr=log)
 
-    def _kill_at_random(self) -> None:
-        while not self._done.wait(random.uniform(0.5, 1.5) * SECONDS_BETWEEN_KILLS):
-            name = random.choice(self.victims)
-            self.running[name].kill()
-            self.running[name].wait()
-            self.running[name] = self._start(name)
-            self.kills[name] += 1
-            # A party that is down makes rounds slow, and the next kill should fall within one.
-            self._done.wait(SECONDS_BETWEEN_KILLS)
+    def kill_soon(self, name: str) -> None:
+        """At a random moment of the next few rounds."""
+        self.calm()
+        self._killing = threading.Timer(random.uniform(0, 0.5), self._restart, [name])
+        self._killing.start()
+
+    def _restart(self, name: str) -> None:
+        self.running[name].kill()
+        self.running[name].wait()
+        self.running[name] = self._start(name)
+        self.kills[name] += 1
 
     def calm(self) -> None:
-        self._done.set()
-        self._killer.join()
+        if self._killing.is_alive():
+            self._killing.join()
 
     def stop(self) -> None:
         self.calm()
@@ -114,8 +114,8 @@ def soak(home: Path, services: Services, rounds: int) -> list[str]:
     with capc.connect(home / "querier") as consortium:
         for done in range(1, rounds + 1):
             voted.update(ask(consortium, np.random.default_rng(done).normal(size=(QUERIES, 3))).voters)
-            if done == rounds // 2:
-                services.victims = ["shaky"]
+            if done % ROUNDS_BETWEEN_KILLS == 0:
+                services.kill_soon(random.choice(["shaky", "guardian"]) if done < rounds // 2 else "shaky")
             if done % (rounds // 10) == 0:
                 watched = {"querier": psutil.Process(), "steady": services.running["steady"]}
                 watched |= {"guardian": services.running["guardian"]} if done > rounds // 2 else {}

@@ -5,6 +5,8 @@ import logging
 import math
 import secrets
 from collections.abc import Container
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from capc.errors import CapcError, PeerFailed, ProtocolError, Refused
@@ -13,6 +15,7 @@ from capc.net.identity import Identity
 from capc.net.roster import Roster
 from capc.net.server import Call
 from capc.net.v1 import capc_pb2 as pb
+from capc.privacy.accounting import round_up
 from capc.privacy.ledger import AnswererLedger, Charge, Entry, GuardianLedger
 from capc.roles import messages
 from capc.roles.rounds import OpenRounds
@@ -93,7 +96,9 @@ class GuardianBooks:
         return entry.round.startswith(self._run) or invited <= self._seen.keys()
 
     async def witnessed(self, entry: Entry) -> None:
-        """Wait until a voter holds this charge or a later one."""
+        """Wait until a voter holds this charge or a later one, unless all of them have left."""
+        if not any(map(self._roster.current.named, entry.voters)):
+            return
         try:
             async with asyncio.timeout(WITNESS_SECONDS), self._news:
                 await self._news.wait_for(
@@ -111,10 +116,13 @@ class GuardianBooks:
         entries = {round_id: ledger.entry(round_id) for round_id in request.unresolved}
         latest = ledger.entry(request.latest)
         lacks_latest = request.latest and not (latest and name in latest.voters)
-        lacks_handed_over = any(
-            sent and not entries[round_id] for round_id, sent in request.unresolved.items()
-        )
-        if (lacks_latest or lacks_handed_over) and not self.behind():
+        # A round that was recovered from others says nothing of this answerer's part in it.
+        known = {
+            r for r, e in entries.items() if e and (e.state != "charged" or e.result or name in e.voters)
+        }
+        lacks_handed_over = any(sent and r not in known for r, sent in request.unresolved.items())
+        lacks_some = not request.committed <= round_up(ledger.spent(name))
+        if (lacks_latest or lacks_handed_over or lacks_some) and not self.behind():
             self._fall_behind(f"it shows less spent than {name}'s own")
         if reason := self.behind():
             return pb.SyncReply(behind=reason, wants_charges=name in ledger.awaited())
@@ -133,9 +141,12 @@ class GuardianBooks:
         )
 
     async def recover(self, call: Call) -> pb.Empty:
-        charges = list(map(_as_charge, call.request.charges))
-        if not all(math.isfinite(charge.price) and charge.price >= 0 for charge in charges):
-            raise ProtocolError("a price is negative, or not a number")
+        charges = [replace(_as_charge(own), voters=(call.caller.name,)) for own in call.request.charges]
+        if not all(math.isfinite(c.price) and c.price >= 0 and 0 <= c.sequence < 1 << 62 for c in charges):
+            raise ProtocolError("a charge's price or sequence is out of range")
+        for proof in call.request.proofs:
+            with suppress(Refused):
+                charges.append(_as_charge(messages.verify(self._roster.current, pb.Outcome, proof)))
         self._ledger.recover(call.caller.name, charges, last=call.request.last)
         return pb.Empty()
 
@@ -183,14 +194,17 @@ class AnswererBooks:
             if not (handed_over or round_id in self._rounds or round_id in self.starting):
                 ledger.void(round_id)
         (latest, sequence), unresolved = ledger.latest(), dict(list(ledger.unresolved().items())[-_PAGE:])
-        reply = await guardian.call(
-            "Sync", pb.SyncRequest(latest=latest, sequence=sequence, unresolved=unresolved)
-        )
+        request = pb.SyncRequest(latest=latest, sequence=sequence, unresolved=unresolved)
+        request.committed = round_up(ledger.committed())
+        reply = await guardian.call("Sync", request)
         if reply.wants_charges:
             charges = list(map(_as_outcome, ledger.charges()))
+            proofs = list(map(pb.SignedOutcome.FromString, ledger.proofs()))
             for at in range(0, max(1, len(charges)), _PAGE):
-                page = pb.RecoverRequest(charges=charges[at : at + _PAGE], last=at + _PAGE >= len(charges))
-                await guardian.call("Recover", page)
+                some, last = slice(at, at + _PAGE), at + _PAGE >= len(charges)
+                await guardian.call(
+                    "Recover", pb.RecoverRequest(charges=charges[some], proofs=proofs[some], last=last)
+                )
             return True
         if reply.behind:
             raise Refused("".join(filter(str.isprintable, reply.behind[:1000])))
@@ -198,16 +212,17 @@ class AnswererBooks:
             self._rounds.drop(round_id)
             ledger.void(round_id)
         for signed in reply.outcomes:
-            self._settle(messages.verify(self._roster.current, pb.Outcome, signed), unresolved)
+            self._settle(signed, unresolved)
         return ledger.latest()[1] > sequence
 
-    def _settle(self, outcome: pb.Outcome, unresolved: Container[str]) -> None:
+    def _settle(self, signed: pb.SignedOutcome, unresolved: Container[str]) -> None:
+        outcome = messages.verify(self._roster.current, pb.Outcome, signed)
         self._rounds.drop(outcome.round)
         if self._name not in outcome.voters:
-            self._ledger.void(outcome.round, handed_over=True)
+            self._ledger.void(outcome.round, handed_over=bool(outcome.teachers) or not outcome.voters)
             return
         if outcome.round not in unresolved:
             log.warning(
                 "took a charge from the guardian's ledger", extra={"fields": {"round": outcome.round}}
             )
-        self._ledger.commit(_as_charge(outcome))
+        self._ledger.commit(_as_charge(outcome), signed.SerializeToString())

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
@@ -30,6 +31,7 @@ from capc.roles.vote import Vote
 log = logging.getLogger("capc")
 
 _NOISE_BATCH = 1 << 13
+_JOIN_SECONDS = 120
 
 
 @dataclass(repr=False)
@@ -51,6 +53,11 @@ class _Round:
     ask: bytes
     voters: dict[str, _Voter]
     noise: asyncio.Task[np.ndarray] | None = None
+    opened: float = field(default_factory=time.monotonic)
+
+    @property
+    def joined(self) -> bool:
+        return any(voter.teachers for voter in self.voters.values())
 
 
 class Guardian:
@@ -82,7 +89,9 @@ class Guardian:
         self.books.check()
         terms = Terms.check(consortium, call.request)
         for round_id, earlier in self.rounds.items():
-            if ask and (earlier.querier, earlier.ask) == (querier, ask):
+            unused = time.monotonic() > earlier.opened + _JOIN_SECONDS and not earlier.joined
+            replaced = ask and (earlier.querier, earlier.ask) == (querier, ask)
+            if replaced or unused or not consortium.named(earlier.querier):
                 self._end(round_id)
         self.rounds.make_room(querier)
         answerers, left_out = self._invite(consortium, querier, terms.price)
@@ -129,7 +138,8 @@ class Guardian:
                     own = self._ledger.spent(name, querier) + sum(p for by, p in held if by == querier)
                     allowance.check_allowance(querier, own, price)
             except BudgetExceeded as error:
-                left_out[name] = str(error)
+                holders = ", ".join(sorted({by for by, _ in held}))
+                left_out[name] = f"{error}" + f" (this counts rounds under way by {holders})" * bool(held)
         if len(answerers) - len(left_out) < needed:
             raise BudgetExceeded(next(iter(left_out.values())))
         return [name for name in answerers if name not in left_out], left_out

@@ -67,6 +67,8 @@ class Terms:
     def of(cls, ticket: pb.Ticket) -> Self:
         """Of a round that was checked when it opened. A later policy must not cost it its labels."""
         mechanism = mechanisms.parse(ticket.mechanism.name, ticket.mechanism.parameters)
+        if ticket.mechanism.source != digest(type(mechanism)):
+            raise Refused(f"the file that defines {mechanism.name} has changed since this round; restore it")
         shape = mechanism.cells(len(ticket.labels)), ticket.queries
         return cls(mechanism, ticket.queries, shape, ticket.price, ticket.public_queries)
 

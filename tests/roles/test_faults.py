@@ -8,6 +8,7 @@ import pytest
 from harness import cluster, random_teachers
 
 import capc
+from capc.net.v1 import capc_pb2 as pb
 from capc.roles import books, querier
 
 X, BINARY = np.ones((64, 3)), capc.Binary(32.0)
@@ -201,3 +202,38 @@ async def test_an_answerer_with_a_new_key_and_no_ledger_keeps_what_was_spent(tea
         await parties.start("a0")
         await parties.querier.ask(X, BINARY)
         assert await parties.spent() == [(2 * PRICE,) * 2] * 2
+
+
+async def test_recovery_takes_an_answerers_word_for_its_own_charges_only(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        parties.ledgers["g"].begin_recovery(["a1"])
+        made_up = pb.Outcome(round="r", querier="q", price=9, voters=["a0"], sequence=1)
+        await parties.dial("a1", "g").call("Recover", pb.RecoverRequest(charges=[made_up], last=True))
+        assert await parties.spent() == [(0, 0), (9, 9)]
+
+
+async def test_one_answerers_proofs_restore_two_lost_ledgers(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        await parties.querier.ask(X, BINARY)
+        for name in ("a0", "g"):
+            await parties.stop(name)
+            (tmp_path / f"{name}.sqlite").unlink()
+        await parties.start("g")
+        parties.ledgers["g"].begin_recovery(["a1"])
+        await parties.parties["a1"].books.sync()
+        await parties.start("a0")
+        assert await parties.spent() == ONCE
+
+
+async def test_a_round_in_doubt_is_charged_to_all_that_handed_it_over(teachers, tmp_path):
+    trap = Trap("g", "Close")
+    async with cluster(tmp_path, teachers, watch=trap) as parties:
+        asking = asyncio.create_task(parties.querier.ask(X, BINARY))
+        await trap.sprung.wait()
+        await parties.stop("g")
+        await asyncio.gather(asking, return_exceptions=True)
+        (tmp_path / "g.sqlite").unlink()
+        await parties.start("g")
+        parties.ledgers["g"].begin_recovery(["a0", "a1"])
+        await asyncio.gather(*(parties.parties[n].books.sync() for n in ("a0", "a1")), return_exceptions=True)
+        assert await parties.spent() == ONCE

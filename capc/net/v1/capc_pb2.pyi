@@ -169,7 +169,7 @@ class SignedOutcome(_message.Message):
     def __init__(self, body: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class SyncRequest(_message.Message):
-    __slots__ = ("latest", "sequence", "unresolved")
+    __slots__ = ("latest", "sequence", "unresolved", "committed")
     class UnresolvedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -180,10 +180,12 @@ class SyncRequest(_message.Message):
     LATEST_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     UNRESOLVED_FIELD_NUMBER: _ClassVar[int]
+    COMMITTED_FIELD_NUMBER: _ClassVar[int]
     latest: str
     sequence: int
     unresolved: _containers.ScalarMap[str, bool]
-    def __init__(self, latest: _Optional[str] = ..., sequence: _Optional[int] = ..., unresolved: _Optional[_Mapping[str, bool]] = ...) -> None: ...
+    committed: float
+    def __init__(self, latest: _Optional[str] = ..., sequence: _Optional[int] = ..., unresolved: _Optional[_Mapping[str, bool]] = ..., committed: _Optional[float] = ...) -> None: ...
 
 class SyncReply(_message.Message):
     __slots__ = ("outcomes", "lost", "behind", "wants_charges")
@@ -198,12 +200,14 @@ class SyncReply(_message.Message):
     def __init__(self, outcomes: _Optional[_Iterable[_Union[SignedOutcome, _Mapping]]] = ..., lost: _Optional[_Iterable[str]] = ..., behind: _Optional[str] = ..., wants_charges: _Optional[bool] = ...) -> None: ...
 
 class RecoverRequest(_message.Message):
-    __slots__ = ("charges", "last")
+    __slots__ = ("charges", "last", "proofs")
     CHARGES_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
+    PROOFS_FIELD_NUMBER: _ClassVar[int]
     charges: _containers.RepeatedCompositeFieldContainer[Outcome]
     last: bool
-    def __init__(self, charges: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., last: _Optional[bool] = ...) -> None: ...
+    proofs: _containers.RepeatedCompositeFieldContainer[SignedOutcome]
+    def __init__(self, charges: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., last: _Optional[bool] = ..., proofs: _Optional[_Iterable[_Union[SignedOutcome, _Mapping]]] = ...) -> None: ...
 
 class HelloReply(_message.Message):
     __slots__ = ("protocol", "clock", "consortium", "schema", "spent", "spent_by_caller", "behind")

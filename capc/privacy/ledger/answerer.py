@@ -15,7 +15,7 @@ class AnswererLedger(Ledger):
         "CREATE TABLE rounds (round TEXT PRIMARY KEY, querier TEXT NOT NULL,"
         " rho REAL NOT NULL CHECK (rho >= 0),"
         " state TEXT NOT NULL CHECK (state IN ('reserved', 'handed over', 'charged', 'voided')),"
-        " voters TEXT NOT NULL DEFAULT '[]', sequence INTEGER NOT NULL DEFAULT 0)",
+        " voters TEXT NOT NULL DEFAULT '[]', sequence INTEGER NOT NULL DEFAULT 0, proof BLOB)",
         "CREATE INDEX by_state ON rounds (state, rho, querier)",
         "CREATE INDEX by_sequence ON rounds (sequence)",
     )
@@ -44,6 +44,10 @@ class AnswererLedger(Ledger):
         query = "SELECT round, querier, rho, voters, sequence FROM rounds WHERE state IN (?, ?)"
         rows = self._rows(query, "charged", "handed over")
         return [Charge(r, q, rho, tuple(json.loads(v)), s) for r, q, rho, v, s in rows]
+
+    def proofs(self) -> list[bytes]:
+        """The guardian's signed outcomes of those that were charged."""
+        return [proof for (proof,) in self._rows("SELECT proof FROM rounds WHERE proof IS NOT NULL")]
 
     def reserve(
         self,
@@ -74,13 +78,15 @@ class AnswererLedger(Ledger):
         if not self._move(round_id, "reserved", "voided") and handed_over:
             self._move(round_id, "handed over", "voided")
 
-    def commit(self, charge: Charge) -> None:
+    def commit(self, charge: Charge, proof: bytes | None = None) -> None:
         """Also of a round that this ledger lacks, because it is new or was restored."""
         with self._transaction():
             self._rows(
-                "INSERT INTO rounds VALUES (?, ?, ?, 'charged', ?, ?) ON CONFLICT DO UPDATE"
-                " SET state = 'charged', voters = excluded.voters, sequence = excluded.sequence",
+                "INSERT INTO rounds VALUES (?, ?, ?, 'charged', ?, ?, ?) ON CONFLICT DO UPDATE"
+                " SET state = 'charged', voters = excluded.voters, sequence = excluded.sequence,"
+                " proof = excluded.proof",
                 *(charge.round, charge.querier, charge.price, json.dumps(charge.voters), charge.sequence),
+                proof,
             )
             ((querier, price),) = self._rows("SELECT querier, rho FROM rounds WHERE round = ?", charge.round)
             self._note(

@@ -129,16 +129,16 @@ class GuardianLedger(Ledger):
                 if entry is None:
                     insert = "INSERT INTO rounds (round, querier, price, state) VALUES (?, ?, ?, 'open')"
                     self._rows(insert, charge.round, charge.querier, charge.price)
-                elif entry.state != "open" and not charge.sequence:
+                elif not charge.sequence and (entry.state == "void" or entry.result):
                     continue
-                if missing := sorted({answerer, *charge.voters} - set(entry.voters if entry else ())):
-                    self._add("recovered", entry or charge, missing)
+                if missing := sorted(set(charge.voters) - set(entry.voters if entry else ())):
+                    self._add("recovered", entry or charge, missing, after=charge.sequence)
             if last:
                 self._rows("DELETE FROM awaited WHERE answerer = ?", answerer)
 
-    def _add(self, event: str, charge: Charge, voters: Sequence[str]) -> None:
+    def _add(self, event: str, charge: Charge, voters: Sequence[str], after: int = 0) -> None:
         # From the clock, so that a restored ledger does not give out an old number again.
-        sequence = max(self.last_sequence() + 1, time.time_ns())
+        sequence = max(self.last_sequence() + 1, after + 1, time.time_ns())
         self._rows(
             "UPDATE rounds SET state = 'charged', sequence = ? WHERE round = ?", sequence, charge.round
         )
