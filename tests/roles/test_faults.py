@@ -112,7 +112,8 @@ async def test_a_full_disk_refuses_the_round(name, teachers, tmp_path):
         file = parties.ledgers[name]._db
         file.execute("CREATE TABLE ballast (bytes)")
         file.execute(
-            "CREATE TEMP TRIGGER fat AFTER INSERT ON log BEGIN INSERT INTO ballast VALUES (zeroblob(99999)); END"
+            "CREATE TEMP TRIGGER fat AFTER INSERT ON log"
+            " BEGIN INSERT INTO ballast VALUES (zeroblob(99999)); END"
         )
         file.execute("PRAGMA max_page_count = 1")
         with pytest.raises(capc.Refused, match="disk is full"):
@@ -206,10 +207,11 @@ async def test_an_answerer_with_a_new_key_and_no_ledger_keeps_what_was_spent(tea
 
 async def test_recovery_takes_an_answerers_word_for_its_own_charges_only(teachers, tmp_path):
     async with cluster(tmp_path, teachers) as parties:
+        await parties.stop("a1")
         parties.ledgers["g"].begin_recovery(["a1"])
         made_up = pb.Outcome(round="r", querier="q", price=9, voters=["a0"], sequence=1)
         await parties.dial("a1", "g").call("Recover", pb.RecoverRequest(charges=[made_up], last=True))
-        assert await parties.spent() == [(0, 0), (9, 9)]
+        assert (await parties.spent(), parties.ledgers["g"].spent("a1")) == ([(0, 0)], 9)
 
 
 async def test_one_answerers_proofs_restore_two_lost_ledgers(teachers, tmp_path):
