@@ -16,7 +16,7 @@ demo: install
 	$(BIN)/capc simulate
 
 test: install crypten
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check
