@@ -23,7 +23,7 @@ from capc.roles.rounds import OpenRounds
 log = logging.getLogger("capc")
 
 SYNC_SECONDS = 2.0
-WITNESS_SECONDS = 10.0
+WITNESS_SECONDS = 6.0
 _PAGE = 200
 _RECOVER = "its operator must run `capc ledger recover`"
 
