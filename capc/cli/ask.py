@@ -11,7 +11,8 @@ from capc.cli.querier_options import Overwrite, warning_lines
 from capc.cli.shared import Json, errors, progress_bars, say
 from capc.cli.stopping import Stopped, stoppable
 from capc.errors import InputError
-from capc.study.wording import at_least, counted
+from capc.rounding import at_least
+from capc.study.wording import counted
 
 if TYPE_CHECKING:
     from capc.party.asking import Question, Receipt

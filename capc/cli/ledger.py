@@ -10,6 +10,7 @@ import typer
 from capc.cli.party_options import CONFIG, ConfigFile, columns, report
 from capc.cli.shared import Json
 from capc.errors import InputError
+from capc.rounding import at_least
 
 app = typer.Typer()
 
@@ -53,7 +54,10 @@ def ledger(
         json,
         {"rounds": rounds, "spent": spent, "epsilon": policy.epsilon, "delta": policy.delta},
         *lines,
-        *(f"{name} has spent ε = {epsilon:.4g} of {policy.epsilon:g}" for name, epsilon in spent.items()),
+        *(
+            f"{name} has spent ε = {at_least(epsilon)} of {policy.epsilon:g}"
+            for name, epsilon in spent.items()
+        ),
     )
 
 
@@ -64,7 +68,7 @@ def _row(entry: dict[str, Any], party: str) -> list[str]:
         entry.get("querier", party),
         str(entry.get("mechanism", "-")),
         str(entry.get("queries", "-")),
-        f"{entry['epsilon']:.4g}",
+        f"{at_least(entry['epsilon'])}",
         entry["state"],
         ",".join(entry["voters"]),
     ]

@@ -8,7 +8,8 @@ from typer import Option
 
 from capc.cli.shared import Delta, Json, console, print_json, say
 from capc.errors import InputError
-from capc.study.wording import at_least, counted
+from capc.rounding import at_least
+from capc.study.wording import counted
 
 if TYPE_CHECKING:
     from capc.study.outlook import Outlook

@@ -6,6 +6,7 @@ import typer
 
 from capc.cli.party_options import CONFIG, ConfigFile, report
 from capc.cli.shared import Json
+from capc.rounding import at_least
 
 
 def status(config: ConfigFile = CONFIG, json: Json = False) -> None:
@@ -21,10 +22,12 @@ def status(config: ConfigFile = CONFIG, json: Json = False) -> None:
     if now["running"] is not None:
         notes = ["running" if now["running"] else "not running", *["paused"] * now["paused"]]
         lines.append(f"Service: {', '.join([*notes, *(f'refuses {name}' for name in now['refuse'])])}")
-    lines += [f"{name} has spent ε = {eps:.4g} of {now['epsilon']:g}" for name, eps in now["spent"].items()]
+    lines += [
+        f"{name} has spent ε = {at_least(eps)} of {now['epsilon']:g}" for name, eps in now["spent"].items()
+    ]
     if now["allowance_spent"] is not None:
         lines.append(
-            f"Of its allowance of ε = {now['allowance']:g}, it has used {now['allowance_spent']:.4g}"
+            f"Of its allowance of ε = {now['allowance']:g}, it has used {at_least(now['allowance_spent'])}"
         )
     lines += [f"problem: {now[key]}; run `capc doctor`" for key in ("behind", "problem") if now[key]]
     report(json, now, *lines)

@@ -154,7 +154,7 @@ def _translate(peer: str, error: grpc.aio.AioRpcError) -> CapcError:
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return PeerFailed(f"{peer} did not answer within the deadline")
     if kind is None:
-        return PeerFailed(f"{peer} has stopped, or cannot be reached ({error.code().name})")
+        return PeerFailed(f"{peer} is down, out of reach, or rejects this party's key ({error.code().name})")
     # The words are another party's: keep terminal control codes out.
     reason = "".join(filter(str.isprintable, (error.details() or "")[:1000]))
     return kind(f"{peer} says: {reason}")

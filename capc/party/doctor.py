@@ -18,6 +18,7 @@ from capc.party.finding import Finding, fine
 from capc.party.greeting import Greeting, greet
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
 from capc.roles.answerer import Answerer
+from capc.rounding import at_least
 
 _USED_UP = 0.99
 
@@ -161,7 +162,7 @@ def _budgets(config: Config, consortium: Consortium, hello: pb.HelloReply) -> It
         if config.roles == ("answerer",) and name != config.name:
             continue
         spent = hello.spent.get(name, 0)
-        message = f"{name} has spent ε = {budget.spent(spent):.4g} of {budget.epsilon:g}"
+        message = f"{name} has spent ε = {at_least(budget.spent(spent))} of {budget.epsilon:g}"
         if spent >= budget.rho * _USED_UP:
             fix = "the members must agree on a higher ε, or go on without it; the budget never refills"
             yield Finding("budget", "no-budget", message, fix)

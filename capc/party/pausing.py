@@ -20,7 +20,7 @@ def switch(path: Path, querier: str | None, *, paused: bool) -> Config:
     path = locate(path)
     config = Config.load(path)
     if "answerer" not in config.roles:
-        raise InputError(f"only an answerer can pause, and {config.name} is none")
+        raise InputError(f"only an answerer can pause, and {config.name} is not one")
     document = tomlkit.parse(read_text(path))
     if querier is None:
         document["paused"] = paused

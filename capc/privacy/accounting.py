@@ -13,6 +13,7 @@ from opendp.metrics import absolute_distance
 from opendp.mod import enable_features
 
 from capc.errors import BudgetExceeded, InputError
+from capc.rounding import at_least
 
 enable_features("contrib")
 
@@ -84,8 +85,9 @@ class Budget:
         # The conversion is slow, and is needed only at the very edge.
         if price and total > self.rho and (after := self.spent(total)) > self.epsilon:
             raise BudgetExceeded(
-                f"this round would take {answerer} from ε = {self.spent(spent):.4g} to {after:.4g}, past the "
-                f"cap of {self.epsilon:g}; ask fewer queries or use more noise"
+                f"this round would take {answerer} from ε = {at_least(self.spent(spent))} "
+                f"to {at_least(after)}, past the cap of {self.epsilon:g}; "
+                "lower --epsilon, or use more noise or fewer queries"
             )
 
     def check_allowance(self, querier: str, spent: Fraction, price: float) -> None:

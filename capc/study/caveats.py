@@ -5,11 +5,12 @@ from capc.data.split import Split
 from capc.mechanisms import Binary, GNMax, LNMax, Powerset
 from capc.privacy.accounting import epsilon_for
 from capc.privacy.planner import Plan
+from capc.rounding import at_least
 from capc.study.crypten import UNFIT
 from capc.study.design import Design
 from capc.study.outlook import Outlook, Request
 from capc.study.settings import Settings
-from capc.study.wording import at_least, counted
+from capc.study.wording import counted
 
 
 def caveats(

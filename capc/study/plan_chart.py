@@ -11,8 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
 from capc.errors import InputError
+from capc.rounding import at_least
 from capc.study.outlook import AGREEMENTS, Outlook
-from capc.study.wording import at_least, counted
+from capc.study.wording import counted
 
 _FORMATS = ("png", "svg", "pdf")
 _COLOURS, _INK, _FAINT, _RULE = ("#b3401f", "#2a62a8", "#0b7261"), "#1c2530", "#6b7785", "#e2e6ea"

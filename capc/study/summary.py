@@ -6,9 +6,10 @@ from rich.table import Table
 from rich.text import Text
 
 from capc.learn.metrics import Gain
+from capc.rounding import at_least
 from capc.study import wording
 from capc.study.result import Result
-from capc.study.wording import at_least, change, counted, interval, score
+from capc.study.wording import change, counted, interval, score
 
 
 def summary(result: Result) -> Iterator[str | Table]:

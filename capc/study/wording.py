@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from decimal import ROUND_CEILING, Context, Decimal
 from typing import TYPE_CHECKING
+
+from capc.rounding import at_least
 
 if TYPE_CHECKING:
     from capc.learn.metrics import Gain
@@ -16,12 +17,6 @@ MODELS = {
     "control": "retrained on its own guesses",
     "pooled": "all records in one place, no privacy",
 }
-
-
-def at_least(value: float, digits: int = 4) -> str:
-    """Rounded up: a printed ε never flatters, and a printed σ can be used as it stands."""
-    rounded = Context(prec=digits, rounding=ROUND_CEILING).plus(Decimal(repr(float(value))))
-    return f"{float(rounded):.15g}"
 
 
 def score(value: float) -> str:

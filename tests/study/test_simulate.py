@@ -11,7 +11,7 @@ from study import clinic
 
 import capc
 from capc.data.hashing import rehash
-from capc.study.wording import at_least
+from capc.rounding import at_least
 
 simulation = import_module("capc.study.simulate")
 
