@@ -1,7 +1,6 @@
 """A guardian or an answerer as a long-lived process. It imports neither torch nor pandas."""
 
 import asyncio
-import gc
 import logging
 import signal
 import sqlite3
@@ -76,10 +75,7 @@ class _Service:
             role, identity, self._roster, config.bind, handlers=self._health.handlers, observe=self._observe
         ) as port:
             if self._unready == "starting":
-                # What is loaded by now stays for good, so the collector need not look at it again.
-                memory.release()
-                gc.freeze()
-                memory.keep_freed()
+                memory.settle()
             await self._report(identity)
             about = {"port": port or None, "fingerprint": self._roster.current.short_fingerprint}
             logs.event("serving", version=__version__, **about)
@@ -109,7 +105,7 @@ class _Service:
         )
 
     async def _tend(self, role: Guardian | Answerer, identity: Identity) -> Identity | None:
-        released = seen = 0
+        idle = memory.IdleRelease()
         taught = self._roster.current.task, self._config.data.get("lacks")
         while not self._stop.is_set():
             self._reread_config()
@@ -122,11 +118,7 @@ class _Service:
             # A ledger that is busy or has broken refuses rounds by itself. It need not end the service.
             with suppress(sqlite3.Error):
                 await self._report(identity)
-            # Only after a whole tick with no round, so that rounds in a row keep their memory.
-            if not role.rounds and released != seen == role.rounds.begun:
-                released = seen
-                memory.release()
-            seen = role.rounds.begun
+            idle.tick(role.rounds)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), _TICK)
         return None

@@ -5,7 +5,6 @@ standard input closes. So it cannot outlive the process that started it, even on
 """
 
 import asyncio
-import gc
 import os
 import sys
 import threading
@@ -47,23 +46,12 @@ async def _serve(settings: Settings) -> None:
         ledger = AnswererLedger(settings.ledger, create=True)
         role = Answerer(identity, roster, ledger, [Ensemble.load(path) for path in settings.teachers])
     async with hosting(role, identity, roster, settings.listen) as port:
-        # What is loaded by now stays for good, so the collector need not look at it again.
-        memory.release()
-        gc.freeze()
-        memory.keep_freed()
+        memory.settle()
         print(port, flush=True)
-        await _release_when_idle(role)
-
-
-async def _release_when_idle(role: Guardian | Answerer) -> None:
-    """After a whole second with no round, so that rounds in a row keep their memory."""
-    released = seen = 0
-    while True:
-        await asyncio.sleep(1)
-        if not role.rounds and released != seen == role.rounds.begun:
-            released = seen
-            memory.release()
-        seen = role.rounds.begun
+        idle = memory.IdleRelease()
+        while True:
+            await asyncio.sleep(1)
+            idle.tick(role.rounds)
 
 
 def _exit_with_parent() -> None:

@@ -5,8 +5,6 @@ import sys
 import pytest
 from study import clinic
 
-from capc.cli import main
-
 TABLE = ("clinic.csv", "--labels", "dx_*", "--person", "who")
 PLAN = ("plan", "--mechanism", "binary", "--num-labels", "20", "--teachers", "50", "--delta", "1e-5")
 
@@ -15,17 +13,6 @@ PLAN = ("plan", "--mechanism", "binary", "--num-labels", "20", "--teachers", "50
 def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     clinic.table().to_csv("clinic.csv", index=False)
-
-
-@pytest.fixture
-def capc(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["capc", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_a_secure_run_keeps_the_contract_without_torch(tmp_path):

@@ -11,7 +11,6 @@ import torch
 from safetensors.torch import save_model
 
 import capc as library
-from capc.cli import main
 from capc.data.records import shard_of
 from capc.schema import CategoryFeature, NumericFeature
 
@@ -30,17 +29,6 @@ def workplace(tmp_path, monkeypatch):
         CategoryFeature(name="ward", categories=["@x", "a;b"], shares=[0.5, 0.5]),
     ]
     Path("schema.json").write_text(library.Schema(features=features, labels=["a", "b"]).to_json())
-
-
-@pytest.fixture
-def capc(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["capc", *arguments])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code, *capsys.readouterr()
-
-    return run
 
 
 def test_code_and_weights_become_a_model_file(capc):
