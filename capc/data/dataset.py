@@ -27,6 +27,8 @@ class Dataset:
     ignored: Table | None = None  # the ignored columns, unread, which can still form groups
     has_ids: bool = True  # if not, a row's features stand for its person
     embedding: Embedding | None = None  # of the one feature that is a text or an image
+    known: NDArray[np.bool_] | None = None  # (rows, labels): where y means anything. None is everywhere
+    part: NDArray[np.str_] | None = None  # each row's "train", "val" or "test", where the source says
 
     @property
     def single_label(self) -> bool:

@@ -41,6 +41,12 @@ class Table:
     expects_decimal_point: bool = True
     notes: tuple[str, ...] = ()
     folder: Path = Path()  # where the paths in its cells start from
+    # What the format itself says. The user's --labels and --person win; outcomes left out are not features.
+    labels: tuple[str, ...] = ()
+    person: str | None = None
+    ignore: tuple[str, ...] = ()
+    blank_is_unknown: bool = False  # an empty label cell is then no error
+    part: NDArray[np.str_] | None = field(default=None, repr=False)  # each row's "train", "val" or "test"
 
     def __post_init__(self) -> None:
         counts = Counter(column.name for column in self.columns)
