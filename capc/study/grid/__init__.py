@@ -1,0 +1,1 @@
+"""Studies: a grid of simulations from one file, cached, resumable and summarised."""

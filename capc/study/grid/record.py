@@ -1,0 +1,38 @@
+"""What one cell of a study leaves behind. It travels and is stored as JSON."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Privacy = Literal["worst-case", "data-dependent: no guarantee", "none"]
+Stage = Literal["before", "after", "control", "labels", "asking"]
+"""The querier alone; the finished model; retrained on its own guesses; the released labels; their price."""
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Measure(_Frozen):
+    querier: int = 1
+    round: int = 1
+    """0 for "before". A later round's figures include those of the rounds before it."""
+    stage: Stage
+    label: str = ""
+    """Empty for the mean over the labels."""
+    metric: str
+    value: float
+
+
+class CellRecord(_Frozen):
+    format: Literal["capc-study-cell"] = "capc-study-cell"
+    version: Literal[1] = 1
+    id: str
+    settings: dict[str, Any]
+    data: str
+    data_sha256: str
+    versions: dict[str, str]
+    engine: str
+    privacy: Privacy
+    seconds: float
+    measures: tuple[Measure, ...]
