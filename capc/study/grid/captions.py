@@ -1,0 +1,82 @@
+"""The words that a study's tables, figures and report share."""
+
+from typing import Any
+
+import pandas as pd
+
+from capc.study.grid.summary import BOUNDS
+from capc.study.grid.tidy import PLAINTEXT, UNPROVEN, Tidy
+from capc.study.grid.views import View, spelled, split_metric
+from capc.study.wording import counted
+
+DAGGER_NOTE = "† Rests on a data-dependent ε, which is no guarantee of privacy."
+PLAINTEXT_NOTE = "‡ Ran on the plaintext engine, which keeps nothing confidential."
+_SYMBOLS = {"epsilon": "ε", "delta": "δ", "sigma": "σ", "tau": "τ"}
+_METRICS = {
+    "acc": "ACC",
+    "bac": "BAC",
+    "auc": "AUC",
+    "map": "mAP",
+    "answered": "share answered",
+    "sigma": "σ",
+    "epsilon": "worst-case ε",
+    "data_dependent_epsilon": "data-dependent ε (no guarantee)",
+}
+
+
+def axis_name(axis: str) -> str:
+    return _SYMBOLS.get(axis, axis)
+
+
+def value_name(column: str, value: Any) -> str:
+    return "all labels" if column == "label" and value == "" else spelled(value)
+
+
+def setting_name(column: str, value: Any) -> str:
+    """For a legend or a heading, where a bare number or truth value would say nothing."""
+    text = value_name(column, value)
+    bare = text in ("true", "false", "inf", "none") or text.lstrip("-")[:1].isdigit()
+    return f"{axis_name(column)} = {text}" if bare and column != "label" else text
+
+
+def metric_name(metric: str) -> str:
+    stage, name = split_metric(metric)
+    title = _METRICS.get(name, name)
+    return title if stage == split_metric(name)[0] else f"{title} ({stage})"
+
+
+def marks(tidy: Tidy, *, unproven: bool, plaintext: bool) -> str:
+    """The engine is marked only where it tells cells apart."""
+    return "†" * bool(unproven) + "‡" * bool(plaintext and tidy.mixes_engines)
+
+
+def scope(view: View) -> list[str]:
+    """What the view holds fixed."""
+    fixed = dict(view.where)
+    if any(split_metric(metric)[0] is None for metric in view.measured):
+        fixed["stage"] = view.stages
+    said = [
+        f"{axis_name(name)} = {', '.join(value_name(name, value) for value in values)}"
+        for name, values in fixed.items()
+        if name not in view.shown
+    ]
+    return [f"For {'; '.join(said)}."] if said else []
+
+
+def notes(tidy: Tidy, summary: pd.DataFrame, interval: str) -> list[str]:
+    """How to read a summary's figures. `interval` says how the intervals are shown."""
+    said, bounds = [], summary["metric"].isin(BOUNDS)
+    if len(seeds := summary.loc[~bounds, "n"]):
+        least, most = int(seeds.min()), int(seeds.max())
+        count = counted(most, "seed") if least == most else f"{least} to {most} seeds"
+        if most == 1:
+            said.append("One seed, so there is no interval.")
+        else:
+            said.append(f"Means over {count}; {interval}{' (one seed gives none)' * (least == 1)}.")
+    if bounds.any():
+        said.append("ε is the largest of any seed and querier.")
+    if summary[UNPROVEN].any():
+        said.append(DAGGER_NOTE)
+    if summary[PLAINTEXT].any():
+        said.append(PLAINTEXT_NOTE if tidy.mixes_engines else "Plaintext engine.")
+    return said
