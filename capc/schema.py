@@ -1,6 +1,7 @@
 """The public agreement on what a record is: its features, how they are scaled, and its labels."""
 
 import json
+import math
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
@@ -8,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
 from capc.errors import InputError
 
@@ -104,7 +105,19 @@ class EmbeddedFeature(_Frozen):
         return tuple(f"{self.name}#{index + 1}" for index in range(len(self.axes)))
 
 
-Feature = NumericFeature | CategoryFeature | EmbeddedFeature
+class PixelFeature(_Frozen):
+    """An image. One input for each pixel of each channel, from 0 (black) to 1, in the order of `shape`."""
+
+    kind: Literal["pixels"] = "pixels"
+    name: Name
+    shape: tuple[Literal[1, 3], PositiveInt, PositiveInt]  # channels, height, width
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return tuple(f"{self.name}#{index + 1}" for index in range(math.prod(self.shape)))
+
+
+Feature = NumericFeature | CategoryFeature | EmbeddedFeature | PixelFeature
 
 
 class Schema(_Frozen):
@@ -137,7 +150,18 @@ class Schema(_Frozen):
 
     @property
     def input_shape(self) -> tuple[int]:
-        return (len(self.columns),)
+        widths = (math.prod(f.shape) if f.kind == "pixels" else len(f.columns) for f in self.features)
+        return (sum(widths),)
+
+    @property
+    def pixels(self) -> PixelFeature | None:
+        """The feature that is an image's own pixels."""
+        return next((feature for feature in self.features if isinstance(feature, PixelFeature)), None)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int] | None:
+        """(channels, height, width), if a row of inputs is one image and nothing else."""
+        return self.pixels.shape if self.pixels and len(self.features) == 1 else None
 
     @property
     def embedded(self) -> EmbeddedFeature | None:

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from capc.backbones.backbone import Backbone, BadRecord
+from capc.data.image_column import blame, images_of, names_images
 from capc.data.selection import select
 from capc.data.table import Column, Table
 from capc.data.text import fold
@@ -19,7 +19,6 @@ from capc.progress import Progress
 from capc.schema import BackboneIdentity, Modality
 
 DEFAULT_COMPONENTS = 128
-_IMAGE_PATH = re.compile(r".*\.(?:jpe?g|png|tiff?|bmp|gif|webp|p[bgp]m|jp2)\s*", re.IGNORECASE)
 _WORDS = re.compile(r"[^\W\d_].*\s.*[^\W\d_]", re.DOTALL)
 _FEW_TEXTS = 20  # so few are categories, however many words they have
 
@@ -29,10 +28,10 @@ class Embedding:
     """The feature `column` holds a hash of each row's content, and this the vector for each hash."""
 
     column: str
-    backbone: BackboneIdentity
+    backbone: BackboneIdentity | None  # with None, a vector is the pixels: (channels, height, width) of uint
     components: int  # how many inputs a schema should reduce a vector to
     digests: pd.Index = field(repr=False)
-    vectors: NDArray[np.float32] = field(repr=False)
+    vectors: NDArray[Any] = field(repr=False)
 
     def places(self, series: pd.Series) -> NDArray[np.intp]:
         """Each row's place in `vectors`, or -1 where its cell is empty."""
@@ -76,9 +75,9 @@ def find_column(table: Table, features: Sequence[Column], request: Request) -> C
 
 
 def _holds(column: Column) -> Modality | None:
-    texts = [text for text in column.texts if text.strip()]
-    if column.images is not None or 2 * sum(bool(_IMAGE_PATH.fullmatch(t)) for t in texts) > len(texts):
+    if column.images is not None or names_images(column):
         return "image"
+    texts = [text for text in column.texts if text.strip()]
     wordy = 2 * sum(bool(_WORDS.search(text[:200])) for text in texts) > len(texts)
     return "text" if wordy and len(texts) > min(_FEW_TEXTS, len(column.codes) / 2) else None
 
@@ -86,31 +85,28 @@ def _holds(column: Column) -> Modality | None:
 def embed_column(table: Table, column: Column, request: Request) -> tuple[pd.Categorical, Embedding]:
     """Return each row's content hash, which places a row that has no id, and the vectors."""
     identity = request.backbone.identity
-    filled = np.array([bool(fold(text)) for text in column.texts])
-    if identity.modality == "image" and len(rows := column.rows_where(~filled)):
-        raise InputError(f"{table.locate(column, rows)}: no image is named. Fill it in, or remove the row.")
-    if not filled.any():
-        raise InputError(f"{table.name}: column {column.name!r} is empty. Name another with --embed.")
-    used = np.flatnonzero(filled)
-    records: Sequence[Any] = [column.texts[code] for code in used]
     if identity.modality == "image":
-        records = column.images or [_path(table.folder, text) for text in records]
+        used, records = images_of(table, column)
+    else:
+        used = np.flatnonzero([bool(fold(text)) for text in column.texts])
+        records = [column.texts[code] for code in used]
+    if not records:
+        raise InputError(f"{table.name}: column {column.name!r} is empty. Name another with --embed.")
     try:
         embedded = request.backbone.identify_and_embed(records, request.progress)
     except BadRecord as error:
-        rows = column.rows_where(np.arange(len(filled)) == used[error.index])
-        start = f" (paths start from {table.folder.absolute()})" if "not found" in error.problem else ""
-        raise InputError(f"{table.locate(column, rows)}: {error.problem}{start}.") from None
+        raise blame(table, column, used[error.index], error.problem) from None
+    rows, first = by_digest(column, used, embedded.digests)
+    return rows, Embedding(
+        column.name, identity, request.components, rows.categories, embedded.vectors[first]
+    )
 
-    hashes = [digest.hex() for digest in embedded.digests]
-    digests, first, inverse = np.unique(hashes, return_index=True, return_inverse=True)
-    codes = np.full(len(filled), -1)
+
+def by_digest(
+    column: Column, used: NDArray[np.intp], digests: Sequence[bytes]
+) -> tuple[pd.Categorical, NDArray[np.intp]]:
+    """From a digest for each of the `used` texts: each row's, and where each distinct one first comes."""
+    distinct, first, inverse = np.unique([d.hex() for d in digests], return_index=True, return_inverse=True)
+    codes = np.full(len(column.texts), -1)
     codes[used] = inverse
-    index: pd.Index[Any] = pd.Index(digests)
-    embedding = Embedding(column.name, identity, request.components, index, embedded.vectors[first])
-    return pd.Categorical.from_codes(codes[column.codes], index), embedding
-
-
-def _path(folder: Path, text: str) -> Path:
-    # A table that was written on Windows has its separators.
-    return folder / text.strip().replace("\\", "/")
+    return pd.Categorical.from_codes(codes[column.codes], pd.Index(distinct)), first

@@ -7,11 +7,20 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from capc.data.embedding import Embedding
+from capc.data.pixels import draft_pixels, encode_pixels
 from capc.data.reduction import draft_embedded, encode_embedded
 from capc.data.table import Kind
 from capc.data.text import fold_code
 from capc.errors import InputError
-from capc.schema import INDICATOR_SCALE, CategoryFeature, EmbeddedFeature, Feature, NumericFeature, Schema
+from capc.schema import (
+    INDICATOR_SCALE,
+    CategoryFeature,
+    EmbeddedFeature,
+    Feature,
+    NumericFeature,
+    PixelFeature,
+    Schema,
+)
 
 MAX_CATEGORIES = 100
 _ALWAYS_FEW_ENOUGH = 20
@@ -34,7 +43,7 @@ def draft_schema(
 
     def draft(name: str) -> Feature | None:
         if embedding and name == embedding.column:
-            return draft_embedded(embedding, public[name])
+            return (draft_embedded if embedding.backbone else draft_pixels)(embedding, public[name])
         return (_draft_numeric if kinds[name] == "numeric" else _draft_category)(name, public[name])
 
     features = tuple(feature for feature in map(draft, kinds) if feature)
@@ -54,7 +63,7 @@ def encode(schema: Schema, frame: pd.DataFrame, embedding: Embedding | None = No
     start = 0
     for feature in schema.features:
         block = _encode_feature(feature, frame[feature.name], embedding)
-        inputs[:, start : start + block.shape[1]] = block.clip(-schema.input_bound, schema.input_bound)
+        block.clip(-schema.input_bound, schema.input_bound, out=inputs[:, start : start + block.shape[1]])
         start += block.shape[1]
     return inputs
 
@@ -76,14 +85,16 @@ def _draft_category(name: str, series: pd.Series) -> Feature | None:
         raise InputError(
             f"Column {name!r} has {len(categories):,} different texts in {counts.sum():,} rows, so it looks "
             f"like an id, a date or free text. Leave it out with --ignore, name it with --person, "
-            f"or group it into fewer categories (at most {MAX_CATEGORIES}). Text and images need --backbone."
+            f"or group it into fewer categories (at most {MAX_CATEGORIES}). Text needs --backbone, and images --images."
         )
     if len(categories) < 2:
         return None
     return CategoryFeature(name=name, categories=tuple(categories), shares=(counts / counts.sum()).tolist())
 
 
-def _encode_feature(feature: Feature, series: pd.Series, embedding: Embedding | None) -> NDArray[np.float64]:
+def _encode_feature(feature: Feature, series: pd.Series, embedding: Embedding | None) -> NDArray[np.floating]:
+    if isinstance(feature, PixelFeature):
+        return encode_pixels(feature, embedding, series)
     if isinstance(feature, EmbeddedFeature):
         return encode_embedded(feature, embedding, series)
     if isinstance(feature, NumericFeature):

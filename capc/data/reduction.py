@@ -18,7 +18,7 @@ _WIDEST_DEVIATION = 1.5  # so that the schema's bound seldom clips the first com
 def draft_embedded(embedding: Embedding, public: pd.Series) -> EmbeddedFeature | None:
     places = embedding.places(public)
     vectors = embedding.vectors[places[places >= 0]].astype(np.float64)
-    if len(vectors) == 0 or (vectors == vectors[0]).all():
+    if embedding.backbone is None or len(vectors) == 0 or (vectors == vectors[0]).all():
         return None
     centre = vectors.mean(axis=0)
     _, lengths, axes = np.linalg.svd(vectors - centre, full_matrices=False)
@@ -36,7 +36,8 @@ def encode_embedded(
     feature: EmbeddedFeature, embedding: Embedding | None, series: pd.Series
 ) -> NDArray[np.float64]:
     wanted = feature.backbone
-    if embedding is None or embedding.column != feature.name or not wanted.same_as(embedding.backbone):
+    used = embedding.backbone if embedding and embedding.column == feature.name else None
+    if embedding is None or used is None or not wanted.same_as(used):
         raise InputError(
             f"The schema needs column {feature.name!r} embedded by {wanted}, with the same weights. "
             "Give capc.load that backbone, and pass its `embedding` to encode."

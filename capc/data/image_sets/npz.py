@@ -2,19 +2,18 @@
 
 import zipfile
 import zlib
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-from capc.data.table import Column, Table, from_frame
+from capc.data.image_sets.arrays import from_parts
+from capc.data.image_sets.columns import PARTS
+from capc.data.options import Options
+from capc.data.table import Table
 from capc.errors import InputError
 
-IMAGE, LABELS = "image", "label*"
 
-
-def read_npz(path: Path) -> Table:
+def read_npz(path: Path, options: Options) -> Table:
     arrays = _arrays(path)
     parts = [name.removesuffix("images") for name in arrays if name.endswith("images")]
     if not parts:
@@ -22,7 +21,7 @@ def read_npz(path: Path) -> Table:
             f"{path.name} needs the arrays 'images' and 'labels', or pairs such as 'train_images' and "
             f"'train_labels'. It has: {', '.join(map(repr, arrays)) or 'none'}."
         )
-    images, labels = [], []
+    found = []
     for part in parts:
         x, y = arrays[f"{part}images"], arrays.get(f"{part}labels")
         if x.ndim not in (3, 4):
@@ -32,18 +31,8 @@ def read_npz(path: Path) -> Table:
             )
         if y is None or y.ndim not in (1, 2) or len(y) != len(x):
             raise InputError(f"{path.name} needs '{part}labels', with a row for each of '{part}images'.")
-        images += list(x)
-        labels.append(y[:, None] if y.ndim == 1 else y)
-    if len({y.shape[1] for y in labels}) > 1:
-        raise InputError(f"{path.name}: every array of labels must have the same number of columns.")
-
-    y = np.concatenate(labels)
-    y = np.char.decode(y, errors="replace") if y.dtype.kind == "S" else y
-    names = ["label"] if y.shape[1] == 1 else [f"label_{index}" for index in range(y.shape[1])]
-    table = from_frame(pd.DataFrame(y, columns=names), path.name)
-    column = Column(IMAGE, [str(row) for row in range(len(y))], np.arange(len(y)), images=images)
-    joined = f"{', '.join(f'{part}images' for part in parts)} were joined in this order, to be split anew."
-    return replace(table, columns=[column, *table.columns], notes=(joined,) if len(parts) > 1 else ())
+        found.append((PARTS.get(part.rstrip("_").lower(), ""), x, y))
+    return from_parts(path.name, found, options)
 
 
 def _arrays(path: Path) -> dict[str, np.ndarray]:

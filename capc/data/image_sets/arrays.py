@@ -1,0 +1,51 @@
+"""Make a Table of arrays of images, or of feature vectors, and their labels."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from capc.data.image_sets.columns import image_column
+from capc.data.label_lists import read_names
+from capc.data.options import Options
+from capc.data.table import Column, Table, from_frame
+from capc.errors import InputError
+
+Part = tuple[str, np.ndarray, np.ndarray]  # "train", "val", "test" or ""; its images; its labels
+
+
+def from_parts(name: str, parts: Sequence[Part], options: Options) -> Table:
+    labels = [y[:, None] if y.ndim == 1 else y for _, _, y in parts]
+    if len({y.shape[1] for y in labels}) > 1:
+        raise InputError(f"{name}: every array of labels must have the same number of columns.")
+    images = image_column([image for _, x, _ in parts for image in x])
+    table = labelled(name, [images], np.concatenate(labels), options)
+    if len(parts) == 1 or not all(part for part, _, _ in parts):
+        return table
+    return replace(table, part=np.repeat([part for part, _, _ in parts], list(map(len, labels))))
+
+
+def labelled(name: str, features: list[Column], y: np.ndarray, options: Options) -> Table:
+    """`y` is (rows, 1) of classes, or (rows, labels) of yes and no."""
+    y = np.char.decode(y, errors="replace") if y.dtype.kind == "S" else y
+    given = None if options.label_names is None else list(read_names(options.label_names))
+    if y.shape[1] != 1:
+        if given and len(given) != y.shape[1]:
+            raise InputError(
+                f"--label-names gives {len(given):,} names, and {name} has {y.shape[1]:,} labels."
+            )
+        frame = pd.DataFrame(y, columns=given or [f"label_{index}" for index in range(y.shape[1])])
+    elif given and len(given) == 1:
+        frame = pd.DataFrame(y, columns=given)
+    elif given:
+        if not (numbered := np.isin(y[:, 0], np.arange(len(given)))).all():
+            raise InputError(
+                f"--label-names names the classes 0 to {len(given) - 1}, and the row at position "
+                f"{numbered.argmin()} of {name} has another. Name every class."
+            )
+        frame = pd.DataFrame({"label": pd.Categorical(np.array(given)[y[:, 0].astype(int)])})
+    else:  # declared, since very many numbers would otherwise pass for measurements
+        frame = pd.DataFrame({"label": y[:, 0] if y.dtype.kind == "f" else pd.Categorical(y[:, 0])})
+    table = from_frame(frame, name)
+    return replace(table, columns=[*features, *table.columns], labels=tuple(c.name for c in table.columns))

@@ -1,0 +1,24 @@
+"""Refuse what cannot fit in memory, before the system kills the process without a word."""
+
+import os
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+from capc.errors import InputError
+
+
+def check_room(needed: int, what: str, fix: str) -> None:
+    if needed > (memory := _memory()):
+        raise InputError(
+            f"{what} would take {needed / 2**30:,.1f} GiB of memory, and this machine has "
+            f"{memory / 2**30:,.1f} GiB. {fix}"
+        )
+
+
+@cache
+def _memory() -> int:
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, ValueError):  # a container's limit, or "max"
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory
