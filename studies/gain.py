@@ -2,7 +2,7 @@
 
     python studies/gain.py DATA_FOLDER [--engine secure] [--only nhanes,rand] [--epsilon 8]
 
-The folder holds nhanes/adults.csv.gz and tmc2007/tmc2007-500-{train,test}.arff.
+The folder holds nhanes/adults.csv.gz and tmc2007/tmc2007-500-{train,test}.arff with their XML.
 """
 
 import argparse
@@ -22,7 +22,6 @@ import capc
 from capc.data.dataset import Dataset
 
 QUERIER_RECORDS = {"nhanes": 660, "rand": 300, "tmc2007": 350}
-TMC_FEATURES, TMC_LABELS = 500, 22
 COLUMNS = (
     "setting|ε|asked|teachers|before|after|control|pooled|gain ± s.e.|worst seed|share|BAC gain|kept old"
 )
@@ -57,14 +56,7 @@ def load(name: str, folder: Path) -> Dataset:
         return capc.load()
     if name == "nhanes":
         return capc.load(folder / "nhanes/adults.csv.gz", labels="dx_*", person="participant_id")
-    # Sparse ARFF: a row lists the columns that hold a 1, and the labels come last.
-    text = "\n".join((folder / f"tmc2007/tmc2007-500-{part}.arff").read_text() for part in ("train", "test"))
-    rows = [line.strip()[1:-1] for line in text.splitlines() if line.startswith("{")]
-    table = np.zeros((len(rows), TMC_FEATURES + TMC_LABELS), np.int8)
-    for at, row in enumerate(rows):
-        table[at, [int(cell.split()[0]) for cell in row.split(",")]] = 1
-    names = [*(f"word_{i}" for i in range(TMC_FEATURES)), *(f"problem_{i}" for i in range(TMC_LABELS))]
-    return capc.load(pd.DataFrame(table, columns=names), labels="problem_*")
+    return capc.load(folder / "tmc2007")
 
 
 def once(step: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,8 +8,10 @@ from typer import Argument, Option
 
 from capc.cli.party_options import CONFIG, ConfigFile, report
 from capc.cli.querier_options import Overwrite, warning_lines
+from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json, errors, progress_bars, say
 from capc.cli.stopping import Stopped, stoppable
+from capc.data.options import Options
 from capc.errors import InputError
 from capc.rounding import at_least
 from capc.study.wording import counted
@@ -21,9 +23,10 @@ if TYPE_CHECKING:
 _MOST_PROBES = 100_000
 
 
+@reads_records
 def ask(
     out: Annotated[Path, Option(help="The labels file to write. A .round file goes beside it.")],
-    cases: Annotated[Path | None, Argument(help="The cases to label, as CSV. Not with --probes.")] = None,
+    cases: Annotated[Path | None, Argument(help="The cases to label. Not with --probes.")] = None,
     epsilon: Annotated[float | None, Option(help="What this round may cost any one person.")] = None,
     sigma: Annotated[float | None, Option(help="Or the noise on each count, in votes.")] = None,
     probes: Annotated[
@@ -43,6 +46,8 @@ def ask(
     overwrite: Overwrite = False,
     config: ConfigFile = CONFIG,
     json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Ask the consortium to label cases. Run again, the same command resumes, and never pays twice."""
     if (epsilon is None) == (sigma is None):
@@ -54,7 +59,7 @@ def ask(
     from capc.party import asking
     from capc.party.clinic import Clinic
 
-    clinic = Clinic(config)
+    clinic = Clinic(config, Options(**reading))
     if probes and records:
         question = asking.about_probes(clinic, records, probes, seed)
     else:

@@ -9,8 +9,10 @@ from typer import Option
 
 from capc.cli import querier_options as options
 from capc.cli.party_options import CONFIG, ConfigFile, columns, report
+from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json, progress_bars
 from capc.cli.stopping import stoppable
+from capc.data.options import Options
 from capc.study.wording import MODELS, change, counted, interval, score
 
 if TYPE_CHECKING:
@@ -23,6 +25,7 @@ _MEANINGS = {
 }
 
 
+@reads_records
 def evaluate(
     records: options.OwnRecords,
     labels_file: Annotated[list[Path], options.LABELS_FILE],
@@ -34,6 +37,8 @@ def evaluate(
     seed: options.Seed = 0,
     config: ConfigFile = CONFIG,
     json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Tell whether the teachers' labels made this site's model better. This spends nothing."""
     from threadpoolctl import threadpool_limits
@@ -41,7 +46,7 @@ def evaluate(
     from capc.learn.comparison import CrossValidation
     from capc.party.clinic import Clinic
 
-    clinic = Clinic(config)
+    clinic = Clinic(config, Options(**reading))
     own, schema = clinic.read(records, labels=True).records, clinic.schema
     lessons = clinic.lessons([*labels_file, *(more or [])])
     trial = CrossValidation(

@@ -1,5 +1,6 @@
 """`capc inspect`: show what was read from a table, and how."""
 
+from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -7,6 +8,7 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
+from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import (
     Backbone,
     Data,
@@ -20,12 +22,16 @@ from capc.cli.shared import (
     print_json,
     progress_bars,
 )
+from capc.data.options import Options
 from capc.errors import InputError
 
 if TYPE_CHECKING:
     from capc.data.dataset import Dataset
 
+_FEATURES_SHOWN = 100
 
+
+@reads_records
 def inspect(
     data: Data = None,
     labels: Labels = None,
@@ -44,6 +50,8 @@ def inspect(
     ] = None,
     cases: Annotated[bool, typer.Option("--cases", help="With a schema: expect no labels.")] = False,
     json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Show what is read from a table, and how; or check it against a schema."""
     describes = any((labels, ignore, backbone, embed, image_size))
@@ -55,16 +63,16 @@ def inspect(
             raise InputError(
                 "--schema names the labels and the features; leave out --labels, --ignore and the like"
             )
-        if data is None:
+        if not data:
             raise InputError("name the table to check, as in: capc inspect records.csv --schema schema.toml")
-        inspect_site(data, schema, config, person, cases=cases, json=json)
+        inspect_site(data, schema, config, person, Options(**reading), cases=cases, json=json)
         return
 
     from capc.data.load import load
 
     with progress_bars() as progress:
         dataset = load(
-            data,
+            data or None,
             labels=labels,
             person=person,
             ignore=ignore,
@@ -72,6 +80,7 @@ def inspect(
             embed=embed,
             image_size=image_size,
             progress=progress,
+            **reading,
         )
     summary = _summarise(dataset)
     if json:
@@ -85,6 +94,8 @@ def _summarise(dataset: "Dataset") -> dict[str, Any]:
     notes = list(dataset.notes)
     if not dataset.label_names:
         notes.append("No labels were named. Name them with --labels, such as 'dx_*' or a,b,c.")
+    known = dataset.known
+    unknown = dataset.y[:0].sum(axis=0) if known is None else (~known).sum(axis=0)
     return {
         "name": dataset.name,
         "rows": len(dataset),
@@ -92,7 +103,10 @@ def _summarise(dataset: "Dataset") -> dict[str, Any]:
         "features": dataset.kinds,
         "labels": dict(zip(dataset.label_names, dataset.y.sum(axis=0).tolist(), strict=True)),
         "class_column": dataset.class_column,
+        "unknown": dict(zip(dataset.label_names, unknown.tolist(), strict=True)),
+        "parts": {} if dataset.part is None else dict(Counter(dataset.part.tolist())),
         "backbone": embedding
+        and embedding.backbone
         and {
             **embedding.backbone.model_dump(),
             "column": embedding.column,
@@ -106,15 +120,23 @@ def _summarise(dataset: "Dataset") -> dict[str, Any]:
 
 def _show(summary: dict[str, Any]) -> None:
     console.print(_plain(f"{summary['name']}: {summary['rows']:,} rows of {summary['people']:,} people"))
+    if summary["parts"]:
+        console.print(_plain(", ".join(f"{part}: {rows:,}" for part, rows in summary["parts"].items())))
     features = _table(words=["feature", "kind"], numbers=["distinct", "empty"])
-    for name, kind in summary["features"].items():
+    for name, kind in list(summary["features"].items())[:_FEATURES_SHOWN]:
         features.add_row(_plain(name), kind, f"{summary['distinct'][name]:,}", f"{summary['empty'][name]:,}")
-    console.print("", features, sep="\n")
+    if summary["features"]:
+        console.print("", features, sep="\n")
+    if (more := len(summary["features"]) - _FEATURES_SHOWN) > 0:
+        console.print(f"and {more:,} more features; --json lists all")
     if summary["labels"]:
         kind, count = ("class", "rows") if summary["class_column"] else ("label", "positives")
-        labels = _table(words=[kind], numbers=[count, "share"])
+        gaps = any(summary["unknown"].values())
+        labels = _table(words=[kind], numbers=[count, "share", *["unknown"] * gaps])
         for name, positives in summary["labels"].items():
-            labels.add_row(_plain(name), f"{positives:,}", f"{positives / summary['rows']:.1%}")
+            unknown = summary["unknown"][name]
+            share = positives / max(1, summary["rows"] - unknown)
+            labels.add_row(_plain(name), f"{positives:,}", f"{share:.1%}", *[f"{unknown:,}"] * gaps)
         console.print("", labels, sep="\n")
     if summary["notes"]:
         console.print()

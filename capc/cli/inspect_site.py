@@ -6,6 +6,7 @@ from pathlib import Path
 import typer
 
 from capc.cli.shared import print_json, say
+from capc.data.options import Options
 from capc.data.site import SiteMap, read_site
 from capc.errors import InputError
 from capc.party.config import FILE, Config
@@ -13,14 +14,21 @@ from capc.schema import Schema
 
 
 def inspect_site(
-    data: Path, schema_file: Path | None, config: Path | None, person: str | None, *, cases: bool, json: bool
+    data: list[Path],
+    schema_file: Path | None,
+    config: Path | None,
+    person: str | None,
+    options: Options,
+    *,
+    cases: bool,
+    json: bool,
 ) -> None:
     party = Config.load(config or FILE) if config or Path(FILE).exists() else None
     site_map = SiteMap.parse(party.data if party else None).with_person(person, False)
     schema = Schema.load(schema_file) if schema_file else party and party.load_consortium().agreed_schema
     if not schema:
         raise InputError("the consortium file has no schema; give one with --schema")
-    table = read_site(data, schema, site_map, labels=not cases, strict=False)
+    table = read_site(data, schema, site_map, labels=not cases, strict=False, options=options)
     records = table.records
     labels = () if cases else schema.labels
     positives = dict(zip(labels, records.y.sum(axis=0).tolist(), strict=False))

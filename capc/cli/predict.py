@@ -7,7 +7,9 @@ from typer import Argument, Option
 
 from capc.cli.party_options import CONFIG, ConfigFile, report
 from capc.cli.querier_options import Overwrite, warning_lines
+from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json
+from capc.data.options import Options
 from capc.study.wording import counted
 
 if TYPE_CHECKING:
@@ -16,20 +18,23 @@ if TYPE_CHECKING:
     from capc.schema import Schema
 
 
+@reads_records
 def predict(
     model: Annotated[Path, Argument(help="A model from `capc retrain`.")],
-    cases: Annotated[Path, Argument(help="The cases to score, as CSV.")],
+    cases: Annotated[Path, Argument(help="The cases to score.")],
     out: Annotated[Path, Option(help="The CSV file to write.")],
     overwrite: Overwrite = False,
     config: ConfigFile = CONFIG,
     json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Score cases with this site's own model. Nothing leaves this host."""
     from capc.party.clinic import Clinic, ids_of
     from capc.party.outputs import as_csv, check_output, unused, write_private
     from capc.party.student_file import student_scores
 
-    clinic = Clinic(config)
+    clinic = Clinic(config, Options(**reading))
     table, labels = clinic.read(cases, labels=False), clinic.schema.labels
     scores = student_scores(model, clinic.fingerprint, table.records.x)
     check_output(out, overwrite=overwrite, inputs=[model, *clinic.inputs])

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-OwnRecords = Annotated[Path, Argument(metavar="RECORDS", help="This site's labelled records, as CSV.")]
+OwnRecords = Annotated[Path, Argument(metavar="RECORDS", help="This site's labelled records.")]
 LABELS_FILE = Option("--labels-file", help="A file from `capc ask`. More may follow.")
 MoreLabelsFiles = Annotated[list[Path] | None, Argument(metavar="[MORE]...", help="More labels files.")]
 StudentModel = Annotated[str, Option(help="This site's own kind of model: linear or mlp.")]

@@ -7,11 +7,14 @@ from typer import Option
 
 from capc.cli import querier_options as options
 from capc.cli.party_options import CONFIG, ConfigFile, report
+from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json
+from capc.data.options import Options
 from capc.errors import InputError
 from capc.study.wording import counted
 
 
+@reads_records
 def retrain(
     records: options.OwnRecords,
     out: Annotated[Path, Option(help="The model file to write, such as model.safetensors.")],
@@ -25,6 +28,8 @@ def retrain(
     overwrite: options.Overwrite = False,
     config: ConfigFile = CONFIG,
     json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Train this site's model on its own records and the teachers' labels. This spends nothing."""
     files = [*(labels_file or []), *(more or [])]
@@ -37,7 +42,7 @@ def retrain(
     from capc.party.outputs import check_output
     from capc.party.student_file import save_student
 
-    clinic = Clinic(config)
+    clinic = Clinic(config, Options(**reading))
     own = clinic.read(records, labels=True).records
     lessons = clinic.lessons(files)
     check_output(out, overwrite=overwrite, inputs=clinic.inputs)

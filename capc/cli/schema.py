@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import (
     Backbone,
     Embed,
@@ -17,6 +18,7 @@ from capc.cli.shared import (
     progress_bars,
     say,
 )
+from capc.data.options import Options
 
 _PUBLIC = (
     "The data must be public. Every member sees the schema's means, bounds and categories, and ε does not "
@@ -24,11 +26,12 @@ _PUBLIC = (
 )
 
 
+@reads_records
 def schema(
     data: Annotated[
-        Path | None,
+        list[Path] | None,
         typer.Argument(
-            help="PUBLIC records, never your patients': a CSV file. Default: the RAND health table."
+            help="PUBLIC records, never your patients': files or a folder. Default: the RAND table."
         ),
     ] = None,
     labels: Labels = None,
@@ -42,6 +45,8 @@ def schema(
     image_size: ImageSize = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")] = False,
     json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Draft an editable schema from public data."""
     from capc.data.drafting import draft
@@ -51,14 +56,14 @@ def schema(
     check_out(out, overwrite=overwrite)
     with progress_bars() as progress:
         drafted, notes = draft(
-            data,
+            data or None,
             labels=labels,
             person=person,
             ignore=ignore,
             backbone=backbone,
             embed=embed,
             image_size=image_size,
-            progress=progress,
+            options=Options(**reading, progress=progress),
         )
     write_schema(drafted, out)
     notes.append(_PUBLIC)

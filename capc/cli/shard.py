@@ -5,7 +5,9 @@ from typing import Annotated
 
 import typer
 
+from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json, Person, print_json, say
+from capc.data.options import Options
 
 _ALONE = (
     "Fit everything on one shard alone: scaling, imputation, categories, thresholds, early stopping. "
@@ -17,8 +19,9 @@ _EVERY = (
 )
 
 
+@reads_records
 def shard(
-    data: Annotated[Path, typer.Argument(help="The site's records: a CSV file, plain or gzipped.")],
+    data: Annotated[Path, typer.Argument(help="The site's records: any table that `capc inspect` reads.")],
     teachers: Annotated[int, typer.Option(help="How many shards. Choose it without counting your records.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
     person: Person = None,
@@ -29,6 +32,8 @@ def shard(
         typer.Option(envvar="CAPC_CONFIG", help="A party's config that names the person's column."),
     ] = None,
     json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Split a site's records into one file for each teacher."""
     from capc.data.export import MANIFEST, export_shards
@@ -38,7 +43,13 @@ def shard(
     if not (person or labels) and (config or Path(FILE).exists()):
         person = SiteMap.parse(Config.load(config or FILE).data).person
     rows, read = export_shards(
-        data.expanduser(), out.expanduser(), teachers, person=person, labels=labels, ignore=ignore
+        data.expanduser(),
+        out.expanduser(),
+        teachers,
+        person=person,
+        labels=labels,
+        ignore=ignore,
+        options=Options(**reading),
     )
     notes = [*read, _ALONE, _EVERY]
     if json:

@@ -19,14 +19,14 @@ errors = Console(stderr=True, highlight=False)
 
 MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary or confident-gnmax"
 
+SOURCES = "A table (CSV, xlsx, Parquet, JSON lines, ARFF, LIBSVM), a set of images, a folder"
+
 Data = Annotated[
-    Path | None,
-    typer.Argument(
-        help="A CSV file, plain or gzipped, or an .npz of images. Default: the RAND health table."
-    ),
+    list[Path] | None,
+    typer.Argument(help=f"{SOURCES}, or several files to join. Default: the RAND health table."),
 ]
 Labels = Annotated[
-    str | None, typer.Option(help="The label columns ('dx_*', or a,b,c), or one class column.")
+    str | None, typer.Option(help="The label columns ('dx_*', or a,b,c), or one column of classes or lists.")
 ]
 Person = Annotated[str | None, typer.Option(help="The column that says whose record a row is.")]
 Ignore = Annotated[str | None, typer.Option(help="Columns to leave out: a pattern, or a,b.")]
@@ -45,7 +45,8 @@ Embed = Annotated[
 ImageSize = Annotated[
     int | None,
     typer.Option(
-        help="The side in pixels that the backbone sees. Default: its own.", rich_help_panel=BACKBONE_PANEL
+        help="The side that images are brought to. Default: the backbone's, or their own.",
+        rich_help_panel=BACKBONE_PANEL,
     ),
 ]
 Mechanism = Annotated[str, typer.Option(help=f"How the teachers vote: {MECHANISMS}.")]

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import (
     BACKBONE_PANEL,
     MECHANISMS,
@@ -27,6 +28,7 @@ from capc.cli.stopping import stoppable
 _PARTIES, _VOTE, _QUERIES = "Parties", "Vote and budget", "Queries"
 
 
+@reads_records
 def simulate(
     data: Data = None,
     labels: Labels = None,
@@ -133,6 +135,8 @@ def simulate(
         bool, Option("--overwrite", help="Replace an earlier run's files in --out.")
     ] = False,
     json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Play a whole consortium on one table, and measure what the querier gains."""
     # The result repeats this as a note.
@@ -145,7 +149,7 @@ def simulate(
 
         progress("reading of the data", 0, 1)
         dataset = load(
-            data,
+            data or None,
             labels=labels,
             person=person,
             ignore=ignore,
@@ -155,6 +159,7 @@ def simulate(
             components=components,
             image_size=image_size,
             progress=progress,
+            **reading,
         )
         progress("reading of the data", 1, 1)
         result = run(

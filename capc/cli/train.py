@@ -5,11 +5,14 @@ from typing import Annotated
 
 import typer
 
+from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json, Person, print_json, progress_bars, say
+from capc.data.options import Options
 
 
+@reads_records
 def train(
-    data: Annotated[Path, typer.Argument(help="The site's records: a CSV file, plain or gzipped.")],
+    data: Annotated[Path, typer.Argument(help="The site's records: anything that `capc inspect` reads.")],
     config: Annotated[Path, typer.Option(envvar="CAPC_CONFIG", help="This party's config.")] = Path(
         "party.toml"
     ),
@@ -29,6 +32,8 @@ def train(
         Path | None, typer.Option(help="A schema file, until there is a consortium file.")
     ] = None,
     json: Json = False,
+    *,
+    reading: Reading,
 ) -> None:
     """Train this site's teachers on its records, or train them again."""
     from capc.data.site import SiteMap
@@ -55,6 +60,7 @@ def train(
             teachers=teachers,
             rough_rows=rough_rows,
             model=model,
+            options=Options(**reading),
             progress=progress,
         )
     records = trained.table.records

@@ -1,24 +1,27 @@
 """Draft a schema from a public table, for people to edit."""
 
 import math
-from pathlib import Path
+from dataclasses import replace
+from typing import Any
 
 import pandas as pd
 
 from capc.data.classes import looks_binary
 from capc.data.dataset import Dataset
-from capc.data.delimited import read_delimited
 from capc.data.encode import draft_schema
+from capc.data.label_lists import holds_lists
 from capc.data.load import load
-from capc.data.selection import Selection, select
+from capc.data.options import Options
+from capc.data.selection import Selection, assign
+from capc.data.sources import read_table
+from capc.data.table import Table
 from capc.data.units import unit_in_name
 from capc.errors import InputError
-from capc.progress import Progress, silent
 from capc.schema import CategoryFeature, Feature, NumericFeature, Schema
 
 
 def draft(
-    data: Path | None,
+    data: Any,
     *,
     labels: Selection,
     person: str | None = None,
@@ -26,15 +29,18 @@ def draft(
     backbone: str | None = None,
     embed: str | None = None,
     image_size: int | None = None,
-    progress: Progress = silent,
+    options: Options | None = None,
 ) -> tuple[Schema, list[str]]:
     """Gives the schema, and notes on the reading. Every member will see both."""
     names: list[str] = []
-    if data is not None and data.suffix.lower() != ".npz":
-        names, ignored = _yes_or_no_labels(data, labels, ignore)
-        if names:
+    options = options or Options()
+    if data is None:
+        options.refuse("the built-in table")
+    else:
+        data = read_table(data, options)
+        if names := _yes_or_no_labels(data, labels, person, ignore):
             # Only their names are wanted, so gaps and codes in them do no harm.
-            labels, ignore = None, ignored + names
+            labels, data = None, replace(data, labels=(), ignore=(*data.ignore, *data.labels, *names))
     dataset = load(
         data,
         labels=labels,
@@ -43,7 +49,7 @@ def draft(
         backbone=backbone,
         embed=embed,
         image_size=image_size,
-        progress=progress,
+        progress=options.progress,
     )
     schema = draft_schema(
         dataset.features,
@@ -64,15 +70,17 @@ def draft(
     return schema, notes
 
 
-def _yes_or_no_labels(data: Path, labels: Selection, ignore: Selection) -> tuple[list[str], list[str]]:
-    """The labels, or none if they are one class column; and the ignored columns."""
-    table = read_delimited(data.expanduser())
+def _yes_or_no_labels(table: Table, labels: Selection, person: str | None, ignore: Selection) -> list[str]:
+    """The labels, or none if they are one column of classes or lists."""
     columns = {column.name: column for column in table.columns}
-    ignored = select(list(columns), ignore, option="--ignore", source=table.name)
-    asked = select(list(columns), labels, option="--labels", source=table.name)
-    if not (names := [name for name in asked if name not in ignored]):
+    names, _, _ = assign(table, list(columns), labels, person, ignore)
+    if not names:
         raise InputError(f"Name the label columns of {table.name} with --labels, such as 'dx_*' or a,b,c.")
-    return ([] if len(names) == 1 and not looks_binary(columns[names[0]]) else names), ignored
+    first = columns[names[0]]
+    one = len(names) == 1 and (
+        table.label_names or holds_lists(table, first, None) or not looks_binary(first)
+    )
+    return [] if one else names
 
 
 def _editable(feature: Feature, dataset: Dataset, input_bound: float) -> Feature:

@@ -11,13 +11,14 @@ from typing import TextIO
 
 import numpy as np
 
-from capc.data.delimited import read_delimited
 from capc.data.hashing import Hashes
-from capc.data.load import interpret
+from capc.data.interpret import interpret
+from capc.data.options import Options
 from capc.data.people import hash_ids
 from capc.data.records import shard_of
 from capc.data.selection import Selection, select
-from capc.data.table import Table
+from capc.data.sources import read_table
+from capc.data.table import Column, Table
 from capc.data.text import fold, tidy
 from capc.errors import InputError
 
@@ -34,16 +35,18 @@ def export_shards(
     person: str | None,
     labels: Selection = None,
     ignore: Selection = None,
+    options: Options | None = None,
 ) -> tuple[list[int], tuple[str, ...]]:
     """Fill a new or empty folder, all at once. Gives each shard's rows, and notes on the reading."""
     if not 1 <= teachers <= MOST_SHARDS:
         raise InputError(f"--teachers must be from 1 to {MOST_SHARDS:,}; got {teachers:,}")
-    table = read_delimited(data)
+    table = read_table(data, options)
+    person = person or table.person
+    texts = [np.array([_as_text(text) for text in _texts(table, c)], object) for c in table.columns]
     shard = shard_of(_people(table, person, labels, ignore), teachers)
     counts = np.bincount(shard, minlength=teachers)
     groups = np.split(np.argsort(shard, kind="stable"), counts.cumsum()[:-1])
     names = [f"shard-{i + 1:0{len(str(teachers))}}-of-{teachers}.csv" for i in range(teachers)]
-    texts = [np.array([_as_text(text) for text in column.texts], object) for column in table.columns]
     manifest = {
         "format": "capc-shards",
         "version": 1,
@@ -70,9 +73,20 @@ def export_shards(
     return counts.tolist(), table.notes
 
 
+def _texts(table: Table, column: Column) -> list[str]:
+    if column.images is None:
+        return column.texts
+    if not all(isinstance(image, Path) for image in column.images):
+        raise InputError(
+            f"A shard is a CSV file, which cannot hold the images inside {table.name}. "
+            "Save them as files, and name those in a table."
+        )
+    return [str(image.absolute()) for image in column.images]
+
+
 def _people(table: Table, person: str | None, labels: Selection, ignore: Selection) -> Hashes:
     if person is None:
-        if not labels:
+        if not (labels or table.labels):
             raise InputError(
                 "name the column of ids with --person. If each row is a different person, give --labels "
                 "instead: the other columns then decide a row's shard"

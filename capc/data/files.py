@@ -2,16 +2,18 @@
 
 import codecs
 import gzip
+import re
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from capc.errors import InputError
 
+_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
 _GZIP = b"\x1f\x8b"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook",
-    b"PAR1": "a Parquet file",
+    b"\xd0\xcf\x11\xe0": "an old Excel workbook (.xls), or one with a password",
     b"%PDF": "a PDF",
     b"\xfd7zXZ": "an xz archive",
     b"BZh91AY": "a bzip2 archive",
@@ -26,9 +28,17 @@ _MARKS = {
 }
 
 
+def lines_of(text: str) -> Iterator[str]:
+    """With their ends. Unlike str.splitlines, this makes no copy, and leaves a form feed in its cell."""
+    return (match[0] for match in _LINE.finditer(text))
+
+
 def read_text(path: Path) -> tuple[str, list[str]]:
     """Return the file's text, and notes on what was assumed."""
-    content = _read_bytes(path)
+    return decode(read_bytes(path), path)
+
+
+def decode(content: bytes, path: Path) -> tuple[str, list[str]]:
     for magic, kind in _OTHER_FORMATS.items():
         if content.startswith(magic):
             raise InputError(f"{path.name} is {kind}. Save the table as CSV (plain or gzipped).")
@@ -51,7 +61,7 @@ def read_text(path: Path) -> tuple[str, list[str]]:
     return text.rstrip("\x1a"), notes  # DOS's end-of-file mark
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_bytes(path: Path) -> bytes:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a CSV file.")
     try:

@@ -57,19 +57,17 @@ def _read_table(source: Any, schema: Schema | None) -> np.ndarray:
     if schema is None:
         raise InputError(f"{source.name} is not a .npy or .npz file; a table needs --schema")
     # These load pandas, which arrays do not need.
-    from capc.data.delimited import read_delimited
     from capc.data.encode import encode
-    from capc.data.load import interpret
+    from capc.data.interpret import interpret
     from capc.data.selection import select
-    from capc.data.table import from_frame
+    from capc.data.sources import read_table
 
-    table = read_delimited(source) if isinstance(source, Path) else from_frame(source)
+    table = read_table(source)
     columns = {column.name: column for column in table.columns}
     needed = []
     for feature in schema.features:
         column = columns[select(list(columns), [feature.name], option="--calibrate", source=table.name)[0]]
         declared = "category" if feature.kind == "category" else column.declared
         needed.append(replace(column, name=feature.name, declared=declared))
-    return encode(
-        schema, interpret(replace(table, columns=needed), labels=None, person=None, ignore=()).features
-    )
+    features = replace(table, columns=needed, labels=(), person=None, ignore=(), label_names=())
+    return encode(schema, interpret(features, labels=None, person=None, ignore=()).features)

@@ -21,7 +21,8 @@ def is_no(folded: str) -> bool:
     return bool(_NO.fullmatch(folded))
 
 
-def read_label(table: Table, column: Column) -> NDArray[np.bool_]:
+def read_label(table: Table, column: Column) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Each row's answer, and whether it has one."""
     texts = [fold(text) for text in column.texts]
     yes = np.array([is_yes(text) for text in texts])
     no = np.array([is_no(text) for text in texts])
@@ -32,9 +33,9 @@ def read_label(table: Table, column: Column) -> NDArray[np.bool_]:
             "Write it as 0/1, yes/no or true/false, leave the column out of --labels, "
             "or remove the row if it is a total. If it holds classes, name it alone, with --mechanism gnmax."
         )
-    if len(rows := column.rows_where(empty)):
+    if not table.blank_is_unknown and len(rows := column.rows_where(empty)):
         raise InputError(
             f"{table.locate(column, rows)}: the label is empty, which could mean no or unknown. "
             "Fill it in with 0 or 1, or remove the row (also if it holds units or totals)."
         )
-    return yes[column.codes]
+    return yes[column.codes], ~empty[column.codes]

@@ -59,8 +59,9 @@ def read_numbers(
 def _read_column(table: Table, column: Column, notes: list[str], insist: bool) -> _Readings | None:
     if column.declared == "category":
         return None
-    if _is_plain(column):
-        return _Readings(column, {".": np.array([float(text or "nan") for text in column.texts])})
+    if marks := _plain_marks(column):
+        plain = np.fromiter((float(text or "nan") for text in column.texts), float, len(column.texts))
+        return _Readings(column, dict.fromkeys(marks, plain))
     texts = [fold(text) for text in column.texts]
     filled = np.array([bool(text) and text not in _ALSO_EMPTY for text in texts])
     bare = [_UNIT.sub("", text, count=1).strip().translate(_MINUS) for text in texts]
@@ -97,11 +98,13 @@ def _read_column(table: Table, column: Column, notes: list[str], insist: bool) -
     return _Readings(column, fitting)
 
 
-def _is_plain(column: Column) -> bool:
-    """The common case, which long columns need to be quick: clean numbers, with evident decimal points."""
-    return all(map(_PLAIN.fullmatch, column.texts)) and any(
-        text and not _GRAMMARS[","].fullmatch(text) for text in column.texts
-    )
+def _plain_marks(column: Column) -> str:
+    """The decimal marks that fit a column of clean numbers, which needs to be quick; none for any other."""
+    if not all(map(_PLAIN.fullmatch, column.texts)):
+        return ""
+    if column.declared or any(text and not _GRAMMARS[","].fullmatch(text) for text in column.texts):
+        return "."
+    return "" if any("." in text for text in column.texts) else ".,"
 
 
 def _is_mostly_numbers(column: Column, is_number: NDArray[np.bool_], is_word: NDArray[np.bool_]) -> bool:

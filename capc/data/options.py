@@ -1,9 +1,10 @@
 """What a user can tell a reader about a source, beyond which columns are labels."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from os import PathLike
 
+from capc.errors import InputError
 from capc.progress import Progress, silent
 
 
@@ -18,3 +19,9 @@ class Options:
     uncertain: str | None = None  # what CheXpert's -1 and VOC's "difficult" count as: yes, no or unknown
     unmentioned: str | None = None  # what CheXpert's empty cells count as: no or unknown
     progress: Progress = silent
+
+    def refuse(self, source: str, *, but: Sequence[str] = ()) -> None:
+        """An option that would have no effect is a mistake."""
+        for name in (field.name for field in fields(self)):
+            if name not in (*but, "progress") and getattr(self, name) is not None:
+                raise InputError(f"--{name.replace('_', '-')} means nothing for {source}. Leave it out.")

@@ -1,24 +1,25 @@
 """Read a site's own export through its map, as records under the consortium's schema."""
 
 from dataclasses import dataclass, field, replace
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from capc.data.delimited import read_delimited
 from capc.data.embedding import Embedding, Request, embed_column
 from capc.data.encode import encode
 from capc.data.findings import FEWEST_TO_JUDGE, Finding, beyond_bounds
+from capc.data.label_lists import spread
+from capc.data.options import Options
 from capc.data.people import hash_ids, hash_rows
+from capc.data.pixels import read_pixels
 from capc.data.records import Records
 from capc.data.selection import named, suggest
 from capc.data.site_columns import ColumnReader
 from capc.data.site_map import SiteMap, setting
-from capc.data.table import Column, Table, from_frame
+from capc.data.sources import read_table
+from capc.data.table import Column, Table
 from capc.data.text import tidy
 from capc.errors import InputError
 from capc.progress import silent
@@ -46,12 +47,13 @@ class SiteTable:
 
 
 def read_site(
-    source: str | PathLike[str] | pd.DataFrame,
+    source: Any,
     schema: Schema,
     site_map: SiteMap | None = None,
     *,
     labels: bool,
     strict: bool = True,
+    options: Options | None = None,
 ) -> SiteTable:
     """Read records, or with `labels=False` cases, whose labels are then all unknown.
 
@@ -60,11 +62,9 @@ def read_site(
     """
     site_map = site_map or SiteMap()
     site_map.check(schema)
-    if not isinstance(source, pd.DataFrame | str | PathLike):
-        raise InputError(f"The data must be a path or a pandas DataFrame, not {type(source).__name__}.")
-    table = (
-        from_frame(source) if isinstance(source, pd.DataFrame) else read_delimited(Path(source).expanduser())
-    )
+    table = read_table(source, options)
+    if labels and not schema.single_label:
+        table = _spread_lists(table, schema, site_map)
     findings = [Finding("note", "", note) for note in table.notes]
     columns = _find_columns(table, schema, site_map, labels, findings)
     reader = ColumnReader(table, site_map, findings)
@@ -81,7 +81,7 @@ def read_site(
             if name in columns and not own.any()
         ]
 
-    person = _column(table, site_map.person)
+    person = _column(table, site_map.person or table.person)
     if site_map.person and not person and labels:
         findings.append(Finding("absent", "person", _absent(table, site_map.person), blocking=True))
     people = hash_ids(table, person) if person and labels else hash_rows(features)
@@ -100,6 +100,17 @@ def read_site(
     if strict:
         read.refuse_if_unfit()
     return read
+
+
+def _spread_lists(table: Table, schema: Schema, site_map: SiteMap) -> Table:
+    """A column of lists says no to each of the schema's labels that a cell does not name."""
+    lists = (column for column in table.columns if column.lists and (column.name,) == table.labels)
+    if (column := _column(table, site_map.labels) or next(lists, None)) is None:
+        if site_map.labels and not table.labels:
+            raise InputError(f"data.labels: {_absent(table, site_map.labels)}")
+        return table
+    own = tuple(site_map.of(name).column or name for name in schema.labels)
+    return spread(table, column, expected=own)
 
 
 def _column(table: Table, name: str | None) -> Column | None:
@@ -155,6 +166,11 @@ def _read_features(
         if embedded.name not in columns:
             raise InputError(_absent(table, site_map.of(embedded.name).column or embedded.name))
         values[embedded.name], embedding = _embed(table, embedded, columns[embedded.name], site_map)
+    if pixels := schema.pixels:
+        if pixels.name not in columns:
+            raise InputError(_absent(table, site_map.of(pixels.name).column or pixels.name))
+        values[pixels.name], read = read_pixels(table, columns[pixels.name], pixels.shape[1:], silent)
+        embedding = replace(read, column=pixels.name)
     return pd.DataFrame(values), embedding
 
 

@@ -75,6 +75,7 @@ class SiteMap(_Settings):
 # one_row_per_person = true
 
 # id = "case_id"          # copied into the labels and predictions that capc writes
+# labels = "findings"     # one column that lists each row's labels, as in gout|asthma
 # lacks = ["dx_stroke"]   # labels that this site does not record
 # missing = [-999]        # codes for "unknown", in every feature and label
 
@@ -94,6 +95,8 @@ class SiteMap(_Settings):
     person: Name | None = None
     one_row_per_person: bool = False
     id: Name | None = None
+    labels: Name | None = None
+    """A column of lists of labels, in place of a column for each."""
     lacks: tuple[Name, ...] = ()
     missing: Codes = ()
     backbone: Name | None = None

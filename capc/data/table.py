@@ -1,7 +1,8 @@
 """A table as a reader found it: named columns of text, with no meaning given to any cell yet."""
 
+import json
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +16,10 @@ from capc.errors import InputError
 
 Kind = Literal["numeric", "category", "text", "image"]
 
+MOST_SPARSE_CELLS = 500_000_000
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+_LISTS = (list, tuple, set, frozenset, np.ndarray)
+
 
 @dataclass(frozen=True, eq=False)
 class Column:
@@ -26,6 +31,7 @@ class Column:
     declared: Kind | None = None  # where the source has types; then numbers are written as Python does
     # From a reader of images: a path, a PIL image or an array for each of `texts`, which then only name them.
     images: list[Any] | None = field(default=None, repr=False)
+    lists: bool = False  # the format says that each cell is a list, even where it has one item
 
     def rows_where(self, per_text: Sequence[bool] | NDArray[np.bool_]) -> NDArray[np.intp]:
         return np.flatnonzero(np.asarray(per_text, dtype=bool)[self.codes])
@@ -47,6 +53,10 @@ class Table:
     ignore: tuple[str, ...] = ()
     blank_is_unknown: bool = False  # an empty label cell is then no error
     part: NDArray[np.str_] | None = field(default=None, repr=False)  # each row's "train", "val" or "test"
+    label_names: tuple[str, ...] = ()  # declared for a column of lists or classes; number 0 is the first
+    omitted: str | None = None  # in a sparse format, what a column holds that the file never mentions
+    # Of joined files, whose positions count on: each one's name, and what was added to its positions.
+    files: tuple[tuple[str, int], ...] = ()
 
     def __post_init__(self) -> None:
         counts = Counter(column.name for column in self.columns)
@@ -60,7 +70,18 @@ class Table:
     def locate(self, column: Column, rows: NDArray[np.intp]) -> str:
         """Say where some cells are, without what they hold."""
         more = f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else ""
-        return f"{self.name}, column {column.name!r}, {self.position_word} {self.positions[rows[0]]}{more}"
+        position = self.positions[rows[0]]
+        name, before = next((file for file in reversed(self.files) if file[1] <= position), (self.name, 0))
+        return f"{name}, column {column.name!r}, {self.position_word} {position - before}{more}"
+
+
+def check_size(name: str, rows: int, columns: int) -> None:
+    """A small sparse file can stand for a table that no memory holds."""
+    if rows * columns > MOST_SPARSE_CELLS:
+        raise InputError(
+            f"{name} has {rows:,} rows and {columns:,} columns, and capc holds every cell of a table: "
+            f"{MOST_SPARSE_CELLS:,} at most. Keep fewer features or labels."
+        )
 
 
 def from_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
@@ -72,13 +93,24 @@ def _from_series(name: str, series: pd.Series) -> Column:
     declared: Kind | None = None
     if isinstance(series.dtype, pd.CategoricalDtype):
         declared = "category"
-    elif series.dtype.kind in "iuf":
+    elif series.dtype.kind in "iuf" or pd.api.types.infer_dtype(series) in _NUMBERS:
         declared = "numeric"
-    try:
-        codes, values = pd.factorize(series)
-    except TypeError:
-        raise InputError(f"Column {name!r} holds lists or the like. Put one value in each cell.") from None
+    lists = False
+    if series.dtype.kind == "O" and not declared and not isinstance(series.dtype, pd.StringDtype):
+        cells = series.tolist()
+        lists = any(isinstance(cell, _LISTS) for cell in cells)
+        series = pd.Series([_flat(cell) for cell in cells], dtype=object)
+    codes, values = pd.factorize(series)
     texts = [str(value) for value in values.tolist()]
     if (codes < 0).any():
         texts.append("")  # an empty cell's code is -1
-    return Column(name, texts, codes, declared)
+    return Column(name, texts, codes, declared, lists=lists)
+
+
+def _flat(cell: Any) -> Any:
+    """A list becomes the text that a CSV file would hold for it."""
+    if isinstance(cell, _LISTS):
+        items = sorted(cell, key=str) if isinstance(cell, set | frozenset) else cell
+        items = np.ravel(items) if isinstance(items, np.ndarray) else items
+        return json.dumps([str(item) for item in items], ensure_ascii=False)
+    return cell if isinstance(cell, Hashable) else str(cell)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from capc.data.options import Options
 from capc.data.site import SiteMap, SiteTable, read_site
 from capc.errors import InputError
 from capc.mechanisms import Answer
@@ -24,7 +25,8 @@ class Lessons:
 
 
 class Clinic:
-    def __init__(self, config_file: Path) -> None:
+    def __init__(self, config_file: Path, options: Options | None = None) -> None:
+        self._options = options
         self.config_file, self.config = config_file, Config.load(config_file)
         self.consortium = self.config.load_consortium()
         if self.consortium.agreed_schema is None:
@@ -40,7 +42,9 @@ class Clinic:
         self.warnings: list[str] = []
 
     def read(self, path: Path, *, labels: bool) -> SiteTable:
-        table = read_site(path, self.schema, SiteMap.parse(self.config.data), labels=labels)
+        table = read_site(
+            path, self.schema, SiteMap.parse(self.config.data), labels=labels, options=self._options
+        )
         if not len(table.records):
             raise InputError(f"{path} has no rows; export at least one")
         self.inputs.append(path)

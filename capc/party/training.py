@@ -10,6 +10,7 @@ from safetensors import SafetensorError
 
 from capc.data.export import MOST_SHARDS
 from capc.data.hashing import hash_texts
+from capc.data.options import Options
 from capc.data.records import Records, shard_of
 from capc.data.site import SiteMap, SiteTable, read_site
 from capc.errors import InputError
@@ -56,6 +57,7 @@ def train_site(
     teachers: int | None = None,
     rough_rows: int | None = None,
     model: str | None = None,
+    options: Options | None = None,
     progress: Progress = silent,
 ) -> Trained:
     """Without `teachers`, `rough_rows` or `model`, the new teachers take the shape of the old ones."""
@@ -69,7 +71,7 @@ def train_site(
     replaced = path.exists()
     teachers, model = _declared(path, teachers, rough_rows, model)
 
-    table = read_site(data, schema, site_map, labels=True)
+    table = read_site(data, schema, site_map, labels=True, options=options)
     _check_rows(table, site_map)
     ensemble = train_teachers(
         table.records,

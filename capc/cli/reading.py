@@ -1,0 +1,40 @@
+"""The flags that say how a source is read, for every command that reads records."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from typer import Option
+
+Reading = dict[str, Any]  # keywords of `capc.load`, and of `Options`
+
+_FLAGS = {
+    "sheet": "The sheet of a workbook that has several.",
+    "columns": "The names of the columns, a,b,c, for a file with no header.",
+    "label_names": "The labels in a column of lists or numbers: a,b,c, a file of names, or Mulan's XML.",
+    "images": "The folder of the images that the table names.",
+    "uncertain": "What CheXpert's -1 and VOC's difficult count as: yes, no or unknown.",
+    "unmentioned": "What CheXpert's empty cells count as: no or unknown.",
+}
+
+
+def reads_records(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command these flags. It gets their values in its keyword `reading`."""
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        reading = {name: given.pop(name) for name in _FLAGS}
+        command(**given, reading=reading)
+
+    signature = inspect.signature(command)
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "reading"]
+    for name, text in _FLAGS.items():
+        flag = Annotated[str | None, Option(help=text, rich_help_panel="Reading the records")]
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+        )
+    # typer reads both of these.
+    run.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run

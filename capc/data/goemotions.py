@@ -1,0 +1,36 @@
+"""GoEmotions' layout: a text, its labels' numbers and the comment's id, with no header and no quoting."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from capc.data.delimited import split_at_tabs
+from capc.data.grid import SAMPLE_ROWS, from_rows
+from capc.data.label_lists import read_names
+from capc.data.table import Table
+
+_COLUMNS = ("text", "labels", "id")
+_NAME_FILES = ("labels.txt", "emotions.txt")
+_LABELS_AND_ID = re.compile(r"\d+(?:,\d+)*\t[a-z][a-z0-9]{6}")
+
+
+def is_goemotions(text: str) -> bool:
+    # Lazy, so any other file is turned down at its first line.
+    rows = islice(split_at_tabs(text), SAMPLE_ROWS)
+    return bool(text.strip()) and all(_LABELS_AND_ID.fullmatch("\t".join(cells[1:])) for _, cells in rows)
+
+
+def read_goemotions(text: str, path: Path, names: Sequence[str] | None) -> Table:
+    notes = ["This is GoEmotions' layout, with no header: a text, its labels' numbers, and an id."]
+    table = from_rows(split_at_tabs(text), path.name, names or _COLUMNS, notes)
+    words, labels, ids = table.columns[:3]
+    beside = [file for name in _NAME_FILES if (file := path.with_name(name)).is_file()]
+    return replace(
+        table,
+        columns=[words, replace(labels, lists=True), ids],
+        labels=(labels.name,),
+        ignore=(ids.name,),
+        label_names=read_names(beside[0]) if beside else (),
+    )

@@ -1,0 +1,106 @@
+"""From rows of cells to a Table: find the header under any titles, and check each row against it."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, islice
+
+import numpy as np
+import pandas as pd
+
+from capc.data.table import Column, Table
+from capc.data.text import tidy
+from capc.errors import InputError
+
+SAMPLE_ROWS = 100
+_CELLS_PER_BATCH = 500_000
+_NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
+
+Row = tuple[int, list[str]]  # the line that it starts on, and its cells
+
+
+def from_rows(
+    rows: Iterator[Row], name: str, names: Sequence[str] | None, notes: list[str], word: str = "line"
+) -> Table:
+    """With `names`, there is no header, and every row is a record."""
+    sample = list(islice(rows, SAMPLE_ROWS))
+    header_line, header = (0, list(names)) if names else _find_header(sample, name, word)
+    if header_line > sample[0][0]:
+        notes.append(f"The column names are on {word} {header_line}; what is above them was skipped.")
+    body = _body(chain(sample, rows), header_line, header, name, word, notes)
+    columns, lines = gather(body, [tidy(title) for title in header])
+    return Table(name, columns, lines, position_word=word, notes=tuple(notes))
+
+
+def _find_header(sample: list[Row], name: str, word: str) -> Row:
+    """Skip titles, which fill only a few cells of their row."""
+    width = Counter(len(cells) for _, cells in sample if len(cells) > 1).most_common(1)[0][0]
+    filled = {line: {i for i, cell in enumerate(cells) if cell.strip()} for line, cells in sample}
+    used = set().union(*(filled[line] for line, cells in sample if len(cells) == width))
+    wide = [(line, cells) for line, cells in sample if 2 * len(filled[line]) > len(used)] or sample
+
+    # In a narrow table a title can be wide too. A full row of words soon after it is the better guess.
+    for line, cells in wide[:5]:
+        if any(map(_NUMBER.fullmatch, cells)) and len(cells) == width and filled[line] >= used:
+            break
+        if filled[line] >= used - {0} and len(cells) >= width and not any(map(_NUMBER.fullmatch, cells)):
+            return line, cells
+
+    line, cells = wide[0]
+    numbers = [cell.strip() for cell in cells if _NUMBER.fullmatch(cell)]
+    # Columns may be named 0, 1, 2, but names neither repeat nor have decimals.
+    if len(numbers) == len(filled[line]) or len(set(numbers)) < len(numbers) or "." in "".join(numbers):
+        raise InputError(
+            f"{name}, {word} {line}: this looks like a record. "
+            "Put a row of column names first, or give the names with --columns."
+        )
+    return line, cells
+
+
+def _body(
+    rows: Iterator[Row], header_line: int, header: list[str], name: str, word: str, notes: list[str]
+) -> Iterator[Row]:
+    """Yield the records, each as wide as the header."""
+    width = len(header)
+    named = max(i + 1 for i, title in enumerate(header) if title.strip())
+    origin = f"the header on {word} {header_line}" if header_line else "--columns"
+    repeats = 0
+    for line, cells in rows:
+        if line <= header_line:
+            continue
+        if len(cells) != width or named < width:
+            if len(cells) < named or any(map(str.strip, cells[width:])):
+                fix = (
+                    "Fill in the row, or remove it if it is a note or a total."
+                    if len(cells) < named
+                    else "Put quotes around any cell that holds the separator."
+                )
+                raise InputError(
+                    f"{name}, {word} {line}: {origin} has {named} columns, "
+                    f"but this row has {len(cells)}. {fix}"
+                )
+            cells = (cells + [""] * width)[:width]
+        if cells[-1] == header[-1] and cells[1:] == header[1:] and tidy(cells[0]) == tidy(header[0]):
+            repeats += 1
+        else:
+            yield line, cells
+    if repeats:
+        notes.append(f"Rows that repeat the column names were skipped ({repeats:,}).")
+
+
+def gather(body: Iterator[Row], names: list[str]) -> tuple[list[Column], np.ndarray]:
+    """Turn rows into columns a batch at a time, so that a long file is never all Python strings."""
+    known: list[dict[str, int]] = [{} for _ in names]
+    codes: list[list[np.ndarray]] = [[np.empty(0, np.int32)] for _ in names]
+    lines = [np.empty(0, np.int64)]
+    while batch := list(islice(body, _CELLS_PER_BATCH // len(names) + 1)):
+        lines.append(np.array([line for line, _ in batch]))
+        grid = np.array([cells for _, cells in batch], dtype=object)
+        for cells, seen, parts in zip(grid.T, known, codes, strict=True):
+            local, texts = pd.factorize(cells)
+            parts.append(np.array([seen.setdefault(text, len(seen)) for text in texts], np.int32)[local])
+    columns = [
+        Column(name, list(seen), np.concatenate(parts))
+        for name, seen, parts in zip(names, known, codes, strict=True)
+    ]
+    return columns, np.concatenate(lines)

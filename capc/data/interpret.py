@@ -1,0 +1,149 @@
+"""Give each column of a table its part as feature, label or person."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from capc.data.dataset import Dataset
+from capc.data.embedding import Request, embed_column, find_column
+from capc.data.encode import has_too_many_categories
+from capc.data.hashing import rehash
+from capc.data.numbers import read_numbers
+from capc.data.outcomes import OpenDataset, read_outcomes
+from capc.data.people import hash_ids, hash_rows
+from capc.data.pixels import read_pixels
+from capc.data.selection import Selection, assign
+from capc.data.table import Column, Kind, Table
+from capc.data.text import fold_code
+from capc.errors import InputError
+from capc.progress import Progress, silent
+
+# A saved index has no name, or the one that pandas gives it on reading it back.
+_UNNAMED = re.compile(r"|Unnamed: \d+")
+_ID_NAME = re.compile(r"(?i:(?:.*[ _.])?(?:id|mrn|seqn))|.*[a-z]I[Dd]")
+_QUANTITY = re.compile(r"[<>]?[-+]?\d[\d.,]* ?[^\W\d_]+(?:/\w+)?|\(\d[\d.,]*\)")
+
+
+def interpret(
+    table: Table,
+    *,
+    labels: Selection,
+    person: str | None,
+    ignore: Selection,
+    classes: bool | None = None,
+    request: Request | None = None,
+    image_size: int | None = None,
+    progress: Progress = silent,
+) -> Dataset:
+    """Make a Dataset of what any reader found."""
+    notes = list(table.notes)
+    columns = _named_columns(table, notes)
+    label_columns, id_column, ignored = assign(table, list(columns), labels, person, ignore)
+    taken = {*ignored, *label_columns, id_column}
+    feature_columns = [column for name, column in columns.items() if name not in taken]
+    if not feature_columns:
+        if not table.labels or columns.keys() - {*table.labels, *table.ignore, table.person}:
+            raise InputError(f"{table.name} has no column left as a feature. Narrow --labels or --ignore.")
+        notes.append("There are labels but no features, so no model can be trained on this.")
+
+    outcomes = read_outcomes(table, [columns[name] for name in label_columns], classes, notes)
+    embedded = _embedded_column(table, feature_columns, request, image_size)
+    plain = [column for column in feature_columns if column is not embedded]
+    numbers = read_numbers(table, plain, notes)
+    features = pd.DataFrame(
+        {c.name: numbers[c.name] if c.name in numbers else _read_categories(c) for c in plain},
+        index=pd.RangeIndex(len(table.positions)),
+    )
+    kinds: dict[str, Kind] = {c.name: "numeric" if c.name in numbers else "category" for c in plain}
+    people = hash_ids(table, columns[id_column]) if id_column else None
+
+    # This can take long, so every other column has been checked first.
+    embedding = None
+    if embedded:
+        if request:
+            features[embedded.name], embedding = embed_column(table, embedded, request)
+            notes.append(f"{embedded.name!r} is embedded by the public backbone {embedding.backbone}.")
+        else:
+            features[embedded.name], embedding = read_pixels(table, embedded, image_size, progress)
+        kinds[embedded.name] = embedding.backbone.modality if embedding.backbone else "image"
+    if people is None:
+        # Labels stay out of a row's hash, so that they play no part in where the row goes.
+        people = hash_rows(features) if kinds else rehash(np.arange(len(features), dtype=np.uint64), "row")
+        notes.append(
+            "With no --person, each row counts as one person, and rows with equal features as the same one. "
+            "If someone can have several rows, name their id column: ε covers them only then."
+        )
+    notes += _doubts(features, kinds)
+    notes += [
+        f"Label {name!r} is the same in every row, so it cannot be learned."
+        for name, values in zip(outcomes.names, outcomes.y.T, strict=True)
+        if values.all() or not values.any()
+    ]
+    return (OpenDataset if outcomes.collected else Dataset)(
+        table.name,
+        features,
+        kinds,
+        outcomes.names,
+        outcomes.y,
+        people,
+        notes=tuple(notes),
+        class_column=outcomes.class_column,
+        positions=table.positions,
+        ignored=replace(table, columns=[columns[name] for name in ignored]),
+        has_ids=id_column is not None,
+        embedding=embedding,
+        known=outcomes.known,
+        part=table.part,
+    )
+
+
+def _embedded_column(
+    table: Table, features: list[Column], request: Request | None, image_size: int | None
+) -> Column | None:
+    """The one column that goes through the backbone or, with none, is read as pixels."""
+    images = [column for column in features if column.images is not None]
+    chosen = find_column(table, features, request) if request else next(iter(images), None)
+    if others := [column.name for column in images if column is not chosen]:
+        raise InputError(
+            f"{table.name}: only one column can hold texts or images. Leave out {others[0]!r} with --ignore."
+        )
+    if image_size is not None and chosen is None:
+        raise InputError(
+            f"--image-size: {table.name} holds no images. If a column names them, add --images FOLDER."
+        )
+    return chosen
+
+
+def _named_columns(table: Table, notes: list[str]) -> dict[str, Column]:
+    named = {}
+    for place, column in enumerate(table.columns, start=1):
+        if not _UNNAMED.fullmatch(column.name):
+            named[column.name] = column
+        elif any(map(str.strip, column.texts)):
+            notes.append(f"Column {place} has no name and was left out. Name it to use it.")
+    return named
+
+
+def _read_categories(column: Column) -> pd.Categorical:
+    return pd.Categorical([fold_code(text) or None for text in column.texts])[column.codes]
+
+
+def _doubts(features: pd.DataFrame, kinds: dict[str, Kind]) -> Iterator[str]:
+    """Point out features that the user probably did not mean as they were read."""
+    for name, kind in kinds.items():
+        values = features[name].dropna()
+        distinct = values.nunique()
+        if distinct < 2:
+            yield f"{name!r} has {'one value only' if distinct else 'no values'}, and will not be used."
+        elif kind == "category" and has_too_many_categories(distinct, len(values)):
+            yield (
+                f"{name!r} has {distinct:,} texts, too many for a category. Use --ignore or --person, "
+                "or --backbone for text and images."
+            )
+        elif kind in ("numeric", "category") and _ID_NAME.fullmatch(name):
+            yield f"{name!r} is read as a feature. If it is an id, name it with --person or --ignore."
+        elif kind == "category" and all(map(_QUANTITY.fullmatch, values.cat.categories)):
+            yield f"{name!r} is read as categories. If these are amounts, write them without units."

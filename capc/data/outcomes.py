@@ -1,0 +1,75 @@
+"""Read the label columns, whichever form they take: yes and no, classes, or lists."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capc.data.classes import looks_binary, read_classes
+from capc.data.dataset import Dataset
+from capc.data.label_lists import holds_lists, read_lists
+from capc.data.labels import read_label
+from capc.data.table import Column, Table
+from capc.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Outcomes:
+    names: tuple[str, ...]
+    y: NDArray[np.bool_]
+    known: NDArray[np.bool_] | None = None
+    class_column: str | None = None
+    collected: bool = False  # the names come from the cells of a column of lists
+
+
+class OpenDataset(Dataset):
+    """Nobody declared its labels: they are whatever its rows list, so one person can add a name."""
+
+
+def declare_labels(data: Dataset, public: NDArray[np.intp]) -> Dataset:
+    """Drop the labels that only other rows than the `public` ones name. A schema would give those away."""
+    if not isinstance(data, OpenDataset) or data.single_label:
+        return data
+    seen = np.flatnonzero(data.y[public].any(axis=0))
+    if not len(seen):
+        raise InputError(
+            f"The {len(public):,} rows that the labels are taken from list none. "
+            "Declare them with --label-names, or raise --querier-records or --pool."
+        )
+    return replace(data, label_names=tuple(data.label_names[at] for at in seen.tolist()), y=data.y[:, seen])
+
+
+def read_outcomes(table: Table, columns: list[Column], classes: bool | None, notes: list[str]) -> Outcomes:
+    if len(columns) == 1:
+        (column,) = columns
+        if holds_lists(table, column, classes):
+            return _from_lists(table, column, classes, notes)
+        if table.label_names or (not looks_binary(column) if classes is None else classes):
+            notes.append(
+                f"{column.name!r} is read as a class column: each row has exactly one of its values."
+            )
+            names, y = read_classes(table, _named(table, column, notes) if table.label_names else column)
+            return Outcomes(names, y, class_column=column.name)
+    elif table.label_names:
+        raise InputError("--label-names is for one column of lists or classes. Name it alone with --labels.")
+    y, known = np.empty((2, len(table.positions), len(columns)), dtype=bool)
+    for index, column in enumerate(columns):
+        y[:, index], known[:, index] = read_label(table, column)
+    return Outcomes(tuple(column.name for column in columns), y, None if known.all() else known)
+
+
+def _from_lists(table: Table, column: Column, classes: bool | None, notes: list[str]) -> Outcomes:
+    if classes:
+        raise InputError(
+            f"This mechanism picks one class for each record, but column {column.name!r} holds lists of "
+            "labels. Use --mechanism binary."
+        )
+    notes.append(f"{column.name!r} is read as lists of labels.")
+    names, held = read_lists(table, column, notes)
+    return Outcomes(names, held[column.codes], collected=not table.label_names)
+
+
+def _named(table: Table, column: Column, notes: list[str]) -> Column:
+    """Classes that are given by number, under their declared names."""
+    names, held = read_lists(table, column, notes)
+    return replace(column, texts=[names[row.argmax()] if row.any() else "" for row in held])

@@ -1,0 +1,59 @@
+"""Read files whose cells have types: Parquet, and JSON records."""
+
+import json
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from capc.data.files import lines_of
+from capc.data.table import Table, from_frame
+from capc.errors import InputError
+from capc.extras import require
+
+PARQUET = b"PAR1"
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:')
+_SAVED_INDEX = re.compile(r"__index_level_\d+__")
+
+
+def read_parquet(content: bytes, name: str) -> Table:
+    arrow = require("pyarrow", extra="tables", purpose="Reading Parquet")
+    parquet = require("pyarrow.parquet", extra="tables", purpose="Reading Parquet")
+    try:
+        read = parquet.ParquetFile(arrow.BufferReader(content)).read()
+        # A named index stays a column, and long ids are not rounded where one is missing.
+        frame = read.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    except (arrow.ArrowException, OSError, ValueError):
+        raise InputError(f"{name} is a damaged or incomplete Parquet file. Copy it again.") from None
+    table = from_frame(frame.loc[:, [not _SAVED_INDEX.fullmatch(title) for title in frame.columns]], name)
+    return replace(table, positions=table.positions + 1, position_word="row")
+
+
+def is_json(text: str) -> bool:
+    return bool(_JSON.match(text))
+
+
+def read_json(text: str, name: str) -> Table:
+    """An object on each line, or one array of objects. A key that a record lacks is an empty cell."""
+    if text.lstrip().startswith("["):
+        word, records = "record", dict(enumerate(_parse(text, name, 0), start=1))
+    else:
+        lines = enumerate(lines_of(text), start=1)
+        word, records = "line", {at: _parse(line.strip(), name, at - 1) for at, line in lines if line.strip()}
+    for at, record in records.items():
+        if not isinstance(record, dict):
+            raise InputError(f'{name}, {word} {at}: a record must be an object, such as {{"age": 34}}.')
+    table = from_frame(pd.DataFrame(list(records.values()), dtype=object), name)
+    return replace(table, positions=np.array(list(records)), position_word=word)
+
+
+def _parse(text: str, name: str, lines_before: int) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        line = lines_before + getattr(error, "lineno", 1)
+        raise InputError(
+            f"{name}, line {line}: this is not valid JSON. Write one whole object on each line."
+        ) from None

@@ -1,0 +1,118 @@
+"""Read one sheet of an Excel workbook."""
+
+import io
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from datetime import datetime, time
+from itertools import chain, islice
+from typing import Any
+
+from capc.data.grid import SAMPLE_ROWS, Row, from_rows
+from capc.data.selection import named, suggest
+from capc.data.table import Table
+from capc.data.text import fold
+from capc.errors import InputError
+from capc.extras import require
+
+# SyntaxError covers the parse errors of both XML libraries that openpyxl may use.
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, ValueError, TypeError, SyntaxError)
+
+
+def is_workbook(content: bytes) -> bool:
+    return content.startswith(b"PK\x03\x04") and b"xl/workbook.xml" in content
+
+
+def read_workbook(content: bytes, name: str, sheet: str | None, names: Sequence[str] | None) -> Table:
+    openpyxl = require("openpyxl", extra="tables", purpose="Reading a workbook")
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
+            values, formulas = (
+                openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=computed)
+                for computed in (True, False)
+            )
+            title = _choose(values, name, sheet)
+            where = name if len(values.worksheets) == 1 else f"{name}, sheet {title!r}"
+            return _read_sheet(values[title], formulas[title], where, names)
+    except InputError:
+        raise
+    except _DAMAGE:
+        raise InputError(f"{name} is a damaged Excel workbook. Open it, and save it again.") from None
+
+
+def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:
+    sheet.reset_dimensions()  # some programs record a wrong size, and rows beyond it would be lost
+    return sheet.iter_rows()
+
+
+def _choose(book: Any, name: str, sheet: str | None) -> str:
+    titles = [each.title for each in book.worksheets]
+    if sheet is not None:
+        if len(found := named(titles, str(sheet))) != 1:
+            raise InputError(f"--sheet: {name} has no sheet {sheet!r}. {suggest(titles, str(sheet))}")
+        return found[0]
+    filled = [
+        each.title
+        for each in book.worksheets
+        if each.sheet_state == "visible"
+        and any(cell.value is not None for row in _cells(each) for cell in row)
+    ]
+    if len(filled) > 1:
+        raise InputError(
+            f"{name} has several sheets. Choose one with --sheet: {', '.join(map(repr, filled))}."
+        )
+    return (filled or titles)[0]
+
+
+def _read_sheet(values: Any, formulas: Any, name: str, names: Sequence[str] | None) -> Table:
+    last_text: dict[int, int] = {}  # for each column, the last row that holds anything but a number
+    valueless: set[str] = set()
+
+    def read() -> Iterator[Row]:
+        for number, row in enumerate(_cells(values), start=1):
+            cells = [_text(cell.value) for cell in row]
+            for at, cell in enumerate(row):
+                if cell.value is None:
+                    # A formula that gave "" has the type "str"; a cell that is not stored has no place.
+                    if cell.data_type == "n" and hasattr(cell, "coordinate"):
+                        valueless.add(cell.coordinate)
+                elif type(cell.value) not in (int, float) and fold(cells[at]):
+                    last_text[at] = number
+            while cells and not cells[-1].strip():
+                cells.pop()
+            if cells:
+                yield number, cells
+
+    rows = read()
+    sample = list(islice(rows, SAMPLE_ROWS))
+    width = max([len(names or ()), *(len(cells) for _, cells in sample)])
+    if width < 2 or not sample:
+        raise InputError(f"{name} is empty, or has a single column. Put each value in a cell of its own.")
+    padded = ((number, cells + [""] * (width - len(cells))) for number, cells in chain(sample, rows))
+    table = from_rows(padded, name, names, [], "row")
+    if valueless:
+        _refuse_uncomputed(formulas, valueless, name)
+    # A stored number has no decimal mark to guess.
+    columns = [
+        column if last_text.get(at, 0) >= table.positions[0] else replace(column, declared="numeric")
+        for at, column in enumerate(table.columns)
+    ]
+    return replace(table, columns=columns)
+
+
+def _refuse_uncomputed(formulas: Any, valueless: set[str], name: str) -> None:
+    for cell in chain.from_iterable(_cells(formulas)):
+        if cell.data_type == "f" and cell.coordinate in valueless:
+            raise InputError(
+                f"{name}, column {cell.column_letter}, row {cell.row}: the formula has never been computed. "
+                "Open the workbook in a spreadsheet program, and save it."
+            )
+
+
+def _text(value: object) -> str:
+    if isinstance(value, datetime) and value.time() == time():
+        value = value.date()
+    return "" if value is None else str(value)
