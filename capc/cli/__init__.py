@@ -26,6 +26,7 @@ from capc.cli.shared import errors, print_json, say
 from capc.cli.simulate import simulate
 from capc.cli.status import doctor, status
 from capc.cli.stopping import Stopped
+from capc.cli.study import study
 from capc.cli.train import train
 from capc.errors import CapcError
 
@@ -36,7 +37,7 @@ app = typer.Typer(
     # A pretty traceback would print local variables, and those hold secrets.
     pretty_exceptions_enable=False,
 )
-for command in (simulate, inspect, plan, audit):
+for command in (simulate, study, inspect, plan, audit):
     app.command()(command)
 app.command()(shard)
 app.command("import")(import_model)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from queue import Empty, SimpleQueue
@@ -16,6 +16,7 @@ CONNECT_SECONDS = 10.0
 WORKERLESS_SECONDS = 60.0
 """How long a cluster may be without any worker, at the start or on the way."""
 _POLL_SECONDS = 1.0
+_FETCH_SECONDS = 30.0
 
 # Jobs seed torch's generator, which all the threads of a process share.
 _ONE_JOB = threading.Lock()
@@ -23,6 +24,8 @@ _ONE_JOB = threading.Lock()
 
 class Cluster:
     def __init__(self, address: str) -> None:
+        if not address.strip():
+            raise InputError("the scheduler's address is empty. Give one like tcp://HOST:8786")
         self._dask = require("distributed", extra="dask", purpose="A study on a cluster")
         self._address = address
         self._client: Any = None
@@ -43,8 +46,9 @@ class Cluster:
                 future.add_done_callback(finished.put)
         while indices:
             with self._explained():
-                future = self._next(finished)
-                result = future.result()
+                future = self._patiently(finished.get)
+                # A result is computed again if its worker dies before it has been fetched.
+                result = self._patiently(future.result, _FETCH_SECONDS)
             yield indices.pop(future), result
 
     def close(self) -> None:
@@ -80,11 +84,12 @@ class Cluster:
         for worker, found in sorted(self._client.run(installed, on_error="ignore").items()):
             _require_same(f"the Dask worker {worker}", found, f"capc {capc.__version__}")
 
-    def _next(self, finished: SimpleQueue[Any]) -> Any:
+    def _patiently(self, fetch: Callable[..., Any], seconds: float = _POLL_SECONDS) -> Any:
+        """Wait as long as there is a worker. Dask itself would wait for ever without one."""
         while True:
             try:
-                return finished.get(timeout=_POLL_SECONDS)
-            except Empty:
+                return fetch(timeout=seconds)
+            except (Empty, TimeoutError):
                 self._wait_for_a_worker()
 
     def _wait_for_a_worker(self) -> None:

@@ -1,0 +1,107 @@
+"""`capc study`: run a grid of simulations from one file."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from rich.table import Table
+from rich.text import Text
+from typer import Argument, Option
+
+from capc.cli.shared import Json, console, print_json, progress_bars, say
+from capc.cli.stopping import Stopped, stoppable
+from capc.study.wording import counted, printable
+
+if TYPE_CHECKING:
+    from capc.study.grid.results import StudyResults
+
+
+def study(
+    file: Annotated[Path, Argument(help="The study's TOML file.")],
+    out: Annotated[
+        Path | None,
+        Option(help="A folder for the results; a study resumes from it. Default: FILE's name and -results."),
+    ] = None,
+    data_dir: Annotated[
+        Path | None, Option(help="Where the file's paths to data start. Default: the file's folder.")
+    ] = None,
+    workers: Annotated[int | None, Option(help="Local processes. Default: one for each core.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Run on this Dask cluster, such as tcp://HOST:8786.")
+    ] = None,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the file and show its grid, without reading any data.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Run a grid of simulations from a file, and write tables, figures and a report."""
+    if dry_run:
+        _show_grid(file, data_dir, json)
+        return
+    out = out or Path(f"{file.stem}-results")
+    try:
+        # What a plug-in prints must not end up among the results.
+        with progress_bars() as bars, stoppable(bars) as progress, redirect_stdout(sys.stderr):
+            from capc.study.grid.run import run_study
+
+            results = run_study(
+                file, out=out, data_dir=data_dir, workers=workers, scheduler=scheduler, progress=progress
+            )
+    except Stopped as stopped:
+        stopped.args = (f"{stopped}. Finished cells are kept in {out}, and the same command resumes",)
+        raise
+    _show_results(results, out, json)
+
+
+def _show_grid(file: Path, data_dir: Path | None, json: bool) -> None:
+    from capc.study.grid.file import read_study
+
+    with redirect_stdout(sys.stderr):
+        plan = read_study(file, data_dir=data_dir)
+    axes = {**plan.axes, "seed": plan.seeds}
+    if json:
+        print_json({"title": plan.title, "axes": axes, "cells": plan.cells, "tuning_trials": plan.trials})
+        return
+    tuning = f", after {counted(plan.trials, 'tuning trial')}" if plan.trials else ""
+    say(f"{plan.title}: {counted(plan.cells, 'cell')}{tuning}")
+    for axis, values in axes.items():
+        say(f"  {axis}: {', '.join(map(str, values))}")
+
+
+def _show_results(results: "StudyResults", out: Path, json: bool) -> None:
+    cells = len(results.entries)
+    plaintext = sum(entry.record.engine == "plaintext" for entry in results.entries)
+    if json:
+        summary = results.summary().astype(object)
+        counts = {"title": results.title, "cells": cells, "plaintext_cells": plaintext, "out": str(out)}
+        print_json(counts | {"summary": summary.where(summary.notna(), None).to_dict("records")})
+        return
+    say(f"{results.title}: {counted(cells, 'cell')}")
+    if results.tables:
+        _show_first_table(results)
+    say("")
+    if plaintext:
+        which = "Every cell" if plaintext == cells else f"{plaintext:,} of the cells"
+        say(f"{which} ran on the PLAINTEXT engine: no cryptography, nothing confidential.")
+    say(f"Results: {out / 'results.csv'}")
+    say(f"Tables:  {out / 'tables.md'} and tables.tex")
+    say(f"Report:  {out / 'report.html'}")
+
+
+def _show_first_table(results: "StudyResults") -> None:
+    from capc.study.grid.tables import build
+
+    table = build(results.tidy, results.tables[0])
+    shown = Table(box=None, pad_edge=False)
+    for at, heading in enumerate(table.header):
+        # A figure that does not fit is folded: cut short, it would lose its † or its interval.
+        shown.add_column(
+            Text(printable(heading)), justify="left" if at < table.keys else "right", overflow="fold"
+        )
+    for row in table.rows:
+        shown.add_row(*(Text(printable(cell)) for cell in row))
+    say("")
+    say(table.title)
+    console.print(shown)
+    say(" ".join(table.notes))
