@@ -33,6 +33,8 @@ _PUBLIC = {
     "capc.learn.pooled": ["train_pooled"],
     "capc.party.connection": ["connect"],
     "capc.study.audit": ["audit"],
+    "capc.study.grid.results": ["StudyResults"],
+    "capc.study.grid.run": ["run_study"],
     "capc.study.importing": ["ImportedModel", "import_model"],
     "capc.study.local": ["LocalConsortium"],
     "capc.study.result": ["Result"],

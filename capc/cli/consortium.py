@@ -137,7 +137,7 @@ def _mechanisms(names: str, config: Path) -> tuple[str, ...]:
 
 
 def _save(consortium: "Consortium", path: Path, json: bool) -> None:
-    from capc.party.files import write_whole
+    from capc.files import write_whole
 
     write_whole(path, consortium.to_json().encode())
     _show(

@@ -1,7 +1,7 @@
 """What a round gives the querier."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -55,6 +55,10 @@ class Answer:
         """From `Mechanism.outputs`."""
         scores = outputs["scores"].T / mechanism.vote_size if "scores" in outputs else None
         return cls(*mechanism.read(outputs, labels), scores, teachers, mechanism, costs=costs)
+
+    def first(self, queries: int) -> Self:
+        scores = None if self.scores is None else self.scores[:queries]
+        return replace(self, labels=self.labels[:queries], answered=self.answered[:queries], scores=scores)
 
     @classmethod
     def join(cls, answers: Sequence[Self]) -> Self:

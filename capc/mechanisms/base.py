@@ -112,12 +112,16 @@ class Mechanism(ABC):
         """All that the querier is told."""
         return self.decide(counts, teachers) | ({"scores": counts} if self.release == "scores" else {})
 
-    def in_the_clear(self, counts: np.ndarray, teachers: int) -> dict[str, np.ndarray]:
-        """The tally of the plaintext engine, on true counts."""
-        return self.outputs(counts + self._draw(self.noise, counts.shape), teachers)
+    def in_the_clear(
+        self, counts: np.ndarray, teachers: int, seeded: np.random.Generator | None = None
+    ) -> dict[str, np.ndarray]:
+        """The tally of the plaintext engine, on true counts. `seeded` noise repeats, and protects nobody."""
+        return self.outputs(counts + self._draw(self.noise, counts.shape, seeded), teachers)
 
-    def _draw(self, noise: Noise, shape: tuple[int, ...]) -> np.ndarray:
-        return noise.sample(self._draws * math.prod(shape)).reshape(self._draws, *shape).sum(0)
+    def _draw(self, noise: Noise, shape: tuple[int, ...], seeded: np.random.Generator | None) -> np.ndarray:
+        count = self._draws * math.prod(shape)
+        drawn = noise.sample(count) if seeded is None else noise.simulate(count, seeded)
+        return drawn.reshape(self._draws, *shape).sum(0)
 
     @property
     def _draws(self) -> int:

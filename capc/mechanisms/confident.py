@@ -41,11 +41,13 @@ class Confident(Mechanism):
     def largest(self, counts: np.ndarray, teachers: int) -> np.ndarray:
         return counts.max(0) if self.single_label else np.maximum(counts, teachers - counts)
 
-    def in_the_clear(self, counts: np.ndarray, teachers: int) -> dict[str, np.ndarray]:
+    def in_the_clear(
+        self, counts: np.ndarray, teachers: int, seeded: np.random.Generator | None = None
+    ) -> dict[str, np.ndarray]:
         largest = self.largest(counts, teachers)
-        answered = largest + self._draw(self.test_noise, largest.shape) >= self.threshold
+        answered = largest + self._draw(self.test_noise, largest.shape, seeded) >= self.threshold
         plain = (GNMax if self.single_label else Binary)(self.sigma, publish=self.publish)
-        labels = plain.in_the_clear(counts, teachers)["labels"]
+        labels = plain.in_the_clear(counts, teachers, seeded)["labels"]
         return {
             "labels": np.where(answered, labels, ABSTAINED if self.single_label else False),
             "answered": answered,

@@ -9,10 +9,10 @@ from threadpoolctl import threadpool_limits
 
 from capc import mechanisms
 from capc.errors import InputError, PeerFailed
+from capc.files import writing
 from capc.mechanisms import Answer, Mechanism
 from capc.party.clinic import Clinic, ids_of
 from capc.party.connection import connect
-from capc.party.files import writing
 from capc.party.labels_file import Released, load_sidecar, render, save_labels, sidecar_of
 from capc.party.outputs import check_output
 from capc.privacy.planner import plan

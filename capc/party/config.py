@@ -1,7 +1,6 @@
 """A party's `party.toml`. Paths in it are relative to the file."""
 
 import re
-import tomllib
 from os import PathLike
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -12,6 +11,7 @@ from capc.errors import InputError
 from capc.net.consortium import Address, Consortium, Name, Role, problems_of
 from capc.net.identity import Identity
 from capc.party import keys
+from capc.toml import read_toml
 
 FILE = "party.toml"
 
@@ -20,11 +20,6 @@ def locate(path: str | PathLike[str]) -> Path:
     """A config is named by its file, or by its folder."""
     path = Path(path).expanduser()
     return path / FILE if path.is_dir() else path
-
-
-def read_text(path: Path) -> str:
-    raw = path.read_bytes()
-    return raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
 
 
 class Config(BaseModel):
@@ -57,15 +52,8 @@ class Config(BaseModel):
     def load(cls, path: str | PathLike[str]) -> Self:
         path = locate(path)
         try:
-            return cls.model_validate(tomllib.loads(read_text(path)) | {"folder": path.absolute().parent})
-        except OSError as error:
-            raise InputError(
-                f"cannot read {path}: {error.strerror}; run `capc init`, or give --config"
-            ) from None
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-        except tomllib.TOMLDecodeError as error:
-            raise InputError(f"{path} is not valid TOML: {error}") from None
+            content = read_toml(path, "run `capc init`, or give --config")
+            return cls.model_validate(content | {"folder": path.absolute().parent})
         except ValidationError as error:
             raise InputError(f"{path} cannot be used:{problems_of(error)}") from None
 

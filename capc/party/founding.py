@@ -6,12 +6,12 @@ from pathlib import Path
 from pydantic import ValidationError
 
 from capc.errors import InputError
+from capc.files import write_whole, writing
 from capc.net.consortium import problems_of
 from capc.net.identity import Identity
 from capc.party import keys, template
 from capc.party.card import Card
 from capc.party.config import Config
-from capc.party.files import write_whole, writing
 from capc.party.ledgers import KINDS
 
 

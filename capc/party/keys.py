@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from capc.errors import InputError
+from capc.files import own_like, write_whole, writing
 from capc.net.consortium import Member
 from capc.net.identity import Identity
-from capc.party.files import own_like, write_whole, writing
 
 
 def pinned(path: Path, member: Member | None) -> Path:

@@ -15,8 +15,8 @@ from safetensors.numpy import save
 from capc import mechanisms
 from capc.data.files import read_text
 from capc.errors import InputError
+from capc.files import writing
 from capc.mechanisms import Answer, Powerset
-from capc.party.files import writing
 from capc.party.outputs import as_csv, as_text, unused, write_private
 from capc.schema import Schema
 

@@ -9,9 +9,9 @@ from functools import lru_cache
 from typing import Any
 
 from capc.errors import InputError
+from capc.files import writing
 from capc.net.consortium import Consortium, Role
 from capc.party.config import Config
-from capc.party.files import writing
 from capc.privacy.accounting import epsilon_for
 from capc.privacy.ledger import AnswererLedger, GuardianLedger, Ledger, QuerierLedger
 

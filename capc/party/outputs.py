@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from capc.errors import InputError
-from capc.party.files import write_whole, writing
+from capc.files import write_whole, writing
 
 _PRIVATE = 0o600
 

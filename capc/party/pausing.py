@@ -5,8 +5,9 @@ from pathlib import Path
 import tomlkit
 
 from capc.errors import InputError, Refused
-from capc.party.config import Config, locate, read_text
-from capc.party.files import write_whole
+from capc.files import write_whole
+from capc.party.config import Config, locate
+from capc.toml import read_text
 
 
 def admit(config: Config, querier: str) -> None:

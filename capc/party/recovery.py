@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capc.errors import InputError
+from capc.files import own_like, writing
 from capc.net.consortium import Role
 from capc.party import ledgers
 from capc.party.config import Config
-from capc.party.files import own_like, writing
 from capc.privacy.ledger import GuardianLedger, Ledger
 
 _MENDABLE = ("capc ledger recover", "not this role's ledger")

@@ -9,8 +9,8 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save
 
 from capc.errors import InputError
+from capc.files import writing
 from capc.models.ensemble import Ensemble
-from capc.party.files import writing
 from capc.party.outputs import write_private
 
 

@@ -33,6 +33,10 @@ class Noise(ABC):
         """The zCDP cost of adding one draw to each entry of an integer vector."""
 
     @abstractmethod
+    def simulate(self, count: int, seeded: np.random.Generator) -> np.ndarray:
+        """The same distribution from a seed, in floating point: for plaintext studies, and never a secret."""
+
+    @abstractmethod
     def _measurement(self) -> Any: ...
 
     def sample(self, count: int) -> np.ndarray:
@@ -61,6 +65,16 @@ class Gaussian(Noise):
         """Canonne, Kamath and Steinke 2020, Theorem 14."""
         return squared_sensitivity / (2 * self.variance)
 
+    def simulate(self, count: int, seeded: np.random.Generator) -> np.ndarray:
+        # Their Algorithm 3: thin out Laplace draws.
+        scale, variance = math.floor(self.deviation) + 1, float(self.variance)
+        kept = np.empty(0, np.int64)
+        while len(kept) < count:
+            drawn = Laplace(scale).simulate(2 * (count - len(kept)), seeded)
+            excess = (np.abs(drawn) - variance / scale) ** 2 / (2 * variance)
+            kept = np.concatenate([kept, drawn[seeded.standard_exponential(len(drawn)) > excess]])
+        return kept[:count]
+
     def _measurement(self) -> Any:
         return make_gaussian(vector_domain(atom_domain(T="i64")), l2_distance(T="i64"), scale=self.deviation)
 
@@ -82,6 +96,10 @@ class Laplace(Noise):
     def rho(self, squared_sensitivity: Fraction) -> Fraction:
         """A shift of d in one entry is (d / scale)-DP, hence (d / scale)² / 2-zCDP, and entries add."""
         return squared_sensitivity / (2 * Fraction(self.scale) ** 2)
+
+    def simulate(self, count: int, seeded: np.random.Generator) -> np.ndarray:
+        up, down = (self.scale * seeded.standard_exponential((2, count))).astype(np.int64)
+        return up - down
 
     def _measurement(self) -> Any:
         return make_laplace(vector_domain(atom_domain(T="i64")), l1_distance(T="i64"), scale=self.scale)

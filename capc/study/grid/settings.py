@@ -1,0 +1,133 @@
+"""From settings as a user writes them to a cell."""
+
+import difflib
+import inspect
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from capc.data.load import load
+from capc.errors import InputError
+from capc.study.grid.cell import METHODS, NETWORKS, TRAININGS, Cell, is_network
+from capc.study.grid.plugins import Plugin, plugin
+
+READING = tuple(name for name in inspect.signature(load).parameters if name not in ("source", "progress"))
+SETTINGS = (*(name for name in Cell.model_fields if name != "reading"), *READING)
+_PLUGINS = {
+    "method": "capc",
+    "model": None,
+    "student_model": None,
+    "train": "supervised",
+    "student": "supervised",
+    "choose": None,
+}
+_MAYBE_PATHS = ("images", "label_names", "backbone")
+
+
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """A later layer wins. A table of options with no `use` of its own adds to the earlier one."""
+    merged: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in layer.items()):
+        if key in merged and isinstance(value, Mapping) and not {"use", "tune"} & value.keys():
+            earlier = merged[key]
+            value = {**(earlier if isinstance(earlier, Mapping) else {"use": earlier}), **value}
+        merged[key] = value
+    return merged
+
+
+def make_cell(given: Mapping[str, Any], folder: Path, data_dir: Path) -> Cell:
+    settings: dict[str, Any] = {"reading": {}}
+    for name, value in given.items():
+        if name not in SETTINGS:
+            raise unknown(name)
+        if value is None:
+            continue
+        try:
+            if name in READING:
+                settings["reading"][name] = _reading(name, value, data_dir)
+            else:
+                settings[name] = _setting(name, value, folder, data_dir)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    try:
+        cell = Cell(**settings)
+    except ValidationError as error:
+        raise InputError(problem_of(error)) from None
+    _check_plugins(cell)
+    return cell
+
+
+def _reading(name: str, value: Any, data_dir: Path) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if name in _MAYBE_PATHS and isinstance(value, str):
+        path = data_dir / Path(value).expanduser()
+        return str(path) if name == "images" or path.exists() else value
+    return _json(value)
+
+
+def _setting(name: str, value: Any, folder: Path, data_dir: Path) -> Any:
+    if name == "data":
+        paths = value if isinstance(value, list | tuple) else [value]
+        if all(isinstance(path, str | os.PathLike) and ".py:" not in str(path) for path in paths):
+            return tuple(str(data_dir / Path(path).expanduser()) for path in paths)
+        made = _plugin(value, folder)
+        if isinstance(made.options.get("path"), str):
+            return made.model_copy(
+                update={"options": made.options | {"path": str(data_dir / made.options["path"])}}
+            )
+        return made
+    if isinstance(value, list):
+        raise InputError("to try several values, move the list under [grid]")
+    if name == "metrics":
+        if not isinstance(value, Mapping):
+            raise InputError('write it as a table, such as { f1 = "my_file.py:f1" }')
+        return {metric: _plugin(each, folder) for metric, each in value.items()}
+    if name in _PLUGINS:
+        return _plugin(value, folder, _PLUGINS[name])
+    return value.item() if hasattr(value, "item") else value
+
+
+def _plugin(value: Any, folder: Path, default: str | None = None) -> Plugin:
+    made = plugin(value, folder, default)
+    return made.model_copy(update={"options": _json(made.options)})
+
+
+def _json(value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value))
+    except (TypeError, ValueError):
+        raise InputError("options must be numbers, texts, true or false, or lists of these") from None
+
+
+def _check_plugins(cell: Cell) -> None:
+    """Before any cell runs, as a typo should not cost a night."""
+    cell.method.check_options(METHODS)
+    for model, training in ((cell.model, cell.train), (cell.querier_model, cell.querier_training)):
+        if is_network(model):
+            model.check_options(NETWORKS)
+            training.check_options(TRAININGS)
+        elif model.options:
+            raise InputError(f"the model {model.use} has no options")
+    if cell.choose and cell.choose.built_in and cell.choose.options:
+        raise InputError(f"choose: {cell.choose.use} has no options")
+    for own in (cell.choose, *cell.metrics.values()):
+        if own and not own.built_in:
+            own.check_options({})
+
+
+def unknown(name: str) -> InputError:
+    close = difflib.get_close_matches(str(name).lower().replace("-", "_"), SETTINGS, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else "docs/studies.md lists them"
+    return InputError(f"there is no setting {name!r}; {hint}")
+
+
+def problem_of(error: ValidationError) -> str:
+    problems = (
+        f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+        for each in error.errors(include_input=False)
+    )
+    return "; ".join(problems)
