@@ -23,9 +23,9 @@ def reads_records(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command these flags. It gets their values in its keyword `reading`."""
 
     @functools.wraps(command)
-    def run(**given: Any) -> None:
-        reading = {name: given.pop(name) for name in _FLAGS}
-        command(**given, reading=reading)
+    def run(*arguments: Any, **given: Any) -> None:
+        reading = {name: given.pop(name, None) for name in _FLAGS}
+        command(*arguments, **given, reading=reading)
 
     signature = inspect.signature(command)
     parameters = [parameter for parameter in signature.parameters.values() if parameter.name != "reading"]
