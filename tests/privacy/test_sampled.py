@@ -57,7 +57,7 @@ def test_replacement_covers_any_two_vectors_and_an_absent_person():
     assert max(gaps) == pytest.approx(delta, rel=0.01)
 
 
-@pytest.mark.parametrize(("epsilon", "decay"), [(0.01, 1), (8, 0.5), (20, 1)])
+@pytest.mark.parametrize(("epsilon", "decay"), [(0.01, 1), (1, 0.5), (20, 1)])
 def test_the_multiplier_is_the_least_that_fits(epsilon, decay):
     first = least_multiplier(epsilon, 1e-5, 0.1, 100, decay=decay)
     fitting, short = (epsilon_of(schedule(z, 100, decay), 0.1, 1e-5) for z in (first, 0.995 * first))
