@@ -175,7 +175,7 @@ def _public_part(data: Dataset, public: str | None) -> tuple[NDArray[np.bool_], 
     if public not in parts or len(parts) < 2:
         found = f"has the parts {', '.join(parts)}" if len(parts) > 1 else "does not come in parts"
         raise InputError(f"public = {public!r}: {data.name} {found}.")
-    shown = data.part == public
+    shown = np.asarray(data.part == public)
     return shown, np.isin(data.person, data.person[shown]) & ~shown
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 import torch
@@ -44,7 +45,7 @@ def fit(
     trained = [each for each in model.parameters() if each.requires_grad]
     if not len(x) or not trained:
         return
-    groups = [
+    groups: list[dict[str, Any]] = [
         {"params": [each for each in trained if each.ndim > 1], "weight_decay": l2 / len(x)},
         {"params": [each for each in trained if each.ndim <= 1]},
     ]

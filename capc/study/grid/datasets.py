@@ -39,7 +39,7 @@ def source_of(cell: Cell) -> str:
 
 
 def load_data(cell: Cell, progress: Progress = silent) -> Loaded:
-    options = {"classes": voting.wants_classes(cell.mechanism) or None} | cell.reading
+    options: dict[str, Any] = {"classes": voting.wants_classes(cell.mechanism) or None} | cell.reading
     source: Any = cell.data
     if not isinstance(source, Plugin):
         source = list(source) if len(source) > 1 else next(iter(source), None)

@@ -117,7 +117,7 @@ def _study(content: dict[str, Any], name: str, folder: Path, data_dir: Path) -> 
         except InputError as error:
             raise InputError(f"at {place_of(coordinates)}: {error}" if coordinates else str(error)) from None
         points.append(Point(coordinates, cells))
-    return Study(title, description, axes, seeds, points, tables, figures)  # type: ignore[arg-type]
+    return Study(title, description, axes, seeds, points, tables, figures)
 
 
 def place_of(coordinates: Coordinates) -> str:

@@ -39,7 +39,7 @@ class Network:
     def trained(self, trial: Trial, training: Plugin, records: Records, pool: np.ndarray) -> Self:
         """With no records, the weights stay random."""
         usable = records.y.any(axis=1) if self.single_label else np.ones(len(records), bool)
-        records = records[usable & records.known_cells.any(axis=1)]
+        records = records[np.flatnonzero(usable & records.known_cells.any(axis=1))]
         if not len(records):
             return self
         y = torch.tensor(trial.targets(records), device=self.device)

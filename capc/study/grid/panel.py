@@ -86,7 +86,8 @@ class Panel:
 
     def _train_networks(self, site: int) -> Arrays:
         trial, records, count = self.trial, self.trial.parts.sites[site], self.design.teachers[site]
-        shard, sample, arrays = shard_of(records.person, count), trial.parts.pool[:8], {}
+        shard, sample = shard_of(records.person, count), trial.parts.pool[:8]
+        arrays: Arrays = {}
         for teacher in range(count):
             own = records[shard == teacher]
             # A teacher learns from its shard alone, so it gets no pool.
@@ -126,6 +127,6 @@ class Panel:
             return {"counts": counts.astype(np.min_scalar_type(len(self) * mechanism.vote_size))}
 
         ballot = {name: value for name, value in asdict(mechanism).items() if name not in _NOT_THE_BALLOT}
-        queries = hashlib.sha256(np.ascontiguousarray(x)).hexdigest()
+        queries = hashlib.sha256(np.ascontiguousarray(x).data).hexdigest()
         key = f"{self._key} {type(mechanism).ballot.__qualname__} {ballot} {queries}"
         return self.trial.cache.get("votes", key, count)["counts"].astype(np.int64)

@@ -153,6 +153,7 @@ def asker(trial: Trial, panel: Panel) -> Iterator[Asker]:
     if cell.engine == "plaintext":
         yield _InTheClear(trial, panel)
         return
+    shape: tuple[int, ...]
     teachers, shape = panel.sites, parts.schema.input_shape
     if is_network(cell.model):
         teachers, shape = [[each.module for each in own] for own in teachers], trial.input_shape
