@@ -70,7 +70,7 @@ class Source:
 def locate(name: str) -> Source:
     """`name` is a folder, or else a model at huggingface.co, with `@revision` after it if wanted."""
     if not all(map(find_spec, _PACKAGES)):
-        raise InputError("Backbones need more packages. Run: pip install 'capc[backbones]'")
+        raise InputError("Backbones need more packages. In capc's folder, run: pip install '.[backbones]'")
     if name and _is_folder(name):
         source = Source(name, Path(name).expanduser(), None)
     elif hub := _HUB_NAME.fullmatch(name.removeprefix("https://huggingface.co/")):

@@ -85,7 +85,8 @@ def _draft_category(name: str, series: pd.Series) -> Feature | None:
         raise InputError(
             f"Column {name!r} has {len(categories):,} different texts in {counts.sum():,} rows, so it looks "
             f"like an id, a date or free text. Leave it out with --ignore, name it with --person, "
-            f"or group it into fewer categories (at most {MAX_CATEGORIES}). Text needs --backbone, and images --images."
+            f"or group it into fewer categories (at most {MAX_CATEGORIES}). "
+            "Text needs --backbone, and images --images."
         )
     if len(categories) < 2:
         return None

@@ -68,7 +68,8 @@ def draft_pixels(embedding: Embedding, public: pd.Series) -> PixelFeature:
     """Colour only if a public image has some: an answerer's image must not show in the schema."""
     images = (embedding.vectors[place] for place in embedding.places(public))
     colour = embedding.vectors.shape[1] == 3 and any(map(_has_colour, images))
-    return PixelFeature(name=embedding.column, shape=(3 if colour else 1, *embedding.vectors.shape[2:]))
+    height, width = embedding.vectors.shape[2:]
+    return PixelFeature(name=embedding.column, shape=(3 if colour else 1, height, width))
 
 
 def encode_pixels(

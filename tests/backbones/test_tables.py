@@ -1,8 +1,10 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 import capc
@@ -71,7 +73,7 @@ def test_an_unclear_column_must_be_named(notes, text_model):
 
 
 def test_inspect_finds_images_beside_the_table(scans, image_model, text_model, capsys):
-    inspect(scans, labels="sick", backbone=str(image_model), json=True)
+    inspect(data=scans, labels="sick", backbone=str(image_model), json=True)
     summary = json.loads(capsys.readouterr().out)
     assert summary["features"] == {"age": "numeric", "file": "image"} and summary["backbone"]["width"] == 16
     with pytest.raises(capc.InputError, match="holds images"):
@@ -99,8 +101,7 @@ def test_an_npz_is_read_without_pickle(image_model, tmp_path, rng):
     )
     data = capc.load(path, backbone=image_model)
     assert data.y[:, 0].tolist() == [True, False, True, False, False] and data.kinds == {"image": "image"}
-    with pytest.raises(capc.InputError, match="Add --backbone"):
-        capc.load(path)
+    assert capc.load(path).embedding.backbone is None and data.part.tolist() == ["train"] * 3 + ["val"] * 2
     for arrays, message in [
         ({"images": images, "labels": np.array([{}] * 5)}, "pickled"),
         ({"images": images, "labels": [0, 1]}, "a row for each"),
@@ -109,3 +110,18 @@ def test_an_npz_is_read_without_pickle(image_model, tmp_path, rng):
         np.savez(path, **arrays)
         with pytest.raises(capc.InputError, match=message):
             capc.load(path, backbone=image_model)
+
+
+def test_archives_and_torch_datasets_are_embedded_alike(image_model, tmp_path, rng):
+    images = rng.integers(256, size=(4, 8, 8), dtype=np.uint8)
+    images[:, 0, :2] = 0, 255
+    for row, image in enumerate(images):
+        (folder := tmp_path / f"set/{row // 2}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.astype(np.uint16) * 16).save(folder / f"{row}.png")
+    archive = shutil.make_archive(tmp_path / "set", "gztar", tmp_path / "set")
+    pairs = torch.utils.data.TensorDataset(torch.tensor(images[:, None]) / 255, torch.arange(4) // 2)
+    expected = capc.Backbone(image_model).embed(images)
+    for source in (archive, pairs):
+        data = capc.load(source, backbone=image_model)
+        assert (data.embedding.vectors[data.embedding.places(data.features["image"])] == expected).all()
+        assert data.y[:, 0].tolist() == [False, False, True, True]

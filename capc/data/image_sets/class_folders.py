@@ -1,6 +1,7 @@
 """Read a folder of images that has no table: a subfolder is a class, perhaps under train, val and test."""
 
-import os
+import posixpath
+from pathlib import PurePosixPath
 
 import numpy as np
 
@@ -17,7 +18,7 @@ def read_class_folders(tree: Tree) -> Table:
     names = tree.images
     folders = [name.split("/")[:-1] for name in names]
     # Archives wrap everything in a folder or two.
-    shared = len(os.path.commonprefix(folders))
+    shared = len(PurePosixPath(posixpath.commonpath(["/".join(own) or "." for own in folders])).parts)
     folders = [own[shared:] for own in folders]
     part = None
     parts = [PARTS.get(own[0].lower()) if own else None for own in folders]

@@ -32,7 +32,7 @@ class Finder:
         if any(self._find(path) is not _MISSING for path in sample):
             return replace(column, declared=None, images=[self._find(path) for path in paths])
         # Paths may start above the folder, as CheXpert's do, or on another machine.
-        shared = os.path.commonprefix(filled)
+        shared = os.path.commonprefix(filled)  # noqa: RUF071 (it is cut at a slash below)
         for start in (at + 1 for at, mark in enumerate(shared) if mark == "/"):
             if any(self.tree.get(path[start:]) is not None for path in sample):
                 files = (self.tree.get(path[start:]) for path in paths)

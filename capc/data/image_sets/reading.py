@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import islice
 from os import PathLike
 from pathlib import Path, PurePosixPath
 
@@ -102,7 +103,10 @@ def _read_tree(tree: Tree, options: Options) -> Table | None:
     if not tree.images or any(name.lower().endswith((".arff", ".arff.gz")) for name in tree.files):
         return None
     options.refuse(f"{tree.name}, a folder of images with no table that names them")
-    return read_class_folders(tree)
+    unused = filter(_TABLE.fullmatch, tree.files)
+    return noting(
+        read_class_folders(tree), *(f"{name} was not used for labels." for name in islice(unused, 3))
+    )
 
 
 def _read_label_tables(tree: Tree, options: Options) -> Table | None:
@@ -138,8 +142,9 @@ def _join_parts(tree: Tree, tables: dict[str, Table]) -> Table:
     parts = {part_of(_stem(name)): name for name in tables}
     if None in parts or len(parts) < len(tables) or len(set(map(has_images, tables.values()))) > 1:
         raise InputError(
-            f"{tree.name} has several tables that name images ({', '.join(tables)}), and they are not the "
-            f"train, val and test parts of one set, each with its images. Name one, with --images {tree.path}."
+            f"{tree.name} has several tables that name images ({', '.join(tables)}), and they are not "
+            "the train, val and test parts of one set, each with its images. "
+            f"Name one of them, and add --images {tree.path}."
         )
     names = [parts[part] for part in ("train", "val", "test") if part in parts]
     return join([tables[name] for name in names], list(map(Path, names)), tree.name)
@@ -173,10 +178,10 @@ def _beside(place: Path | Mapping[str, File]) -> Beside:
 
 
 def _read_table(name: str, file: File, options: Options) -> Table:
-    from capc.data.sources import _read_file
+    from capc.data.sources import read_file
 
     if isinstance(file, Path):
-        return _read_file(file, options)
+        return read_file(file, options)
     # The readers of tables need a path. Only its owner can enter this folder.
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, PurePosixPath(name).name)

@@ -36,8 +36,8 @@ def _part(name: str, file: File) -> Part:
     x, y = np.asarray(arrays.get("X")), np.ravel(arrays.get("y", ()))
     if x.ndim != 4 or x.shape[2:] != (3, len(y)) or y.dtype.kind not in "iuf":
         raise InputError(
-            f"{name} needs SVHN's arrays: X of shape (height, width, 3, images), and y with a digit for each. "
-            "Save other images as .npz, and a table as CSV."
+            f"{name} needs SVHN's arrays: X of shape (height, width, 3, images), and y with a digit "
+            "for each. Save other images as .npz, and a table as CSV."
         )
     if not np.isin(y, range(11)).all() or (0 in y and 10 in y):
         raise InputError(f"{name}: y must hold SVHN's labels, 1 to 10. Save other images as .npz.")

@@ -1,7 +1,7 @@
 """Read a torch Dataset of (x, y) pairs, once through."""
 
 import sys
-from collections.abc import Iterator, Sized
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -60,13 +60,13 @@ def _items(dataset: Any, name: str, options: Options) -> Iterator[Any]:
     if isinstance(dataset, IterableDataset):
         yield from dataset
         return
-    if not isinstance(dataset, Sized):
+    if not hasattr(dataset, "__len__"):
         raise InputError(f"{name} has no length. Give it __len__, or make it an IterableDataset.")
-    total, items = len(dataset), dataset.__getitem__  # type: ignore[attr-defined]
+    total = len(dataset)
     for index in range(total):
         if index % 100 == 0:
             options.progress(_PHASE, index, total)
-        yield items(index)
+        yield dataset[index]
     options.progress(_PHASE, total, total)
 
 
