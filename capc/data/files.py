@@ -2,14 +2,14 @@
 
 import codecs
 import gzip
-import re
+import io
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 
 from capc.errors import InputError
 
-_LINE = re.compile(r"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+")
+_CHARACTERS_PER_BATCH = 1 << 16
 _GZIP = b"\x1f\x8b"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
@@ -29,8 +29,12 @@ _MARKS = {
 
 
 def lines_of(text: str) -> Iterator[str]:
-    """With their ends. Unlike str.splitlines, this makes no copy, and leaves a form feed in its cell."""
-    return (match[0] for match in _LINE.finditer(text))
+    """With their ends. Unlike str.splitlines, this is lazy, and leaves a form feed in its cell."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _CHARACTERS_PER_BATCH) + 1 or len(text)
+        yield from io.StringIO(text[start:end], newline="")
+        start = end
 
 
 def read_text(path: Path) -> tuple[str, list[str]]:

@@ -19,7 +19,9 @@ _LABELS_AND_ID = re.compile(r"\d+(?:,\d+)*\t[a-z][a-z0-9]{6}")
 def is_goemotions(text: str) -> bool:
     # Lazy, so any other file is turned down at its first line.
     rows = islice(split_at_tabs(text), SAMPLE_ROWS)
-    return bool(text.strip()) and all(_LABELS_AND_ID.fullmatch("\t".join(cells[1:])) for _, cells in rows)
+    return bool(text.strip()) and all(
+        _LABELS_AND_ID.fullmatch("\t".join(cells[1:]).strip()) for _, cells in rows
+    )
 
 
 def read_goemotions(text: str, path: Path, names: Sequence[str] | None) -> Table:

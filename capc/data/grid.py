@@ -14,6 +14,7 @@ from capc.errors import InputError
 
 SAMPLE_ROWS = 100
 _CELLS_PER_BATCH = 500_000
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 _NUMBER = re.compile(r"\s*[-+]?\d[\d.,]*\s*")
 
 Row = tuple[int, list[str]]  # the line that it starts on, and its cells
@@ -49,12 +50,21 @@ def _find_header(sample: list[Row], name: str, word: str) -> Row:
     line, cells = wide[0]
     numbers = [cell.strip() for cell in cells if _NUMBER.fullmatch(cell)]
     # Columns may be named 0, 1, 2, but names neither repeat nor have decimals.
-    if len(numbers) == len(filled[line]) or len(set(numbers)) < len(numbers) or "." in "".join(numbers):
+    unfit = (
+        len(numbers) == len(filled[line]) or len(set(numbers)) < len(numbers) or {*".,"} & {*"".join(numbers)}
+    )
+    if unfit or (numbers and _recurs(cells, sample)):
         raise InputError(
             f"{name}, {word} {line}: this looks like a record. "
             "Put a row of column names first, or give the names with --columns."
         )
     return line, cells
+
+
+def _recurs(cells: list[str], sample: list[Row]) -> bool:
+    """Whether a word of this row stands in its column again, as a category does and a name does not."""
+    words = [(at, cell) for at, cell in enumerate(cells) if cell.strip() and not _NUMBER.fullmatch(cell)]
+    return any(row[at : at + 1] == [word] for _, row in sample if row != cells for at, word in words)
 
 
 def _body(
@@ -84,6 +94,9 @@ def _body(
             repeats += 1
         else:
             yield line, cells
+    # With lists of labels, or with none, nothing else would show that the last row is no record.
+    if _TOTAL.fullmatch(tidy(cells[0])) and not all(map(str.strip, cells[:named])):
+        raise InputError(f"{name}, {word} {line}: this looks like a row of totals. Remove it.")
     if repeats:
         notes.append(f"Rows that repeat the column names were skipped ({repeats:,}).")
 
@@ -93,9 +106,16 @@ def gather(body: Iterator[Row], names: list[str]) -> tuple[list[Column], np.ndar
     known: list[dict[str, int]] = [{} for _ in names]
     codes: list[list[np.ndarray]] = [[np.empty(0, np.int32)] for _ in names]
     lines = [np.empty(0, np.int64)]
-    while batch := list(islice(body, _CELLS_PER_BATCH // len(names) + 1)):
-        lines.append(np.array([line for line, _ in batch]))
-        grid = np.array([cells for _, cells in batch], dtype=object)
+    while True:
+        # One flat list: a list for each row would keep the garbage collector busy.
+        numbers, flat = [], []
+        for line, row in islice(body, _CELLS_PER_BATCH // len(names) + 1):
+            numbers.append(line)
+            flat += row
+        if not numbers:
+            break
+        lines.append(np.array(numbers))
+        grid = np.array(flat, dtype=object).reshape(len(numbers), len(names))
         for cells, seen, parts in zip(grid.T, known, codes, strict=True):
             local, texts = pd.factorize(cells)
             parts.append(np.array([seen.setdefault(text, len(seen)) for text in texts], np.int32)[local])

@@ -134,11 +134,11 @@ def _read_categories(column: Column) -> pd.Categorical:
 def _doubts(features: pd.DataFrame, kinds: dict[str, Kind]) -> Iterator[str]:
     """Point out features that the user probably did not mean as they were read."""
     for name, kind in kinds.items():
-        values = features[name].dropna()
+        values = features[name]
         distinct = values.nunique()
         if distinct < 2:
             yield f"{name!r} has {'one value only' if distinct else 'no values'}, and will not be used."
-        elif kind == "category" and has_too_many_categories(distinct, len(values)):
+        elif kind == "category" and has_too_many_categories(distinct, values.count()):
             yield (
                 f"{name!r} has {distinct:,} texts, too many for a category. Use --ignore or --person, "
                 "or --backbone for text and images."

@@ -30,7 +30,7 @@ def hash_ids(table: Table, column: Column) -> Hashes:
 
 
 def _ungroup(text: str) -> str:
-    if not _GROUPED.fullmatch(text):
+    if text.isdigit() or not _GROUPED.fullmatch(text):
         return text
     return re.sub(r"[.,]0{1,2}$|\D", "", text)
 

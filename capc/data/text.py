@@ -53,6 +53,8 @@ def fold(text: str) -> str:
 
 def fold_code(text: str) -> str:
     """As `fold`, less a full stop; and 7, 007 and 7.0 are one, as spreadsheets turn each into the others."""
+    if text.isascii() and text.isdigit():  # a million ids need this to be quick
+        return text.lstrip("0") or "0"
     text = fold(text)
     if text.endswith("."):
         text = fold(text.rstrip(". "))

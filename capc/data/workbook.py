@@ -54,17 +54,17 @@ def _choose(book: Any, name: str, sheet: str | None) -> str:
         if len(found := named(titles, str(sheet))) != 1:
             raise InputError(f"--sheet: {name} has no sheet {sheet!r}. {suggest(titles, str(sheet))}")
         return found[0]
-    filled = [
-        each.title
-        for each in book.worksheets
-        if each.sheet_state == "visible"
-        and any(cell.value is not None for row in _cells(each) for cell in row)
-    ]
+    filled = [each.title for each in book.worksheets if each.sheet_state == "visible" and _has_table(each)]
     if len(filled) > 1:
         raise InputError(
             f"{name} has several sheets. Choose one with --sheet: {', '.join(map(repr, filled))}."
         )
     return (filled or titles)[0]
+
+
+def _has_table(sheet: Any) -> bool:
+    """A sheet of notes has one cell in a row."""
+    return any(sum(cell.value is not None for cell in row) > 1 for row in _cells(sheet))
 
 
 def _read_sheet(values: Any, formulas: Any, name: str, names: Sequence[str] | None) -> Table:
