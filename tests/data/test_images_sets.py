@@ -11,7 +11,7 @@ from capc.data.image_sets.voc import voc_labels
 FORMATS = Path(__file__).parents[3] / "shared/data/formats"
 FIVE = "Atelectasis,Cardiomegaly,Consolidation,Edema,Pleural_Effusion"
 CHEXPERT = f"""Path,Sex,Age,Frontal/Lateral,{FIVE}
-CheXpert-v1.0/train/patient00001/study1/view1_frontal.jpg,Female,68,Frontal,1.0,0.0,-1.0,,1.0
+CheXpert-v1.0/train/patient00001/study1/view1_frontal.jpg,Female,68,Frontal,1.0,0.0,-1.00E+00,,1.0
 CheXpert-v1.0/train/patient00001/study2/view1_frontal.jpg,Female,69,Frontal,,,,,
 CheXpert-v1.0/train/patient00002/study1/view1_frontal.jpg,Male,41,Frontal,0,1,1,1,0
 """

@@ -25,7 +25,7 @@ _METADATA = (
     *("Sex", "Age", "Frontal/Lateral", "AP/PA", "ViewPosition"),
     *("Patient Age", "Patient Gender", "Patient Sex", "View Position"),
 )
-_MARK = re.compile(r"([-−–]1|\+?1|0)(?:[.,]0+)?")
+_MARK = re.compile(r"([-−–]1|\+?1|0)(?:[.,]0+)?(?:e[-+]?0+)?")
 _PATIENT = re.compile(r"(?:^|[/\\_])patient(\d+)", re.IGNORECASE)
 _AGE = re.compile(r"(\d+) ?([ymwd])")
 _PER_YEAR = {"y": 1, "m": 12, "w": 365.25 / 7, "d": 365.25}
