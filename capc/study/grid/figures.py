@@ -102,10 +102,13 @@ class _Plot:
         figure = Figure(figsize=(width, height))
         foot = (legend_inches + notes_inches) / height
         figure.set_layout_engine("constrained", rect=(0, foot, 1, 1 - foot))
-        grid = figure.subplots(down, across, sharex=True, sharey=True, squeeze=False).ravel()
+        one_scale = self.view.panels != "data"  # data sets lie far apart, which would flatten every line
+        share_x, share_y = one_scale or not self.dots, one_scale or self.dots
+        grid = figure.subplots(down, across, sharex=share_x, sharey=share_y, squeeze=False).ravel()
+        for axes, rows in zip(grid, self.panels.values(), strict=False):
+            self._panel(axes, rows)
         for at, (key, rows) in enumerate(self.panels.items()):
-            self._panel(grid[at], rows)
-            self._frame(grid[at], letters * 0.36, left=at % across == 0, bottom=at + across >= count)
+            self._frame(grid[at], min(letters * 0.36, 34), left=at % across == 0, bottom=at + across >= count)
             if self.view.panels:
                 name = self._name([self.view.panels], key, rows, every=True)
                 grid[at].set_title(_text(name, letters * 0.6 / across), fontsize=9.5)
@@ -166,7 +169,7 @@ class _Plot:
             bars(at, rows["low"], rows["high"], color=self._look(line)["color"], linewidth=1, alpha=0.7)
             axes.plot(*xy, **self._look(line))
             if rows[UNPROVEN].any():
-                hollow = self._look(line, hollow=True) | {"linestyle": ""}
+                hollow: dict[str, Any] = self._look(line, hollow=True) | {"linestyle": ""}
                 axes.plot(*xy[:, rows[UNPROVEN].to_numpy()], **hollow)
 
     def _frame(self, axes: Axes, letters: float, *, left: bool, bottom: bool) -> None:

@@ -20,7 +20,7 @@ _GREEK = dict(
 _MATHS = {"±": "pm", "≤": "leq", "≥": "geq", "≈": "approx", "×": "times", "∞": "infty", "→": "rightarrow"}
 _NAMED = {
     **{"\\": "textbackslash", "~": "textasciitilde", "^": "textasciicircum", "|": "textbar"},
-    **{"<": "textless", ">": "textgreater", "`": "textasciigrave", "†": "dag", "‡": "ddag"},
+    **{"<": "textless", ">": "textgreater", "`": "textasciigrave"},
     **{"–": "textendash", "—": "textemdash", "…": "dots", "°": "textdegree"},
     **{"‘": "textquoteleft", "’": "textquoteright", "“": "textquotedblleft", "”": "textquotedblright"},
     **{"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L", "ı": "i"},
@@ -32,6 +32,8 @@ _LATEX = {
     **{sign: f"\\{name}{{}}" for sign, name in _NAMED.items()},
     '"': '\\texttt{"}',
     "−": "$-$",
+    "†": "$^\\dagger$",
+    "‡": "$^\\ddagger$",
 }
 _ACCENTS = dict(
     zip(
@@ -89,7 +91,7 @@ def _latex_text(text: str) -> str:
 def _latex_character(character: str) -> str:
     if character in _LATEX or character.isascii():
         return _LATEX.get(character, character)
-    letter, *accents = unicodedata.normalize("NFD", character)
+    letter, *accents = list(unicodedata.normalize("NFD", character))
     if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
         return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
     # pdflatex stops at a character that it has no font for.

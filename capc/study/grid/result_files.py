@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import csv
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
@@ -51,16 +51,23 @@ def save(results: StudyResults, out: str | PathLike[str]) -> None:
 
 
 def _csv(frame: pd.DataFrame) -> str:
-    def guarded(cell: Any) -> Any:
-        return _as_text(cell) if isinstance(cell, str) else cell
+    """Each distinct value is formatted once, which is several times faster than `DataFrame.to_csv`."""
+    columns = []
+    for _, column in frame.items():
+        if column.dtype == object:  # mixed types: `factorize` takes true for 1, and cannot hash a dict
+            columns.append([_field(cell) for cell in column])
+        else:
+            codes, values = pd.factorize(column)
+            columns.append(np.array([*map(_field, values.tolist()), ""], object)[codes].tolist())
+    rows = map(",".join, zip(*columns, strict=True))
+    return "\n".join([",".join(map(_field, frame.columns)), *rows, ""])
 
-    safe = frame.rename(columns=guarded)
-    for name in safe:
-        if not pd.api.types.is_numeric_dtype(safe[name]):
-            texts = safe[name].map(str, na_action="ignore") if safe[name].dtype == object else safe[name]
-            safe[name] = texts.map({text: guarded(text) for text in texts.unique()})
-    # Quoted, so that a spreadsheet which splits at semicolons finds no new cell inside a name.
-    return safe.to_csv(index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+
+def _field(cell: Any) -> str:
+    if isinstance(cell, int | float) or cell is None:
+        return "" if pd.isna(cell) else str(cell)
+    # Always quoted, so that a spreadsheet which splits at semicolons finds no new cell inside a name.
+    return '"' + _as_text(str(cell)).replace('"', '""') + '"'
 
 
 def _json(results: StudyResults) -> bytes:

@@ -27,7 +27,7 @@ class Entry:
 
 
 class Tidy:
-    """In `rows` an axis is a category of spelled values, so it sorts in the file's order whatever its types."""
+    """In `rows` an axis is a category of spelled values, so it sorts in file order whatever its types."""
 
     def __init__(self, axes: Axes, entries: Sequence[Entry]) -> None:
         self.axes = {axis: {spelled(value): value for value in values} for axis, values in axes.items()}
