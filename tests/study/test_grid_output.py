@@ -179,13 +179,17 @@ def test_a_dot_plot_draws_any_name(results):
 
 
 def test_files_do_not_depend_on_the_order_of_completion(saved, tmp_path):
-    study(order=-1).save(tmp_path)
+    backwards = study(order=-1)
+    # A figure with nothing to draw is quick, and must not stop the files either.
+    backwards.figures = [backwards.figures[0].model_copy(update={"metric": "unmeasured"})]
+    backwards.save(tmp_path)
     names = sorted(path.relative_to(saved).as_posix() for path in saved.rglob("*.*"))
     assert names == [
         *("figures/f.pdf", "figures/f.png", "paired.csv", "report.html", "results.csv", "results.json"),
         *("summary.csv", "tables.md", "tables.tex", "tuning.csv"),
     ]
-    assert [name for name in names if (saved / name).read_bytes() != (tmp_path / name).read_bytes()] == []
+    changed = [name for name in names if (saved / name).read_bytes() != (tmp_path / name).read_bytes()]
+    assert changed == ["figures/f.pdf", "figures/f.png", "report.html"]
 
 
 def test_the_files_hold_every_measure_and_each_cells_origin(results, saved):
