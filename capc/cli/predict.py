@@ -31,8 +31,9 @@ def predict(
 ) -> None:
     """Score cases with this site's own model. Nothing leaves this host."""
     from capc.party.clinic import Clinic, ids_of
-    from capc.party.outputs import as_csv, check_output, unused, write_private
+    from capc.party.outputs import check_output, unused, write_private
     from capc.party.student_file import student_scores
+    from capc.spreadsheets import as_csv
 
     clinic = Clinic(config, Options(**reading))
     table, labels = clinic.read(cases, labels=False), clinic.schema.labels

@@ -17,7 +17,19 @@ Edit it freely before `capc consortium create`. The order of labels and of featu
   centre, scale  a model's input is (value - centre) / scale, clipped to ± input_bound
   categories     compared without regard to case; any other is read as empty
   shares         roughly how common each category is, in the same order"""
-_FIELDS = ("name", "kind", "unit", "bounds", "centre", "scale", "categories", "shares", "backbone", "axes")
+_FIELDS = (
+    "name",
+    "kind",
+    "unit",
+    "bounds",
+    "centre",
+    "scale",
+    "categories",
+    "shares",
+    "backbone",
+    "axes",
+    "shape",
+)
 
 
 def to_toml(schema: Schema) -> str:

@@ -17,8 +17,9 @@ from capc.data.files import read_text
 from capc.errors import InputError
 from capc.files import writing
 from capc.mechanisms import Answer, Powerset
-from capc.party.outputs import as_csv, as_text, unused, write_private
+from capc.party.outputs import unused, write_private
 from capc.schema import Schema
+from capc.spreadsheets import as_csv, as_text
 
 FORMAT: Final = "capc-labels"
 VERSION: Final = "1"

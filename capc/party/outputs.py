@@ -1,7 +1,5 @@
 """The files that a querier's commands write: checked before the work, private, and whole or absent."""
 
-import csv
-import io
 import os
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -38,22 +36,6 @@ def write_private(path: Path, content: bytes) -> None:
         if path.exists():
             path.chmod(_PRIVATE)
     write_whole(path, content, _PRIVATE)
-
-
-def as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    risky = cell.lstrip().startswith(("=", "+", "-", "@")) and not cell.removeprefix("-").isdigit()
-    return f"'{cell}" if risky else cell
-
-
-def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """Strings are written as text, and None as an empty cell."""
-    text = io.StringIO()
-    # Quoted, so that a spreadsheet which splits at semicolons finds no new cell inside a text.
-    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-    for row in (header, *rows):
-        writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
-    return text.getvalue().encode(errors="replace")
 
 
 def unused(name: str, taken: Sequence[str]) -> str:

@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from capc.mechanisms import Powerset
+from capc.spreadsheets import as_text
 from capc.study.result import Result
-
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def write_tables(result: Result, folder: Path) -> None:
@@ -36,7 +35,7 @@ def _labels(result: Result) -> tuple[Sequence[str], np.ndarray]:
     answer = result.answer
     if result.class_column is None:
         return result.labels, np.where(answer.answered, np.where(answer.labels, "1", "0"), "")
-    classes = np.array([_as_text(name) for name in result.labels])
+    classes = np.array([as_text(name) for name in result.labels])
     return [result.class_column], np.where(answer.answered, classes[answer.labels], "")[:, None]
 
 
@@ -50,14 +49,8 @@ def _counts(result: Result, cells: int) -> Sequence[str]:
 def _write(path: Path, keys: dict[str, np.ndarray], header: Sequence[str], rows: Iterable[Any]) -> None:
     with path.open("w", encoding="utf-8", errors="replace", newline="") as file:
         # Quoted, so that a spreadsheet which splits at semicolons finds no new cell inside a name.
-        csv.writer(file, quoting=csv.QUOTE_ALL).writerow(map(_as_text, [*keys, *header]))
+        csv.writer(file, quoting=csv.QUOTE_ALL).writerow(map(as_text, [*keys, *header]))
         writer = csv.writer(file)
         for row, *key in zip(rows, *keys.values(), strict=True):
             risky = any(isinstance(cell, str) and ";" in cell for cell in row[:1])
             (csv.writer(file, quoting=csv.QUOTE_ALL) if risky else writer).writerow([*key, *row])
-
-
-def _as_text(name: str) -> str:
-    """A spreadsheet would run a cell that starts like a formula."""
-    is_number = name.removeprefix("-").isdigit()
-    return f"'{name}" if name.lstrip().startswith(_FORMULA_STARTS) and not is_number else name

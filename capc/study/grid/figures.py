@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
-from capc.study.charts import _INK, _RULE, _STYLE, _shorten
+from capc.study.charts import INK, RULE, STYLE, shorten
 from capc.study.grid import captions
 from capc.study.grid.summary import summarise
 from capc.study.grid.tidy import PLAINTEXT, UNPROVEN, Tidy
@@ -32,7 +32,7 @@ _LETTERS_PER_INCH, _LINE_INCHES, _MOST_INCHES, _MOST_TICKS, _DPI = 13, 0.19, 60,
 @contextmanager
 def _style() -> Iterator[None]:
     # Ticks made later, outside this context, would parse formulas anyway: so `_text` escapes instead.
-    with rc_context(_STYLE | {"text.parse_math": True, "pdf.fonttype": 42}), warnings.catch_warnings():
+    with rc_context(STYLE | {"text.parse_math": True, "pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         yield
 
@@ -120,7 +120,7 @@ class _Plot:
                 for at, rows in enumerate(self.lines.values())
             ]
             # The space keeps a name that starts with "_", which matplotlib would leave out.
-            labels = [" " + _text(_shorten(name, int(letters) - 8)) for name in names]
+            labels = [" " + _text(shorten(name, int(letters) - 8)) for name in names]
             anchor = (0.5, notes_inches / height)
             figure.legend(
                 handles,
@@ -185,7 +185,7 @@ class _Plot:
             y_axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         if self.dots:
             names = [self._name([view.x], [x], rows, every=True) for x, rows in self.xs.items()]
-            x_axis.set_ticks(places, [_text(_shorten(name, int(letters))) for name in names])
+            x_axis.set_ticks(places, [_text(shorten(name, int(letters))) for name in names])
             axes.set_ylim(len(places) - 0.5, -0.5)
             for place in places[::2]:
                 axes.axhspan(place - 0.5, place + 0.5, color="#f4f6f8", zorder=0, linewidth=0)
@@ -195,9 +195,9 @@ class _Plot:
         y_label = captions.metric_name(view.metric) if view.y_label is None else view.y_label
         under, beside = (y_label, x_label) if self.dots else (x_label, y_label)
         axes.set(xlabel=_text(under, 45) * bottom, ylabel=_text(beside, 35) * left)
-        y_axis.grid(color=_RULE)
+        y_axis.grid(color=RULE)
         axes.set_axisbelow(True)
-        axes.tick_params(which="both", length=0, labelbottom=bottom or self.dots, labelcolor=_INK)
+        axes.tick_params(which="both", length=0, labelbottom=bottom or self.dots, labelcolor=INK)
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[:].set_color("#9aa4af")
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
-from capc.data.export import _as_text
 from capc.files import write_whole, writing
+from capc.spreadsheets import as_text
 from capc.study.grid import markup
 from capc.study.grid.figures import draw, image
 from capc.study.grid.report import render
@@ -67,7 +67,7 @@ def _field(cell: Any) -> str:
     if isinstance(cell, int | float) or cell is None:
         return "" if pd.isna(cell) else str(cell)
     # Always quoted, so that a spreadsheet which splits at semicolons finds no new cell inside a name.
-    return '"' + _as_text(str(cell)).replace('"', '""') + '"'
+    return '"' + as_text(str(cell)).replace('"', '""') + '"'
 
 
 def _json(results: StudyResults) -> bytes:
