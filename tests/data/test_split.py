@@ -1,7 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import chisquare
+from scipy.stats import binomtest, chisquare
 
 from capc import InputError, load, split
 from capc.data.hashing import hash_texts, rehash
@@ -140,3 +142,59 @@ def test_labels_are_needed():
 
 def test_records_show_no_values():
     assert repr(split(loaded(table(400))).sites[0]) == "Records(inputs=4, labels=1)"
+
+
+def ids(frame, records, seed):
+    """The table's own ids of these records' people."""
+    return set(frame.id[np.isin(rehash(loaded(frame).person, f"seed {seed}"), records.person)])
+
+
+def dealt(parts):
+    own = [records for holding in parts.queriers for records in (holding.records, holding.pool_truth)]
+    return [parts.test, *own, *parts.sites]
+
+
+def test_validation_people_are_the_same_at_every_seed_and_nowhere_else():
+    frame, aside = table(2000), set()
+    for seed in range(4):
+        parts = split(loaded(frame), validation=0.2, queriers=2, seed=seed)
+        groups = [ids(frame, records, seed) for records in (parts.validation, *dealt(parts))]
+        assert sum(map(len, groups)) == len(set().union(*groups)) == frame.id.nunique()
+        aside.add(frozenset(groups[0]))
+    (people,) = aside
+    assert binomtest(len(people), frame.id.nunique(), 0.2).pvalue > FALSE_ALARM_RATE
+    assert split(loaded(frame)).validation is None
+
+
+def test_validation_rows_do_not_shape_the_schema():
+    frame = table(600)
+    whole = split(loaded(frame), validation=0.3)
+    moved = frame.assign(age=frame.age + 100 * frame.id.isin(ids(frame, whole.validation, 0)))
+    assert public(split(loaded(moved), validation=0.3)) == public(whole)
+
+
+def test_the_pools_truth_is_that_of_its_cases():
+    frame = table(600)
+    for holding in split(loaded(frame), queriers=2).queriers:
+        np.testing.assert_array_equal(holding.pool_truth.x, holding.pool)
+        np.testing.assert_array_equal(holding.pool_truth.y[:, 0], frame.dx[holding.pool_positions])
+
+
+def test_a_public_part_serves_the_queriers_and_none_of_its_people_teach():
+    frame = table(2000)
+    part = np.where(frame.index < 400, "test", "train")
+    shown = set(frame.id[part == "test"])
+    data = replace(loaded(frame), part=part)
+    parts = split(data, public="test", querier_records=50, pool=100, validation=0.1)
+    front, behind = dealt(parts)[:3], [*parts.sites, parts.validation]
+    assert sum(map(len, front)) == 400
+    assert {*parts.test_rows, *parts.queriers[0].pool_positions} <= set(range(400))
+    assert ids(frame, Records.concatenate(behind), 0) == set(frame.id) - shown
+    assert sum(map(len, behind)) == (~frame.id.isin(shown)).sum()
+
+    with pytest.raises(InputError, match="has the parts test, train"):
+        split(data, public="val")
+    with pytest.raises(InputError, match="does not come in parts"):
+        split(loaded(frame), public="test")
+    with pytest.raises(InputError, match=r"The test part of .* is too small"):
+        split(data, public="test", pool=400)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -151,7 +152,11 @@ class Cell(BaseModel):
         """As a study file would say it, with no folder of this machine."""
         settings = {name: _plain(value) for name, value in self if name not in ("data", "reading")}
         reading = {k: str(v).rpartition("/")[2] if str(v)[:1] == "/" else v for k, v in self.reading.items()}
-        return settings | reading | ({"data": _plain(self.data)} if isinstance(self.data, Plugin) else {})
+        if isinstance(self.data, Plugin):
+            settings["data"] = source = _plain(self.data)
+            if isinstance(path := self.data.options.get("path"), str):
+                source["path"] = PurePath(path).name
+        return settings | reading
 
     def key(self, data_sha256: str, *names: str) -> str:
         """Of the data and the named settings; by default, of all."""

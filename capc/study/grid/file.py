@@ -13,13 +13,12 @@ from pydantic import BaseModel, ValidationError
 from capc.errors import InputError
 from capc.study.grid.cell import Cell
 from capc.study.grid.settings import SETTINGS, make_cell, merge, problem_of, unknown
-from capc.study.grid.views import FigureView, TableView
+from capc.study.grid.views import FigureView, TableView, check_views
 from capc.toml import read_toml
 
 VERSION = 1
 MOST_CELLS = 100_000
 DEFAULT_VALIDATION = 0.1
-_RESERVED = ("querier", "round", "stage", "label", "metric", "value", "privacy", "cell", "mean", "n")
 
 Coordinates = dict[str, str | int | float | bool]
 Choice = tuple[str | int | float | bool, dict[str, Any]]
@@ -93,14 +92,14 @@ def _study(content: dict[str, Any], name: str, folder: Path, data_dir: Path) -> 
     if not all(type(seed) is int and seed >= 0 for seed in seeds):
         raise InputError("seeds are whole numbers from 0; list several under [grid], as seed = [0, 1, 2]")
     _check_skipped(skipped, axes)
-    for view in (*tables, *figures):
-        view.check(axes)
 
     places = []
     for chosen in itertools.product(*choices.values()):
         coordinates = {axis: value for axis, (value, _) in zip(axes, chosen, strict=True)}
         if not any(_matches(coordinates, rule) for rule in skipped):
-            places.append((coordinates, list(_candidates(merge(content, *(own for _, own in chosen))))))
+            settings = merge(content, *(own for _, own in chosen))
+            _check_kept(coordinates, chosen, settings)
+            places.append((coordinates, list(_candidates(settings))))
     if not places:
         raise InputError("[[skip]] leaves no cell to run")
     # All cells set the same people aside, so that a tuned method has no other split than the rest.
@@ -114,9 +113,13 @@ def _study(content: dict[str, Any], name: str, folder: Path, data_dir: Path) -> 
             ]
             if len(cells) > 1 and not cells[0].cell.validation:
                 raise InputError("tuning needs validation above 0")
+            if len(cells) > 1 and cells[0].cell.method.use == "labels":
+                raise InputError('the method "labels" trains no model to tune; list the values under [grid]')
         except InputError as error:
             raise InputError(f"at {place_of(coordinates)}: {error}" if coordinates else str(error)) from None
         points.append(Point(coordinates, cells))
+    metrics = dict.fromkeys(name for point in points for name in point.candidates[0].cell.metrics)
+    check_views(axes, [*tables, *figures], [*metrics, "worst_case_price"])
     return Study(title, description, axes, seeds, points, tables, figures)
 
 
@@ -139,8 +142,6 @@ def _views(kind: type[BaseModel], key: str, content: dict[str, Any]) -> list[Any
             views.append(kind.model_validate({"name": f"{key}-{number}", **entry}))
         except ValidationError as error:
             raise InputError(f"[[{key}]] {number}: {problem_of(error)}") from None
-    if len({view.name.casefold() for view in views}) < len(views):
-        raise InputError(f"two of [[{key}]] have the same name")
     return views
 
 
@@ -149,8 +150,6 @@ def _choices(axis: str, values: Any) -> list[Choice]:
     values = list(values) if isinstance(values, tuple | range) else values
     if not isinstance(values, list) or not values:
         raise InputError(f"grid.{axis} must be a list of one or more values; fixed settings go above [grid]")
-    if axis in _RESERVED:
-        raise InputError(f"the results have a column {axis!r} already; give the axis another name")
     choices: list[Choice] = []
     for value in values:
         if isinstance(value, Mapping):
@@ -168,6 +167,13 @@ def _choices(axis: str, values: Any) -> list[Choice]:
     if len({name for name, _ in choices}) < len(choices):
         raise InputError(f"grid.{axis} has the same value or name twice")
     return choices
+
+
+def _check_kept(coordinates: Coordinates, chosen: tuple[Choice, ...], settings: dict[str, Any]) -> None:
+    """Or the results would show, say, an epsilon that the cell never had."""
+    for axis, (_, own) in zip(coordinates, chosen, strict=True):
+        if isinstance(own.get(axis), int | float) and settings[axis] != own[axis]:
+            raise InputError(f"at {place_of(coordinates)}: a later axis sets {axis} too; set it in one axis")
 
 
 def _check_skipped(rules: list[Mapping[str, Any]], axes: dict[str, list[Any]]) -> None:

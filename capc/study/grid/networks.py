@@ -30,9 +30,12 @@ class Network:
     @classmethod
     def new(cls, trial: Trial, model: Plugin, seed: int) -> Self:
         outputs, device = len(trial.parts.schema.labels), choose_device()
+        # Importing a user's file may draw random numbers, or seed them, so it comes first.
+        made_already = isinstance(model.target(NETWORKS), nn.Module)
+        offered = {"input_shape": trial.input_shape, "outputs": outputs}
         with seeded(seed):
-            module = model.call(NETWORKS, input_shape=trial.input_shape, outputs=outputs)
-        if not isinstance(module, nn.Module) or isinstance(model.target(NETWORKS), nn.Module):
+            module = None if made_already else model.call(NETWORKS, **offered)
+        if not isinstance(module, nn.Module):
             raise InputError(f"{model.name} must be a class or function that makes a new torch.nn.Module")
         return cls(module.to(device), trial.input_shape, outputs, trial.single_label, seed, device)
 
@@ -57,7 +60,9 @@ class Network:
         try:
             with seeded(self.seed + 2):
                 return logits_of(self.module, cases, self.outputs, self.device)
-        except RuntimeError as error:
+        except InputError:
+            raise
+        except Exception as error:
             raise InputError(f"the model fails on cases of the shape {self.input_shape}: {error}") from None
 
     def scores(self, x: np.ndarray) -> np.ndarray:

@@ -1,22 +1,19 @@
 """A study's functions: built in, in a user's file or module, or held by this process."""
 
-import ast
-import hashlib
-import importlib
 import importlib.util
 import inspect
 import secrets
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
 from capc.errors import CapcError, InputError
+from capc.study.grid.code import digest_of, imported
 
 _HELD: dict[str, Any] = {}
 
@@ -48,9 +45,7 @@ class Plugin(BaseModel):
             return _HELD[self.use]
         where, _, name = (built_in[self.use] if self.built_in else self.use).rpartition(":")
         with self._blamed():
-            module = (
-                _run_file(where, self.digest) if where.endswith(".py") else importlib.import_module(where)
-            )
+            module = imported(where, self.digest)
         if not callable(found := getattr(module, name, None)):
             raise InputError(f"{where} has no function or class named {name!r}")
         return found
@@ -104,14 +99,14 @@ def plugin(given: Any, folder: Path, default: str | None = None) -> Plugin:
         return Plugin(use=use, options=options)
     if where.endswith(".py"):
         path = (folder / Path(where).expanduser()).resolve()
-        return Plugin(use=f"{path}:{name}", options=options, digest=_digest(path))
+        return Plugin(use=f"{path}:{name}", options=options, digest=digest_of(path))
     try:
         found = importlib.util.find_spec(where)
     except (ImportError, ValueError):
         found = None
     if not (found and found.origin):
         raise InputError(f"there is no module {where!r}; a file's name must end in .py")
-    return Plugin(use=use, options=options, digest=_digest(Path(found.origin)))
+    return Plugin(use=use, options=options, digest=digest_of(Path(found.origin)))
 
 
 def _reference(thing: Any) -> str:
@@ -129,39 +124,3 @@ def _reference(thing: Any) -> str:
 def forget_held() -> None:
     """An object can change between two runs, so nothing is cached under its token twice."""
     _HELD.clear()
-
-
-def _digest(path: Path) -> str:
-    """Of a file, and of the files beside it that it imports."""
-    waiting, sources = [path], {}
-    while waiting:
-        if (file := waiting.pop()) in sources:
-            continue
-        try:
-            sources[file] = file.read_bytes()
-            nodes = ast.walk(_parsed(sources[file]))
-        except OSError as error:
-            raise InputError(f"cannot read {file}: {error.strerror}; paths start at the study file") from None
-        except (SyntaxError, ValueError) as error:
-            raise InputError(f"{file} is not valid Python: {error}") from None
-        for node in nodes:
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [getattr(node, "module", None), *(alias.name for alias in node.names)]
-                waiting += [beside for name in names if (beside := path.with_name(f"{name}.py")).is_file()]
-    return hashlib.sha256(b"\0".join(sources[file] for file in sorted(sources))).hexdigest()
-
-
-_parsed: Callable[[bytes], ast.Module] = cache(ast.parse)
-
-
-@cache
-def _run_file(file: str, digest: str) -> Any:
-    path = Path(file)
-    spec = importlib.util.spec_from_file_location(f"capc_plugin_{path.stem}_{digest[:12]}", path)
-    assert spec
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
-    # Not through the bytecode cache, which misses an edit within the same second.
-    exec(compile(path.read_bytes(), file, "exec"), vars(module))
-    return module

@@ -147,7 +147,7 @@ class _Work:
             if "error" in (content := json.loads(reply)):
                 self._failures.append((cells[at][0], content))
             else:
-                write_whole(self._path(ids[at]), reply.encode())
+                write_whole(self._path(ids[at]), reply.encode(), mode=0o600)
                 done[ids[at]] = CellRecord.model_validate(content)
             self._progress(phase, finished := finished + 1, len(done))
         return [done[name] for name in ids]

@@ -26,6 +26,13 @@ _PLUGINS = {
     "choose": None,
 }
 _MAYBE_PATHS = ("images", "label_names", "backbone")
+_READING_KINDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(
+        ("labels", "ignore", "columns", "label_names"), (str | list | tuple, "one or more texts")
+    ),
+    **dict.fromkeys(("components", "image_size"), (int, "a whole number")),
+    "classes": (bool, "true or false"),
+}
 
 
 def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -63,6 +70,11 @@ def make_cell(given: Mapping[str, Any], folder: Path, data_dir: Path) -> Cell:
 
 def _reading(name: str, value: Any, data_dir: Path) -> Any:
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    kinds, wanted = _READING_KINDS.get(name, (str, "a text in quotes"))
+    if not isinstance(value, kinds) or (
+        isinstance(value, list) and not all(isinstance(v, str) for v in value)
+    ):
+        raise InputError(f"must be {wanted}")
     if name in _MAYBE_PATHS and isinstance(value, str):
         path = data_dir / Path(value).expanduser()
         return str(path) if name == "images" or path.exists() else value
@@ -72,6 +84,8 @@ def _reading(name: str, value: Any, data_dir: Path) -> Any:
 def _setting(name: str, value: Any, folder: Path, data_dir: Path) -> Any:
     if name == "data":
         paths = value if isinstance(value, list | tuple) else [value]
+        if not paths or any(isinstance(path, str) and not path.strip() for path in paths):
+            raise InputError("name a file or folder, or leave it out for the built-in table")
         if all(isinstance(path, str | os.PathLike) and ".py:" not in str(path) for path in paths):
             return tuple(str(data_dir / Path(path).expanduser()) for path in paths)
         made = _plugin(value, folder)
