@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 # Most installed modules are never imported, so compiling them all would be wasted.
+unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos protos/capc/net/v1/capc.proto
 

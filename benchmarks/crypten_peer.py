@@ -14,7 +14,7 @@ from workloads import Workload
 
 from capc.errors import InputError
 from capc.study.crypten import adapter
-from capc.study.crypten.processes import Children, Message
+from capc.study.processes import Children, Message
 
 _PARTIES = ("CrypTen's party 0", "CrypTen's party 1")
 

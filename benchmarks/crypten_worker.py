@@ -9,7 +9,7 @@ from capc.models.ensemble import Ensemble
 from capc.study.crypten import adapter
 from capc.study.crypten.network import SharedTeachers, relu
 from capc.study.crypten.operations import decided, summed_ballots
-from capc.study.crypten.processes import Message, Parent
+from capc.study.processes import Message, Parent
 
 # Only their ballots and decisions are used, so sigma plays no part.
 _SIGNS, _ARGMAX = Binary(1.0), GNMax(1.0)

@@ -14,7 +14,7 @@ import peers
 from measure import Figures, NotRun
 from workloads import Workload
 
-from capc.study.crypten.processes import Children, Message
+from capc.study.processes import Children, Message
 
 _ROOT = Path(__file__).resolve().parent.parent
 _ENVIRONMENT = _ROOT / ".venv-spu"

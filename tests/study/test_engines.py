@@ -144,7 +144,7 @@ def test_crypten_warns_keeps_the_budget_and_reports_a_death(queries):
 
 
 def test_a_busy_child_dies_with_its_killed_parent():
-    prelude = "import time; from capc.study.crypten.processes import *; "
+    prelude = "import time; from capc.study.processes import *; "
     child = prelude + "Parent().reply(pid=os.getpid()); time.sleep(60)"
     parent = prelude + (
         f"children = Children({{'child': [sys.executable, '-c', {child!r}]}}); "

@@ -21,8 +21,8 @@ from capc.privacy.ledger import GuardianLedger
 from capc.roles.clear_vote import clear_counts
 from capc.roles.messages import check_policy
 from capc.study.crypten import UNFIT, adapter
-from capc.study.crypten.processes import Children, Message
 from capc.study.engine import Setup
+from capc.study.processes import Children, Message
 
 _QUERIER, _ANSWERERS = "the querier", "the answerers"
 _START, _VOTE, _TALLY = "start of the parties", "vote, on CrypTen", "tally, on CrypTen"

@@ -15,7 +15,7 @@ from capc.roles import memory
 from capc.study.crypten.adapter import Party
 from capc.study.crypten.network import SharedTeachers
 from capc.study.crypten.operations import decided, summed_ballots
-from capc.study.crypten.processes import Message, Parent
+from capc.study.processes import Message, Parent
 
 _BATCH_VALUES = 1 << 17
 """A comparison holds dozens of copies of its input, and slows down once they outgrow the cache."""

@@ -119,7 +119,7 @@ def _study(content: dict[str, Any], name: str, folder: Path, data_dir: Path) -> 
             raise InputError(f"at {place_of(coordinates)}: {error}" if coordinates else str(error)) from None
         points.append(Point(coordinates, cells))
     metrics = dict.fromkeys(name for point in points for name in point.candidates[0].cell.metrics)
-    check_views(axes, [*tables, *figures], [*metrics, "worst_case_price"])
+    check_views(axes, [*tables, *figures], metrics)
     return Study(title, description, axes, seeds, points, tables, figures)
 
 

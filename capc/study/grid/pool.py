@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from json import JSONDecodeError
 
 from capc.errors import PeerFailed
-from capc.study.crypten.processes import Children, Parent
+from capc.study.processes import Children, Parent
 
 _ATTEMPTS = 3
 _NAME = "worker"

@@ -51,7 +51,7 @@ def make_cell(given: Mapping[str, Any], folder: Path, data_dir: Path) -> Cell:
     for name, value in given.items():
         if name not in SETTINGS:
             raise unknown(name)
-        if value is None:
+        if value is None or (isinstance(value, str) and value == "default"):
             continue
         try:
             if name in READING:

@@ -14,7 +14,7 @@ Axes = Mapping[str, Sequence[Any]]
 
 STAGES: tuple[str, ...] = get_args(Stage)
 SCORES = ("acc", "bac", "auc", "map")
-ASKING = ("queries", "answered", "sigma", "epsilon", "data_dependent_epsilon", "bytes")
+ASKING = ("queries", "answered", "sigma", "epsilon", "data_dependent_epsilon", "worst_case_price", "bytes")
 WITHIN_CELL = ("stage", "label", "round", "querier")
 _OWN_STAGE = {"agreement": "labels", **dict.fromkeys(ASKING, "asking")}
 _RESULT_COLUMNS = (

@@ -4,6 +4,7 @@ import json
 import platform
 import sys
 import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -44,6 +45,11 @@ def work(job: str) -> str:
         return json.dumps({"error": str(error), "exit_status": error.exit_status})
     except MemoryError:
         return json.dumps({"error": "out of memory; lower --workers, or image_size", "exit_status": 2})
+    except (Exception, SystemExit) as error:
+        # A plug-in can break a cell in any way, and the other cells must still run.
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(last.filename).name}, line {last.lineno}"
+        return json.dumps({"error": f"{type(error).__name__} in {where}: {error}", "exit_status": 2})
 
 
 def _run(job: Job) -> CellRecord:
