@@ -5,11 +5,12 @@ from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
+from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 from typer import Argument, Option
 
-from capc.cli.shared import Json, console, print_json, progress_bars, say
+from capc.cli.shared import Json, print_json, progress_bars, say
 from capc.cli.stopping import Stopped, stoppable
 from capc.study.wording import counted, printable
 
@@ -95,13 +96,11 @@ def _show_first_table(results: "StudyResults") -> None:
     table = build(results.tidy, results.tables[0])
     shown = Table(box=None, pad_edge=False)
     for at, heading in enumerate(table.header):
-        # A figure that does not fit is folded: cut short, it would lose its † or its interval.
-        shown.add_column(
-            Text(printable(heading)), justify="left" if at < table.keys else "right", overflow="fold"
-        )
+        shown.add_column(Text(printable(heading)), justify="left" if at < table.keys else "right")
     for row in table.rows:
         shown.add_row(*(Text(printable(cell)) for cell in row))
     say("")
     say(table.title)
-    console.print(shown)
+    # At its full width: squeezed, a figure would be parted from its † or its interval.
+    Console(highlight=False, width=10_000).print(shown)
     say(" ".join(table.notes))

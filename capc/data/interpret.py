@@ -71,7 +71,9 @@ def interpret(
         kinds[embedded.name] = embedding.backbone.modality if embedding.backbone else "image"
     if people is None:
         # Labels stay out of a row's hash, so that they play no part in where the row goes.
-        people = hash_rows(features) if kinds else rehash(np.arange(len(features), dtype=np.uint64), "row")
+        # A sparse file has a column wherever any one row has a value, so zeros must not count.
+        own = features if table.omitted is None else features.where(features != 0)
+        people = hash_rows(own) if kinds else rehash(np.arange(len(features), dtype=np.uint64), "row")
         notes.append(
             "With no --person, each row counts as one person, and rows with equal features as the same one. "
             "If someone can have several rows, name their id column: ε covers them only then."

@@ -75,14 +75,21 @@ def read_lists(
     declared = table.label_names or expected
     lists = _items(column, declared)
     _check_empty(table, column, notes)
+    if len(rows := column.rows_where(["" in items for items in lists])):
+        raise InputError(
+            f"{table.locate(column, rows)}: the list has a missing value in it. For labels that can be "
+            "unknown, use a column each."
+        )
     found = {item for items in lists for item in items}
-    if (width := _indicator_width(column, lists, found)) is not None:
+    # A sparse format always lists label numbers.
+    if table.omitted is None and (width := _indicator_width(column, lists, found)) is not None:
         names = table.label_names or tuple(map(str, range(width)))
         if len(names) != width:
             raise InputError(f"--label-names has {len(names):,} names for lists of {width:,} zeros and ones.")
         notes.append(f"Each list in {column.name!r} is read as a 0 or 1 for each of {width:,} labels.")
         return names, np.array([[item == "1" for item in items] for items in lists])
 
+    _check_items(table, column, lists, found, declared)
     names = declared or tuple(sorted(found - _NOTHING, key=natural))
     if not declared and not 0 < len(names) <= _MOST_COLLECTED:
         raise InputError(
@@ -142,7 +149,8 @@ def _items(column: Column, declared: Sequence[str]) -> list[list[str]]:
             return re.split("[, ]" if _NUMBERS.fullmatch(text) else "[|;,]", text)
         return re.split("[,; ]", text) if _NUMBERS.fullmatch(text) else text.split(mark)
 
-    return [[key for key in map(_key, split(text)) if key] for text in texts]
+    # NA as an item stays, as an empty one.
+    return [[_key(item) for item in split(text) if item.strip()] if fold(text) else [] for text in texts]
 
 
 def _unquote(item: str) -> str:
@@ -160,6 +168,29 @@ def _indicator_width(column: Column, lists: list[list[str]], found: set[str]) ->
     if len(widths) > 1:
         raise InputError(f"The lists of zeros and ones in column {column.name!r} differ in length.")
     return widths.pop()
+
+
+def _check_items(
+    table: Table, column: Column, lists: list[list[str]], found: set[str], declared: Sequence[str]
+) -> None:
+    """One odd cell must not change how the others are read."""
+    numbers = [[item for item in items if _NUMBERS.fullmatch(item.removeprefix("-"))] for items in lists]
+    if len(rows := column.rows_where([len(set(own)) < len(own) for own in numbers])):
+        odd = column.rows_where([not set(own) <= {"0", "1"} for own in numbers])
+        raise InputError(
+            f"{table.locate(column, odd if len(odd) else rows)}: the lists are neither a 0 or 1 for each "
+            "label, nor the numbers of different labels. Write one or the other in every row."
+        )
+    joined = {
+        item
+        for item in found - set(map(_key, declared))
+        if len(pieces := re.split("[|;,]", item)) > 1 and all(_key(piece) in found for piece in pieces)
+    }
+    if len(rows := column.rows_where([not joined.isdisjoint(items) for items in lists])):
+        raise InputError(
+            f"{table.locate(column, rows)}: the labels are separated by another mark than in the other "
+            "rows. Use | in all of them."
+        )
 
 
 def _check_empty(table: Table, column: Column, notes: list[str]) -> None:

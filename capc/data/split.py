@@ -80,7 +80,8 @@ def split(
 
     `querier_records` and `pool` are each querier's. There are 4 answerers by default, or one for each
     value of the column `split_by`. `public` names a part of a benchmark, such as "test": the test set, the
-    queriers and their pools then come from it, and the answerers hold the other parts. `validation` is the
+    queriers and their pools then come from it, and the answerers hold the other parts, whose sizes count as
+    published. `validation` is the
     share of the people to set aside.
     """
     sizes = {"--answerers": answerers, "--queriers": queriers, "--querier-records": querier_records}

@@ -23,10 +23,13 @@ def test_a_shipped_study_is_valid(file):
 
 def pictures(paths):
     """Each label brightens one row of its image."""
-    y = np.random.default_rng(0).random((len(paths), len(FINDINGS))) < 0.4
+    random = np.random.default_rng(0)
+    y = random.random((len(paths), len(FINDINGS))) < 0.4
     for path, row in zip(paths, y, strict=True):
         path.parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(np.repeat(row[:, None], 5, 1).astype(np.uint8) * 200).save(path, quality=100)
+        Image.fromarray((row[:, None] * 200 + random.integers(50, size=(5, 5))).astype(np.uint8)).save(
+            path, quality=100
+        )
     return pd.DataFrame(y.astype(float), columns=FINDINGS)
 
 

@@ -17,7 +17,7 @@ _IMPORTED: dict[str, tuple[Path, bytes]] = {}
 
 
 def digest_of(path: Path) -> str:
-    """Of a file, and of the files in or below its folder that it imports."""
+    """Of a file, and of the files that it imports from its folder or its package."""
     sources = _sources(path)
     return hashlib.sha256(b"\0".join(sources[file] for file in sorted(sources))).hexdigest()
 
@@ -27,12 +27,12 @@ def imported(where: str, digest: str) -> ModuleType:
     """`where` is a file, or a module's name. Built-in modules have no digest."""
     if not where.endswith(".py"):
         if digest and (found := importlib.util.find_spec(where)) and found.origin:
-            _forget_edited(Path(found.origin), found.parent or "")
+            _forget_edited(Path(found.origin))
         return importlib.import_module(where)
     path = Path(where)
     if digest_of(path) != digest:
         raise InputError(f"{path} is not what the study started with; keep it the same, on every host")
-    _forget_edited(path, "")
+    _forget_edited(path)
     spec = importlib.util.spec_from_file_location(f"capc_plugin_{path.stem}_{digest[:12]}", path)
     assert spec
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -43,12 +43,12 @@ def imported(where: str, digest: str) -> ModuleType:
     return module
 
 
-def _forget_edited(path: Path, package: str) -> None:
+def _forget_edited(path: Path) -> None:
     """A notebook or a Dask worker outlives an edit, and would store old code's results as the new one's."""
     now = {}
     for file, source in _sources(path).items():
-        parts = (package, *file.relative_to(path.parent).with_suffix("").parts)
-        now[".".join(filter(None, parts)).removesuffix(".__init__")] = file, source
+        parts = file.relative_to(_root(path)).with_suffix("").parts
+        now[".".join(parts).removesuffix(".__init__")] = file, source
     if any(_IMPORTED.get(name, own) != own for name, own in now.items()):
         for name, (file, _) in now.items():
             sys.modules.pop(name, None)
@@ -58,8 +58,14 @@ def _forget_edited(path: Path, package: str) -> None:
     _IMPORTED.update(now)
 
 
+def _root(path: Path) -> Path:
+    """Where its absolute imports start: above its package, if it has one."""
+    return next(folder for folder in path.parents if not (folder / "__init__.py").is_file())
+
+
 def _sources(path: Path) -> dict[Path, bytes]:
     waiting, sources = [path], {}
+    own = next((folder for folder in path.parents if folder.parent == _root(path)), path.parent)
     while waiting:
         if (file := waiting.pop()) in sources:
             continue
@@ -71,12 +77,13 @@ def _sources(path: Path) -> dict[Path, bytes]:
         except (SyntaxError, ValueError) as error:
             raise InputError(f"{file} is not valid Python: {error}") from None
         for level, parts in imports:
-            named = (file.parents[min(level, len(file.parents)) - 1] if level else path.parent).joinpath(
-                *parts
+            starts = (
+                [file.parents[min(level, len(file.parents)) - 1]] if level else [path.parent, _root(path)]
             )
-            for each in (named.with_suffix(".py"), named / "__init__.py"):
-                if each.is_relative_to(path.parent) and each.is_file():
-                    waiting.append(each)
+            for named in (start.joinpath(*parts) for start in starts):
+                for each in (named.with_suffix(".py"), named / "__init__.py"):
+                    if each.is_relative_to(own) and each.is_file():
+                        waiting.append(each)
     return sources
 
 

@@ -81,7 +81,10 @@ class Shelf:
     def dealt(self, cell: Cell, loaded: Loaded) -> Dealt:
         classes = voting.match(loaded.data, cell.mechanism)[0].single_label
         settings = tuple((name, getattr(cell, name)) for name in SPLIT)
-        return self._deal(loaded, classes, settings, f"{cell.key(loaded.sha256, *SPLIT)} {classes}")
+        components = loaded.data.embedding and loaded.data.embedding.components
+        return self._deal(
+            loaded, classes, settings, f"{cell.key(loaded.sha256, *SPLIT)} {classes} {components}"
+        )
 
     def clear(self) -> None:
         self._loaded = None

@@ -1,5 +1,6 @@
 """Torch networks as a study's teachers and students, built and trained by plug-ins."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -37,7 +38,8 @@ class Network:
             module = None if made_already else model.call(NETWORKS, **offered)
         if not isinstance(module, nn.Module):
             raise InputError(f"{model.name} must be a class or function that makes a new torch.nn.Module")
-        return cls(module.to(device), trial.input_shape, outputs, trial.single_label, seed, device)
+        # A layer that the plug-in made once and reuses would otherwise learn from every shard.
+        return cls(deepcopy(module).to(device), trial.input_shape, outputs, trial.single_label, seed, device)
 
     def trained(self, trial: Trial, training: Plugin, records: Records, pool: np.ndarray) -> Self:
         """With no records, the weights stay random."""

@@ -79,4 +79,5 @@ def _cells(results: StudyResults) -> Table:
             tuned = _values(entry.tuned for entry in entries)
             row.append("; ".join(f"{key} = {' or '.join(values)}" for key, values in tuned.items()))
     rows = [[*row, str(len(entries))] for row, entries in zip(rows, groups.values(), strict=True)]
-    return Table("Cells", [*header, "seeds"], rows, len(header), [])
+    notes = ["An ε covers the chosen run, and not the choosing."] * any(e.tuned for e in results.entries)
+    return Table("Cells", [*header, "seeds"], rows, len(header), notes)
