@@ -207,7 +207,7 @@ class _Plot:
             axes.set_xscale("log")
             axes.xaxis.set_minor_formatter(NullFormatter())
         spaced = np.sort(np.log(places) if self.view.log_x else places)
-        if len(places) <= _MOST_TICKS and (np.diff(spaced) >= np.ptp(spaced) / 20).all():
+        if len(places) <= _MOST_TICKS and (np.diff(spaced) >= np.ptp(spaced) / 10).all():
             axes.set_xticks(places)
         elif not self.view.log_x:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
