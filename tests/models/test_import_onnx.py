@@ -1,5 +1,7 @@
 """Imported ONNX files against the torch modules that they came from, and against onnx's reference."""
 
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -12,7 +14,6 @@ from torch import nn
 from torch.nn import functional as F
 
 import capc
-from capc.models.importers import sources
 from capc.models.importers.from_onnx import read_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Constant folding")
@@ -204,7 +205,7 @@ def test_damage_never_gives_a_traceback(rng, tmp_path):
 
 
 def test_a_missing_extra_is_named(monkeypatch, tmp_path):
-    monkeypatch.setattr(sources, "find_spec", lambda _: None)
+    monkeypatch.setitem(sys.modules, "onnx", None)
     (tmp_path / "m.onnx").touch()
-    with pytest.raises(capc.InputError, match=r"pip install 'capc\[onnx\]'"):
+    with pytest.raises(capc.InputError, match=r"pip install '\.\[onnx\]'"):
         capc.import_model(tmp_path / "m.onnx", shard="all", input_bound=1)

@@ -5,12 +5,12 @@ import runpy
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from importlib.util import find_spec
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from capc.errors import InputError
+from capc.extras import require
 from capc.models.ensemble import Ensemble
 from capc.models.importers.imported import Imported
 
@@ -93,8 +93,7 @@ def _is_safetensors(path: Path) -> bool:
 
 
 def _read_onnx(path: Path, input_shape: Sequence[int] | None, input_bound: float) -> Imported:
-    if find_spec("onnx") is None:
-        raise InputError(f"to read {path.name} as ONNX, run: pip install 'capc[onnx]'")
+    require("onnx", extra="onnx", purpose=f"Reading {path.name} as ONNX")
     from capc.models.importers.from_onnx import read_onnx
 
     return read_onnx(path, input_shape, input_bound)
