@@ -16,13 +16,25 @@ from capc.privacy.accounting import Budget
 from capc.study.grid.plugins import Plugin
 
 NETWORKS = {name: f"capc.learn.networks:{name}" for name in ("logistic", "dense", "cnn")}
-TRAININGS = {"supervised": "capc.learn.supervised:fit"}
+TRAININGS = {"supervised": "capc.learn.supervised:fit", "fixmatch": "capc.learn.fixmatch:fixmatch"}
+LABEL_DP = (
+    "rr",
+    "rr-debiased",
+    "lp-2st",
+    "alibi",
+    "pate-fm",
+    "label-dp-sgd",
+    "selfspan",
+    "selfconv",
+    "altconv",
+)
 METHODS = {
     "capc": "capc.study.grid.collaboration:retrain",
     "labels": "capc.study.grid.collaboration:only_ask",
     "non-private": "capc.study.grid.baselines:non_private",
     "dp-sgd": "capc.study.grid.baselines:dp_sgd",
     "adaptive-dp-sgd": "capc.study.grid.baselines:adaptive_dp_sgd",
+    **{name: f"capc.study.grid.label_private:{name.replace('-', '_')}" for name in LABEL_DP},
 }
 VOTING = ("capc", "labels")
 SPLIT = (
