@@ -46,6 +46,8 @@ __all__ = sorted(_HOME)
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
+        if name == "label_dp":
+            return import_module("capc.label_dp")
         if name not in _HOME:
             raise AttributeError(f"module 'capc' has no attribute {name!r}")
         return getattr(import_module(_HOME[name]), name)

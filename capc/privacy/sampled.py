@@ -15,13 +15,12 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from numbers import Integral, Real
-from types import ModuleType
 from typing import Literal
 
+import dp_accounting as dp
 from scipy.optimize import brentq
 
 from capc.errors import InputError
-from capc.extras import require
 
 Adjacency = Literal["replace", "add-remove"]
 
@@ -73,7 +72,7 @@ def least_multiplier(
 
     # Many steps act like one Gaussian, which gives a close first guess.
     shift = _SHIFTS[adjacency] * rate * math.sqrt(sum(z**-2 for z in shape))
-    guess = shift * _dp_accounting().get_sigma_gaussian(epsilon, delta)
+    guess = shift * dp.get_sigma_gaussian(epsilon, delta)
     floor = math.log(_LEAST_MULTIPLIER / shape[-1]) + _TOLERANCE
     low = high = math.log(max(guess, 0.5 / shape[-1]))
     while excess(high) > 0:
@@ -90,7 +89,6 @@ def least_multiplier(
 
 @cache
 def _epsilon(levels: tuple[tuple[float, int], ...], rate: float, delta: float, adjacency: str) -> float:
-    dp = _dp_accounting()
     relations = dp.NeighboringRelation
     accountant = dp.pld.PLDAccountant(
         relations.REPLACE_ONE if adjacency == "replace" else relations.ADD_OR_REMOVE_ONE,
@@ -111,10 +109,6 @@ def _interval(levels: tuple[tuple[float, int], ...], mean_shift: float) -> float
     fine = min(mean_shift * math.sqrt(variance) / 15, 0.02)
     # The largest losses grow as 1/z², and the grid must reach them.
     return max(fine, 2e-4 / min(z for z, _ in levels) ** 2)
-
-
-def _dp_accounting() -> ModuleType:
-    return require("dp_accounting", extra="baselines", purpose="Pricing DP-SGD")
 
 
 def _check(rate: float, delta: float, adjacency: str) -> None:

@@ -15,11 +15,14 @@ from capc.learn.settings import MODELS
 from capc.privacy.accounting import Budget
 from capc.study.grid.plugins import Plugin
 
-NETWORKS = {name: f"capc.learn.networks:{name}" for name in ("logistic", "dense", "cnn")}
-TRAININGS = {"supervised": "capc.learn.supervised:fit", "fixmatch": "capc.learn.fixmatch:fixmatch"}
+NETWORKS = {"edges": "capc.learn.edges:edges"} | {
+    name: f"capc.learn.networks:{name}" for name in ("logistic", "dense", "cnn", "strided")
+}
+TRAININGS = {"supervised": "capc.learn.supervised:fit", "fixmatch": "capc.learn.fixmatch:fixmatch", "pate-g": "capc.learn.pate_g:pate_g"}
 LABEL_DP = (
     "rr",
     "rr-debiased",
+    "rr-with-prior",
     "lp-2st",
     "alibi",
     "pate-fm",
@@ -125,7 +128,7 @@ class Cell(BaseModel):
         _check_name("choose", self.choose, [*STRATEGIES])
         for name, metric in self.metrics.items():
             _check_name(f"the metric {name!r}", metric, [])
-        if taken := self.metrics.keys() & {"acc", "bac", "auc", "map", "agreement"}:
+        if taken := self.metrics.keys() & {"acc", "bac", "auc", "map", "agreement", "teacher_acc"}:
             raise InputError(f"capc has a metric {min(taken)!r} already; give yours another name")
         if self.tune_on not in ("acc", "bac", "auc", "map", *self.metrics):
             raise InputError(f"tune_on must be acc, bac, auc, map or one of metrics; got {self.tune_on!r}")

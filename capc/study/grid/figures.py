@@ -20,11 +20,12 @@ from capc.study.charts import INK, RULE, STYLE, shorten
 from capc.study.grid import captions
 from capc.study.grid.summary import summarise
 from capc.study.grid.tidy import PLAINTEXT, UNPROVEN, Tidy
-from capc.study.grid.views import FigureView, are_numbers
+from capc.study.grid.views import FigureView, are_numbers, split_metric
 from capc.study.wording import printable
 
 # Okabe and Ito's colours, less the yellow. The lengths are coprime, so 84 lines all differ.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_SHARES = ("acc", "bac", "auc", "map", "agreement", "answered", "teacher_acc")
 _MARKERS, _DASHES = "os^DvPX<>p*h", ("-", "--", ":")
 _LETTERS_PER_INCH, _LINE_INCHES, _MOST_INCHES, _MOST_TICKS, _DPI = 13, 0.19, 60, 8, 150
 
@@ -50,6 +51,9 @@ def draw(tidy: Tidy, view: FigureView, *, narrow: bool = False) -> Figure:
     """`narrow` stacks the panels, for a telephone."""
     points = summarise(tidy.select(view, view.metric), view.shown)
     points["mean"] = points["mean"].fillna(points["max"])
+    if split_metric(view.metric)[1] in _SHARES:
+        # With few seeds an interval can reach far past what is possible, and flatten the means.
+        points[["low", "high"]] = points[["low", "high"]].clip(0, 1)
     notes = [*captions.scope(view), *captions.notes(tidy, points, "bars are 95% t intervals")]
     drawable = np.isfinite(points["mean"]) & ((points["mean"] > 0) | (not view.log_y))
     if not drawable.all():

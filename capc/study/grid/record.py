@@ -4,7 +4,9 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict
 
-Privacy = Literal["worst-case", "data-dependent: no guarantee", "none"]
+Privacy = Literal[
+    "worst-case", "labels only", "labels only, add-remove", "data-dependent: no guarantee", "none"
+]
 Stage = Literal["before", "after", "control", "labels", "asking"]
 """The querier alone; the finished model; retrained on its own guesses; the released labels; their price."""
 

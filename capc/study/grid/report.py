@@ -43,6 +43,7 @@ def render(results: StudyResults, tables: Sequence[Table], pictures: Mapping[str
         seeds=sorted({entry.coordinates["seed"] for entry in results.entries}),
         plaintext=sum(record.engine == "plaintext" for record in records),
         unproven=sum(record.privacy == NO_GUARANTEE for record in records),
+        labels_only=sum(record.privacy.startswith("labels only") for record in records),
         unprotected=sum(record.privacy == "none" for record in records),
         cells=_cells(results),
         settings=_values(record.settings for record in records),

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from capc.data.load import load
 from capc.errors import InputError
-from capc.study.grid.cell import METHODS, NETWORKS, TRAININGS, Cell, is_network
+from capc.study.grid.cell import LABEL_DP, METHODS, NETWORKS, TRAININGS, Cell, is_network
 from capc.study.grid.plugins import Plugin, plugin
 
 READING = tuple(name for name in inspect.signature(load).parameters if name not in ("source", "progress"))
@@ -120,6 +120,10 @@ def _json(value: Any) -> Any:
 def _check_plugins(cell: Cell) -> None:
     """Before any cell runs, as a typo should not cost a night."""
     cell.method.check_options(METHODS)
+    if cell.method.use in LABEL_DP:
+        from capc.study.grid.label_private import check
+
+        check(cell.method.use, **cell.method.options)
     for model, training in ((cell.model, cell.train), (cell.querier_model, cell.querier_training)):
         if is_network(model):
             model.check_options(NETWORKS)

@@ -17,7 +17,7 @@ from threadpoolctl import threadpool_limits
 from capc import __version__
 from capc.errors import CapcError, InputError
 from capc.study.grid.cache import Cache
-from capc.study.grid.cell import METHODS, VOTING, Cell, digest, is_network
+from capc.study.grid.cell import LABEL_DP, METHODS, VOTING, Cell, digest, is_network
 from capc.study.grid.datasets import shelf
 from capc.study.grid.record import CellRecord, Privacy
 from capc.study.grid.trial import Trial
@@ -78,6 +78,9 @@ def _run(job: Job) -> CellRecord:
 def _privacy(cell: Cell) -> Privacy:
     if cell.method.use == "non-private":
         return "none"
+    if cell.method.use in LABEL_DP:
+        weaker = cell.method.options.get("adjacency") == "add-remove"
+        return "labels only, add-remove" if weaker else "labels only"
     by_the_votes = cell.method.use in VOTING and cell.stop == "data-dependent"
     return "data-dependent: no guarantee" if by_the_votes else "worst-case"
 

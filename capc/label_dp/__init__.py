@@ -1,0 +1,6 @@
+"""Label-private training, for a party whose features are public and whose labels are not."""
+
+from capc.label_dp.task import Trained
+from capc.label_dp.training import METHODS, train
+
+__all__ = ["METHODS", "Trained", "train"]

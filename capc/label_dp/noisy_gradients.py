@@ -1,0 +1,188 @@
+"""DP-SGD on labels, and LabelDP-Pro (Ghazi et al. 2024), which denoises it with the public features."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.func import functional_call, grad, vmap
+
+from capc.errors import InputError
+from capc.label_dp.projection import Gradients, onto_hull, onto_span
+from capc.label_dp.released import ReleasedLoss
+from capc.label_dp.task import Task, Trained, rows_of
+from capc.privacy.sampled import epsilon_of, least_multiplier
+
+_MOMENTUM = 0.9
+_AVERAGED = 0.3  # The result is the mean of the weights over this last share of the steps.
+_GRADIENT_VALUES = 1 << 25  # at once
+_LARGEST_SHARE = 0.25  # of the people, in one batch
+
+
+class Flat:
+    """The model as a function of one vector: its trainable parameters."""
+
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self.parameters = {name: each for name, each in task.model.named_parameters() if each.requires_grad}
+
+    def vector(self) -> Tensor:
+        return torch.cat([each.detach().flatten() for each in self.parameters.values()])
+
+    def load(self, vector: Tensor) -> None:
+        with torch.no_grad():
+            for name, part in self._parts(vector).items():
+                self.parameters[name].copy_(part)
+
+    def _parts(self, vector: Tensor) -> dict[str, Tensor]:
+        parts = vector.split([each.numel() for each in self.parameters.values()])
+        return {
+            name: part.view_as(each)
+            for (name, each), part in zip(self.parameters.items(), parts, strict=True)
+        }
+
+    def losses(self, vector: Tensor, x: Tensor) -> Tensor:
+        """(rows, heads, classes): the loss under every class."""
+        return -self._task.own.log_chances(functional_call(self._task.model, self._parts(vector), (x,)))
+
+    def clipped_sum(self, vector: Tensor, people: np.ndarray, clip_norm: float) -> Tensor:
+        """Of each person's gradient, for their rows' mean loss. `vmap` keeps people apart in any model."""
+        own, total = self._task.own, torch.zeros_like(vector, dtype=torch.float64)
+        each_person = vmap(grad(lambda at, x, y: (self.losses(at, x) * y).sum()), in_dims=(None, 0, 0))
+        at_once = max(1, _GRADIENT_VALUES // len(vector))
+        for start in range(0, len(people), at_once):
+            rows = self._task.tensor(people[start : start + at_once])
+            present = rows >= 0
+            rows = torch.where(present, rows, rows[:, :1])
+            y = own.one_hot(own.y[rows]) * (present / present.sum(1, keepdim=True))[..., None, None]
+            gradients = each_person(vector, own.x[rows], y).nan_to_num_(0, 0, 0)
+            # Not a matrix product, which a GPU may round to 10 bits.
+            total += gradients.mul_((clip_norm / gradients.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0)
+        return total
+
+
+@dataclass(frozen=True, kw_only=True)
+class DPSGD:
+    steps: int = 150
+    batch_size: int = 2048
+    learning_rate: float = 0.3
+    clip_norm: float = 1.0
+
+    amplified: ClassVar[bool] = True
+    """Whether the batches stay secret. A denoiser that uses the batch's own features gives it away."""
+
+    def train(self, task: Task) -> Trained:
+        budget, people = task.budget, len(task.people)
+        size = max(1, min(self.batch_size, int(_LARGEST_SHARE * people)))
+        if self.amplified:
+            rate, releases = size / people, self.steps
+            samples = _poisson(task, rate)
+        else:
+            # An epoch's batches are disjoint, so a person is in one release of each.
+            rate, releases = 1.0, math.ceil(self.steps / (people // size))
+            samples = _disjoint(task, size)
+        multiplier = least_multiplier(budget.epsilon, budget.delta, rate, releases, task.adjacency)
+        self._descend(task, samples, size, multiplier)
+        spent = epsilon_of([multiplier] * releases, rate, budget.delta, task.adjacency)
+        return Trained(spent, budget.delta, task.adjacency)
+
+    def _descend(self, task: Task, samples: Iterator[np.ndarray], size: int, multiplier: float) -> None:
+        # No dropout, and no statistics of a secret batch in BatchNorm's buffers.
+        task.model.eval()
+        flat, extra = Flat(task), ReleasedLoss(task) if task.released else None
+        vector = flat.vector()
+        self._check(task, flat, vector)
+        # In units of the clip norm, so that the two can be tuned apart.
+        trained = [vector, extra.bias] if extra else [vector]
+        optimiser = torch.optim.SGD(trained, lr=self.learning_rate / self.clip_norm, momentum=_MOMENTUM)
+        mean, averaged = torch.zeros_like(vector), math.ceil(self.steps * _AVERAGED)
+        for step, batch in zip(range(self.steps), samples, strict=False):
+            total = flat.clipped_sum(vector, batch, self.clip_norm).cpu().numpy()
+            noisy = task.tensor(task.chance.noised(total, multiplier * self.clip_norm) / size)
+            vector.grad = self._denoised(task, flat, vector, noisy, batch)
+            if extra:
+                flat.load(vector)
+                vector.grad.lerp_(self._released_gradient(flat, extra), extra.share)
+            optimiser.step()
+            if step >= self.steps - averaged:
+                mean += vector / averaged
+            task.progress("training", step + 1, self.steps)
+        flat.load(mean)
+
+    def _denoised(self, task: Task, flat: Flat, vector: Tensor, noisy: Tensor, batch: np.ndarray) -> Tensor:
+        return noisy
+
+    def _released_gradient(self, flat: Flat, extra: ReleasedLoss) -> Tensor:
+        *parts, extra.bias.grad = torch.autograd.grad(
+            extra(), [*flat.parameters.values(), extra.bias], materialize_grads=True
+        )
+        gradient = torch.cat([part.flatten() for part in parts])
+        return gradient * (self.clip_norm / gradient.norm()).clamp(max=1)
+
+    def _check(self, task: Task, flat: Flat, vector: Tensor) -> None:
+        """On people who are in no secret batch yet, so that a failure tells nothing."""
+        try:
+            self._denoised(task, flat, vector, torch.ones_like(vector), task.people[:2])
+            flat.clipped_sum(vector, task.people[:2], self.clip_norm)
+        except (RuntimeError, NotImplementedError) as error:
+            raise InputError(
+                f"torch.func cannot take this model's gradient for each person ({error}). Remove its "
+                "branches on values and its changes of state, or use a method such as alibi."
+            ) from None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Projected(DPSGD):
+    iterations: int = 40
+
+    amplified = False
+
+    def _gradients(self, task: Task, flat: Flat, vector: Tensor, batch: np.ndarray) -> Gradients:
+        x = task.own.x[task.tensor(self._rows(task, batch))]
+        return Gradients(lambda at: flat.losses(at, x), vector)
+
+    def _rows(self, task: Task, batch: np.ndarray) -> np.ndarray:
+        return rows_of(batch)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelfSpan(Projected):
+    def _denoised(self, task: Task, flat: Flat, vector: Tensor, noisy: Tensor, batch: np.ndarray) -> Tensor:
+        return onto_span(self._gradients(task, flat, vector, batch), noisy, self.iterations)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SelfConv(Projected):
+    smoothing: float = 1.0
+
+    def _denoised(self, task: Task, flat: Flat, vector: Tensor, noisy: Tensor, batch: np.ndarray) -> Tensor:
+        if self.smoothing > 1:
+            raise InputError(f"smoothing must be at most 1, got {self.smoothing!r}")
+        gradients = self._gradients(task, flat, vector, batch)
+        # A row's gradient is the sum of one from each head.
+        return onto_hull(gradients, noisy, self.iterations, self.smoothing, mass=task.own.y.shape[1])
+
+
+@dataclass(frozen=True, kw_only=True)
+class AltConv(SelfConv):
+    projection_rows: int = 1024
+
+    amplified = True
+
+    def _rows(self, task: Task, batch: np.ndarray) -> np.ndarray:
+        # Drawn without a look at the batch, so the projection is post-processing.
+        return task.chance.permutation(len(task.own.x))[: self.projection_rows]
+
+
+def _poisson(task: Task, rate: float) -> Iterator[np.ndarray]:
+    while True:
+        yield task.people[task.chance.uniform(len(task.people)) < rate]
+
+
+def _disjoint(task: Task, size: int) -> Iterator[np.ndarray]:
+    whole = len(task.people) // size * size
+    while True:
+        yield from task.people[task.chance.permutation(len(task.people))[:whole].reshape(-1, size)]

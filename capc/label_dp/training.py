@@ -1,0 +1,141 @@
+"""Check a request, and hand it to its method."""
+
+import math
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import fields
+from numbers import Real
+from typing import Any
+
+from torch import nn
+
+from capc.device import choose_device
+from capc.errors import InputError
+from capc.label_dp.chance import Chance
+from capc.label_dp.noisy_gradients import DPSGD, AltConv, SelfConv, SelfSpan
+from capc.label_dp.noisy_labels import RR, Alibi, DebiasedRR, RRWithPrior, TwoStages
+from capc.label_dp.pate_fm import PateFM
+from capc.label_dp.released import warm_start
+from capc.label_dp.task import Examples, Task, Trained, group_rows
+from capc.learn.settings import check_choice, check_count
+from capc.learn.supervised import seeded
+from capc.privacy.accounting import Budget
+from capc.privacy.sampled import Adjacency
+from capc.progress import Progress, silent
+
+Method = RR | DPSGD | PateFM
+
+_KINDS: dict[str, type[Method]] = {
+    "altconv": AltConv,
+    "selfconv": SelfConv,
+    "selfspan": SelfSpan,
+    "dp-sgd": DPSGD,
+    "rr": RR,
+    "rr-debiased": DebiasedRR,
+    "rr-with-prior": RRWithPrior,
+    "lp-2st": TwoStages,
+    "alibi": Alibi,
+    "pate-fm": PateFM,
+}
+METHODS = tuple(_KINDS)
+_MAY_BE_ZERO = ("weight_decay", "agreement")
+
+
+def train(
+    model: nn.Module,
+    x: Any,
+    y: Any,
+    *,
+    epsilon: float,
+    method: str = "altconv",
+    delta: float = 1e-5,
+    person: Any = None,
+    rows_per_person: int | None = None,
+    released: tuple[Any, Any] | None = None,
+    seed: int = 0,
+    progress: Progress = silent,
+    **options: float,
+) -> Trained:
+    """Train `model` in place, at a cost of (ε, δ) to each row's labels. `x` is not protected.
+
+    `y` holds class numbers (rows,), or 0 and 1 (rows, labels); -1 or NaN is unknown. With `person`, an id for
+    each row, the guarantee is for all of a person's labels, and `rows_per_person` of their rows are used: by
+    default, the median. `released` is more (x, y) that need no protection. `options` are the method's.
+
+    The noise and the secret batches are fresh each time, whatever the `seed`. Each call costs ε anew.
+    """
+    return run(
+        method_named(method, options).train,
+        model,
+        x,
+        y,
+        budget=Budget(epsilon, delta),
+        person=person,
+        rows_per_person=rows_per_person,
+        released=released,
+        chance=Chance(),
+        seed=seed,
+        progress=progress,
+    )
+
+
+def method_named(name: str, options: Mapping[str, Any]) -> Method:
+    check_choice("method", name, METHODS)
+    defaults = {each.name: each.default for each in fields(_KINDS[name])}
+    for option, value in options.items():
+        if option not in defaults:
+            raise InputError(f"{name} has no option {option!r}; it takes {', '.join(defaults)}")
+        if isinstance(defaults[option], int):
+            check_count(option, value, least=1)
+        elif not (
+            isinstance(value, Real)
+            and (0 < float(value) < math.inf or (option in _MAY_BE_ZERO and not value))
+        ):
+            raise InputError(f"{option} must be a finite number above 0, got {value!r}")
+    return _KINDS[name](**options)
+
+
+def run(
+    method: Callable[[Task], Trained],
+    model: nn.Module,
+    x: Any,
+    y: Any,
+    *,
+    budget: Budget,
+    person: Any,
+    rows_per_person: int | None,
+    released: tuple[Any, Any] | None,
+    chance: Chance,
+    seed: int,
+    adjacency: Adjacency = "replace",
+    progress: Progress = silent,
+) -> Trained:
+    """It works on a copy, so a failure leaves the model as it was."""
+    if not (isinstance(model, nn.Module) and any(each.requires_grad for each in model.parameters())):
+        raise InputError("model must be a torch.nn.Module with a parameter to train")
+    if not 0.001 <= budget.epsilon <= 100:
+        raise InputError(f"epsilon must be a number from 0.001 to 100; got {budget.epsilon!r}")
+    check_count("seed", seed, least=0)
+    device = choose_device()
+    copy = deepcopy(model).float().to(device)
+    with seeded(seed):
+        own = Examples.checked(copy, x, y, device)
+        people = group_rows(person, len(own.x), rows_per_person, chance)
+        task = Task(copy, own, people, _released(copy, released, own), budget, adjacency, chance, progress)
+        warm_start(task)
+        trained = method(task)
+    if not all(each.isfinite().all() for each in copy.parameters()):
+        raise InputError("the training diverged; lower learning_rate, or scale the features")
+    model.load_state_dict(copy.state_dict())
+    return trained
+
+
+def _released(model: nn.Module, released: tuple[Any, Any] | None, own: Examples) -> Examples | None:
+    if released is None:
+        return None
+    if not (isinstance(released, tuple | list) and len(released) == 2):
+        raise InputError("released must be a pair: the cases, and their labels")
+    checked = Examples.checked(model, *released, str(own.x.device), "the released cases and labels")
+    if (checked.single_label, checked.x.shape[1:]) != (own.single_label, own.x.shape[1:]):
+        raise InputError("the released cases and labels must have the same form as x and y")
+    return checked
