@@ -68,7 +68,9 @@ class Flat:
 class DPSGD:
     steps: int = 150
     batch_size: int = 2048
-    learning_rate: float = 0.3
+    learning_rate: float = 1.0
+    drift: float = 0.1
+    """The learning rate is lowered until the noise alone would move a weight no further than this."""
     clip_norm: float = 1.0
 
     amplified: ClassVar[bool] = True
@@ -95,9 +97,11 @@ class DPSGD:
         flat, extra = Flat(task), ReleasedLoss(task) if task.released else None
         vector = flat.vector()
         self._check(task, flat, vector)
-        # In units of the clip norm, so that the two can be tuned apart.
         trained = [vector, extra.bias] if extra else [vector]
-        optimiser = torch.optim.SGD(trained, lr=self.learning_rate / self.clip_norm, momentum=_MOMENTUM)
+        wandering = multiplier / size * math.sqrt(self.steps) / (1 - _MOMENTUM)
+        # In units of the clip norm, so that the two can be tuned apart.
+        rate = min(self.learning_rate, self.drift / wandering) / self.clip_norm
+        optimiser = torch.optim.SGD(trained, lr=rate, momentum=_MOMENTUM)
         mean, averaged = torch.zeros_like(vector), math.ceil(self.steps * _AVERAGED)
         for step, batch in zip(range(self.steps), samples, strict=False):
             total = flat.clipped_sum(vector, batch, self.clip_norm).cpu().numpy()

@@ -21,7 +21,7 @@ class Gradients:
 
     def __init__(self, losses_at: Callable[[Tensor], Tensor], parameters: Tensor) -> None:
         losses, self._pull = vjp(losses_at, parameters)[:2]
-        self.shape = losses.shape
+        self.losses = losses.detach()
         # G·w is linear in w, so its own VJP is the JVP. Unlike `jvp`, that runs the model only once.
         self._push = vjp(self.times, torch.zeros_like(losses))[1]
 
@@ -50,13 +50,15 @@ def onto_span(gradients: Gradients, noisy: Tensor, iterations: int) -> Tensor:
 def onto_hull(
     gradients: Gradients, noisy: Tensor, iterations: int, smoothing: float, mass: int = 1
 ) -> Tensor:
-    """Accelerated projected descent (FISTA) on weights that add up to `mass`, from uniform ones.
+    """Accelerated projected descent (FISTA) on weights that add up to `mass`.
 
     `smoothing` is the paper's λ: the result keeps that share of the weights, and the rest stays uniform.
     """
     step = 1 / (_MARGIN * _largest_eigenvalue(gradients, noisy))
-    uniform = noisy.new_full(gradients.shape, mass / gradients.shape.numel())
-    weights, ahead, pace = uniform, uniform, 1.0
+    uniform = torch.full_like(gradients.losses, mass / gradients.losses.numel())
+    # Under the model's own predictions the mean gradient is 0, so stopping early only shrinks the result.
+    weights = ahead = mass * (-gradients.losses).flatten().softmax(0).view_as(uniform)
+    pace = 1.0
     for _ in range(iterations):
         slope = gradients.transposed_times(gradients.times(ahead) - noisy)
         weights, before = onto_simplex(ahead - step * slope, mass), weights
