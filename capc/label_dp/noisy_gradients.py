@@ -18,6 +18,7 @@ from capc.privacy.sampled import epsilon_of, least_multiplier
 
 _MOMENTUM = 0.9
 _AVERAGED = 0.3  # The result is the mean of the weights over this last share of the steps.
+_LINEAR_DRIFT = 3.5  # A model with no hidden layer to upset bears so many times as much.
 _GRADIENT_VALUES = 1 << 25  # at once
 _LARGEST_SHARE = 0.25  # of the people, in one batch
 
@@ -66,7 +67,7 @@ class Flat:
 
 @dataclass(frozen=True, kw_only=True)
 class DPSGD:
-    steps: int = 150
+    steps: int = 60
     batch_size: int = 2048
     learning_rate: float = 1.0
     drift: float = 0.1
@@ -99,8 +100,9 @@ class DPSGD:
         self._check(task, flat, vector)
         trained = [vector, extra.bias] if extra else [vector]
         wandering = multiplier / size * math.sqrt(self.steps) / (1 - _MOMENTUM)
+        drift = self.drift * (_LINEAR_DRIFT if len(flat.parameters) <= 2 else 1)
         # In units of the clip norm, so that the two can be tuned apart.
-        rate = min(self.learning_rate, self.drift / wandering) / self.clip_norm
+        rate = min(self.learning_rate, drift / wandering) / self.clip_norm
         optimiser = torch.optim.SGD(trained, lr=rate, momentum=_MOMENTUM)
         mean, averaged = torch.zeros_like(vector), math.ceil(self.steps * _AVERAGED)
         for step, batch in zip(range(self.steps), samples, strict=False):
@@ -140,7 +142,7 @@ class DPSGD:
 
 @dataclass(frozen=True, kw_only=True)
 class Projected(DPSGD):
-    iterations: int = 40
+    iterations: int = 20
 
     amplified = False
 

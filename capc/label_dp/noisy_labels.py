@@ -18,9 +18,9 @@ _ROWS_AT_ONCE = 4096
 
 @dataclass(frozen=True, kw_only=True)
 class RR:
-    steps: int = 600
+    steps: int = 400
     batch_size: int = 512
-    learning_rate: float = 0.003
+    learning_rate: float = 0.01
     weight_decay: float = 0.1
 
     def train(self, task: Task) -> Trained:

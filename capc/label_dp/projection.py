@@ -7,6 +7,7 @@ Jacobian-vector product.
 import math
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.func import vjp
@@ -68,7 +69,9 @@ def onto_hull(
 
 
 def onto_simplex(values: Tensor, mass: int = 1) -> Tensor:
-    descending = values.flatten().sort(descending=True).values
+    # numpy sorts ten times as fast as torch does on a CPU.
+    negated = -values.flatten()
+    descending = -(torch.from_numpy(np.sort(negated.numpy())) if negated.is_cpu else negated.sort().values)
     counts = torch.arange(1, len(descending) + 1, device=values.device)
     return (values - ((descending.cumsum(0) - mass) / counts).max()).clamp(min=0)
 

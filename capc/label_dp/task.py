@@ -4,7 +4,7 @@ A row has one or more *heads*, each with its own classes: a class column is one 
 are k heads of two classes.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -114,7 +114,7 @@ def rows_of(people: np.ndarray) -> np.ndarray:
 
 
 def group_rows(person: Any, rows: int, rows_per_person: int | None, chance: Chance) -> np.ndarray:
-    """People and their rows come in a secret order, so a file that is sorted by label tells nothing."""
+    """People and their rows come in a secret order."""
     order = chance.permutation(rows)
     if person is None:
         if rows_per_person is not None:
@@ -132,6 +132,13 @@ def group_rows(person: Any, rows: int, rows_per_person: int | None, chance: Chan
     people = np.full((who.max() + 1, place[kept].max() + 1), -1)
     people[who[kept], place[kept]] = order[kept]
     return people[chance.permutation(len(people))]
+
+
+def shuffled(own: Examples, people: np.ndarray, chance: Chance) -> tuple[Examples, np.ndarray]:
+    """The rows in a secret order, so that a file which is sorted by label tells no method anything."""
+    order = chance.permutation(len(own.x))
+    index = torch.as_tensor(order, device=own.x.device)
+    return replace(own, x=own.x[index], y=own.y[index]), np.where(people < 0, -1, order.argsort()[people])
 
 
 def _tensor(values: Any) -> Tensor:

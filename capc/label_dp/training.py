@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
-from dataclasses import fields
+from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
 
@@ -12,11 +12,12 @@ from torch import nn
 from capc.device import choose_device
 from capc.errors import InputError
 from capc.label_dp.chance import Chance
+from capc.label_dp.front import split_front, through
 from capc.label_dp.noisy_gradients import DPSGD, AltConv, SelfConv, SelfSpan
 from capc.label_dp.noisy_labels import RR, Alibi, DebiasedRR, RRWithPrior, TwoStages
 from capc.label_dp.pate_fm import PateFM
 from capc.label_dp.released import warm_start
-from capc.label_dp.task import Examples, Task, Trained, group_rows
+from capc.label_dp.task import Examples, Task, Trained, group_rows, shuffled
 from capc.learn.settings import check_choice, check_count
 from capc.learn.supervised import seeded
 from capc.privacy.accounting import Budget
@@ -69,7 +70,7 @@ def train(
         model,
         x,
         y,
-        budget=Budget(epsilon, delta),
+        budget=budget_of(epsilon, delta),
         person=person,
         rows_per_person=rows_per_person,
         released=released,
@@ -79,12 +80,27 @@ def train(
     )
 
 
-def method_named(name: str, options: Mapping[str, Any]) -> Method:
+def budget_of(epsilon: float, delta: float) -> Budget:
+    if not (isinstance(epsilon, Real) and 0.001 <= epsilon <= 100):
+        raise InputError(f"epsilon must be a number from 0.001 to 100; got {epsilon!r}")
+    return Budget(epsilon, delta)
+
+
+def options_of(name: str) -> str:
+    """A method's options and their defaults, for a message."""
+    return ", ".join(f"{option}={default}" for option, default in _defaults(name).items())
+
+
+def _defaults(name: str) -> dict[str, Any]:
     check_choice("method", name, METHODS)
-    defaults = {each.name: each.default for each in fields(_KINDS[name])}
+    return {each.name: each.default for each in fields(_KINDS[name])}
+
+
+def method_named(name: str, options: Mapping[str, Any]) -> Method:
+    defaults = _defaults(name)
     for option, value in options.items():
         if option not in defaults:
-            raise InputError(f"{name} has no option {option!r}; it takes {', '.join(defaults)}")
+            raise InputError(f"{name} has no option {option!r}; it takes {options_of(name)}")
         if isinstance(defaults[option], int):
             check_count(option, value, least=1)
         elif not (
@@ -113,21 +129,30 @@ def run(
     """It works on a copy, so a failure leaves the model as it was."""
     if not (isinstance(model, nn.Module) and any(each.requires_grad for each in model.parameters())):
         raise InputError("model must be a torch.nn.Module with a parameter to train")
-    if not 0.001 <= budget.epsilon <= 100:
-        raise InputError(f"epsilon must be a number from 0.001 to 100; got {budget.epsilon!r}")
+    budget_of(budget.epsilon, budget.delta)
     check_count("seed", seed, least=0)
     device = choose_device()
     copy = deepcopy(model).float().to(device)
     with seeded(seed):
         own = Examples.checked(copy, x, y, device)
         people = group_rows(person, len(own.x), rows_per_person, chance)
+        if chance.seeded is None:
+            own, people = shuffled(own, people, chance)
         task = Task(copy, own, people, _released(copy, released, own), budget, adjacency, chance, progress)
+        task = _past_the_front(task)
         warm_start(task)
         trained = method(task)
     if not all(each.isfinite().all() for each in copy.parameters()):
         raise InputError("the training diverged; lower learning_rate, or scale the features")
     model.load_state_dict(copy.state_dict())
     return trained
+
+
+def _past_the_front(task: Task) -> Task:
+    front, rest = split_front(task.model)
+    own = replace(task.own, x=through(front, task.own.x))
+    released = task.released and replace(task.released, x=through(front, task.released.x))
+    return replace(task, model=rest, own=own, released=released)
 
 
 def _released(model: nn.Module, released: tuple[Any, Any] | None, own: Examples) -> Examples | None:

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from capc.errors import InputError
+from capc.learn.whitening import whitened
 
 _DIRECTIONS, _REACH, _CELLS = 6, 3, 6
 
@@ -30,14 +31,12 @@ class EdgeStrengths(nn.Module):
         slopes = functional.conv2d(planes, self.filters, stride=2)
         strengths = functional.adaptive_avg_pool2d(torch.cat([slopes, -slopes], 1).relu(), _CELLS)
         roots = strengths.reshape(len(images), -1).sqrt()
-        return functional.layer_norm(roots, roots.shape[1:]) / 4
+        return functional.layer_norm(roots, roots.shape[1:])
 
 
-def edges(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
-    """Logistic regression on fixed edge detectors."""
+def edges(input_shape: tuple[int, ...], outputs: int, *, components: int = 64) -> nn.Module:
+    """Logistic regression on the main directions of fixed edge detectors."""
     if len(input_shape) != 3:
         raise InputError('the model "edges" needs images, with no backbone')
-    layer = nn.Linear(input_shape[0] * 2 * _DIRECTIONS * _CELLS**2, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return nn.Sequential(EdgeStrengths(), layer)
+    strengths = input_shape[0] * 2 * _DIRECTIONS * _CELLS**2
+    return nn.Sequential(EdgeStrengths(), *whitened((strengths,), outputs, components=components))

@@ -15,10 +15,14 @@ from capc.learn.settings import MODELS
 from capc.privacy.accounting import Budget
 from capc.study.grid.plugins import Plugin
 
-NETWORKS = {"edges": "capc.learn.edges:edges"} | {
+NETWORKS = {"edges": "capc.learn.edges:edges", "whitened": "capc.learn.whitening:whitened"} | {
     name: f"capc.learn.networks:{name}" for name in ("logistic", "dense", "cnn", "strided")
 }
-TRAININGS = {"supervised": "capc.learn.supervised:fit", "fixmatch": "capc.learn.fixmatch:fixmatch", "pate-g": "capc.learn.pate_g:pate_g"}
+TRAININGS = {
+    "supervised": "capc.learn.supervised:fit",
+    "fixmatch": "capc.learn.fixmatch:fixmatch",
+    "pate-g": "capc.learn.pate_g:pate_g",
+}
 LABEL_DP = (
     "rr",
     "rr-debiased",

@@ -1,11 +1,15 @@
 """The methods that protect labels only. One party holds the answerers' records, and its noise is seeded."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from functools import partial
 from typing import Any, get_args
 
+import torch
+
 from capc.data.records import Records
 from capc.label_dp.chance import Chance
+from capc.label_dp.front import split_front, through
 from capc.label_dp.noisy_gradients import DPSGD
 from capc.label_dp.pate_fm import PateFM
 from capc.label_dp.task import UNKNOWN, Task, Trained
@@ -34,15 +38,18 @@ def _train(
     **options: Any,
 ) -> Iterator[Measure]:
     cell, records = trial.cell, Records.concatenate(trial.parts.sites)
-    network = Network.new(trial, cell.querier_model, trial.seed("student", 0))
     method, y = method_named(name, options), trial.targets(records)
     if trial.single_label:
         y[~records.y.any(axis=1)] = UNKNOWN
     voting = isinstance(method, PateFM)
+    x = torch.from_numpy(records.x).reshape(-1, *trial.input_shape)
+    key = trial.key("front", cell.querier_model.model_dump())
+    network, features = trial.remembered(key, partial(_with_front_fitted, trial, x))
+    network = deepcopy(network)
     trained = run(
         partial(_pate_fm, trial, method, rows_per_person) if voting else method.train,
-        network.module,
-        records.x.reshape(-1, *trial.input_shape),
+        split_front(network.module)[1],
+        features,
         y,
         budget=Budget(cell.epsilon, cell.delta),
         person=records.person,
@@ -54,6 +61,11 @@ def _train(
     )
     yield from measures("asking", {"epsilon": trained.epsilon})
     yield from trial.scored(network, "after")
+
+
+def _with_front_fitted(trial: Trial, x: torch.Tensor) -> tuple[Network, torch.Tensor]:
+    network = Network.new(trial, trial.cell.querier_model, trial.seed("student", 0))
+    return network, through(split_front(network.module)[0], x.to(network.device))
 
 
 def _pate_fm(trial: Trial, method: Any, rows_per_person: int | None, task: Task) -> Trained:
