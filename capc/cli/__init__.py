@@ -28,6 +28,7 @@ from capc.cli.status import doctor, status
 from capc.cli.stopping import Stopped
 from capc.cli.study import study
 from capc.cli.train import train
+from capc.cli.train_private import train_private
 from capc.errors import CapcError
 
 app = typer.Typer(
@@ -39,6 +40,7 @@ app = typer.Typer(
 )
 for command in (simulate, study, inspect, plan, audit):
     app.command()(command)
+app.command("train-private")(train_private)
 app.command()(shard)
 app.command("import")(import_model)
 

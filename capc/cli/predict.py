@@ -1,7 +1,8 @@
 """`capc predict`: a model's scores and decisions for some cases."""
 
+from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
@@ -10,17 +11,19 @@ from capc.cli.querier_options import Overwrite, warning_lines
 from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json
 from capc.data.options import Options
+from capc.errors import InputError
 from capc.study.wording import counted
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from capc.data.site import SiteTable
     from capc.schema import Schema
 
 
 @reads_records
 def predict(
-    model: Annotated[Path, Argument(help="A model from `capc retrain`.")],
+    model: Annotated[Path, Argument(help="A model from `capc retrain` or `capc train-private`.")],
     cases: Annotated[Path, Argument(help="The cases to score.")],
     out: Annotated[Path, Option(help="The CSV file to write.")],
     overwrite: Overwrite = False,
@@ -29,36 +32,93 @@ def predict(
     *,
     reading: Reading,
 ) -> None:
-    """Score cases with this site's own model. Nothing leaves this host."""
-    from capc.party.clinic import Clinic, ids_of
+    """Score cases with a trained model. Nothing leaves this host."""
+    from capc.party.clinic import ids_of
     from capc.party.outputs import check_output, unused, write_private
-    from capc.party.student_file import student_scores
     from capc.spreadsheets import as_csv
 
-    clinic = Clinic(config, Options(**reading))
-    table, labels = clinic.read(cases, labels=False), clinic.schema.labels
-    scores = student_scores(model, clinic.fingerprint, table.records.x)
-    check_output(out, overwrite=overwrite, inputs=[model, *clinic.inputs])
-    ids, taken = ids_of(table), clinic.schema.label_columns
+    scored = (_by_private if _is_private(model) else _by_student)(model, cases, config, Options(**reading))
+    schema, table, scores = scored.schema, scored.table, scored.scores
+    check_output(out, overwrite=overwrite, inputs=[model, cases, *scored.inputs])
+    ids, taken = ids_of(table), schema.label_columns
     key, keys = ("row", range(1, len(scores) + 1)) if ids is None else ("id", ids)
     header = [
         unused(key, taken),
         *taken,
-        *(unused(f"score: {label}", taken) for label in labels),
+        *(unused(f"score: {label}", taken) for label in schema.labels),
     ]
-    rows = ([each, *_cells(row, clinic.schema)] for each, row in zip(keys, scores, strict=True))
+    rows = ([each, *_cells(row, schema)] for each, row in zip(keys, scores, strict=True))
     write_private(out, as_csv(header, rows))
     facts = {
         "out": str(out),
         "cases": len(scores),
-        "labels": labels,
+        "labels": schema.labels,
         "clipped": table.clipped,
-        "warnings": clinic.warnings,
+        "warnings": scored.warnings,
     }
     lines = [f"Scored {counted(len(scores), 'case')}; {counted(table.clipped, 'value')} had to be clipped."]
-    if not clinic.schema.single_label:
-        lines.append("A 1 means riskier than this site's average, and is not a diagnosis.")
-    report(json, facts, *warning_lines(clinic.warnings), *lines, f"Predictions: {out}")
+    if not schema.single_label:
+        lines.append(f"A 1 means {scored.yes_means}, and is not a diagnosis.")
+    report(json, facts, *warning_lines(scored.warnings), *lines, f"Predictions: {out}")
+
+
+class _Scored(NamedTuple):
+    schema: "Schema"
+    table: "SiteTable"
+    scores: "np.ndarray"
+    yes_means: str
+    inputs: list[Path]
+    warnings: list[str]
+
+
+def _is_private(model: Path) -> bool:
+    """Without importing torch, which a student does not need."""
+    from safetensors import SafetensorError, safe_open
+
+    try:
+        with safe_open(model, "np") as file:
+            return (file.metadata() or {}).get("format") == "capc-label-dp"
+    except OSError:
+        raise InputError(f"cannot read the model {model}; check its name and permissions") from None
+    except SafetensorError:
+        raise InputError(f"{model} is not a capc model, or is damaged; get another copy") from None
+
+
+def _by_student(model: Path, cases: Path, config: Path, options: Options) -> _Scored:
+    from capc.party.clinic import Clinic
+    from capc.party.student_file import student_scores
+
+    clinic = Clinic(config, options)
+    table = clinic.read(cases, labels=False)
+    scores = student_scores(model, clinic.fingerprint, table.records.x)
+    return _Scored(
+        clinic.schema, table, scores, "riskier than this site's average", clinic.inputs, clinic.warnings
+    )
+
+
+def _by_private(model: Path, cases: Path, config: Path, options: Options) -> _Scored:
+    """The file has its own schema. A party that shares it reads its exports through its map."""
+    from capc.label_dp import load_model
+    from capc.party.clinic import Clinic
+
+    private, clinic = load_model(model), None
+    if config != CONFIG:
+        clinic = Clinic(config, options)
+    elif config.exists():
+        # Nobody asked for this one, and it may belong to other work.
+        with suppress(InputError):
+            clinic = Clinic(config, options)
+    if clinic and clinic.schema == private.schema:
+        table, warnings = clinic.read(cases, labels=False), clinic.warnings
+    else:
+        table = private.read(cases, options)
+        warnings = [f"{cases.name}: {finding}" for finding in table.findings]
+        if clinic:
+            warnings.append(f"{config} was not used: the model has another schema")
+    scores = private.scores(table.records.x)
+    return _Scored(
+        private.schema, table, scores, "likelier than not", clinic.inputs if clinic else [], warnings
+    )
 
 
 def _cells(row: "np.ndarray", schema: "Schema") -> list[Any]:

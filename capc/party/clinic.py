@@ -11,7 +11,7 @@ from capc.data.site import SiteMap, SiteTable, read_site
 from capc.errors import InputError
 from capc.mechanisms import Answer
 from capc.party.config import Config
-from capc.party.labels_file import load_labels, sidecar_of
+from capc.party.labels_file import Released, load_labels, sidecar_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +41,10 @@ class Clinic:
         """Every file read so far. No output may replace one."""
         self.warnings: list[str] = []
 
+    @property
+    def knows_people(self) -> bool:
+        return SiteMap.parse(self.config.data).person is not None
+
     def read(self, path: Path, *, labels: bool) -> SiteTable:
         table = read_site(
             path, self.schema, SiteMap.parse(self.config.data), labels=labels, options=self._options
@@ -52,6 +56,32 @@ class Clinic:
         return table
 
     def lessons(self, paths: Sequence[Path]) -> Lessons:
+        rounds, none = self._rounds(paths), np.empty((0, *self.schema.input_shape), np.float32)
+        return Lessons(
+            np.vstack([none, *(each.x for each in rounds)]),
+            [each.answer for each in rounds],
+            np.vstack([none, *(each.x for each in rounds if each.kind == "cases")]),
+        )
+
+    def publishable(self, paths: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
+        """The cases and their labels, -1 where there is none, of rounds that a public model may show."""
+        rounds = self._rounds(paths)
+        for path, each in zip(paths, rounds, strict=True):
+            if each.kind == "probes":
+                raise InputError(
+                    f"{path} answers probes, which were made from this site's own labels and would give them "
+                    "away. Leave it out, or ask about cases: capc ask CASES --publish"
+                )
+            if not each.answer.mechanism.publish:
+                raise InputError(
+                    f"{path} was asked without --publish, so the guardian knows its noise, and could read "
+                    "the teachers' votes from a published model. Leave it out, or ask anew with --publish, "
+                    "which is a new round with its own price"
+                )
+        labels = [np.where(each.answer.answered, each.answer.labels, -1) for each in rounds]
+        return np.vstack([each.x for each in rounds]), np.concatenate(labels)
+
+    def _rounds(self, paths: Sequence[Path]) -> list[Released]:
         rounds = [load_labels(path, self.schema, self.fingerprint) for path in paths]
         self.inputs += [*paths, *map(sidecar_of, paths)]
         seen: dict[bytes, Path] = {}
@@ -60,12 +90,7 @@ class Clinic:
             if (key := each.x.tobytes() + each.answer.labels.tobytes()) in seen:
                 raise InputError(f"{seen[key]} and {path} hold the same round; give it once")
             seen[key] = path
-        none = np.empty((0, *self.schema.input_shape), np.float32)
-        return Lessons(
-            np.vstack([none, *(each.x for each in rounds)]),
-            [each.answer for each in rounds],
-            np.vstack([none, *(each.x for each in rounds if each.kind == "cases")]),
-        )
+        return rounds
 
 
 def ids_of(table: SiteTable) -> list[str] | None:

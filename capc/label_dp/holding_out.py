@@ -1,0 +1,124 @@
+"""Part a table into people to train on and people to score on, with no look at the former's labels."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from capc.data.classes import TWO_CLASSES, declare_classes
+from capc.data.dataset import Dataset
+from capc.data.encode import draft_schema, encode
+from capc.data.hashing import Hashes, rehash
+from capc.data.outcomes import OpenDataset, declare_labels
+from capc.data.people import hash_rows
+from capc.data.records import Records
+from capc.errors import InputError
+from capc.label_dp.task import UNKNOWN
+from capc.schema import Schema
+
+DEFAULT_SHARE = 0.2
+_ROWS_FOR_AXES = 10_000  # more would make an embedding's principal components slow, and no better
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Parts:
+    schema: Schema
+    own: Records
+    held_out: Records
+    """Their labels are outside ε."""
+    by_person: bool
+
+    @classmethod
+    def of_records(cls, schema: Schema, records: Records, *, by_person: bool, share: float | None) -> Self:
+        """Under a schema that was declared."""
+        held = _by_hash(records.person, share)
+        return cls(schema, records[~held], records[held], by_person)
+
+    @classmethod
+    def of_dataset(cls, data: Dataset, *, share: float | None) -> Self:
+        """The features' scales come from all rows, and the names of the labels from the held-out ones."""
+        if not data.label_names:
+            raise InputError(f"Name the label columns of {data.name} with --labels, such as 'dx_*' or a,b,c.")
+        held = _own_test_part(data) if share is None else None
+        held = _by_hash(data.person, share) if held is None else held
+        data = _declared(data, np.flatnonzero(held))
+        # A file may be sorted by label, and a sum's last bits tell its order.
+        order = np.lexsort((data.person, hash_rows(data.features)))
+        embedded = data.embedding is not None and data.embedding.backbone is not None
+        schema = _drafted(data, order[:_ROWS_FOR_AXES] if embedded else order)
+        records = Records(encode(schema, data.features, data.embedding), data.y, data.person, data.known)
+        trained_on = ~np.isin(data.person, data.person[held])
+        if not trained_on.any():
+            raise InputError(f"everyone in {data.name} is in its test part; give --held-out a share instead")
+        return cls(schema, records[order[trained_on[order]]], records[held], data.has_ids)
+
+    @property
+    def targets(self) -> np.ndarray:
+        """As `train` takes them. A row of an unlisted class stays, as unknown: dropping it would tell."""
+        if self.schema.single_label:
+            return np.where(self.own.y.any(axis=1), self.own.y.argmax(axis=1), UNKNOWN)
+        return np.where(self.own.known_cells, self.own.y, UNKNOWN)
+
+
+def _by_hash(person: Hashes, share: float | None) -> NDArray[np.bool_]:
+    """No seed moves this, or each run would give away other people's labels."""
+    share = DEFAULT_SHARE if share is None else share
+    if not 0 <= share < 1:
+        raise InputError(f"--held-out must be a share of the people, from 0 to below 1; got {share!r}")
+    held = rehash(person, "label-dp held out") / 2.0**64 < share
+    if held.all() or (share and not held.any()):
+        raise InputError(
+            f"{len(person):,} row(s) are too few to hold out {share:g} of the people; "
+            "add records, or change --held-out"
+        )
+    return held
+
+
+def _own_test_part(data: Dataset) -> NDArray[np.bool_] | None:
+    parts = [] if data.part is None else np.unique(data.part).tolist()
+    name = next((name for name in ("test", "val") if name in parts), None)
+    return np.asarray(data.part == name) if name and len(parts) > 1 else None
+
+
+def _declared(data: Dataset, held: NDArray[np.intp]) -> Dataset:
+    """The reader judged the labels' names and form from every row. Here the held-out rows alone decide."""
+    if not (data.single_label or isinstance(data, OpenDataset)):
+        return data
+    try:
+        if not data.single_label:
+            data = declare_labels(data, held)
+        else:
+            names, y = declare_classes(data.label_names, data.y, held)
+    except InputError:
+        raise InputError(
+            f"the labels' names come from the held-out people, so that they tell nothing of the others, and "
+            f"those {len(held):,} rows have too few; raise --held-out, or check --labels with `capc inspect`"
+        ) from None
+    if not data.single_label:
+        if (data.y[held].sum(axis=1) == 1).all():
+            raise InputError(
+                "every held-out row lists exactly one label, so a model for lists would tell that another "
+                "row does not; write one class in each row, or a yes-or-no column for each label"
+            )
+        return data
+    if names == TWO_CLASSES:
+        # As it would have been read without the other rows' stray values.
+        assert data.class_column is not None
+        known = y.any(axis=1, keepdims=True)
+        return replace(data, label_names=(data.class_column,), y=y[:, 1:], known=known, class_column=None)
+    return replace(data, label_names=names, y=y, known=None)
+
+
+def _drafted(data: Dataset, rows: NDArray[np.intp]) -> Schema:
+    try:
+        schema = draft_schema(
+            data.features.iloc[rows],
+            data.kinds,
+            data.label_names,
+            single_label=data.single_label,
+            embedding=data.embedding,
+        )
+    except InputError as error:
+        raise InputError(str(error).replace(", or raise --querier-records or --pool", "")) from None
+    return schema.model_copy(update={"class_column": data.class_column}) if data.class_column else schema

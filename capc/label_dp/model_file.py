@@ -1,0 +1,133 @@
+"""A label-private model with all that is needed to use it: weights, schema and guarantee. No code."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any, Final, Literal
+
+import numpy as np
+import torch
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from scipy.special import log_softmax
+from torch import nn
+
+from capc.data.options import Options
+from capc.data.site import SiteTable, read_site
+from capc.device import choose_device
+from capc.errors import InputError
+from capc.learn import networks
+from capc.learn.edges import edges
+from capc.learn.supervised import logits_of, seeded
+from capc.schema import Schema
+
+FORMAT: Final = "capc-label-dp"
+VERSION: Final = "1"
+NETWORKS: Final[dict[str, Callable[[tuple[int, ...], int], nn.Module]]] = {
+    "logistic": networks.logistic,
+    "dense": networks.dense,
+    "cnn": networks.cnn,
+    "edges": edges,
+}
+
+
+class Card(BaseModel):
+    """Published with the weights, so nothing here may be computed from a protected label."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    model: str
+    """A built-in network's name, or the "file.py:name" that made the user's own."""
+    method: str
+    epsilon: float = Field(ge=0)
+    delta: float = Field(ge=0, lt=1)
+    unit: Literal["row", "person"]
+
+
+@dataclass(frozen=True, eq=False)
+class PrivateModel:
+    module: nn.Module = field(repr=False)
+    schema: Schema = field(repr=False)
+    card: Card
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        """Of encoded rows: (cases, labels) of log-odds or, for classes, log-probabilities."""
+        device, cases = choose_device(), shaped(self.schema, np.asarray(x, np.float32))
+        logits = logits_of(self.module.to(device), cases, len(self.schema.labels), device).astype(np.float64)
+        return log_softmax(logits, axis=1) if self.schema.single_label else logits
+
+    def predict(self, cases: Any, **reading: Any) -> np.ndarray:
+        """The scores of a file or DataFrame with the training table's feature columns."""
+        return self.scores(self.read(cases, Options(**reading)).records.x)
+
+    def read(self, cases: Any, options: Options) -> SiteTable:
+        # With no site's map to accept odd values in, they are only findings.
+        table = read_site(cases, self.schema, labels=False, strict=False, options=options)
+        if absent := [repr(each.name) for each in table.findings if each.kind == "absent"]:
+            raise InputError(
+                f"{table.name} lacks columns that the model needs: {', '.join(absent)}. "
+                "Add them, empty if they are unknown."
+            )
+        if not len(table.records):
+            raise InputError(f"{table.name} has no rows; export at least one")
+        return table
+
+    def to_bytes(self) -> bytes:
+        # Copies, since safetensors refuses tied weights.
+        weights = {name: each.cpu().contiguous().clone() for name, each in self.module.state_dict().items()}
+        header = {"schema": self.schema.model_dump_json(), "card": self.card.model_dump_json()}
+        return save(weights, {"format": FORMAT, "version": VERSION} | header)
+
+
+def shaped(schema: Schema, x: np.ndarray) -> np.ndarray:
+    """Encoded rows as a network takes them: pixels are (channels, height, width)."""
+    shape = shape_of(schema)
+    if x.shape[1:] not in (shape, schema.input_shape):
+        raise InputError(f"the cases must have the shape (rows, {schema.input_shape[0]}); got {x.shape}")
+    return x.reshape(len(x), *shape)
+
+
+def shape_of(schema: Schema) -> tuple[int, ...]:
+    return schema.image_shape or schema.input_shape
+
+
+def load_model(path: str | PathLike[str], module: nn.Module | None = None) -> PrivateModel:
+    """Read a file from `capc train-private`. For your own network, pass a new one, to be copied."""
+    path = Path(path).expanduser()
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            if header.get("format") != FORMAT:
+                raise InputError(f"{path} is not a model from `capc train-private`")
+            if header["version"] != VERSION:
+                raise InputError(f"{path} has a newer format; upgrade capc")
+            schema = Schema.model_validate_json(header["schema"])
+            card = Card.model_validate_json(header["card"])
+            weights = {name: file.get_tensor(name) for name in list(file.keys())}
+    except OSError:
+        raise InputError(f"cannot read {path}; check its name and permissions") from None
+    except (SafetensorError, ValidationError, KeyError):
+        raise InputError(f"{path} is damaged, or is not a model; get another copy") from None
+    if module is not None and not isinstance(module, nn.Module):
+        raise InputError("module must be a torch.nn.Module, made as for the training")
+    if module is None and card.model not in NETWORKS:
+        raise InputError(
+            f"{path} holds the weights of {card.model!r}, and a model file never runs code. "
+            "Use it from Python: capc.label_dp.load_model(path, your_new_module).predict(cases)"
+        )
+    try:
+        with seeded(0):
+            made = (
+                module if module is not None else NETWORKS[card.model](shape_of(schema), len(schema.labels))
+            )
+        made = deepcopy(made).float()
+        made.load_state_dict(weights)
+    except RuntimeError:
+        fix = "get another copy" if module is None else f"pass the module that {card.model} makes"
+        raise InputError(f"the weights in {path} do not fit the network; {fix}") from None
+    if not all(torch.isfinite(each).all() for each in made.parameters()):
+        raise InputError(f"{path} is damaged: its weights are not finite; get another copy")
+    return PrivateModel(made.eval(), schema, card)
