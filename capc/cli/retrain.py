@@ -22,6 +22,10 @@ def retrain(
     more: options.MoreLabelsFiles = None,
     alone: Annotated[bool, Option("--alone", help="Train on this site's records only.")] = False,
     model: options.StudentModel = "linear",
+    student: Annotated[
+        str | None, Option(help="fixmatch or pate-g: a network that learns from unlabelled cases too.")
+    ] = None,
+    pool: Annotated[Path | None, Option(help="For --student: this site's unlabelled cases.")] = None,
     teacher_model: options.TeacherModel = "linear",
     shard_size: options.ShardSize = None,
     seed: options.Seed = 0,
@@ -35,9 +39,15 @@ def retrain(
     files = [*(labels_file or []), *(more or [])]
     if alone == bool(files):
         raise InputError("give either a --labels-file from `capc ask`, or --alone")
+    if (student is None) != (pool is None):
+        raise InputError("--student learns from the unlabelled cases of --pool; give both, or neither")
+    if student and (model, teacher_model, shard_size) != ("linear", "linear", None):
+        raise InputError("--student has its own network; leave out --model, --teacher-model and --shard-size")
     from threadpoolctl import threadpool_limits
 
     from capc.learn import student as learning
+    from capc.learn.pool_student import PoolStudent, train_with_pool
+    from capc.learn.released import with_released
     from capc.party.clinic import Clinic
     from capc.party.outputs import check_output
     from capc.party.student_file import save_student
@@ -45,34 +55,42 @@ def retrain(
     clinic = Clinic(config, Options(**reading))
     own = clinic.read(records, labels=True).records
     lessons = clinic.lessons(files)
+    if student and len(lessons.pool) < len(lessons.x):
+        raise InputError("--student learns from real cases; leave out the labels files that answer probes")
+    unlabelled = clinic.read(pool, labels=False).records.x if pool else lessons.pool
     check_output(out, overwrite=overwrite, inputs=clinic.inputs)
-    with threadpool_limits(1):
-        student = learning.train_alone(
-            own, pool=lessons.pool, model=model, single_label=clinic.schema.single_label, seed=seed
-        )
-        if files:
-            student = learning.retrain(
-                student,
-                lessons.x,
-                lessons.answers,
-                shard_size=shard_size,
-                teacher_model=teacher_model,
-                seed=seed,
+    trained: learning.Student | PoolStudent
+    if student:
+        labelled = with_released(own, lessons.x, *lessons.answers)
+        trained = train_with_pool(labelled, unlabelled, student=student, schema=clinic.schema, seed=seed)
+    else:
+        with threadpool_limits(1):
+            trained = learning.train_alone(
+                own, pool=unlabelled, model=model, single_label=clinic.schema.single_label, seed=seed
             )
-    save_student(out, student.model, clinic.fingerprint, student.untaught)
-    untaught = [clinic.schema.labels[label] for label in student.untaught]
+            if files:
+                trained = learning.retrain(
+                    trained,
+                    lessons.x,
+                    lessons.answers,
+                    shard_size=shard_size,
+                    teacher_model=teacher_model,
+                    seed=seed,
+                )
+    save_student(out, trained.model, clinic.fingerprint, trained.untaught)
+    untaught = [clinic.schema.labels[label] for label in trained.untaught]
     facts = {
         "out": str(out),
         "records": len(own),
         "queries": len(lessons.x),
-        "kept_old": student.kept_old,
-        "reason": student.reason,
+        "kept_old": trained.kept_old,
+        "reason": trained.reason,
         "untaught": untaught,
         "warnings": clinic.warnings,
     }
     lines = options.warning_lines(clinic.warnings)
-    if alone or student.kept_old:
-        lines.append(f"Trained on {counted(len(own), 'record')} alone. {student.reason}".strip())
+    if alone or trained.kept_old:
+        lines.append(f"Trained on {counted(len(own), 'record')} alone. {trained.reason}".strip())
     else:
         lines.append(
             f"Trained on {counted(len(own), 'record')} and {counted(len(lessons.x), 'query', 'queries')}."

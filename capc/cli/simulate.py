@@ -68,6 +68,10 @@ def simulate(
     model: Annotated[
         str, Option(help="linear, mlp, mixed, or trees (for public queries).", rich_help_panel=_PARTIES)
     ] = "linear",
+    student: Annotated[
+        str | None,
+        Option(help="fixmatch or pate-g: a network that learns from the pool too.", rich_help_panel=_PARTIES),
+    ] = None,
     mechanism: Annotated[
         str | None,
         Option(help=f"{MECHANISMS}. Default: binary, or gnmax for classes.", rich_help_panel=_VOTE),
@@ -112,7 +116,8 @@ def simulate(
     choose: Annotated[
         str | None,
         Option(
-            help="Pick cases by diversity (default), random, entropy or margin.", rich_help_panel=_QUERIES
+            help="Pick cases by diversity (default), random, entropy, margin or typical.",
+            rich_help_panel=_QUERIES,
         ),
     ] = None,
     rounds: Annotated[
@@ -172,6 +177,7 @@ def simulate(
             partition=partition,
             split_by=split_by,
             model=model,
+            student=student,
             mechanism=mechanism,
             tau=tau,
             clip=clip,

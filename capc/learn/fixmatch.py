@@ -1,4 +1,4 @@
-"""FixMatch (Sohn et al. 2020): what a model is sure of in a pool case, it must also see in a distorted one."""
+"""FixMatch (Sohn et al. 2020): what a model is sure of in a pool case, it must see in a distorted one."""
 
 import torch
 from torch import Tensor, nn
@@ -6,8 +6,12 @@ from torch.nn import functional
 
 from capc.errors import InputError
 from capc.learn import augment
-from capc.learn.settings import check_count, check_positive
-from capc.learn.supervised import batches, label_loss
+from capc.learn.settings import check_count, check_positive, check_share
+from capc.learn.supervised import batches, label_loss, optimiser_for
+
+_NO_GUESS = -100  # what cross_entropy ignores
+_SPREAD_SHARE = 0.93
+_WARM_UP = 0.1
 
 
 def fixmatch(
@@ -19,62 +23,74 @@ def fixmatch(
     steps: int = 1000,
     batch_size: int = 32,
     learning_rate: float = 0.005,
+    l2: float = 1.0,
     pool_ratio: int = 3,
     confidence: float = 0.9,
     strength: float = 1.0,
     flip: bool = False,
-    even_classes: bool = False,
+    head_start: float = 0.0,
     distrust: float = 0.0,
-    weight_decay: float = 0.05,
 ) -> None:
     """Train in place. `y` holds class indices, or 0, 1 and NaN (unknown) for each label.
 
     A step takes `batch_size` labelled cases and `pool_ratio` times as many of the pool. A guess on a pool
-    case counts from `confidence` on; with several labels, each label's does so by itself.
-    `strength` scales the distortions, and `flip` mirrors images too. `even_classes` says that the classes
-    are about equally common. `distrust` is the share of the labels that may be wrong.
+    case counts from `confidence` on; with several labels, each label's does so by itself. `strength` scales
+    the distortions, and `flip` mirrors images too.
+
+    Two additions, both for classes only. For the first `head_start` of the steps, the guesses come from the
+    pool's neighbour graph. `distrust` is the share of each batch's labels that is left out as likely wrong.
     """
-    check_count("steps", steps, least=1)
-    check_count("batch_size", batch_size, least=1)
-    check_count("pool_ratio", pool_ratio, least=1)
+    for name, count in (("steps", steps), ("batch_size", batch_size), ("pool_ratio", pool_ratio)):
+        check_count(name, count, least=1)
+    for name, share in (("confidence", confidence), ("head_start", head_start), ("distrust", distrust)):
+        check_share(name, share)
     check_positive("learning_rate", learning_rate)
     check_positive("strength", strength)
-    if not (0 <= confidence <= 1 and 0 <= distrust < 1):
-        raise InputError(f"confidence and distrust must lie from 0 to 1, got {confidence!r} and {distrust!r}")
-    trained = [each for each in model.parameters() if each.requires_grad]
-    if not len(x) or not trained:
+    if y.ndim > 1 and (head_start or distrust):
+        raise InputError("head_start and distrust need a class column; leave them out for yes-or-no labels")
+    if not len(x) or not any(each.requires_grad for each in model.parameters()):
         return
     pool = pool if len(pool) else x
-    optimiser = torch.optim.AdamW(
-        trained, lr=learning_rate, weight_decay=weight_decay, fused=x.device.type in ("cpu", "cuda")
-    )
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    optimiser, schedule = optimiser_for(model, learning_rate, steps, decay=l2 / (len(x) + len(pool)))
     labelled = batches(len(x), batch_size, steps, x.device)
     unlabelled = batches(len(pool), pool_ratio * batch_size, steps, x.device)
-    tilt = None
+    early = _from_neighbours(x, y, pool) if head_start else None
     model.train()
     for step, (rows, others) in enumerate(zip(labelled, unlabelled, strict=True)):
-        with torch.no_grad():
-            seen = model(augment.weak(pool[others], flip=flip)).reshape(len(others), -1)
-            if y.ndim == 1:
-                tilt = torch.zeros_like(seen[0]) if tilt is None else tilt
-                chances = (seen + tilt).softmax(1)
-                if even_classes:
-                    tilt -= 0.1 * (chances.mean(0) * len(tilt) - 1)
-                sure, guess = chances.max(1)
-                guess = torch.where(sure >= confidence, guess, -100)
-            else:
-                guess = torch.where(seen.abs().sigmoid() >= confidence, (seen > 0).float(), torch.nan)
+        if early is not None and step < head_start * steps:
+            guesses = early[others]
+        else:
+            with torch.no_grad():
+                seen = model(augment.weak(pool[others], flip=flip)).reshape(len(others), -1)
+            guesses = _guesses(seen, confidence, classes=y.ndim == 1)
         both = augment.strong(torch.cat([x[rows], pool[others]]), strength=strength, flip=flip)
         own, distorted = model(both).reshape(len(both), -1).split([len(rows), len(others)])
         if y.ndim == 1:
-            each = functional.cross_entropy(own, y[rows], reduction="none")
-            kept = len(rows) - int(len(rows) * distrust * min(1, 10 * step / steps))
-            loss = each.topk(kept, largest=False).values.mean()
-            loss = loss + functional.cross_entropy(distorted, guess, reduction="sum") / len(others)
+            kept = max(1, len(rows) - round(len(rows) * distrust * min(1, step / steps / _WARM_UP)))
+            loss = functional.cross_entropy(own, y[rows], reduction="none").sort().values[:kept].mean()
+            loss = loss + functional.cross_entropy(distorted, guesses, reduction="sum") / len(others)
         else:
-            loss = label_loss(own, y[rows]) + label_loss(distorted, guess)
+            loss = label_loss(own, y[rows]) + label_loss(distorted, guesses)
         optimiser.zero_grad()
         loss.backward()
         optimiser.step()
         schedule.step()
+
+
+def _guesses(logits: Tensor, confidence: float, *, classes: bool) -> Tensor:
+    if classes:
+        chance, best = logits.softmax(1).max(1)
+        return torch.where(chance >= confidence, best, _NO_GUESS)
+    return torch.where(logits.abs().sigmoid() >= confidence, (logits > 0).float(), torch.nan)
+
+
+def _from_neighbours(x: Tensor, y: Tensor, pool: Tensor) -> Tensor:
+    """The graph's guesses, less the least clear ones of each class."""
+    from capc.learn.neighbours import spread_labels
+
+    scores = torch.tensor(spread_labels(x.cpu().numpy(), y.cpu().numpy(), pool.cpu().numpy()))
+    clear, guesses = scores.max(1)
+    for label in guesses.unique():
+        own = guesses == label
+        guesses[own & (clear < clear[own].quantile(1 - _SPREAD_SHARE))] = _NO_GUESS
+    return guesses.to(y.device)

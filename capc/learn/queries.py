@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from capc.errors import InputError
 from capc.learn.cases import by_entropy, by_margin, diverse
+from capc.learn.neighbours import typical
 from capc.learn.probes import make_probes
 from capc.learn.settings import as_cases, check_choice, check_count, check_positive
 from capc.mechanisms import Binary, PerLabel, named
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
     from capc.learn.student import Student
 
 ASKS = ("cases", "probes")
-STRATEGIES = ("diversity", "random", "entropy", "margin")
+STRATEGIES = ("diversity", "random", "entropy", "margin", "typical")
 
 FEWEST_DEFAULT_QUERIES = 500
 USUAL_QUERIES = {"cases": (FEWEST_DEFAULT_QUERIES, 2000), "probes": (2000, 4000)}
@@ -110,12 +111,14 @@ def choose_queries(
     student: Student | None = None,
     exclude: ArrayLike | None = None,
     input_bound: float = 4.0,
+    image_shape: Sequence[int] | None = None,
     seed: int = 0,
 ) -> Queries:
     """Pick `count` different rows of the unlabelled pool by `strategy`, or make up `count` probes.
 
     `exclude` holds the rows that earlier rounds asked. Probes, entropy and margin need the querier's
-    `student`. Probes ignore the pool, and stay within ±`input_bound`.
+    `student`. Probes ignore the pool, and stay within ±`input_bound`. If the rows are pixels, typical cases
+    are found better with their `image_shape`: (channels, height, width).
     """
     check_choice("ask", ask, ASKS)
     check_choice("strategy", strategy, STRATEGIES)
@@ -138,6 +141,13 @@ def choose_queries(
         rows = rows[:count]
     elif strategy == "diversity":
         rows = rows[diverse(pool[rows], count, pool[asked])]
+    elif strategy == "typical":
+        if image_shape and math.prod(image_shape) != pool.shape[1]:
+            raise InputError(
+                f"the pool's rows have {pool.shape[1]} values, so they are no {image_shape} images"
+            )
+        shaped = pool.reshape(len(pool), *(image_shape or [-1]))
+        rows = rows[typical(shaped[rows], count, shaped[asked], seed=seed)]
     else:
         student = _needed(student, f"queries by {strategy}")
         pick = by_entropy if strategy == "entropy" else by_margin

@@ -33,6 +33,11 @@ def check_positive(name: str, value: float) -> None:
         raise InputError(f"{name} must be a finite number above 0, got {value!r}")
 
 
+def check_share(name: str, value: float) -> None:
+    if not 0 <= value <= 1:
+        raise InputError(f"{name} must be a number from 0 to 1, got {value!r}")
+
+
 def as_cases(name: str, x: np.ndarray, features: int | None = None) -> np.ndarray:
     """Return `x` as a finite float32 table with one case in each row."""
     try:

@@ -42,15 +42,9 @@ def fit(
     check_count("steps", steps, least=1)
     check_count("batch_size", batch_size, least=1)
     check_positive("learning_rate", learning_rate)
-    trained = [each for each in model.parameters() if each.requires_grad]
-    if not len(x) or not trained:
+    if not len(x) or not any(each.requires_grad for each in model.parameters()):
         return
-    groups: list[dict[str, Any]] = [
-        {"params": [each for each in trained if each.ndim > 1], "weight_decay": l2 / len(x)},
-        {"params": [each for each in trained if each.ndim <= 1]},
-    ]
-    optimiser = torch.optim.Adam(groups, lr=learning_rate, fused=x.device.type in ("cpu", "cuda"))
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
+    optimiser, schedule = optimiser_for(model, learning_rate, steps, decay=l2 / len(x))
     weights = _balancing(y) if balance else None
     model.train()
     for rows in batches(len(x), batch_size, steps, x.device):
@@ -58,6 +52,20 @@ def fit(
         label_loss(model(x[rows]), y[rows], weights).backward()
         optimiser.step()
         schedule.step()
+
+
+def optimiser_for(
+    model: nn.Module, learning_rate: float, steps: int, *, decay: float, momentum: float = 0.9
+) -> tuple[torch.optim.Optimizer, torch.optim.lr_scheduler.LRScheduler]:
+    """Adam and its cosine schedule. The `decay` spares biases and scales."""
+    trained = [each for each in model.parameters() if each.requires_grad]
+    groups: list[dict[str, Any]] = [
+        {"params": [each for each in trained if each.ndim > 1], "weight_decay": decay},
+        {"params": [each for each in trained if each.ndim <= 1]},
+    ]
+    fused = trained[0].device.type in ("cpu", "cuda")
+    optimiser = torch.optim.Adam(groups, lr=learning_rate, betas=(momentum, 0.999), fused=fused)
+    return optimiser, torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
 
 
 def batches(rows: int, batch_size: int, steps: int, device: torch.device) -> Tensor:

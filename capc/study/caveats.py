@@ -25,6 +25,11 @@ def caveats(
             f"On {counted(labels, 'label')}, {mechanism.name} voting trusts the querier: "
             "ε holds only if it follows the protocol. One that lies could learn more."
         )
+    if settings.student:
+        found.append(
+            f"All four models are {settings.student} networks with fixed settings. The default student is "
+            "tuned and weighs the labels by their noise, and may beat them even alone. Try that one too."
+        )
     if parts.sites_per_person > 1:
         found.append(
             f"Changing a person's {settings.split_by!r} moves them to another answerer and sways two "

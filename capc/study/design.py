@@ -108,7 +108,7 @@ def _pool(parts: Split) -> int:
 
 
 def _ask(parts: Split, settings: Settings, kind: type[Mechanism]) -> str:
-    ask = settings.ask or ("cases" if settings.choose else None)
+    ask = settings.ask or ("cases" if settings.choose or settings.student else None)
     if ask == "cases" and not _pool(parts):
         raise InputError("the pool holds no case to ask about; set --pool to 1 or more, or --ask probes")
     # A handful of cases teaches less than made-up queries do.

@@ -11,6 +11,7 @@ from capc.data.groups import NO_GROUP, Groups
 from capc.data.records import Records
 from capc.data.split import Split
 from capc.learn.metrics import Gain, Metrics, evaluate, gain_interval
+from capc.learn.pool_student import PoolStudent
 from capc.learn.queries import Queries
 from capc.learn.student import Student
 from capc.mechanisms import Answer
@@ -24,8 +25,8 @@ class Outcome:
 
     cases: Queries
     answer: Answer
-    alone: Student
-    student: Student
+    alone: Student | PoolStudent
+    student: Student | PoolStudent
     before: Metrics
     after: Metrics
     control: Metrics

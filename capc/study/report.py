@@ -27,7 +27,7 @@ def render(result: Result) -> str:
     return pages.get_template("report.html").render(
         result=result,
         summary=result.as_dict(),
-        models=wording.MODELS,
+        models=wording.models(result),
         verdict=wording.verdict(result),
         asked=wording.asked(result),
         voting=wording.voting(result),

@@ -11,6 +11,7 @@ from typing import Any
 from capc import __version__
 from capc.data.split import Split
 from capc.learn.metrics import Gain, Metrics
+from capc.learn.pool_student import PoolStudent
 from capc.learn.queries import Queries
 from capc.learn.student import Student
 from capc.mechanisms import Answer, Cost
@@ -58,12 +59,12 @@ class Result:
         return Answer.join([outcome.answer for outcome in self.outcomes])
 
     @property
-    def alone(self) -> Student:
+    def alone(self) -> Student | PoolStudent:
         """The first querier's."""
         return self.outcomes[0].alone
 
     @property
-    def student(self) -> Student:
+    def student(self) -> Student | PoolStudent:
         """The first querier's."""
         return self.outcomes[0].student
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from capc.data.partition import PARTITIONS
 from capc.errors import InputError
+from capc.learn.pool_student import STUDENTS
 from capc.learn.queries import ASKS, STRATEGIES
 from capc.learn.settings import MODELS, check_count
 from capc.mechanisms import Mechanism, named
@@ -20,6 +21,7 @@ from capc.study.local import check_engine
 CHOICES: dict[str, tuple[str | None, ...]] = {
     "ask": (*ASKS, None),
     "choose": (*STRATEGIES, None),
+    "student": (*STUDENTS, None),
     "release": ("labels", "scores"),
     "queries_are": ("secret", "public"),
     "partition": PARTITIONS,
@@ -39,6 +41,7 @@ class Settings:
     partition: str
     split_by: str | None
     model: str
+    student: str | None
     mechanism: str | type[Mechanism] | None
     tau: float | None
     clip: str | None
@@ -85,6 +88,7 @@ class Settings:
             self._check_model,
             self._check_mechanism,
             self._check_choose,
+            self._check_student,
             partial(check_engine, str(self.engine)),
             *(partial(_check_choice, name, getattr(self, name)) for name in CHOICES),
             partial(_check_epsilon, self.epsilon),
@@ -131,6 +135,10 @@ class Settings:
     def _check_choose(self) -> None:
         if self.choose and self.ask == "probes":
             raise InputError("--choose picks cases from the pool, and probes are made up; leave one out")
+
+    def _check_student(self) -> None:
+        if self.student and (self.ask == "probes" or self.pool == 0):
+            raise InputError("--student learns from real cases, so it needs a --pool, and no --ask probes")
 
     def _check_answerers(self) -> None:
         if self.answerers is None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -12,12 +12,9 @@ from threadpoolctl import threadpool_limits
 
 from capc.data.dataset import Dataset
 from capc.data.groups import group_by
-from capc.data.records import Records
 from capc.data.split import Split, split
 from capc.learn.metrics import Metrics, Model, evaluate, gain_interval
-from capc.learn.pooled import train_pooled
 from capc.learn.queries import Queries, choose_queries
-from capc.learn.student import Student, control, retrain, train_alone
 from capc.learn.teachers import train_teachers
 from capc.mechanisms import Answer, Mechanism
 from capc.progress import Progress, silent
@@ -25,6 +22,7 @@ from capc.study import voting
 from capc.study.caveats import caveats
 from capc.study.clock import Clock
 from capc.study.design import Design, design_round
+from capc.study.learners import OwnLearner, PoolLearner
 from capc.study.local import LocalConsortium
 from capc.study.outcome import Outcome, subgroups
 from capc.study.output import check_folder, file_names, save
@@ -51,6 +49,7 @@ def simulate(
     partition: str = "even",
     split_by: str | None = None,
     model: str = "linear",
+    student: str | None = None,
     mechanism: str | type[Mechanism] | None = None,
     tau: float | None = None,
     clip: str | None = None,
@@ -77,6 +76,7 @@ def simulate(
     `epsilon` is the most that the run costs any one person at an answerer, and `queries` counts those of
     all queriers and rounds. `mechanism` is a name, or a subclass of `Mechanism`. `seed` fixes the split,
     the teachers and the first queries, and never the noise or the masks. `out` is a folder for the files.
+    `student`, "fixmatch" or "pate-g", gives the querier a network that learns from its pool too.
     """
     given = locals()
     settings, clock = Settings(**{each.name: given[each.name] for each in fields(Settings)}), Clock(progress)
@@ -102,7 +102,7 @@ def simulate(
         run = _Run(settings, parts, design_round(parts, settings, kind), clock)
 
     with clock.phase("training"):
-        alone = [run.train_alone(querier) for querier in range(queriers)]
+        alone = [run.learner.alone(querier) for querier in range(queriers)]
         # A test set that can judge no label is refused here, before any process starts.
         run.evaluate(alone[0])
         ensembles = [run.train_teachers(site) for site in range(len(parts.sites))]
@@ -132,7 +132,7 @@ def simulate(
             outcomes=outcomes,
             epsilon=consortium.spent,
             data_dependent_epsilon=consortium.data_dependent_epsilon,
-            pooled=run.evaluate(run.train_pooled()),
+            pooled=run.evaluate(run.learner.pooled()),
             subgroups=subgroups(groups, parts, outcomes) if groups else (),
             costs={"train": clock.cost("training"), **asking, "retrain": clock.cost("retraining")},
             total_seconds=clock.elapsed(),
@@ -154,10 +154,11 @@ class _Run:
     design: Design
     clock: Clock
 
-    def train_alone(self, querier: int) -> Student:
-        own, single_label = self.parts.queriers[querier], self.parts.schema.single_label
-        model, seed = self.settings.student_model, self.settings.seed
-        return train_alone(own.records, pool=own.pool, model=model, single_label=single_label, seed=seed)
+    @property
+    def learner(self) -> OwnLearner | PoolLearner:
+        if self.settings.student:
+            return PoolLearner(self.settings, self.parts)
+        return OwnLearner(self.settings, self.parts, self.design)
 
     def train_teachers(self, site: int) -> Any:
         design, schema, records = self.design, self.parts.schema, self.parts.sites[site]
@@ -178,16 +179,16 @@ class _Run:
             progress=self.clock.share("training", site, len(design.teachers)),
         )
 
-    def learn(self, querier: int, alone: Student, consortium: LocalConsortium) -> Outcome:
+    def learn(self, querier: int, alone: Any, consortium: LocalConsortium) -> Outcome:
         """One querier's rounds. Each is chosen with the student of those before."""
         settings, design = self.settings, self.design
-        teachers: dict[str, Any] = {"shard_size": design.shard_size, "teacher_model": settings.teacher_model}
         choose = partial(
             choose_queries,
             self.parts.queriers[querier].pool,
             ask=design.ask,
             strategy=settings.choose or "diversity",
             input_bound=self.parts.schema.input_bound,
+            image_shape=self.parts.schema.image_shape,
         )
         student, asked, answers, rows = alone, [], [], np.empty(0, int)
         for turn, count in enumerate(design.batches[querier], start=querier * settings.rounds):
@@ -196,7 +197,7 @@ class _Run:
             cases, answer = Queries.join(asked), Answer.join(answers)
             rows = rows if cases.rows is None else cases.rows
             with self.clock.phase("retraining"):
-                student = retrain(alone, cases, answer, **teachers, seed=settings.seed)
+                student = self.learner.retrained(querier, alone, cases, answer)
         with self.clock.phase("evaluation"):
             return Outcome(
                 cases=cases,
@@ -205,14 +206,9 @@ class _Run:
                 student=student,
                 before=self.evaluate(alone),
                 after=self.evaluate(student),
-                control=self.evaluate(control(alone, cases, answer, **teachers, seed=settings.seed)),
+                control=self.evaluate(self.learner.retrained(querier, alone, cases, answer, on_guesses=True)),
                 gain=gain_interval(alone, student, self.parts.test),
             )
-
-    def train_pooled(self) -> Model:
-        everyone = Records.concatenate([own.records for own in self.parts.queriers])
-        parts = replace(self.parts, querier=everyone)
-        return train_pooled(parts, model=self.settings.student_model, seed=self.settings.seed)
 
     def evaluate(self, model: Model) -> Metrics:
         return evaluate(model, self.parts.test, single_label=self.parts.schema.single_label)

@@ -41,7 +41,7 @@ def _models(result: Result) -> Table:
     table.add_column("", style="dim")
     for name, metrics in result.metrics.items():
         scores = map(score, metrics.as_dict().values())
-        table.add_row(name, *scores, wording.MODELS[name], style="bold" if name == "after" else None)
+        table.add_row(name, *scores, wording.models(result)[name], style="bold" if name == "after" else None)
     return table
 
 

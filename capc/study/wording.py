@@ -19,6 +19,11 @@ MODELS = {
 }
 
 
+def models(result: Result) -> dict[str, str]:
+    student = result.settings.student
+    return MODELS | ({"before": f"{student} on its own records and pool"} if student else {})
+
+
 def score(value: float) -> str:
     return "n/a" if math.isnan(value) else f"{value:.3f}"
 
@@ -71,7 +76,8 @@ def asked(result: Result) -> str:
     if result.ask == "probes":
         what = f"{counted(result.queries, 'probe')} (made-up queries)"
     else:
-        how = "at random" if settings.choose == "random" else f"by {settings.choose or 'diversity'}"
+        choose = settings.choose or "diversity"
+        how = {"random": "at random", "typical": "as typical"}.get(choose, f"by {choose}")
         what = f"{counted(result.queries, 'case')} (real, chosen {how})"
     return what if settings.rounds == 1 else f"{what} in {settings.rounds} rounds"
 

@@ -163,6 +163,20 @@ def test_from_probes_and_cases_to_predictions(run):
     assert "another schema" in run("retrain own.csv --labels-file labels.csv --out other", 2)["error"]
 
 
+def test_a_student_that_learns_from_the_pool(run, monkeypatch):
+    monkeypatch.setattr("capc.learn.pool_student._STEPS", 60)
+    run(ASK)
+    run("ask --probes 20 --records own.csv --epsilon 1 --out probes.csv")
+    retrain = "retrain own.csv --student fixmatch --out model --labels-file labels.csv"
+    assert "--pool" in run(retrain, 2)["error"]
+    assert "probes" in run(f"{retrain} probes.csv --pool cases.csv", 2)["error"]
+    assert "--model" in run(f"{retrain} --pool cases.csv --model mlp", 2)["error"]
+    assert run(f"{retrain} --pool cases.csv")["queries"] == 200
+    run("predict model cases.csv --out p.csv")
+    scores = [float(row[3]) for row in read("p.csv")[1:]]
+    assert np.corrcoef(scores, patients(200, 2).x @ WEIGHTS[:, 0])[0, 1] > 0.85
+
+
 def test_a_sorted_labels_file_teaches_the_same_and_a_cut_one_is_refused(run):
     run(ASK)
     run("retrain own.csv --labels-file labels.csv --out first")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy.io import savemat
 
 import capc
 from capc.study.grid.file import read_study
@@ -84,3 +85,30 @@ def test_the_papers_settings_run_on_a_small_folder(tmp_path, make):
     assert table.query("stage == 'after' and metric == 'auc' and label != ''")["label"].nunique() == 5
     assert 0 < table.query("metric == 'epsilon'")["value"].max() <= 20
     assert set(table["stop"]) == {"worst-case", "data-dependent"}
+
+
+def test_pate_runs_on_small_svhn_files(tmp_path):
+    """Each digit darkens its own row of pixels."""
+    random = np.random.default_rng(0)
+    (tmp_path / "svhn").mkdir()
+    for part in ("train", "extra", "test"):
+        y = random.integers(1, 11, (1, 200))
+        x = random.integers(200, 256, (12, 12, 3, 200)) * (np.arange(12)[:, None] != y)[:, None, None]
+        savemat(tmp_path / f"svhn/{part}_32x32.mat", {"X": x.astype(np.uint8), "y": y.T})
+    study = tomllib.loads((STUDIES / "pate-svhn.toml").read_text(encoding="utf-8"))
+    study |= {"teachers": 5, "pool": 100, "queries": 60, "engine": "plaintext"}
+    study["train"]["steps"] = 15
+    study["grid"]["seed"] = [0]
+    study["grid"]["vote"][0]["sigma"] = 0.1
+    for learner in study["grid"]["learner"]:
+        learner["student"] |= {"steps": 2, "batch_size": 4}
+    study["student_model"]["channels"] = 2
+
+    table = capc.run_study(study, data_dir=tmp_path, workers=1).table.query("label == ''")
+    assert len(table.query("stage == 'after' and metric == 'acc'")) == 6
+    clear = (
+        table[table["vote"].str.startswith("LNMax") & (table["stage"] == "labels")]
+        .groupby("metric")["value"]
+        .min()
+    )
+    assert clear["acc"] >= clear["teacher_acc"] > 0.8

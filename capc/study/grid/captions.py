@@ -17,6 +17,7 @@ _METRICS = {
     "bac": "BAC",
     "auc": "AUC",
     "map": "mAP",
+    "teacher_acc": "mean ACC of one teacher",
     "answered": "share answered",
     "sigma": "σ",
     "epsilon": "worst-case ε",

@@ -12,13 +12,16 @@ from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn.metrics import evaluate
 from capc.learn.queries import Queries, choose_queries
-from capc.mechanisms import Answer
+from capc.learn.released import as_cells
+from capc.mechanisms import Answer, Binary, ConfidentBinary, ConfidentGNMax, GNMax, LNMax
 from capc.study.grid.cell import is_network
 from capc.study.grid.panel import Panel
 from capc.study.grid.record import Measure
 from capc.study.grid.rounds import Asker, asker, design_of
-from capc.study.grid.students import as_cells, student_of
+from capc.study.grid.students import student_of
 from capc.study.grid.trial import Trial, measures
+
+_WHOLE_VOTES = (Binary, ConfidentBinary, ConfidentGNMax, GNMax, LNMax)
 
 
 def retrain(trial: Trial) -> Iterator[Measure]:
@@ -90,6 +93,7 @@ class _Querier:
             student=self.model if needs_model else None,
             exclude=asked,
             input_bound=self._trial.parts.schema.input_bound,
+            image_shape=self._trial.parts.schema.image_shape,
             seed=seed,
         )
 
@@ -128,11 +132,22 @@ class _Querier:
         if (rows := Queries.join(self._queries).rows) is not None:
             y, known = as_cells(answer, self._labels)
             truth: Records = self.own.pool_truth[rows]
+            quality |= self._teachers_accuracy(truth, answer)
             # A handful of answers may hold no label with both classes.
             with suppress(InputError):
                 scores = np.where(known, 2.0 * y - 1, np.nan)
                 quality |= evaluate(scores, truth, single_label=self._trial.single_label).as_dict()
         return quality
+
+    def _teachers_accuracy(self, truth: Records, answer: Answer) -> dict[str, float]:
+        """The mean over single teachers, on the asked cases. Only whole, unclipped votes show it."""
+        mechanism = answer.mechanism
+        if not (type(mechanism) in _WHOLE_VOTES and truth.known_cells.any()):
+            return {}
+        shares = np.hstack(self._counts).T / (answer.teachers * mechanism.vote_size)
+        if self._trial.single_label:
+            return {"teacher_acc": float(shares[truth.y].mean())} if truth.y.any() else {}
+        return {"teacher_acc": float(np.where(truth.y, shares, 1 - shares)[truth.known_cells].mean())}
 
     def learn(self, round: int) -> Iterator[Measure]:
         trial = self._trial

@@ -35,6 +35,7 @@ def design_of(trial: Trial) -> Design:
     cell, parts = trial.cell, trial.parts
     given: dict[str, Any] = {each.name: getattr(cell, each.name, None) for each in fields(Settings)}
     given |= {"model": cell.model.use, "choose": None, "queries_are": "secret", "querier_records": None}
+    given["student"] = None
     if is_network(cell.model):
         given |= {"model": "mlp", "teachers": cell.teachers or max(DEFAULT_NETWORKS, len(parts.sites))}
     if cell.choose or is_network(cell.querier_model):

@@ -3,11 +3,10 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from capc.data.records import Records
 from capc.learn.pooled import train_pooled
 from capc.learn.queries import Queries
+from capc.learn.released import decisions, with_released
 from capc.learn.student import control, retrain, train_alone
 from capc.mechanisms import Answer
 from capc.study.design import Design
@@ -73,16 +72,10 @@ class NetworkStudent:
 
     def retrained(self, queries: Queries, answer: Answer, design: Design, *, on_guesses: bool = False) -> Any:
         own = self.trial.parts.queriers[self.querier].records
-        y, known = as_cells(answer, own.y.shape[1])
+        guesses = None
         if on_guesses:
-            scores = self.alone().scores(queries.x)
-            y = (
-                np.eye(y.shape[1], dtype=bool)[scores.argmax(axis=1)]
-                if self.trial.single_label
-                else scores > 0
-            )
-        released = Records(queries.x, y, np.zeros(len(y), np.uint64), known)
-        return self.trained(Records.concatenate([own, released]))
+            guesses = decisions(self.alone().scores(queries.x), single_label=self.trial.single_label)
+        return self.trained(with_released(own, queries.x, answer, guesses=guesses))
 
     def pooled(self) -> Any:
         parts = self.trial.parts
@@ -91,10 +84,3 @@ class NetworkStudent:
 
 def student_of(trial: Trial, querier: int = 0) -> OwnStudent | NetworkStudent:
     return (NetworkStudent if is_network(trial.cell.querier_model) else OwnStudent)(trial, querier)
-
-
-def as_cells(answer: Answer, labels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The released labels and which were answered, both bool (queries, labels)."""
-    if answer.labels.ndim == 2:
-        return answer.labels.astype(bool), answer.answered
-    return answer.labels[:, None] == np.arange(labels), np.repeat(answer.answered[:, None], labels, axis=1)

@@ -16,7 +16,7 @@ STAGES: tuple[str, ...] = get_args(Stage)
 SCORES = ("acc", "bac", "auc", "map")
 ASKING = ("queries", "answered", "sigma", "epsilon", "data_dependent_epsilon", "worst_case_price", "bytes")
 WITHIN_CELL = ("stage", "label", "round", "querier")
-_OWN_STAGE = {"agreement": "labels", **dict.fromkeys(ASKING, "asking")}
+_OWN_STAGE = {"agreement": "labels", "teacher_acc": "labels", **dict.fromkeys(ASKING, "asking")}
 _RESULT_COLUMNS = (
     *WITHIN_CELL,
     *("metric", "value", "privacy", "cell", "mean", "low", "high", "max", "n"),
