@@ -44,7 +44,7 @@ def train_private(
     ] = None,
     model: Annotated[
         str | None,
-        Option(help="logistic, dense, cnn, edges or file.py:name. Default: logistic, or edges for pixels."),
+        Option(help="logistic (default), edges (default for pixels), whitened, dense, cnn or file.py:name."),
     ] = None,
     settings: Annotated[
         list[str] | None,

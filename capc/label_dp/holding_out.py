@@ -105,7 +105,7 @@ def _declared(data: Dataset, held: NDArray[np.intp]) -> Dataset:
     if names == TWO_CLASSES:
         # As it would have been read without the other rows' stray values.
         assert data.class_column is not None
-        known = y.any(axis=1, keepdims=True)
+        known = y[:, :1] | y[:, 1:]
         return replace(data, label_names=(data.class_column,), y=y[:, 1:], known=known, class_column=None)
     return replace(data, label_names=names, y=y, known=None)
 

@@ -22,6 +22,7 @@ from capc.errors import InputError
 from capc.learn import networks
 from capc.learn.edges import edges
 from capc.learn.supervised import logits_of, seeded
+from capc.learn.whitening import whitened
 from capc.schema import Schema
 
 FORMAT: Final = "capc-label-dp"
@@ -31,6 +32,7 @@ NETWORKS: Final[dict[str, Callable[[tuple[int, ...], int], nn.Module]]] = {
     "dense": networks.dense,
     "cnn": networks.cnn,
     "edges": edges,
+    "whitened": whitened,
 }
 
 

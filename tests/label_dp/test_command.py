@@ -141,14 +141,14 @@ def test_listed_labels_come_from_the_held_out_people():
 
 
 def test_images_get_edges_and_their_own_test_part(run, rng):
-    for part, count in (("train", 10), ("test", 3)):
+    for part, count in (("train", 150), ("test", 3)):
         for name, axis in (("across", 0), ("down", 1)):
             (folder := Path("set", part, name)).mkdir(parents=True)
             for number in range(count):
                 pixels = np.indices((12, 12))[axis] // 3 % 2 * 200 + rng.integers(50, size=(12, 12))
                 Image.fromarray(pixels.astype(np.uint8)).save(folder / f"{number}.png")
     shown = run(f"train-private set {SURE} --out model")
-    assert [shown[key] for key in ("model", "records", "held_out", "accuracy")] == ["edges", 20, 6, 1]
+    assert [shown[key] for key in ("model", "records", "held_out", "accuracy")] == ["edges", 300, 6, 1]
     assert run("predict model set/test --out p.csv")["cases"] == 6
 
 
