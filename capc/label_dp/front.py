@@ -13,7 +13,7 @@ def split_front(model: nn.Module) -> tuple[nn.Sequential, nn.Module]:
     if type(model) is not nn.Sequential:
         return nn.Sequential(), model
     at = next((at for at, layer in enumerate(model) if not _is_fixed(layer)), 0)
-    return nn.Sequential(*model[:at]), model[at:]
+    return nn.Sequential(*list(model)[:at]), nn.Sequential(*list(model)[at:])
 
 
 def through(front: nn.Sequential, x: Tensor) -> Tensor:
