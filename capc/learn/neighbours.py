@@ -60,7 +60,7 @@ def _edges(images: np.ndarray) -> np.ndarray:
 def _upright(images: np.ndarray) -> np.ndarray:
     """Shear away the slant of the bright pixels, as of handwriting. A photograph has next to none."""
     mass = images - images.min(axis=(1, 2), keepdims=True) + 1e-9
-    down, across = np.indices(images.shape[1:], np.float32)
+    down, across = np.meshgrid(*(np.arange(side, dtype="f") for side in images.shape[1:]), indexing="ij")
 
     def mean(values: np.ndarray) -> np.ndarray:
         return (mass * values).sum(axis=(1, 2), keepdims=True) / mass.sum(axis=(1, 2), keepdims=True)

@@ -52,7 +52,7 @@ def train_with_pool(
     usable = records.y & records.known_cells if schema.single_label else records.known_cells
     if not usable.any():
         raise InputError("the querier has no labelled records to train on; give it at least one")
-    records, labels, device = records[usable.any(axis=1)], len(schema.labels), choose_device()
+    records, labels, device = records[np.flatnonzero(usable.any(axis=1))], len(schema.labels), choose_device()
     shape = schema.image_shape or schema.input_shape
     x, pool = (
         as_cases("the cases", each, *schema.input_shape).reshape(-1, *shape) for each in (records.x, pool)
