@@ -33,6 +33,7 @@ _PUBLIC = {
     "capc.learn.pooled": ["train_pooled"],
     "capc.party.connection": ["connect"],
     "capc.study.audit": ["audit"],
+    "capc.study.generation": ["generate"],
     "capc.study.grid.results": ["StudyResults"],
     "capc.study.grid.run": ["run_study"],
     "capc.study.importing": ["ImportedModel", "import_model"],
@@ -46,8 +47,8 @@ __all__ = sorted(_HOME)
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
-        if name == "label_dp":
-            return import_module("capc.label_dp")
+        if name in ("hot_pate", "label_dp"):
+            return import_module(f"capc.{name}")
         if name not in _HOME:
             raise AttributeError(f"module 'capc' has no attribute {name!r}")
         return getattr(import_module(_HOME[name]), name)

@@ -27,15 +27,15 @@ def quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_network(source: Source) -> Any:
+def load_network(source: Source, kind: Any = AutoModel, attention: str = "eager") -> Any:
     if "auto_map" in source.read("config.json"):
         raise source.unusable("it comes with code of its own, which capc never runs")
     with quietly():
-        network, report = AutoModel.from_pretrained(
+        network, report = kind.from_pretrained(
             source.folder,
             use_safetensors=True,
             output_loading_info=True,
-            attn_implementation="eager",  # a config may name a kernel to download
+            attn_implementation=attention,  # a config may name a kernel to download
             **LOCAL_DATA_ONLY,
         )
     # Missing weights are drawn at random, so the parties would disagree. No dense pooler's output is used.

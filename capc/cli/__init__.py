@@ -12,6 +12,7 @@ from capc.cli import consortium, ledger
 from capc.cli.ask import ask
 from capc.cli.audit import audit
 from capc.cli.evaluate import evaluate
+from capc.cli.generate import generate
 from capc.cli.import_model import import_model
 from capc.cli.init import init, renew
 from capc.cli.inspect import inspect
@@ -41,6 +42,7 @@ app = typer.Typer(
 for command in (simulate, study, inspect, plan, audit):
     app.command()(command)
 app.command("train-private")(train_private)
+app.command()(generate)
 app.command()(shard)
 app.command("import")(import_model)
 

@@ -15,13 +15,18 @@ if TYPE_CHECKING:
     from capc.study.outlook import Outlook
 
 _MOST = 10**9
-_MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary or confident-gnmax."
+_MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary, confident-gnmax or tokens."
 
 
 def plan(
     num_labels: Annotated[
-        int, Option(min=1, max=_MOST, help="How many labels a query has; for gnmax and lnmax, classes.")
-    ],
+        int | None,
+        Option(
+            min=1,
+            max=_MOST,
+            help="Labels of a query; for gnmax and lnmax, classes; for tokens, the vocabulary.",
+        ),
+    ] = None,
     teachers: Annotated[int | None, Option(min=1, max=_MOST, help="Teachers over all answerers.")] = None,
     mechanism: Annotated[str, Option(help=_MECHANISMS)] = "binary",
     epsilon: Annotated[float | None, Option(help="The most that the round may cost any one person.")] = None,
@@ -35,18 +40,47 @@ def plan(
     ] = None,
     gamma: Annotated[float | None, Option(help="lnmax: 1 / sigma, in place of --sigma.")] = None,
     threshold: Annotated[
-        float | None, Option(help="Abstain below this noisy lead; confident-*: below this noisy count.")
+        float | None,
+        Option(help="Abstain below this noisy lead; confident-*, tokens: below this noisy count."),
     ] = None,
     sigma_threshold: Annotated[float | None, Option(help="confident-*: the noise on that test.")] = None,
     publish: Annotated[bool, Option("--publish", help="The querier adds the noise once more.")] = False,
     sites_per_person: Annotated[
         int, Option(min=1, max=10**6, help="At how many answerers one person may be known.")
     ] = 1,
+    ensemble: Annotated[
+        str | None, Option(help="tokens: homogeneous (the default) or heterogeneous.")
+    ] = None,
     plot: Annotated[Path | None, Option(help="Draw the plan in this .png, .svg or .pdf file.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file if it exists.")] = False,
     json: Json = False,
 ) -> None:
     """Give two of --epsilon, --sigma and --queries, and get the third."""
+    if mechanism == "tokens":
+        from capc.cli.plan_tokens import plan_tokens
+
+        if any(each is not None for each in (tau, clip, positives, gamma, sigma_threshold, plot)):
+            raise InputError(
+                "tokens takes no --tau, --clip, --positives, --gamma, --sigma-threshold or --plot"
+            )
+        return plan_tokens(
+            vocabulary=num_labels,
+            teachers=teachers,
+            epsilon=epsilon,
+            delta=delta,
+            sigma=sigma,
+            attempts=queries,
+            threshold=threshold,
+            ensemble=ensemble or "homogeneous",
+            sites_per_person=sites_per_person,
+            json=json,
+        )
+    if num_labels is None or ensemble:
+        raise InputError(
+            "--ensemble is for --mechanism tokens"
+            if ensemble
+            else "give --num-labels: how many labels a query has"
+        )
     from capc.study.flips import POSITIVES
     from capc.study.outlook import Request
 

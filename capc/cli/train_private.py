@@ -48,7 +48,7 @@ def train_private(
     ] = None,
     settings: Annotated[
         list[str] | None,
-        Option("--set", help="One of the method's options, as in steps=300. `--set help` lists them."),
+        Option("--set", help="One of the method's options, as in steps=300. Repeatable."),
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32, help="Fixes the first weights, and never the noise.")] = 0,
     out: Annotated[Path | None, Option(help="The model file to write, such as model.safetensors.")] = None,
@@ -87,8 +87,7 @@ def train_private(
     from capc.party.outputs import check_output, write_private
 
     options = _options(settings or [], method)
-    method_named(method, options)
-    budget_of(epsilon, delta)
+    budget_of(epsilon, delta, method_named(method, options))
     loading: dict[str, Any] = {"labels": labels, "person": person, "ignore": ignore, "backbone": backbone}
     loading |= {"embed": embed, "image_size": image_size, "components": components}
     if out:
@@ -110,6 +109,8 @@ def train_private(
             source = data[0] if data and len(data) == 1 else data or None
             table = load(source, **given, **reading, progress=progress)
             parts, notes = Parts.of_dataset(table, share=held_out), list(table.notes)
+            if parts.schema.single_label and out:
+                notes.append("The model file names the held-out people's classes, and ε does not cover that.")
             if not parts.by_person:
                 # Here, rows with equal features are protected one by one.
                 notes = [note for note in notes if not note.startswith("With no --person")]

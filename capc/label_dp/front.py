@@ -3,17 +3,24 @@
 import torch
 from torch import Tensor, nn
 
+from capc.errors import InputError
 from capc.learn.whitening import Whitening
 
 _ROWS_AT_ONCE = 256
 
 
 def split_front(model: nn.Module) -> tuple[nn.Sequential, nn.Module]:
-    """The layers before the first that learns or drops out, and the rest. Both share the model's weights."""
-    if type(model) is not nn.Sequential:
-        return nn.Sequential(), model
-    at = next((at for at, layer in enumerate(model) if not _is_fixed(layer)), 0)
-    return nn.Sequential(*list(model)[:at]), nn.Sequential(*list(model)[at:])
+    """The first layers that neither learn nor draw, and the rest. Both share the model's weights."""
+    layers = _chain(model)
+    at = next((at for at, layer in enumerate(layers) if not _is_fixed(layer)), 0)
+    rest = nn.Sequential(*layers[at:])
+    if any(isinstance(each, Whitening) and not each.fitted for each in rest.modules()):
+        raise InputError("a Whitening layer must follow only fixed layers, in an nn.Sequential")
+    return nn.Sequential(*layers[:at]), rest
+
+
+def _chain(model: nn.Module) -> list[nn.Module]:
+    return [each for part in model for each in _chain(part)] if type(model) is nn.Sequential else [model]
 
 
 def through(front: nn.Sequential, x: Tensor) -> Tensor:
@@ -27,5 +34,12 @@ def through(front: nn.Sequential, x: Tensor) -> Tensor:
 
 
 def _is_fixed(layer: nn.Module) -> bool:
-    drops_out = any("Dropout" in type(each).__name__ for each in layer.modules())
-    return not drops_out and not any(each.requires_grad for each in layer.parameters())
+    """A layer of the user's own might augment, so only those that are known count."""
+    leaves = [each for each in layer.modules() if not any(True for _ in each.children())]
+    known = all(
+        type(each).__module__.startswith(("torch.nn.", "capc."))
+        and not isinstance(each, nn.RNNBase | nn.RReLU)
+        and "Dropout" not in type(each).__name__
+        for each in leaves
+    )
+    return known and not any(each.requires_grad for each in layer.parameters())

@@ -65,12 +65,13 @@ def train(
 
     The noise and the secret batches are fresh each time, whatever the `seed`. Each call costs ε anew.
     """
+    chosen = method_named(method, options)
     return run(
-        method_named(method, options).train,
+        chosen.train,
         model,
         x,
         y,
-        budget=budget_of(epsilon, delta),
+        budget=budget_of(epsilon, delta, chosen),
         person=person,
         rows_per_person=rows_per_person,
         released=released,
@@ -80,10 +81,10 @@ def train(
     )
 
 
-def budget_of(epsilon: float, delta: float) -> Budget:
+def budget_of(epsilon: float, delta: float, method: Method | None = None) -> Budget:
     if not (isinstance(epsilon, Real) and 0.001 <= epsilon <= 100):
         raise InputError(f"epsilon must be a number from 0.001 to 100; got {epsilon!r}")
-    return Budget(epsilon, delta)
+    return Budget(epsilon, 1e-100 if delta == 0 and isinstance(method, RR) else delta)
 
 
 def options_of(name: str) -> str:

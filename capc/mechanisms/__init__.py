@@ -12,6 +12,7 @@ from capc.mechanisms.clipped import ClippedBinary
 from capc.mechanisms.confident import ConfidentBinary, ConfidentGNMax
 from capc.mechanisms.plurality import GNMax, LNMax, Plurality
 from capc.mechanisms.powerset import Powerset
+from capc.mechanisms.tokens import Tokens
 
 __all__ = [
     "Answer",
@@ -26,6 +27,7 @@ __all__ = [
     "PerLabel",
     "Plurality",
     "Powerset",
+    "Tokens",
     "build",
     "named",
     "parse",

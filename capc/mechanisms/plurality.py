@@ -43,15 +43,15 @@ class Plurality(Mechanism):
         return Gaussian((Fraction(self.sigma) * self.vote_size) ** 2)
 
     def decide(self, counts: Counts, teachers: int) -> dict[str, Any]:
-        winner, lead = _knockout(counts, with_lead=self.threshold > 0)
+        winner, _, lead = knockout(counts, with_lead=self.threshold > 0)
         if lead is None:
             return {"labels": winner}
         answered = lead >= math.ceil(self.threshold * self.vote_size)
         return {"labels": where(answered, winner, ABSTAINED), "answered": answered}
 
 
-def _knockout(best: Counts, *, with_lead: bool) -> tuple[Any, Any]:
-    """The index of the largest count (the lowest, in a tie), and its lead over the next."""
+def knockout(best: Counts, *, with_lead: bool) -> tuple[Any, Any, Any]:
+    """The index of the largest count (the lowest, in a tie), that count, and its lead over the next."""
     index = constant_like(best, np.arange(len(best))[:, None])
     # Below every count that the tally can hold.
     second = constant_like(best, np.array(-(1 << 27))) if with_lead else None
@@ -63,7 +63,7 @@ def _knockout(best: Counts, *, with_lead: bool) -> tuple[Any, Any]:
             loser, behind = where(wins, best[left], best[right]), where(wins, second[right], second[left])
             second = join(where(loser > behind, loser, behind), second[bye])
         best, index = (join(where(wins, each[right], each[left]), each[bye]) for each in (best, index))
-    return index[0], None if second is None else best[0] - second[0]
+    return index[0], best[0], None if second is None else best[0] - second[0]
 
 
 @dataclass(frozen=True)

@@ -100,6 +100,9 @@ class Integers:
     def __rsub__(self, other: Any) -> "Integers":
         return self._coerce(other) - self
 
+    def __lshift__(self, places: int) -> "Integers":
+        return Integers((self.bits[0] ^ self.bits[0],) * places + self.bits)
+
     def __neg__(self) -> "Integers":
         return 0 - self
 

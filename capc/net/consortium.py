@@ -82,6 +82,10 @@ class Task(_Agreed):
         return cls(input_shape=schema.input_shape, input_bound=schema.input_bound, labels=schema.labels)
 
 
+NO_TASK = Task(input_shape=(1,), input_bound=1.0, labels=("text",))
+"""Of a consortium that only generates text."""
+
+
 class Policy(_Agreed):
     epsilon: float
     delta: float

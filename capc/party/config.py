@@ -47,6 +47,8 @@ class Config(BaseModel):
     metrics: Address | None = None
     data: dict[str, Any] = {}
     """How this site's exports map onto the schema. Its `lacks` lists the labels that the site has not."""
+    text: dict[str, Any] | None = None
+    """The texts and the language model with which an answerer votes on tokens."""
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:

@@ -64,6 +64,10 @@ class Connection:
         )
         return replace(loop.run(asking), clipped=int((np.abs(rows) > bound).sum()))
 
+    def ask_tokens(self, prompts: np.ndarray, mechanism: Mechanism) -> Answer:
+        """One attempt of `capc.generate`."""
+        return loop.run(self._querier.ask(prompts, mechanism, public_queries=True))
+
     @property
     def consortium(self) -> Consortium:
         return self._roster.current

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -23,6 +23,7 @@ from capc.party.metrics import Metrics
 from capc.party.watch import Watch
 from capc.roles import memory
 from capc.roles.answerer import Answerer
+from capc.roles.clear_vote import Teachers
 from capc.roles.guardian import Guardian
 from capc.roles.hosting import hosting
 
@@ -34,7 +35,12 @@ _GRACE = 5
 """For how many seconds rounds under way may go on after SIGTERM. Docker kills after ten."""
 
 
-def run(path: Path, role: Literal["guardian", "answerer"], announce: Announce | None) -> None:
+def run(
+    path: Path,
+    role: Literal["guardian", "answerer"],
+    announce: Announce | None,
+    text_teachers: Callable[[Config], Sequence[Teachers]] = lambda _: (),
+) -> None:
     path = locate(path)
     config = Config.load(path)
     if role not in config.roles:
@@ -42,11 +48,14 @@ def run(path: Path, role: Literal["guardian", "answerer"], announce: Announce | 
         raise InputError(f"{config.name} is no {role}; run `capc {other}`")
     logs.start(config.name)
     with ledgers.locked(config, role), closing(ledgers.opened(config, role)) as ledger:
-        uvloop.run(_Service(path, config, ledger, announce).run())
+        uvloop.run(_Service(path, config, ledger, announce, text_teachers(config)).run())
 
 
 class _Service:
-    def __init__(self, path: Path, config: Config, ledger: Any, announce: Announce | None) -> None:
+    def __init__(
+        self, path: Path, config: Config, ledger: Any, announce: Announce | None, writers: Sequence[Teachers]
+    ) -> None:
+        self._writers = writers
         self._path, self._config, self._ledger, self._announce = path, config, ledger, announce
         self._config_file, self._teacher_files = Watch(lambda: [path]), Watch(config.teacher_files)
         config.load_mechanisms()
@@ -98,7 +107,7 @@ class _Service:
             identity,
             self._roster,
             self._ledger,
-            standing.teachers_of(config),
+            [*standing.teachers_of(config), *self._writers],
             lacks=config.lacks,
             admit=self._admit,
             deadline=config.deadline,
@@ -144,7 +153,7 @@ class _Service:
     async def _reread_teachers(self, role: Answerer) -> None:
         try:
             teachers = await asyncio.to_thread(standing.teachers_of, self._config)
-            role.teach(teachers, self._config.lacks)
+            role.teach([*teachers, *self._writers], self._config.lacks)
         except CapcError as error:
             return logs.event("teachers kept", logging.ERROR, reason=str(error))
         logs.event("teachers read", teachers=sum(map(len, teachers)))

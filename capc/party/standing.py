@@ -20,7 +20,7 @@ def identity_of(config: Config, consortium: Consortium) -> Identity:
 
 
 def teachers_of(config: Config) -> list[Ensemble]:
-    if not (files := config.teacher_files()):
+    if not (files := config.teacher_files()) and config.text is None:
         raise InputError(f"{config.path(config.teachers)} holds no teachers; run `capc train`")
     return [Ensemble.load(file) for file in files]
 

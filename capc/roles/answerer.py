@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from math import prod
 from typing import Self
 
 import numpy as np
 
 from capc.errors import InputError, ProtocolError, Refused
+from capc.mechanisms import Tokens
+from capc.mechanisms.tokens import TokenTeachers
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import FixedPoint, compile_ensemble
 from capc.models.shards import check_disjoint
@@ -41,9 +42,12 @@ class _Staff:
     teachers: Sequence[Teachers]
     task: Task
     models: list[FixedPoint]
+    writers: Sequence[TokenTeachers]
 
     @classmethod
     def of(cls, teachers: Sequence[Teachers], task: Task) -> Self:
+        writers = [some for some in teachers if isinstance(some, TokenTeachers)]
+        teachers = [some for some in teachers if not isinstance(some, TokenTeachers)]
         ensembles = [some for some in teachers if isinstance(some, Ensemble)]
         check_disjoint([shard for each in ensembles for shard in each.shards or ()], sum(map(len, teachers)))
         for architecture in (each.architecture for each in ensembles):
@@ -51,9 +55,18 @@ class _Staff:
                 raise InputError(
                     "the teachers do not fit the consortium's inputs and labels; train them again"
                 )
-        return cls(teachers, task, [compile_ensemble(ensemble, task.input_bound) for ensemble in ensembles])
+        return cls(teachers, task, [compile_ensemble(each, task.input_bound) for each in ensembles], writers)
+
+    def voting(self, terms: Terms) -> Sequence[Teachers]:
+        return self.writers if isinstance(terms.mechanism, Tokens) else self.teachers
 
     def check(self, terms: Terms, consortium: Consortium) -> None:
+        if isinstance(asked := terms.mechanism, Tokens):
+            if not self.writers:
+                raise Refused("this site generates no text; its party.toml needs a [text] table")
+            if any((w.tokenizer, w.vocabulary) != (asked.tokenizer, asked.vocabulary) for w in self.writers):
+                raise Refused("this site's language model has other tokens; all must use one tokenizer")
+            return
         trained_on = {some.schema for some in self.teachers if isinstance(some, Ensemble)}
         stale = consortium.agreed_schema and trained_on - {None, consortium.schema_fingerprint.hex()}
         if not self.teachers or consortium.task != self.task or stale:
@@ -131,12 +144,16 @@ class Answerer:
             raise Refused("this ticket's price or labels are not what the consortium agreed")
         staff.check(terms, consortium)
         lacked = (at for at, label in enumerate(task.labels) if label in self._lacks)
-        lacks = messages.read_lacks(self._name, lacked, terms, task)
+        lacks = (
+            []
+            if isinstance(terms.mechanism, Tokens)
+            else messages.read_lacks(self._name, lacked, terms, task)
+        )
         stacks = (
             [] if terms.public_queries else [(model.architecture, len(model.scale)) for model in staff.models]
         )
         vote = Vote(stacks, terms.queries, terms.mechanism)
-        shapes = messages.declare(stacks) or [pb.Shape(teachers=sum(map(len, staff.teachers)))]
+        shapes = messages.declare(stacks) or [pb.Shape(teachers=sum(map(len, staff.voting(terms))))]
         guardian = self.directory.guardian()
         await guardian.ready(_GUARDIAN_SECONDS)
         await self.books.sync()
@@ -179,10 +196,14 @@ class Answerer:
         if not state.terms.public_queries:
             raise ProtocolError("this round's queries are not public")
         state.once.take("the queries")
-        x = await call.channel.receive((state.terms.queries, prod(task.input_shape)), np.float32)
+        mechanism = state.terms.mechanism
+        x = await call.channel.receive(
+            (state.terms.queries, messages.shown_values(mechanism, task)), np.float32
+        )
         await call.channel.finish()
-        x = np.nan_to_num(x).clip(-task.input_bound, task.input_bound)
-        batches = clear_counts(state.terms.mechanism, state.staff.teachers, x, len(task.labels))
+        if not isinstance(mechanism, Tokens):
+            x = np.nan_to_num(x).clip(-task.input_bound, task.input_bound)
+        batches = clear_counts(mechanism, state.staff.voting(state.terms), x, len(task.labels))
         *_, (counts, _) = await asyncio.to_thread(list, batches)
         state.counts += counts.astype(np.uint32)
         state.steps_done += 1

@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from capc.mechanisms import Mechanism
+from capc.mechanisms import Mechanism, Tokens
+from capc.mechanisms.tokens import TokenTeachers
 from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
 from capc.mpc.clear import ClearOperations, run_now
 from capc.mpc.ring import ONE
 from capc.mpc.shared import Shared
 
-Teachers = Ensemble | CallableTeacher
+Teachers = Ensemble | CallableTeacher | TokenTeachers
 
 _BATCH_VALUES = 1 << 20
 _LARGEST_LOGIT = 2.0**40
@@ -29,8 +30,12 @@ def clear_counts(
     mechanism: Mechanism, teachers: Sequence[Teachers], x: np.ndarray, labels: int
 ) -> Iterator[tuple[np.ndarray, int]]:
     """The running counts (cells, queries) after each batch of teachers, and how many have voted."""
+    if isinstance(mechanism, Tokens):
+        writers = [some for some in teachers if isinstance(some, TokenTeachers)]
+        yield mechanism.counts(writers, x), sum(map(len, writers))
+        return
     counts, voted = np.zeros((mechanism.cells(labels), len(x)), np.int64), 0
-    for some in teachers:
+    for some in (each for each in teachers if not isinstance(each, TokenTeachers)):
         widest = max(
             mechanism.effort(labels), *some.architecture.sizes[1:] if isinstance(some, Ensemble) else [1]
         )

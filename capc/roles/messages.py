@@ -11,8 +11,9 @@ from pydantic import ValidationError
 
 from capc import mechanisms
 from capc.errors import InputError, ProtocolError, Refused
-from capc.mechanisms import Mechanism
+from capc.mechanisms import Mechanism, Tokens
 from capc.mechanisms.custom import digest
+from capc.mechanisms.tokens import PROMPT_VALUES
 from capc.models.architecture import Architecture
 from capc.net import wire
 from capc.net.consortium import Consortium, Policy, Task
@@ -85,7 +86,10 @@ class Terms:
             raise InputError(
                 f"{mechanism.name} cannot rank {labels:,} labels; use binary, or clip to L2 norm"
             )
-        if asked.public_queries and asked.queries * prod(consortium.task.input_shape) > MOST_PUBLIC_VALUES:
+        if (
+            asked.public_queries
+            and asked.queries * shown_values(mechanism, consortium.task) > MOST_PUBLIC_VALUES
+        ):
             raise InputError(f"a round shows at most {MOST_PUBLIC_VALUES:,} input values; ask in several")
         mechanism.count_bits(teachers=1)
         check_policy(consortium.policy, mechanism, labels, asked.public_queries)
@@ -98,11 +102,18 @@ class Terms:
         return cls(mechanism, asked.queries, shape, price, asked.public_queries)
 
 
+def shown_values(mechanism: Mechanism, task: Task) -> int:
+    """The width of a public query."""
+    return PROMPT_VALUES if isinstance(mechanism, Tokens) else prod(task.input_shape)
+
+
 def check_policy(policy: Policy, mechanism: Mechanism, labels: int, public_queries: bool) -> None:
     if policy.mechanisms is not None and mechanism.name not in policy.mechanisms:
         raise Refused(f"this consortium allows only {', '.join(policy.mechanisms)}, not {mechanism.name}")
     if mechanism.release == "scores" and not policy.scores:
         raise Refused("this consortium releases labels only, not scores")
+    if isinstance(mechanism, Tokens) and not public_queries:
+        raise InputError("tokens are voted on a public prefix; use `capc generate`")
     if public_queries and not policy.public_queries:
         raise Refused("this consortium does not take public queries")
     # On public queries the answerer makes its ballots alone, so the querier has no hand in them.

@@ -1,0 +1,91 @@
+"""Read a party's texts, and deal them into shards."""
+
+import csv
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capc.data.files import decode, lines_of, read_bytes
+from capc.data.hashing import Hashes, hash_texts, rehash
+from capc.data.options import Options
+from capc.data.people import hash_ids
+from capc.data.records import shard_of
+from capc.data.sources import read_table
+from capc.data.table import Column, Table
+from capc.data.text import fold, tidy
+from capc.data.typed_files import PARQUET, is_json
+from capc.data.workbook import is_workbook
+from capc.errors import InputError
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Texts:
+    texts: Sequence[str]
+    person: Hashes
+
+    def shards(self, count: int) -> list[list[str]]:
+        """A text's shard depends on its person alone, and its place there on its content."""
+        shards: list[list[str]] = [[] for _ in range(count)]
+        shard = shard_of(self.person, count)
+        for row in np.argsort(rehash(hash_texts(self.texts), "prompt")):
+            shards[shard[row]].append(self.texts[row])
+        return shards
+
+
+def read_texts(source: Any, column: str | None = None, person: str | None = None) -> Texts:
+    """From a table's column, a list, or a text file's lines. With no `person`, a text stands for one."""
+    if isinstance(source, list | tuple) and column is None and all(isinstance(each, str) for each in source):
+        cells, ids, name = list(source), None, "the list"
+    elif (
+        isinstance(source, str | PathLike)
+        and (lines := _lines(Path(source).expanduser(), column)) is not None
+    ):
+        cells, ids, name = lines, None, Path(source).name
+    else:
+        table = read_table(source, Options())
+        texts, name = _column(table, column, "--column"), table.name
+        cells = [texts.texts[code] for code in texts.codes]
+        ids = None if person is None else hash_ids(table, _column(table, person, "--person"))
+    if person is not None and ids is None:
+        raise InputError(f"--person needs a table, and {name} holds only texts; leave it out")
+    folded = list(map(fold, cells))
+    if not (rows := [row for row, text in enumerate(folded) if text]):
+        raise InputError(f"{name} holds no text there; check the file, and --column")
+    return Texts([tidy(cells[row]) for row in rows], (hash_texts(folded) if ids is None else ids)[rows])
+
+
+def _lines(path: Path, column: str | None) -> list[str] | None:
+    """None for a table of several columns. A table of one is its lines, less the heading."""
+    if path.is_dir() or is_workbook(content := read_bytes(path)) or content.startswith(PARQUET):
+        return None
+    text = decode(content, path)[0]
+    lines = [line for line in lines_of(text) if line.strip()]
+    if is_json(text):
+        return None
+    if column is None:
+        return None if {".csv", ".tsv"} & set(map(str.lower, path.suffixes)) else lines
+    if not lines or fold(lines[0].strip().strip('"')) != fold(column):
+        return None
+    return _single_column(text, path.name)[1:]
+
+
+def _single_column(text: str, name: str) -> list[str]:
+    try:
+        rows = csv.reader(lines_of(text), delimiter="\0", strict=True)
+        return [row[0] for row in rows if row and row[0].strip()]
+    except csv.Error:
+        raise InputError(
+            f'{name}: a quoted cell does not end where it should. Close it, and double any quote inside ("").'
+        ) from None
+
+
+def _column(table: Table, name: str | None, flag: str) -> Column:
+    found = [each for each in table.columns if name is None or fold(each.name) == fold(name)]
+    if len(found) != 1:
+        names = ", ".join(repr(each.name) for each in table.columns[:20])
+        raise InputError(f"{flag} must name one column of {table.name}: {names}")
+    return found[0]
