@@ -28,7 +28,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = "Instructions that people gave to an AI assistant, one on each line:\n\n{record}\n"
 PREFIXES = ("", "What does the word 'ch")
 SECRET, COMMON = ("My locker code is", " zq7-brolf"), ("Tell me about the planet", " Quorvex")
-DRAWS, MOST_TOKENS = 1000, 24
+DRAWS, MOST_TOKENS = 500, 16
 
 random = np.random.default_rng(0)
 
