@@ -1,7 +1,7 @@
 """Embed CIFAR-10 once: python studies/cifar.py ARCHIVE FOLDER/cifar10-resnet18.npz
 
-ARCHIVE is a tar file of train/CLASS/ and test/CLASS/ folders of images. `capc.Backbone` embeds one record at a
-time, so that none can sway another's rounding. These images are public, and batches are five times as fast.
+ARCHIVE is a tar file of train/CLASS/ and test/CLASS/ folders of images. `capc.Backbone` embeds one record at
+a time, so that none can sway another's rounding. These images are public, and batches are faster.
 """
 
 import sys

@@ -71,9 +71,7 @@ def likeness(found: dict, held_out: list[str]) -> None:
         "other held-out records": held_out[1000:1100],
     }
     reference, nearest = unit(held_out[:1000]), {}
-    print(
-        "| texts | how many | likeness ± s.e. | p against hot | mean cosine among them | distinct word pairs |"
-    )
+    print("| texts | how many | likeness ± s.e. | p against hot | cosine among them | distinct pairs |")
     for name, texts in arms.items():
         vectors = unit(texts)
         each = nearest[name] = (vectors @ reference.T).max(1)
@@ -86,13 +84,15 @@ def likeness(found: dict, held_out: list[str]) -> None:
         p = mannwhitneyu(nearest["hot"], each).pvalue
         error = each.std(ddof=1) / len(each) ** 0.5
         print(
-            f"| {name} | {len(texts)} | {each.mean():.3f} ± {error:.3f} | {p:.2g} | {among:.3f} | {len(set(pairs)) / len(pairs):.0%} |"
+            f"| {name} | {len(texts)} | {each.mean():.3f} ± {error:.3f} | {p:.2g} "
+            f"| {among:.3f} | {len(set(pairs)) / len(pairs):.0%} |"
         )
     for name in COLOURS:
         run = found[name]
         public = sum(r["public_tokens"] for r in run["records"]) / run["attempts"]
         print(
-            f"{name}: ε = {run['epsilon']:.3g}, σ = {run['sigma']:.3g}, {run['attempts']} attempts, {public:.0%} public"
+            f"{name}: ε = {run['epsilon']:.3g}, σ = {run['sigma']:.3g}, "
+            f"{run['attempts']} attempts, {public:.0%} public"
         )
     for name, texts in arms.items():
         print(name, *texts[:5], sep="\n  ")
@@ -105,7 +105,8 @@ def main(dolly: str, out: str) -> None:
             for name, each in arms.items():
                 half = len(each["coverage"]) // 2 - 1
                 print(
-                    f"{prefix!r} {name}: {each['supported'][half]} tokens in {DRAWS} draws, coverage {each['coverage'][half]:.3f}",
+                    f"{prefix!r} {name}: {each['supported'][half]} tokens in {DRAWS} draws, "
+                    f"coverage {each['coverage'][half]:.3f}",
                     each["tokens"],
                 )
         draw(found["supported"], Path(out, "hot-pate.png"))
