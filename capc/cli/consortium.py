@@ -22,8 +22,11 @@ File = Annotated[
 @app.command()
 def create(
     cards: Annotated[list[Path], typer.Argument(help="Every member's NAME.card.json.")],
-    schema: Annotated[Path, typer.Option(help="The agreed schema, as `capc schema` drafts it.")],
     epsilon: Annotated[float, typer.Option(help="The most that any person may lose, over all time.")],
+    schema: Annotated[
+        Path | None,
+        typer.Option(help="The agreed schema, as `capc schema` drafts it. Text alone needs none."),
+    ] = None,
     delta: Delta = 1e-5,
     sites_per_person: Annotated[int, typer.Option(help="At how many answerers one person may be known.")] = 1,
     mechanisms: Annotated[str | None, typer.Option(help="Those allowed: a,b. Default: all.")] = None,
@@ -67,7 +70,8 @@ def create(
     if epsilon == float("inf"):
         raise InputError("a deployed consortium needs a finite --epsilon, such as 8")
     members = [Card.load(card.expanduser()) for card in cards]
-    _save(membership.create(members, Schema.load(schema.expanduser()), policy, allowance or []), path, json)
+    agreed = Schema.load(schema.expanduser()) if schema else None
+    _save(membership.create(members, agreed, policy, allowance or []), path, json)
 
 
 @app.command()
@@ -146,10 +150,12 @@ def _save(consortium: "Consortium", path: Path, json: bool) -> None:
 
 
 def _show(consortium: "Consortium", path: Path, json: bool, *after: str) -> None:
+    from capc.net.consortium import NO_TASK
     from capc.party.card import describe
     from capc.party.membership import warnings
 
     policy, members, notes = consortium.policy, list(map(describe, consortium.members)), warnings(consortium)
+    labels = () if consortium.task == NO_TASK else consortium.task.labels
     rows = [
         [
             m["name"],
@@ -167,7 +173,7 @@ def _show(consortium: "Consortium", path: Path, json: bool, *after: str) -> None
             "file": str(path),
             "fingerprint": consortium.short_fingerprint,
             "policy": policy.model_dump(),
-            "labels": consortium.task.labels,
+            "labels": labels,
             "members": members,
             "notes": notes,
         },
@@ -177,7 +183,7 @@ def _show(consortium: "Consortium", path: Path, json: bool, *after: str) -> None
         f"trusting the querier: {', '.join(policy.trusting) or 'none'}",
         f"Releases: {'labels and scores' if policy.scores else 'labels'}; public queries: "
         f"{'allowed' if policy.public_queries else 'no'}; voters needed: {policy.min_voters or 'all'}",
-        f"Labels: {', '.join(consortium.task.labels)}",
+        f"Labels: {', '.join(labels) or 'none; this consortium only generates text'}",
         f"Fingerprint: {consortium.short_fingerprint}",
         *(f"note: {note}" for note in notes),
         *after,

@@ -61,8 +61,11 @@ def generate(
 ) -> None:
     """Write private, diverse texts like the records. It stops at the budget, and keeps what it has."""
     from capc.hot_pate.prompting import read_template
+    from capc.party.outputs import check_output
     from capc.study import generation
 
+    if template:
+        check_output(out, overwrite=overwrite, inputs=[template])
     before = out.stat() if out.is_file() else None
     try:
         with progress_bars() as bars, stoppable(bars) as progress:
@@ -102,7 +105,8 @@ def generate(
         "public_tokens": sum(each.public_tokens for each in made.records),
         "out": str(out),
     }
-    report(json, facts, *_lines(facts, "person" if person or config else "text"))
+    unit = "person" if person else "text, or person where a site names them" if config else "text"
+    report(json, facts, *_lines(facts, unit))
 
 
 def _lines(facts: dict[str, Any], unit: str) -> list[str]:

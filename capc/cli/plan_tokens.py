@@ -29,6 +29,10 @@ def plan_tokens(
     if (epsilon is None and attempts is None) or None not in (epsilon, sigma, attempts):
         raise InputError("give --epsilon or --queries, or any two of those and --sigma")
     least = budget.default_threshold(teachers, ensemble) if threshold is None else threshold
+    if least > teachers:
+        raise InputError(f"{teachers:,} teachers can never reach the threshold; lower it")
+    if attempts is not None and attempts < 1:
+        raise InputError(f"--queries must be 1 or more, got {attempts}")
     kind = Tokens(1.0, vocabulary=vocabulary or _USUAL_VOCABULARY, threshold=least, ensemble=ensemble)
     if epsilon is None:
         assert attempts is not None

@@ -21,6 +21,8 @@ from capc.data.typed_files import PARQUET, is_json
 from capc.data.workbook import is_workbook
 from capc.errors import InputError
 
+_MOST_TITLE_LINES = 6
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Texts:
@@ -52,6 +54,8 @@ def read_texts(source: Any, column: str | None = None, person: str | None = None
         ids = None if person is None else hash_ids(table, _column(table, person, "--person"))
     if person is not None and ids is None:
         raise InputError(f"--person needs a table, and {name} holds only texts; leave it out")
+    # JSON can hold half an emoji, which no tokenizer takes.
+    cells = [cell.encode(errors="replace").decode() for cell in cells]
     folded = list(map(fold, cells))
     if not (rows := [row for row, text in enumerate(folded) if text]):
         raise InputError(f"{name} holds no text there; check the file, and --column")
@@ -66,16 +70,21 @@ def _lines(path: Path, column: str | None) -> list[str] | None:
     lines = [line for line in lines_of(text) if line.strip()]
     if is_json(text):
         return None
+    suffixes = set(map(str.lower, path.suffixes))
+    # Read as plain lines, these would put every column into the prompts.
+    if lines and suffixes & {".json", ".jsonl", ".ndjson"}:
+        raise InputError(f"{path.name} does not begin with JSON; remove what stands before the first record")
     if column is None:
-        return None if {".csv", ".tsv"} & set(map(str.lower, path.suffixes)) else lines
-    if not lines or fold(lines[0].strip().strip('"')) != fold(column):
-        return None
-    return _single_column(text, path.name)[1:]
+        if suffixes & {".csv", ".tsv"}:
+            raise InputError(f"give --column: the heading of the texts in {path.name}")
+        return lines
+    top = [fold(line.strip().strip('"')) for line in lines[:_MOST_TITLE_LINES]]
+    return _single_column(lines[top.index(fold(column)) + 1 :], path.name) if fold(column) in top else None
 
 
-def _single_column(text: str, name: str) -> list[str]:
+def _single_column(lines: list[str], name: str) -> list[str]:
     try:
-        rows = csv.reader(lines_of(text), delimiter="\0", strict=True)
+        rows = csv.reader(lines, delimiter="\0", strict=True)
         return [row[0] for row in rows if row and row[0].strip()]
     except csv.Error:
         raise InputError(

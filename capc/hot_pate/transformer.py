@@ -13,10 +13,11 @@ from transformers.cache_utils import Cache, DynamicLayer
 from capc.backbones.network import LOCAL_DATA_ONLY, load_network, quietly
 from capc.backbones.source import locate
 from capc.device import choose_device
-from capc.errors import CapcError, InputError
+from capc.errors import CapcError, InputError, Refused
 from capc.hot_pate.language import Language
 from capc.hot_pate.prompting import Prompting
 from capc.hot_pate.teachers import Sampling
+from capc.mechanisms.tokens import Prompt
 from capc.progress import Progress, silent
 
 _BATCH = 128
@@ -84,7 +85,7 @@ class Prompted(Sampling):
         self, model: Transformer, shards: Sequence[Sequence[str]], progress: Progress = silent
     ) -> None:
         super().__init__(model)
-        self._count, self._batches = len(shards), []
+        self._count, self._longest, self._batches = len(shards), model.prompting.max_tokens, []
         for at in range(0, len(shards), _BATCH):
             progress("reading of the prompts", at, len(shards))
             self._batches.append(_Batch(model, list(map(model.prompt, shards[at : at + _BATCH]))))
@@ -92,6 +93,12 @@ class Prompted(Sampling):
 
     def __len__(self) -> int:
         return self._count
+
+    def votes(self, prompt: Prompt, *, hot: bool) -> np.ndarray:
+        # Else the querier would pay for votes on an earlier place in its text.
+        if len(prompt.prefix) >= self._longest:
+            raise Refused(f"this site writes records of up to {self._longest} tokens; lower max_tokens")
+        return super().votes(prompt, hot=hot)
 
     def logits(self, prefix: tuple[int, ...]) -> Iterator[np.ndarray]:
         return (batch.logits(prefix) for batch in self._batches)

@@ -100,7 +100,13 @@ def _teachers(config: Config, identity: Identity, consortium: Consortium) -> Ite
     except InputError as error:
         yield _from(error, "teachers", "teachers")
     else:
-        yield fine("teachers", f"{sum(map(len, teachers)):,} fit the schema")
+        if teachers:
+            yield fine("teachers", f"{sum(map(len, teachers)):,} fit the schema")
+    if config.text is not None and consortium.policy.public_queries:
+        yield fine("text", "there is a [text] table, which `capc serve` checks when it starts")
+    elif config.text is not None:
+        fix = "the members must agree on a file made with --public-queries"
+        yield Finding("text", "text", "the policy lets nobody ask this site for text", fix, "warning")
 
 
 async def _peers(config: Config, identity: Identity, consortium: Consortium) -> list[Finding]:

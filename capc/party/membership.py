@@ -6,18 +6,24 @@ from typing import Any
 from pydantic import ValidationError
 
 from capc.errors import InputError
-from capc.net.consortium import Consortium, Task, problems_of
+from capc.net.consortium import NO_TASK, Consortium, Task, problems_of
 from capc.net.identity import out_of_date
 from capc.party.card import Card
 from capc.schema import Schema
 
 
 def create(
-    cards: Sequence[Card], schema: Schema, policy: dict[str, Any], allowances: list[str]
+    cards: Sequence[Card], schema: Schema | None, policy: dict[str, Any], allowances: list[str]
 ) -> Consortium:
-    granted = _allowances(allowances, cards)
+    """With no schema, the consortium only generates text."""
+    if schema is None and not (policy["public_queries"] and "tokens" in (policy["mechanisms"] or ["tokens"])):
+        raise InputError(
+            "give --schema; a consortium that only generates text needs none, but needs --public-queries, "
+            "and tokens among any --mechanisms"
+        )
+    task, granted = Task.of(schema) if schema else NO_TASK, _allowances(allowances, cards)
     members = [_admitted(card, granted.get(card.name)) for card in cards]
-    return _checked({"policy": policy, "members": members, "task": Task.of(schema), "agreed_schema": schema})
+    return _checked({"policy": policy, "members": members, "task": task, "agreed_schema": schema})
 
 
 def add(consortium: Consortium, card: Card, *, replace: bool, allowance: str | None) -> Consortium:

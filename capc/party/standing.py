@@ -21,7 +21,9 @@ def identity_of(config: Config, consortium: Consortium) -> Identity:
 
 def teachers_of(config: Config) -> list[Ensemble]:
     if not (files := config.teacher_files()) and config.text is None:
-        raise InputError(f"{config.path(config.teachers)} holds no teachers; run `capc train`")
+        raise InputError(
+            f"{config.path(config.teachers)} holds no teachers; run `capc train`, or add a [text] table"
+        )
     return [Ensemble.load(file) for file in files]
 
 

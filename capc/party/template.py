@@ -33,6 +33,19 @@ _ANSWERER = """
 paused = false
 refuse = []
 """
+_TEXT = """
+# To vote in `capc generate` too, or only. `capc serve` reads this when it starts. See docs/generate.md.
+# [text]
+# records = "notes.jsonl"          # JSON lines, a table, or one text on each line
+# column = "text"
+# person = "patient_id"            # Without it, ε covers each text, and not each person.
+# model = "HuggingFaceTB/SmolLM2-135M-Instruct"   # Or a folder. All parties need one tokenizer.
+# teachers = 256
+# template = "prompt.txt"
+# context = 128                    # The tokens of each teacher's prompt.
+# max_tokens = 48                  # The longest record that a querier may ask for.
+# temperature = 1.0
+"""
 
 
 def render(config: Config) -> str:
@@ -53,4 +66,6 @@ def render(config: Config) -> str:
         from capc.data.site_map import SiteMap
 
         text += f"\n{SiteMap.EXAMPLE.strip()}\n"
+    if "answerer" in config.roles:
+        text += _TEXT
     return text

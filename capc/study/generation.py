@@ -75,6 +75,10 @@ def generate(
     check_count("retries", retries, least=0)
     check_choice("engine", engine, ("secure", "plaintext"))
     _check_teachers(records, teachers, answerers, config, engine)
+    if not isinstance(model, str | PathLike | Language):
+        raise InputError("model must be a name at huggingface.co, a folder or a PublicModel")
+    if not (isinstance(prefix, str) and prefix.encode(errors="replace").decode() == prefix):
+        raise InputError("the prefix must be a text in valid Unicode")
     prompting = Prompting(template=template, context=context, max_tokens=max_tokens, temperature=temperature)
     budget = Budget(epsilon, 1e-5 if delta is None else delta)
     if out is not None:
