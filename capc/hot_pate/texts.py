@@ -85,7 +85,7 @@ def _lines(path: Path, column: str | None) -> list[str] | None:
 def _single_column(lines: list[str], name: str) -> list[str]:
     try:
         rows = csv.reader(lines, delimiter="\0", strict=True)
-        return [row[0] for row in rows if row and row[0].strip()]
+        return [row[0] for row in rows if row and row[0].strip() not in ("", "```")]
     except csv.Error:
         raise InputError(
             f'{name}: a quoted cell does not end where it should. Close it, and double any quote inside ("").'

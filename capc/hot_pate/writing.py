@@ -64,7 +64,8 @@ class Writer:
         """Whatever ends it, the record under way comes first: its tokens have been paid for."""
         for done in range(count):
             self.progress("writing", done, count)
-            tokens, public = list(self.start), []
+            tokens = list(self.start)
+            public: list[bool] = []
             try:
                 while len(tokens) < self.max_tokens and not (public and self.language.ends(tokens[-1])):
                     token, agreed = self._next(tuple(tokens))

@@ -62,7 +62,7 @@ def test_with_no_threshold_and_no_noise_the_secret_is_written():
     assert made.records[0].text == "my code is s3cr3t" and made.epsilon == math.inf
 
 
-def test_a_word_in_most_shards_is_written_and_the_querier_adds_noise(monkeypatch):
+def test_a_common_word_is_written_under_the_queriers_noise_until_the_cap(monkeypatch, charged, tmp_path):
     drawn, sample = [], Gaussian.sample
 
     def watched(self, count):
@@ -71,18 +71,17 @@ def test_a_word_in_most_shards_is_written_and_the_querier_adds_noise(monkeypatch
 
     # The guardian has a process of its own, so these draws are the querier's.
     monkeypatch.setattr(Gaussian, "sample", watched)
-    (record,) = generate([SECRET, *[COMMON] * 39], ensemble="heterogeneous", prefix="my code").records
-    assert (record.text, record.tokens, record.public_spans) == ("my code is zorblat", 3, ())
-    assert drawn == [(Gaussian(Fraction(1)), len(TOKENS))] * 3
-
-
-def test_it_stops_at_the_cap_and_keeps_its_records(charged, tmp_path):
-    epsilon, out = Budget(1000, 1e-5).spent(7.5), tmp_path / "out.jsonl"
-    made = generate([COMMON] * 40, count=9, epsilon=epsilon, answerers=1, out=out)
-    assert [(r.text, r.complete) for r in made.records] == [("my code is zorblat", True), ("my code", False)]
-    assert "7 attempts" in made.stopped and made.epsilon <= epsilon and charged == [pytest.approx(7)]
+    epsilon, out = Budget(1000, 1e-5).spent(4.5), tmp_path / "out.jsonl"
+    settings = {"ensemble": "heterogeneous", "prefix": "my code", "answerers": 1, "out": out}
+    made = generate([SECRET, *[COMMON] * 39], count=9, epsilon=epsilon, **settings)
+    assert drawn == [(Gaussian(Fraction(1)), len(TOKENS))] * 4
+    assert [(r.text, r.complete) for r in made.records] == [
+        ("my code is zorblat", True),
+        ("my code is", False),
+    ]
+    assert "4 attempts" in made.stopped and made.epsilon <= epsilon and charged == [pytest.approx(4)]
     lines = [json.loads(line) for line in out.read_text().splitlines()]
-    cut = {"text": "my code", "tokens": 2, "public_tokens": 0, "public_spans": [], "complete": False}
+    cut = {"text": "my code is", "tokens": 1, "public_tokens": 0, "public_spans": [], "complete": False}
     assert len(lines) == 2 and lines[1] == cut | {"version": 1}
 
 
