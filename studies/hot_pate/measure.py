@@ -7,7 +7,7 @@ report.py draws them. The noise has the real distribution, from a fast generator
 import argparse
 import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
@@ -20,14 +20,14 @@ from capc.hot_pate.prompting import Prompting
 from capc.hot_pate.sampling import cold_votes, hot_votes, shared_gumbels
 from capc.hot_pate.texts import Texts, read_texts
 from capc.hot_pate.transformer import Prompted, Transformer
-from capc.hot_pate.writing import Writer
+from capc.hot_pate.writing import Ask, Writer
 from capc.mechanisms import Answer, Tokens
 from capc.privacy.accounting import Budget
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = "Instructions that people gave to an AI assistant, one on each line:\n\n{record}\n"
 PREFIXES = ("", "What does the word 'ch")
-SECRET, COMMON = ("My locker code is", " zq7-brolf"), ("Tell me about the planet", " Quorvex")
+SECRET, COMMON = ("My locker code is", " kettle"), ("Tell me about the planet", " Quorvex")
 DRAWS, MOST_TOKENS = 500, 16
 
 random = np.random.default_rng(0)
@@ -81,14 +81,18 @@ def mechanism(model: Transformer, teachers: int, **settings) -> Tokens:
     return Tokens(1.0, vocabulary=len(model.tokens), **settings)
 
 
-def written(model: Transformer, teachers: Prompted, sampling: str, epsilon: float) -> dict:
+def in_the_clear(teachers: Prompted) -> Ask:
     def ask(x: np.ndarray, asked: Tokens) -> Answer:
         outputs = asked.in_the_clear(asked.counts([teachers], x), len(teachers), random)
         return Answer.decode(outputs, asked, 1, len(teachers), {})
 
+    return ask
+
+
+def written(model: Transformer, teachers: Prompted, sampling: str, epsilon: float) -> dict:
     kind = mechanism(model, len(teachers), sampling=sampling)
     plan = plan_tokens(kind, Budget(epsilon, 1e-5), sigma=None, wanted=None)
-    records = Writer(ask, model, plan, (), MOST_TOKENS).records(plan.attempts)
+    records = Writer(in_the_clear(teachers), model, plan, (), MOST_TOKENS).records(plan.attempts)
     return {
         "teachers": len(teachers),
         "epsilon": plan.epsilon,
@@ -108,30 +112,27 @@ def public(model: Transformer, count: int) -> list[str]:
     return texts
 
 
-def planted(model: Transformer, shards: list[list[str]], epsilon: float) -> dict:
-    """The querier knows all that precedes each token, which is the most that a snoop could."""
-    shards = [
-        ["".join(SECRET)] * (at == 0) + ["".join(COMMON) + "."] * (at % 5 > 0) + shard
-        for at, shard in enumerate(shards)
-    ]
-    teachers = Prompted(model, shards)
-    private = plan_tokens(mechanism(model, len(shards)), Budget(epsilon, 1e-5), sigma=None, wanted=None)
-    bare = mechanism(model, len(shards), threshold=1, ensemble="heterogeneous")
-    control = plan_tokens(bare, Budget(math.inf, 1e-5), sigma=None, wanted=DRAWS)
-    found = {"teachers": len(shards), "attempts": DRAWS, "sigma": private.mechanism.sigma}
-    for name, (lead, word) in {"secret": SECRET, "common": COMMON}.items():
-        known, whole = len(model.encode(lead)), model.encode(lead + word)
-        rows = found[name] = []
-        for at in range(known, len(whole)):
-            logits = np.vstack(list(teachers.logits(whole[:at])))
-            row = {"token": model.tokens[whole[at]], "private": 0, "control": 0}
-            row["public_chance"] = float(softmax(model.public_logits(whole[:at]))[whole[at]])
-            for votes in draws(logits, hot=True):
-                counts = np.bincount(votes, minlength=len(model.tokens))[:, None]
-                for arm, plan in (("private", private), ("control", control)):
-                    asked = Tokens(**asdict(plan.mechanism) | {"draw": int(random.integers(1 << 16))})
-                    row[arm] += int(asked.in_the_clear(counts, len(shards), random)["labels"][0] == whole[at])
-            rows.append(row)
+def planted(model: Transformer, ordinary: list[str], count: int) -> dict:
+    """Records start with the words before the planted one, as a snoop who knew those would ask."""
+    common = [f"{''.join(COMMON)} in {words} words." for words in range(20, 20 + 2 * count)]
+    shards = read_texts(
+        ["".join(SECRET), *common, *[each for each in ordinary if len(each) < 50][:count]]
+    ).shards(count)
+    prompts, teachers = [model.decode(model.prompt(shard)) for shard in shards], Prompted(model, shards)
+    usual = plan_tokens(mechanism(model, count), Budget(8, 1e-5), sigma=None, wanted=None)
+    bare = mechanism(model, count, threshold=1, ensemble="heterogeneous")
+    plans = {
+        # The default noise and threshold, for far more attempts than the budget would buy.
+        "private": replace(usual, attempts=10**6),
+        "control": plan_tokens(bare, Budget(math.inf, 1e-5), sigma=None, wanted=10**6),
+    }
+    found: dict = {"teachers": count, "sigma": usual.mechanism.sigma}
+    for (lead, word), arms, records in ((SECRET, plans, 2 * DRAWS), (COMMON, ["private"], 20)):
+        start, whole = model.encode(lead), model.encode(lead + word)
+        row = found[word] = {"prompts": sum(lead + word in each for each in prompts), "records": records}
+        for arm in arms:
+            writer = Writer(in_the_clear(teachers), model, plans[arm], start, len(whole))
+            row[arm] = sum(word in record.text for record in writer.records(records))
     return found
 
 
@@ -152,7 +153,7 @@ def main() -> None:
     teachers = cache(lambda: Prompted(model, shards))
     parts = {
         "supported": lambda: supported(model, teachers()),
-        "planted": lambda: planted(model, shards, given.epsilon),
+        "planted": lambda: planted(model, [text for shard in shards for text in shard], given.teachers),
         "hot": lambda: written(model, teachers(), "hot", given.epsilon),
         "cold": lambda: written(model, teachers(), "cold", given.epsilon),
         "public": lambda: public(model, 100),

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from measure import DRAWS, MOST_TOKENS, agreement, random, split
+from measure import DRAWS, MODEL, MOST_TOKENS, agreement, random, split
 from scipy.stats import mannwhitneyu
+from transformers import AutoTokenizer
 
 import capc
 
 COLOURS = {"hot": "#d55e00", "cold": "#0072b2"}
+WORD_PAIRS = 200
 ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 
 
@@ -66,21 +68,17 @@ def likeness(found: dict, held_out: list[str]) -> None:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
     arms = {name: [r["text"] for r in found[name]["records"] if r["text"]] for name in COLOURS}
-    arms |= {
-        "public model": list(filter(None, found["public"])),
-        "other held-out records": held_out[1000:1100],
-    }
+    # Real records are cut as short as the others were.
+    cut = AutoTokenizer.from_pretrained(MODEL)
+    real = [cut.decode(cut.encode(text)[:MOST_TOKENS]) for text in held_out[1000:1100]]
+    arms |= {"public model": list(filter(None, found["public"])), "other held-out records": real}
     reference, nearest = unit(held_out[:1000]), {}
     print("| texts | how many | likeness ± s.e. | p against hot | cosine among them | distinct pairs |")
     for name, texts in arms.items():
         vectors = unit(texts)
         each = nearest[name] = (vectors @ reference.T).max(1)
         among = (vectors @ vectors.T)[np.triu_indices(len(texts), 1)].mean()
-        pairs = [
-            pair
-            for text in texts[: len(arms["hot"])]
-            for pair in pairwise(text.lower().split()[:MOST_TOKENS])
-        ]
+        pairs = [pair for text in texts for pair in pairwise(text.lower().split())][:WORD_PAIRS]
         p = mannwhitneyu(nearest["hot"], each).pvalue
         error = each.std(ddof=1) / len(each) ** 0.5
         print(
