@@ -5,6 +5,7 @@ import gzip
 import io
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from capc.errors import InputError
@@ -54,15 +55,20 @@ def decode(content: bytes, path: Path) -> tuple[str, list[str]]:
     except UnicodeDecodeError:
         if encoding:
             raise InputError(f"{path.name} is damaged {encoding} text. Save it again as UTF-8.") from None
-        # Latin-1 fills Windows-1252's five holes, so that distinct texts stay distinct.
-        try:
-            text = content.decode("cp1252")
-        except UnicodeDecodeError:
-            text = content.decode("latin-1")
+        # Line by line, so that one person's stray byte changes nobody else's row.
+        text = "".join(map(_western, content.splitlines(keepends=True)))
         notes.append("The file is not UTF-8, and was read as Western European text (Windows-1252).")
     if "\0" in text:
         raise InputError(f"{path.name} is not a text file. Save the table as CSV (plain or gzipped).")
     return text.rstrip("\x1a"), notes  # DOS's end-of-file mark
+
+
+def _western(line: bytes) -> str:
+    for encoding in ("utf-8", "cp1252"):
+        with suppress(UnicodeDecodeError):
+            return line.decode(encoding)
+    # Latin-1 fills Windows-1252's five holes, so that distinct texts stay distinct.
+    return line.decode("latin-1")
 
 
 def read_bytes(path: Path) -> bytes:

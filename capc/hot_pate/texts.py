@@ -1,6 +1,7 @@
 """Read a party's texts, and deal them into shards."""
 
 import csv
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -78,8 +79,14 @@ def _lines(path: Path, column: str | None) -> list[str] | None:
         if suffixes & {".csv", ".tsv"}:
             raise InputError(f"give --column: the heading of the texts in {path.name}")
         return lines
-    top = [fold(line.strip().strip('"')) for line in lines[:_MOST_TITLE_LINES]]
-    return _single_column(lines[top.index(fold(column)) + 1 :], path.name) if fold(column) in top else None
+    # The first line that names the column decides, so no record can.
+    for at, line in enumerate(lines[:_MOST_TITLE_LINES]):
+        headings = [fold(each.strip().strip('"')) for each in (line, *re.split("[,;|\t]", line))]
+        if fold(column) in headings:
+            return _single_column(lines[at + 1 :], path.name) if headings[0] == fold(column) else None
+    if not re.search("[,;|\t]", "".join(lines[:_MOST_TITLE_LINES])):
+        raise InputError(f"{path.name} has no heading {column!r}; check --column")
+    return None
 
 
 def _single_column(lines: list[str], name: str) -> list[str]:

@@ -1,5 +1,7 @@
 """A language model from transformers: the public model, and teachers that are the same model, prompted."""
 
+import json
+import re
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from inspect import signature
@@ -31,6 +33,8 @@ class Transformer(Language):
             for kind in source.read("config.json").get("architectures") or ["CausalLM"]
         ):
             raise source.unusable("it does not continue a text", "Choose a causal language model.")
+        if re.search(r'experts?\w*": [1-9]', json.dumps(source.read("config.json"))):
+            raise source.unusable("its experts mix the teachers of a batch, which ε does not allow for")
         try:
             self.network = load_network(source, AutoModelForCausalLM, "sdpa").to(choose_device())
             with quietly():

@@ -59,6 +59,7 @@ class Writer:
     progress: Progress = silent
     attempts: int = field(default=0, init=False)
     stopped: str | None = field(default=None, init=False)
+    _teachers: int = field(default=0, init=False)
 
     def records(self, count: int) -> Iterator[Record]:
         """Whatever ends it, the record under way comes first: its tokens have been paid for."""
@@ -84,6 +85,8 @@ class Writer:
     def _next(self, prefix: tuple[int, ...]) -> tuple[int, bool]:
         """A token, and whether the teachers gave it."""
         for retry in range(1 + self.retries):
+            if self.stopped:
+                raise BudgetExceeded(self.stopped)
             if self.attempts >= self.plan.attempts:
                 if retry:
                     break
@@ -91,7 +94,10 @@ class Writer:
             prompt = Prompt(prefix)
             mechanism = replace(self.plan.mechanism, draw=secrets.randbits(DRAW_BITS))
             answer = self.ask(prompt.as_row()[None], mechanism)
-            self.attempts += 1
+            self.attempts, self._teachers = self.attempts + 1, self._teachers or answer.teachers
+            if answer.teachers < self._teachers:
+                # The rest would seldom reach the threshold, and still be charged.
+                self.stopped = "an answerer has dropped out; start again, for a threshold that suits the rest"
             if answer.answered[0]:
                 return int(answer.labels[0]), True
         # With the attempt's own randomness, teachers that equal the public model give just its distribution.

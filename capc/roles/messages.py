@@ -78,6 +78,9 @@ class Terms:
         mechanism = mechanisms.parse(asked.mechanism.name, asked.mechanism.parameters)
         if asked.mechanism.source != digest(type(mechanism)):
             raise Refused(f"the parties have different copies of the file that defines {mechanism.name}")
+        if isinstance(mechanism, Tokens) and asked.queries > 1:
+            # Each costs the answerers a forward pass, even in a round that is then abandoned for free.
+            raise InputError("a round of tokens takes one prefix")
         labels = len(consortium.task.labels)
         shape = mechanism.cells(labels), asked.queries
         if prod(shape) > MOST_CELLS:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from capc.errors import BudgetExceeded, InputError
+from capc.errors import BudgetExceeded, CapcError, InputError
 from capc.hot_pate.budget import default_threshold, plan_tokens
 from capc.hot_pate.language import Distribution, Language
 from capc.hot_pate.loading import load_model, prompt_teachers
@@ -99,13 +99,7 @@ def generate(
         policy = (
             deployed.policy if deployed else Policy(epsilon=epsilon, delta=budget.delta, public_queries=True)
         )
-        size = (
-            deployed.teachers
-            if deployed
-            else len(teachers)
-            if isinstance(teachers, Sequence)
-            else teachers or _DEFAULT_TEACHERS
-        )
+        size = deployed.teachers if deployed else _how_many(teachers)
         plan = plan_tokens(
             kind(default_threshold(size, ensemble) if threshold is None else threshold),
             Budget(epsilon, policy.delta),
@@ -127,13 +121,9 @@ def generate(
             for own in (shards[site::sites] for site in range(sites)):
                 yield prompt_teachers(language, own, progress) if texts else Callables(language, own)  # type: ignore[arg-type]
 
-        written: list[Record] = []
         with _asking(deployed, held(), policy, engine) as ask:
             writer = Writer(ask, language, plan, start, max_tokens, retries, progress)
-            for record in writer.records(count):
-                written.append(record)
-                if out is not None:
-                    write_private(Path(out), "".join(each.as_line() for each in written).encode())
+            written = _keep(writer.records(count), None if out is None else Path(out))
     if not written:
         raise BudgetExceeded(writer.stopped)
     return Generated(
@@ -147,6 +137,24 @@ def generate(
         engine=engine,
         stopped=writer.stopped,
     )
+
+
+def _keep(records: Iterator[Record], out: Path | None) -> list[Record]:
+    """They have been paid for, so an error carries those so far, as its `records`."""
+    written: list[Record] = []
+    try:
+        for record in records:
+            written.append(record)
+            if out:
+                write_private(out, "".join(each.as_line() for each in written).encode())
+    except CapcError as error:
+        vars(error)["records"] = tuple(written)
+        raise
+    return written
+
+
+def _how_many(teachers: int | Sequence[Distribution] | None) -> int:
+    return len(teachers) if isinstance(teachers, Sequence) else teachers or _DEFAULT_TEACHERS
 
 
 def _check_teachers(records: Any, teachers: Any, answerers: int | None, config: Any, engine: str) -> None:

@@ -8,7 +8,7 @@ import time
 
 import numpy as np
 
-from capc.mechanisms import Answer, Cost, Mechanism
+from capc.mechanisms import Answer, Cost, Mechanism, Tokens
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import GuardianLedger
 from capc.roles.clear_vote import clear_counts
@@ -42,8 +42,10 @@ class PlaintextEngine:
         self._ledger.charge(round_id, [_EVERYONE], policy.budget)
         outputs = mechanism.in_the_clear(counts, teachers)
         costs = {"vote": Cost(counted - started), "tally": Cost(time.perf_counter() - counted)}
-        self.history.append((counts, Answer.decode(outputs, mechanism, self._labels, teachers, costs)))
-        return self.history[-1][1]
+        answer = Answer.decode(outputs, mechanism, self._labels, teachers, costs)
+        if not isinstance(mechanism, Tokens):
+            self.history.append((counts, answer))
+        return answer
 
     def spent(self) -> float:
         return round_up(self._ledger.spent(_EVERYONE))

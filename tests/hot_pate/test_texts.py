@@ -69,3 +69,12 @@ def test_bad_files(name, content, options, cause, tmp_path):
     (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=cause):
         read_texts(tmp_path / name, **options)
+
+
+@pytest.mark.parametrize("hostile", [b'0,"see\nNote\nbelow"\n', b"0,caf\xe9\n"])
+def test_one_record_changes_how_no_other_is_read(hostile, tmp_path):
+    rows = "".join(f"{i},it’s number {i}\n" for i in range(1, 40)).encode()
+    (tmp_path / "a.csv").write_bytes(b"id,note\n" + rows)
+    (tmp_path / "b.csv").write_bytes(b"id,note\n" + hostile + rows)
+    before, after = (read_texts(tmp_path / name, "note").shards(8) for name in ("a.csv", "b.csv"))
+    assert sum(a != b for a, b in zip(before, after, strict=True)) == 1
