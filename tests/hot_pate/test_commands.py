@@ -110,8 +110,10 @@ def test_a_consortium_for_text_alone_bears_any_prompt(desk, rng):
             connection.ask_tokens(np.zeros((1, PROMPT_VALUES)), kind)
         with pytest.raises(InputError, match="capc generate"):
             connection.ask([[0]], kind)
+        with pytest.raises(InputError, match="one prefix"):
+            connection.ask_tokens(rows, kind)
         assert connection.spent == 0
-        assert connection.ask_tokens(rows, kind).labels.shape == (6,)
+        assert all(connection.ask_tokens(row[None], kind).labels.shape == (1,) for row in rows)
 
 
 def test_refusals(desk):
