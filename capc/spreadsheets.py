@@ -19,3 +19,8 @@ def as_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
     for row in (header, *rows):
         writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in row)
     return text.getvalue().encode(errors="replace")
+
+
+def unused(name: str, taken: Sequence[str]) -> str:
+    """A name for a column of ours that no label has."""
+    return unused(f"_{name}", taken) if name in taken else name

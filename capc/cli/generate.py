@@ -60,8 +60,8 @@ def generate(
     json: Json = False,
 ) -> None:
     """Write private, diverse texts like the records. It stops at the budget, and keeps what it has."""
+    from capc.files import check_output
     from capc.hot_pate.prompting import read_template
-    from capc.party.outputs import check_output
     from capc.study import generation
 
     if template:

@@ -33,9 +33,9 @@ def predict(
     reading: Reading,
 ) -> None:
     """Score cases with a trained model. Nothing leaves this host."""
+    from capc.files import check_output, write_private
     from capc.party.clinic import ids_of
-    from capc.party.outputs import check_output, unused, write_private
-    from capc.spreadsheets import as_csv
+    from capc.spreadsheets import as_csv, unused
 
     scored = (_by_private if _is_private(model) else _by_student)(model, cases, config, Options(**reading))
     schema, table, scores = scored.schema, scored.table, scored.scores

@@ -45,11 +45,11 @@ def retrain(
         raise InputError("--student has its own network; leave out --model, --teacher-model and --shard-size")
     from threadpoolctl import threadpool_limits
 
+    from capc.files import check_output
     from capc.learn import student as learning
     from capc.learn.pool_student import PoolStudent, train_with_pool
     from capc.learn.released import with_released
     from capc.party.clinic import Clinic
-    from capc.party.outputs import check_output
     from capc.party.student_file import save_student
 
     clinic = Clinic(config, Options(**reading))

@@ -19,6 +19,7 @@ from capc.cli.shared import (
     say,
 )
 from capc.data.options import Options
+from capc.errors import InputError
 
 _PUBLIC = (
     "The data must be public. Every member sees the schema's means, bounds and categories, and ε does not "
@@ -50,10 +51,13 @@ def schema(
 ) -> None:
     """Draft an editable schema from public data."""
     from capc.data.drafting import draft
-    from capc.data.schema_file import check_out, write_schema
+    from capc.data.schema_file import write_schema
+    from capc.files import check_output
 
     out = out.expanduser()
-    check_out(out, overwrite=overwrite)
+    if out.suffix.lower() not in (".toml", ".json"):
+        raise InputError(f"--out must end in .toml or .json; got {out}")
+    check_output(out, overwrite=overwrite)
     with progress_bars() as progress:
         drafted, notes = draft(
             data or None,

@@ -79,12 +79,12 @@ def train_private(
 ) -> None:
     """Train a model that keeps the labels private, where the features are public. Each run costs ε anew."""
     from capc.data.load import load
+    from capc.files import check_output, write_private
     from capc.label_dp import train
     from capc.label_dp.holding_out import Parts
     from capc.label_dp.model_file import Card, PrivateModel, shaped
     from capc.label_dp.training import budget_of, method_named
     from capc.learn.metrics import evaluate
-    from capc.party.outputs import check_output, write_private
 
     options = _options(settings or [], method)
     budget_of(epsilon, delta, method_named(method, options))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import tomlkit
 
-from capc.errors import InputError
+from capc.files import write_whole
 from capc.schema import Schema
 
 _HEADER = """\
@@ -61,16 +61,6 @@ def to_toml(schema: Schema) -> str:
     return tomlkit.dumps(document).replace("# \n", "#\n")
 
 
-def check_out(path: Path, *, overwrite: bool) -> None:
-    if path.suffix.lower() not in (".toml", ".json"):
-        raise InputError(f"--out must end in .toml or .json; got {path}")
-    if path.exists() and not overwrite:
-        raise InputError(f"--out: {path} exists, and may hold edits; choose another name, or add --overwrite")
-
-
 def write_schema(schema: Schema, path: Path) -> None:
     text = schema.to_json() + "\n" if path.suffix.lower() == ".json" else to_toml(schema)
-    try:
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"--out: cannot write {path}: {error.strerror}") from None
+    write_whole(path, text.encode())

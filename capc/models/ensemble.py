@@ -8,9 +8,10 @@ from typing import Self
 import numpy as np
 from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
-from safetensors.numpy import save_file
+from safetensors.numpy import save
 
 from capc.errors import InputError
+from capc.files import write_private
 from capc.models import clear
 from capc.models.architecture import Architecture
 from capc.models.layers import Layer, Linear, Relu
@@ -113,7 +114,11 @@ class Ensemble:
         return [queries[:, at : at + rows] for at in range(0, max(1, len(x)), rows)]
 
     def save(self, path: str | Path) -> None:
-        """Write a safetensors file whose header holds the architecture as JSON."""
+        """Whole or not at all, and for its owner's eyes only."""
+        write_private(Path(path), self.to_bytes())
+
+    def to_bytes(self, **more: str) -> bytes:
+        """A safetensors file whose header holds the architecture as JSON, and `more`."""
         tensors = {f"{at}.weight": weight for at, weight in self.weights.items()}
         tensors |= {f"{at}.bias": bias for at, bias in self.biases.items()}
         header = {"format": FORMAT, "version": VERSION, "architecture": self.architecture.model_dump_json()}
@@ -125,7 +130,7 @@ class Ensemble:
             header["ranks_only"] = "true"
         if self.shards is not None:
             header["shards"] = " ".join(map(str, self.shards))
-        save_file({name: np.ascontiguousarray(t, np.float32) for name, t in tensors.items()}, path, header)
+        return save({name: np.ascontiguousarray(t, np.float32) for name, t in tensors.items()}, header | more)
 
     @classmethod
     def load(cls, path: str | Path) -> Self:

@@ -15,8 +15,7 @@ WEIGHT_BITS = 20
 """Weights are small, so they get more fractional bits. With 16, a ResNet's logits move by nearly 0.01."""
 WEIGHT_ONE = 1 << WEIGHT_BITS
 
-WIDE_BITS = NARROW_BITS + WEIGHT_BITS
-"""A linear layer's products are taken modulo 2^48, in uint64 words."""
+# A linear layer's products are taken modulo 2^(NARROW_BITS + WEIGHT_BITS) = 2^48, in uint64 words.
 
 LIMIT = 1 << (NARROW_BITS - FRACTION_BITS - 2)
 """Activations stay below this in size, so that the difference of two still has the right sign."""

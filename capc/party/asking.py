@@ -9,12 +9,11 @@ from threadpoolctl import threadpool_limits
 
 from capc import mechanisms
 from capc.errors import InputError, PeerFailed
-from capc.files import writing
+from capc.files import check_output, writing
 from capc.mechanisms import Answer, Mechanism
 from capc.party.clinic import Clinic, ids_of
 from capc.party.connection import connect
 from capc.party.labels_file import Released, load_sidecar, render, save_labels, sidecar_of
-from capc.party.outputs import check_output
 from capc.privacy.planner import plan
 from capc.progress import Progress
 from capc.roles.messages import MOST_CELLS

@@ -15,11 +15,10 @@ from safetensors.numpy import save
 from capc import mechanisms
 from capc.data.files import read_text
 from capc.errors import InputError
-from capc.files import writing
+from capc.files import write_private, writing
 from capc.mechanisms import Answer, Powerset
-from capc.party.outputs import unused, write_private
 from capc.schema import Schema
-from capc.spreadsheets import as_csv, as_text
+from capc.spreadsheets import as_csv, as_text, unused
 
 FORMAT: Final = "capc-labels"
 VERSION: Final = "1"

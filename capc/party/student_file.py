@@ -1,26 +1,19 @@
 """The querier's model file: an ordinary model, whose header also says which schema it reads."""
 
 import json
-import tempfile
 from pathlib import Path
 
 import numpy as np
 from safetensors import safe_open
-from safetensors.numpy import load_file, save
 
 from capc.errors import InputError
-from capc.files import writing
+from capc.files import write_private
 from capc.models.ensemble import Ensemble
-from capc.party.outputs import write_private
 
 
 def save_student(path: Path, model: Ensemble, fingerprint: str, untaught: list[int]) -> None:
     """`untaught` lists the labels of which the model has learned nothing."""
-    with writing(path), tempfile.TemporaryDirectory(prefix=".capc-", dir=path.resolve().parent) as folder:
-        model.save(plain := Path(folder, "model"))
-        header = _header(plain) | {"student_schema": fingerprint, "untaught": json.dumps(untaught)}
-        content = save(load_file(plain), header)
-    write_private(path, content)
+    write_private(path, model.to_bytes(student_schema=fingerprint, untaught=json.dumps(untaught)))
 
 
 def student_scores(path: Path, fingerprint: str, x: np.ndarray) -> np.ndarray:

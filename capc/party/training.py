@@ -1,12 +1,9 @@
 """From a site's records to its teachers' model file. Nothing here touches a ledger."""
 
-import os
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
 
 from capc.data.export import MOST_SHARDS
 from capc.data.hashing import hash_texts
@@ -14,6 +11,7 @@ from capc.data.options import Options
 from capc.data.records import Records, shard_of
 from capc.data.site import SiteMap, SiteTable, read_site
 from capc.errors import InputError
+from capc.files import writing
 from capc.fingerprint import fingerprint_of
 from capc.learn.settings import ROWS_PER_TEACHER, check_count, check_model
 from capc.learn.teachers import default_teachers, train_teachers
@@ -87,7 +85,9 @@ def train_site(
         progress=progress,
     )
     shards = tuple(Shard(i + 1, teachers) for i in range(teachers))
-    _save(replace(ensemble, shards=shards, schema=fingerprint_of(schema).hex()), path)
+    with writing(path):
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    replace(ensemble, shards=shards, schema=fingerprint_of(schema).hex()).save(path)
     idle = zip(schema.labels, _idle(table.records, teachers), strict=True)
     return Trained(path, teachers, model, replaced, table, {k: n for k, n in idle if k not in site_map.lacks})
 
@@ -146,18 +146,3 @@ def _idle(records: Records, teachers: int) -> list[int]:
         teachers - len(np.intersect1d(shard[yes], shard[no]))
         for yes, no in zip((records.y & known).T, (~records.y & known).T, strict=True)
     ]
-
-
-def _save(ensemble: Ensemble, path: Path) -> None:
-    """A service that reads the folder meanwhile, or after a crash, finds the old teachers or the new."""
-    try:
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".capc-", dir=path.parent) as folder:
-            ensemble.save(draft := Path(folder, "draft"))
-            draft.chmod(0o600)
-            with draft.open("r+b") as file:
-                os.fsync(file.fileno())
-            draft.replace(path)
-    except (OSError, SafetensorError) as error:
-        why = getattr(error, "strerror", error)
-        raise InputError(f"cannot write {path}: {why}; any earlier teachers are as they were") from None

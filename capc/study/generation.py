@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from capc.errors import BudgetExceeded, CapcError, InputError
+from capc.files import check_output, write_private
 from capc.hot_pate.budget import default_threshold, plan_tokens
 from capc.hot_pate.language import Distribution, Language
 from capc.hot_pate.loading import load_model, prompt_teachers
@@ -21,7 +22,6 @@ from capc.learn.settings import check_choice, check_count
 from capc.mechanisms.tokens import PROMPT_VALUES, Tokens, TokenTeachers
 from capc.net.consortium import NO_TASK, Policy
 from capc.party.connection import connect
-from capc.party.outputs import check_output, write_private
 from capc.privacy.accounting import Budget
 from capc.progress import Progress, silent
 from capc.study.engine import Setup

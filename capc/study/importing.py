@@ -1,7 +1,6 @@
 """`capc.import_model`: from a hospital's own model to a teacher that is known to fit the protocol."""
 
 import math
-import tempfile
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from safetensors import SafetensorError
 
 from capc.data.inputs import read_inputs
 from capc.errors import InputError
+from capc.files import check_output
 from capc.fingerprint import fingerprint_of
 from capc.models import fixed_point
 from capc.models.architecture import MOST_VALUES
@@ -69,26 +68,8 @@ class ImportedModel:
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model file, whole or not at all, for its owner's eyes only."""
-        path = check_out(path, overwrite=overwrite)
-        try:
-            with tempfile.TemporaryDirectory(prefix=".capc-", dir=path.parent) as folder:
-                self.ensemble.save(draft := Path(folder, "model"))
-                draft.chmod(0o600)
-                draft.replace(path)
-        except (OSError, SafetensorError) as error:
-            raise InputError(f"--out: cannot write {path}: {getattr(error, 'strerror', error)}") from None
-
-
-def check_out(out: str | PathLike[str], *, overwrite: bool) -> Path:
-    path = Path(out).expanduser()
-    try:
-        if path.is_dir() or not path.parent.is_dir():
-            raise InputError(f"--out must name a file in a folder that exists; got {path}")
-        if path.exists() and not overwrite:
-            raise InputError(f"--out: {path} exists; choose another name, or add --overwrite")
-    except OSError as error:
-        raise InputError(f"--out: cannot write {path}: {error.strerror}") from None
-    return path
+        check_output(path := Path(path).expanduser(), overwrite=overwrite)
+        self.ensemble.save(path)
 
 
 def import_model(
