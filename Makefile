@@ -1,11 +1,12 @@
 PYTHON ?= python3
 BIN := .venv/bin
+LOWEST := .venv-lowest/bin
 # Most installed modules are never imported, so compiling them all would be wasted.
 unexport PYTHONDONTWRITEBYTECODE
 PIP := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt
 PROTOC := $(BIN)/python -m grpc_tools.protoc -Iprotos protos/capc/net/v1/capc.proto
 
-.PHONY: install demo test lint stubs crypten spu bench
+.PHONY: install demo test lint stubs dist lowest crypten spu bench
 
 install: .venv/installed
 
@@ -24,12 +25,26 @@ lint: install
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
 	fresh=$$(mktemp -d) && trap 'rm -r "$$fresh"' EXIT && \
 	  $(PROTOC) --python_out="$$fresh" --pyi_out="$$fresh" && \
 	  diff -r -x __init__.py -x __pycache__ "$$fresh/capc/net/v1" capc/net/v1
 
 stubs: install
 	$(PROTOC) --python_out=. --pyi_out=.
+
+# The sdist, and from it the wheel.
+dist: install
+	$(BIN)/python -m build
+
+# The tests against the oldest releases that pyproject.toml allows. That torch is a download of 3 GB.
+lowest:
+	$(PYTHON) -m venv --clear .venv-lowest
+	$(LOWEST)/python -m pip install --quiet uv
+	$(LOWEST)/uv pip install --python $(LOWEST)/python --resolution lowest-direct \
+	  --editable '.[onnx,backbones,generate,tables,baselines,dask]'
+	$(LOWEST)/uv pip install --python $(LOWEST)/python build hypothesis pytest pytest-timeout setuptools
+	$(LOWEST)/pytest $(TESTS)
 
 crypten: .venv/crypten
 

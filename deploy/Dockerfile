@@ -7,10 +7,14 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /source
 COPY . .
-# Give PyTorch's index of CPU builds here to leave out several GB of CUDA libraries.
+# The image is slim: it serves or guards. For every command give ALSO=. or, with extras, ALSO='.[generate]'.
+ARG ALSO
+# With ALSO, give PyTorch's index of CPU builds here to leave out several GB of CUDA libraries.
 ARG PIP_EXTRA_INDEX_URL
 RUN python -m venv /opt/capc \
-    && /opt/capc/bin/pip install --no-cache-dir --constraint constraints.txt .
+    && /opt/capc/bin/pip install --no-cache-dir --requirement deploy/slim.txt \
+    && /opt/capc/bin/pip install --no-cache-dir --no-deps . \
+    && if [ -n "$ALSO" ]; then /opt/capc/bin/pip install --no-cache-dir --constraint constraints.txt "$ALSO"; fi
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --user-group --home-dir /party --shell /usr/sbin/nologin capc \

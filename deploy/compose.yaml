@@ -47,7 +47,7 @@ services:
     # Remove this line if the party has no address.
     ports: ["7443:7443"]
 
-  # Any other command: docker compose run --rm capc doctor
+  # The operator's other commands: docker compose run --rm capc doctor
   capc:
     <<: *party
     profiles: [tools]

@@ -4,14 +4,13 @@ import hashlib
 import json
 import re
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 from capc.errors import InputError
+from capc.extras import require_installed
 from capc.schema import Modality
 
-_PACKAGES = ("transformers", "PIL", "huggingface_hub")
 _WEIGHTS = ("model.safetensors", "model-*.safetensors")
 _FILES = (*_WEIGHTS, "*.json", "*.txt", "*.model", "*/config.json")
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
@@ -73,8 +72,7 @@ class Source:
 
 def locate(name: str, flag: str = "--backbone") -> Source:
     """`name` is a folder, or else a model at huggingface.co, with `@revision` after it if wanted."""
-    if not all(map(find_spec, _PACKAGES)):
-        raise InputError("Backbones need more packages. In capc's folder, run: pip install '.[backbones]'")
+    require_installed("transformers", "huggingface_hub", extra="backbones", purpose="A backbone")
     if name and _is_folder(name):
         source = Source(name, Path(name).expanduser(), None)
     elif hub := _HUB_NAME.fullmatch(name.removeprefix("https://huggingface.co/")):

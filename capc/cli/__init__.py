@@ -31,6 +31,7 @@ from capc.cli.study import study
 from capc.cli.train import train
 from capc.cli.train_private import train_private
 from capc.errors import CapcError
+from capc.extras import beyond_slim
 
 app = typer.Typer(
     help="Confidential and private collaborative learning.",
@@ -70,6 +71,10 @@ def main() -> None:
         ended = app(standalone_mode=False)
     except CapcError as error:
         _fail(str(error), error.exit_status)
+    except ModuleNotFoundError as error:
+        if not (lacking := beyond_slim(error)):
+            raise
+        _fail(str(lacking), lacking.exit_status)
     except Exception as error:
         # typer does not export the class of its usage errors.
         if not hasattr(error, "format_message"):

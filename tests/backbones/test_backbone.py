@@ -176,7 +176,7 @@ def test_unknown_and_unreachable_names_are_told_apart(monkeypatch, tmp_path):
 
 
 def test_a_missing_extra_gets_its_command(text_model, monkeypatch):
-    monkeypatch.setattr("capc.backbones.source.find_spec", lambda name: None)
+    monkeypatch.setattr("capc.extras.find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"pip install '\.\[backbones\]'"):
         Backbone(text_model)
 
