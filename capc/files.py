@@ -1,5 +1,6 @@
 """Write a file so that a reader sees the old one or the new one, whole."""
 
+import errno
 import os
 import secrets
 import tempfile
@@ -10,6 +11,17 @@ from pathlib import Path
 from capc.errors import InputError
 
 _PRIVATE = 0o600
+
+
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """With ~ expanded. Path's own method raises on a name such as ~$book.xlsx."""
+    path = Path(os.path.expanduser(name))  # noqa: PTH111
+    try:
+        path.exists()
+    except OSError as error:
+        if error.errno == errno.ENAMETOOLONG:
+            raise InputError(f"{str(path)[:60]}... is too long for a file's name; check the path") from None
+    return path
 
 
 @contextmanager

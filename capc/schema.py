@@ -1,20 +1,20 @@
 """The public agreement on what a record is: its features, how they are scaled, and its labels."""
 
-import json
 import math
-import tomllib
 from collections import Counter
 from collections.abc import Iterable
 from os import PathLike
-from pathlib import Path
 from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
+from capc.documents import MOST_SCHEMA_BYTES, parse, read_text
 from capc.errors import InputError
+from capc.files import user_path
 
 # An even coin's standard deviation. Dividing by a rare indicator's own would blow it up past the bound.
 INDICATOR_SCALE: Final = 0.5
+MOST_INPUTS: Final = 1 << 24
 
 Name = Annotated[str, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -136,6 +136,8 @@ class Schema(_Frozen):
         _refuse_repeats("label", self.labels)
         if self.single_label and len(self.labels) < 2:
             raise ValueError("single_label needs two or more classes as labels")
+        if self.input_shape[0] > MOST_INPUTS:
+            raise ValueError(f"a record may have at most {MOST_INPUTS:,} inputs")
         return self
 
     @property
@@ -173,40 +175,28 @@ class Schema(_Frozen):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
-        try:
-            return cls.model_validate_json(text)
-        except ValidationError as error:
-            problems = [
-                f"  {'.'.join(map(str, problem['loc'])) or 'schema'}: {problem['msg']}"
-                for problem in error.errors()
-            ]
-            raise InputError("\n".join(["The schema cannot be used:", *problems])) from None
+        text = text if isinstance(text, str) else text.decode(errors="surrogateescape")
+        return cls._checked(parse(text, "JSON", "The schema"), "The schema cannot be used:")
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read a schema file, in TOML or JSON."""
-        path = Path(path).expanduser()
+        path = user_path(path)
+        text = read_text(path, "draft a schema with `capc schema`", MOST_SCHEMA_BYTES)
+        is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+        content = parse(text, "JSON" if is_json else "TOML", f"The schema {path}")
+        return cls._checked(content, f"The schema cannot be used ({path}):")
+
+    @classmethod
+    def _checked(cls, content: dict[str, Any], heading: str) -> Self:
         try:
-            raw = path.read_bytes()
-            text = raw.decode("utf-16" if raw[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-            is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
-            content = json.loads(text) if is_json else tomllib.loads(text)
             return cls.model_validate(content)
-        except OSError as error:
-            raise InputError(
-                f"--schema: cannot read {path}: {error.strerror}; draft one with `capc schema`"
-            ) from None
-        except UnicodeDecodeError:
-            raise InputError(f"the schema {path} is not UTF-8 text; save it as UTF-8") from None
-        except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
-            form = "JSON" if is_json else "TOML"
-            raise InputError(f"The schema cannot be used: {path} is not valid {form}: {error}") from None
         except ValidationError as error:
             problems = [
                 f"  {_place(content, problem['loc'])}: {problem['msg'].removeprefix('Value error, ')}"
                 for problem in error.errors(include_input=False)[:10]
             ]
-            raise InputError("\n".join([f"The schema cannot be used ({path}):", *problems])) from None
+            raise InputError("\n".join([heading, *problems])) from None
 
 
 def _place(content: Any, location: tuple[int | str, ...]) -> str:

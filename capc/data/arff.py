@@ -13,7 +13,7 @@ from capc.data.arff_labels import find_labels
 from capc.data.files import lines_of
 from capc.data.grid import Row, gather
 from capc.data.options import Options
-from capc.data.table import Column, Kind, Table, check_size
+from capc.data.table import Column, Kind, Table, check_columns, check_size
 from capc.data.text import tidy
 from capc.errors import InputError
 
@@ -43,6 +43,7 @@ def is_arff(text: str) -> bool:
 def read_arff(text: str, path: Path, options: Options) -> Table:
     lines = _lines(text)
     relation, attributes = _read_header(lines, path.name)
+    check_columns(path.name, len(attributes))
     names = [attribute.name for attribute in attributes]
     labels, notes = find_labels(path, relation, names, options.label_names)
     body = list(lines)

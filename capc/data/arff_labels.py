@@ -12,6 +12,7 @@ from capc.data.joining import without_part
 from capc.data.label_lists import read_names
 from capc.data.text import tidy
 from capc.errors import InputError
+from capc.files import user_path
 
 _MEKA = re.compile(r"(?:^|[\s:])-[Cc]\s+(-?\d{1,9})\b")
 
@@ -27,7 +28,7 @@ def find_labels(
     if given is None:
         return _by_count(path, relation, names)
     if isinstance(given, str | PathLike) and Path(given).suffix.lower() == ".xml":
-        origin, wanted = Path(given).name, _read_xml(Path(given).expanduser())
+        origin, wanted = Path(given).name, _read_xml(user_path(given))
     else:
         origin, wanted = "--label-names", set(read_names(given))
     if absent := sorted(wanted - set(names)):

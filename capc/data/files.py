@@ -1,17 +1,16 @@
 """From a path to text: compression and character encoding, judged by content and not by the name."""
 
 import codecs
-import gzip
 import io
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from capc.data.memory import check_room
+from capc.data.unpacking import GZIP, unpack
 from capc.errors import InputError
 
 _CHARACTERS_PER_BATCH = 1 << 16
-_GZIP = b"\x1f\x8b"
 _OTHER_FORMATS = {
     b"PK\x03\x04": "an Excel workbook or a zip archive",
     b"\xd0\xcf\x11\xe0": "an old Excel workbook (.xls), or one with a password",
@@ -75,15 +74,13 @@ def read_bytes(path: Path) -> bytes:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a CSV file.")
     try:
+        check_room(2 * path.stat().st_size, f"Reading {path.name}", "Take a part of it.")
         content = path.read_bytes()
     except FileNotFoundError:
         raise InputError(f"File not found: {path}. Check the path.") from None
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    try:
-        return gzip.decompress(content) if content.startswith(_GZIP) else content
-    except (OSError, EOFError, zlib.error):
-        raise InputError(f"{path.name} is a damaged or incomplete gzip file. Copy it again.") from None
+    return unpack(content, path.name) if content.startswith(GZIP) else content
 
 
 def _evident_encoding(content: bytes) -> str | None:

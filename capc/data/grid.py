@@ -8,7 +8,7 @@ from itertools import chain, islice
 import numpy as np
 import pandas as pd
 
-from capc.data.table import Column, Table
+from capc.data.table import Column, Table, check_columns
 from capc.data.text import tidy
 from capc.errors import InputError
 
@@ -25,6 +25,7 @@ def from_rows(
 ) -> Table:
     """With `names`, there is no header, and every row is a record."""
     sample = list(islice(rows, SAMPLE_ROWS))
+    check_columns(name, max((len(cells) for _, cells in sample), default=0))
     header_line, header = (0, list(names)) if names else _find_header(sample, name, word)
     if header_line > sample[0][0]:
         notes.append(f"The column names are on {word} {header_line}; what is above them was skipped.")

@@ -1,7 +1,5 @@
 """A model's inputs from a user's array, from a numpy file, or from a table through the schema."""
 
-import zipfile
-import zlib
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -9,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from capc.data.numpy_files import read_arrays
 from capc.errors import InputError
+from capc.files import user_path
 from capc.schema import Schema
 
 
@@ -17,7 +17,7 @@ def read_inputs(source: Any, input_shape: tuple[int, ...], schema: Schema | None
     """One or more rows of finite floats, not yet clipped."""
     name = "the calibration"
     if isinstance(source, str | PathLike):
-        path = Path(source).expanduser()
+        path = user_path(source)
         name = path.name
         source = _read_array(path) if path.suffix.lower() in (".npy", ".npz") else _read_table(path, schema)
     elif schema and hasattr(source, "columns") and tuple(source.columns) != schema.columns:
@@ -37,19 +37,9 @@ def read_inputs(source: Any, input_shape: tuple[int, ...], schema: Schema | None
 
 
 def _read_array(path: Path) -> np.ndarray:
-    try:
-        with path.open("rb") as file:
-            found = np.load(file, allow_pickle=False)
-            if isinstance(found, np.ndarray):
-                return found
-            if "x" in found or len(found) == 1:
-                return found["x" if "x" in found else found.files[0]]
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error):
-        raise InputError(
-            f"{path.name} is damaged or holds pickled objects; save an array of floats with numpy.save"
-        ) from None
+    arrays = read_arrays(path)
+    if "x" in arrays or len(arrays) == 1:
+        return arrays.get("x", next(iter(arrays.values())))
     raise InputError(f"{path.name} must hold one array, or name the inputs x")
 
 

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +15,7 @@ from capc.data.files import read_text
 from capc.data.table import Column, Table, check_size
 from capc.data.text import fold, fold_code, natural, tidy
 from capc.errors import InputError
+from capc.files import user_path
 
 _NOTHING = {"", "none", "no finding", "no findings"}
 _BRACKETED = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)|\(\)|set\(\)")
@@ -30,7 +30,7 @@ def read_names(given: str | PathLike[str] | Sequence[str]) -> tuple[str, ...]:
     if isinstance(given, str) and "," in given and not given.lower().endswith(".txt"):
         given = given.split(",")
     if isinstance(given, str | PathLike):
-        given = read_text(Path(given).expanduser())[0].rstrip().splitlines()
+        given = read_text(user_path(given))[0].rstrip().splitlines()
     names = tuple(tidy(str(name)) for name in given)
     if not names or not all(names) or len({name.casefold() for name in names}) < len(names):
         raise InputError("--label-names: give each label one name of its own, with no empty line between.")

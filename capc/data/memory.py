@@ -1,6 +1,7 @@
 """Refuse what cannot fit in memory, before the system kills the process without a word."""
 
 import os
+import resource
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,4 +22,5 @@ def _memory() -> int:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, ValueError):  # a container's limit, or "max"
         memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return memory
+    limit, _ = resource.getrlimit(resource.RLIMIT_AS)
+    return memory if limit == resource.RLIM_INFINITY else min(memory, limit)

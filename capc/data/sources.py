@@ -21,6 +21,7 @@ from capc.data.table import Table, from_frame
 from capc.data.typed_files import PARQUET, is_json, read_json, read_parquet
 from capc.data.workbook import is_workbook, read_workbook
 from capc.errors import InputError
+from capc.files import user_path
 
 _FOR_ANY_TABLE = ("label_names", "images", "uncertain", "unmentioned")
 
@@ -40,12 +41,12 @@ def _read(source: Any, options: Options) -> Table:
         options.refuse("a DataFrame", but=_FOR_ANY_TABLE)
         return image_sets.refine(_with_label_names(from_frame(source), options), options)
     if isinstance(source, list | tuple) and source and all(isinstance(s, str | PathLike) for s in source):
-        paths = [Path(each).expanduser() for each in source]
+        paths = [user_path(each) for each in source]
         if len(paths) == 1:
             return _read(paths[0], options)
         return _read_all(paths, f"{paths[0].name} and {len(paths) - 1:,} more", options)
     if isinstance(source, str | PathLike):
-        source = Path(source).expanduser()
+        source = user_path(source)
     if (table := image_sets.read(source, options)) is not None:
         return table
     if not isinstance(source, Path):

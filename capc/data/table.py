@@ -11,11 +11,13 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from capc.data.memory import check_room
 from capc.data.text import tidy
 from capc.errors import InputError
 
 Kind = Literal["numeric", "category", "text", "image"]
 
+MOST_COLUMNS = 100_000
 MOST_SPARSE_CELLS = 500_000_000
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
@@ -75,6 +77,14 @@ class Table:
         return f"{name}, column {column.name!r}, {self.position_word} {position - before}{more}"
 
 
+def check_columns(name: str, columns: int) -> None:
+    if columns > MOST_COLUMNS:
+        raise InputError(
+            f"{name} has {columns:,} columns, and capc reads {MOST_COLUMNS:,} at most. "
+            "Keep fewer features or labels."
+        )
+
+
 def check_size(name: str, rows: int, columns: int) -> None:
     """A small sparse file can stand for a table that no memory holds."""
     if rows * columns > MOST_SPARSE_CELLS:
@@ -82,9 +92,12 @@ def check_size(name: str, rows: int, columns: int) -> None:
             f"{name} has {rows:,} rows and {columns:,} columns, and capc holds every cell of a table: "
             f"{MOST_SPARSE_CELLS:,} at most. Keep fewer features or labels."
         )
+    check_columns(name, columns)
+    check_room(4 * rows * columns, f"{name}: {rows:,} rows of {columns:,} columns", "Keep fewer of either.")
 
 
 def from_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
+    check_columns(name, frame.shape[1])
     columns = [_from_series(tidy(str(title)), series) for title, series in frame.items()]
     return Table(name, columns, np.arange(len(frame)), position_word="row at position")
 

@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from capc.data.files import lines_of
-from capc.data.table import Table, from_frame
+from capc.data.table import Table, check_size, from_frame
+from capc.data.unpacking import check_growth
 from capc.errors import InputError
 from capc.extras import require
 
@@ -22,9 +23,15 @@ def read_parquet(content: bytes, name: str) -> Table:
     arrow = require("pyarrow", extra="tables", purpose="Reading Parquet")
     parquet = require("pyarrow.parquet", extra="tables", purpose="Reading Parquet")
     try:
-        read = parquet.ParquetFile(arrow.BufferReader(content)).read()
+        file = parquet.ParquetFile(arrow.BufferReader(content))
+        groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
+        cells = max(file.metadata.num_rows, sum(group.num_rows for group in groups)) * len(file.schema)
+        size = max(cells, sum(group.total_byte_size for group in groups))
+        check_growth(size, len(content), name, "If you trust it, save it as CSV.")
         # A named index stays a column, and long ids are not rounded where one is missing.
-        frame = read.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
+    except InputError:
+        raise
     except (arrow.ArrowException, OSError, ValueError):
         raise InputError(f"{name} is a damaged or incomplete Parquet file. Copy it again.") from None
     table = from_frame(frame.loc[:, [not _SAVED_INDEX.fullmatch(title) for title in frame.columns]], name)
@@ -45,7 +52,13 @@ def read_json(text: str, name: str) -> Table:
     for at, record in records.items():
         if not isinstance(record, dict):
             raise InputError(f'{name}, {word} {at}: a record must be an object, such as {{"age": 34}}.')
-    table = from_frame(pd.DataFrame(list(records.values()), dtype=object), name)
+    keys = {key for record in records.values() for key in record}
+    check_size(name, len(records), len(keys))
+    check_growth(len(records) * len(keys), len(text), name, "Give every record the same keys.")
+    try:
+        table = from_frame(pd.DataFrame(list(records.values()), dtype=object), name)
+    except RecursionError:
+        raise InputError(f"{name} nests too deeply. Give each key a number, a text or a list.") from None
     return replace(table, positions=np.array(list(records)), position_word=word)
 
 

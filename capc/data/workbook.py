@@ -3,7 +3,6 @@
 import io
 import warnings
 import zipfile
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import datetime, time
@@ -14,11 +13,16 @@ from capc.data.grid import SAMPLE_ROWS, Row, from_rows
 from capc.data.selection import named, suggest
 from capc.data.table import Table
 from capc.data.text import fold
+from capc.data.unpacking import DAMAGE, MOST_GROWTH, check_zip
 from capc.errors import InputError
 from capc.extras import require
 
 # SyntaxError covers the parse errors of both XML libraries that openpyxl may use.
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, LookupError, ValueError, TypeError, SyntaxError)
+_DAMAGE = (*DAMAGE, LookupError, TypeError, SyntaxError, AttributeError, OverflowError, MemoryError)
+_MOST_ROWS = 1 << 20  # Excel's own limit
+_ALWAYS_READ_CELLS = 1 << 21
+
+_Rows = Iterator[tuple[Any, ...]]
 
 
 def is_workbook(content: bytes) -> bool:
@@ -27,34 +31,53 @@ def is_workbook(content: bytes) -> bool:
 
 def read_workbook(content: bytes, name: str, sheet: str | None, names: Sequence[str] | None) -> Table:
     openpyxl = require("openpyxl", extra="tables", purpose="Reading a workbook")
+    most = max(_ALWAYS_READ_CELLS, MOST_GROWTH * len(content))
     try:
+        check_zip(
+            zipfile.ZipFile(io.BytesIO(content)), len(content), name, "If you trust it, save it as CSV."
+        )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="openpyxl")  # about styles and extensions
             values, formulas = (
                 openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=computed)
                 for computed in (True, False)
             )
-            title = _choose(values, name, sheet)
+            title = _choose(values, name, sheet, most)
             where = name if len(values.worksheets) == 1 else f"{name}, sheet {title!r}"
-            return _read_sheet(values[title], formulas[title], where, names)
+            return _read_sheet(
+                _cells(values[title], where, most), _cells(formulas[title], where, most), where, names
+            )
     except InputError:
         raise
     except _DAMAGE:
         raise InputError(f"{name} is a damaged Excel workbook. Open it, and save it again.") from None
 
 
-def _cells(sheet: Any) -> Iterator[tuple[Any, ...]]:
+def _cells(sheet: Any, name: str, most: int) -> _Rows:
+    """A cell far from the rest takes a few bytes in the file, and makes the table reach that far."""
     sheet.reset_dimensions()  # some programs record a wrong size, and rows beyond it would be lost
-    return sheet.iter_rows()
+    width = 0
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        width = max(width, len(row))
+        if number > _MOST_ROWS or number * width > most:
+            raise InputError(
+                f"{name} reaches over {number:,} rows and {width:,} columns, nearly all empty. "
+                "Delete the rows and columns beyond the table, or save it as CSV."
+            )
+        yield row
 
 
-def _choose(book: Any, name: str, sheet: str | None) -> str:
+def _choose(book: Any, name: str, sheet: str | None, most: int) -> str:
     titles = [each.title for each in book.worksheets]
     if sheet is not None:
         if len(found := named(titles, str(sheet))) != 1:
             raise InputError(f"--sheet: {name} has no sheet {sheet!r}. {suggest(titles, str(sheet))}")
         return found[0]
-    filled = [each.title for each in book.worksheets if each.sheet_state == "visible" and _has_table(each)]
+    filled = [
+        each.title
+        for each in book.worksheets
+        if each.sheet_state == "visible" and _has_table(_cells(each, name, most))
+    ]
     if len(filled) > 1:
         raise InputError(
             f"{name} has several sheets. Choose one with --sheet: {', '.join(map(repr, filled))}."
@@ -62,17 +85,17 @@ def _choose(book: Any, name: str, sheet: str | None) -> str:
     return (filled or titles)[0]
 
 
-def _has_table(sheet: Any) -> bool:
+def _has_table(rows: _Rows) -> bool:
     """A sheet of notes has one cell in a row."""
-    return any(sum(cell.value is not None for cell in row) > 1 for row in _cells(sheet))
+    return any(sum(cell.value is not None for cell in row) > 1 for row in rows)
 
 
-def _read_sheet(values: Any, formulas: Any, name: str, names: Sequence[str] | None) -> Table:
+def _read_sheet(values: _Rows, formulas: _Rows, name: str, names: Sequence[str] | None) -> Table:
     last_text: dict[int, int] = {}  # for each column, the last row that holds anything but a number
     valueless: set[str] = set()
 
     def read() -> Iterator[Row]:
-        for number, row in enumerate(_cells(values), start=1):
+        for number, row in enumerate(values, start=1):
             cells = [_text(cell.value) for cell in row]
             for at, cell in enumerate(row):
                 if cell.value is None:
@@ -103,8 +126,8 @@ def _read_sheet(values: Any, formulas: Any, name: str, names: Sequence[str] | No
     return replace(table, columns=columns)
 
 
-def _refuse_uncomputed(formulas: Any, valueless: set[str], name: str) -> None:
-    for cell in chain.from_iterable(_cells(formulas)):
+def _refuse_uncomputed(formulas: _Rows, valueless: set[str], name: str) -> None:
+    for cell in chain.from_iterable(formulas):
         if cell.data_type == "f" and cell.coordinate in valueless:
             raise InputError(
                 f"{name}, column {cell.column_letter}, row {cell.row}: the formula has never been computed. "

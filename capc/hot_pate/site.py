@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from capc.errors import InputError
+from capc.files import user_path
 from capc.hot_pate.loading import load_model, prompt_teachers
 from capc.hot_pate.prompting import Prompting, read_template
 from capc.hot_pate.texts import read_texts
@@ -33,11 +34,11 @@ def teachers_of(table: dict[str, Any], folder: Path) -> TokenTeachers:
     except ValidationError as error:
         raise InputError(f"[text] in party.toml cannot be used:{problems_of(error)}") from None
     prompting = Prompting(
-        template=read_template(text.template and folder / text.template.expanduser()),
+        template=read_template(text.template and folder / user_path(text.template)),
         context=text.context,
         max_tokens=text.max_tokens,
         temperature=text.temperature,
     )
-    shards = read_texts(folder / text.records.expanduser(), text.column, text.person).shards(text.teachers)
+    shards = read_texts(folder / user_path(text.records), text.column, text.person).shards(text.teachers)
     model = str(folder / text.model) if (folder / text.model).is_dir() else text.model
     return prompt_teachers(load_model(model, prompting), shards)

@@ -21,6 +21,7 @@ from capc.data.text import fold, tidy
 from capc.data.typed_files import PARQUET, is_json
 from capc.data.workbook import is_workbook
 from capc.errors import InputError
+from capc.files import user_path
 
 _MOST_TITLE_LINES = 6
 
@@ -43,10 +44,7 @@ def read_texts(source: Any, column: str | None = None, person: str | None = None
     """From a table's column, a list, or a text file's lines. With no `person`, a text stands for one."""
     if isinstance(source, list | tuple) and column is None and all(isinstance(each, str) for each in source):
         cells, ids, name = list(source), None, "the list"
-    elif (
-        isinstance(source, str | PathLike)
-        and (lines := _lines(Path(source).expanduser(), column)) is not None
-    ):
+    elif isinstance(source, str | PathLike) and (lines := _lines(user_path(source), column)) is not None:
         cells, ids, name = lines, None, Path(source).name
     else:
         table = read_table(source, Options())

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from os import PathLike
-from pathlib import Path
 from typing import Any, Final, Literal
 
 import numpy as np
@@ -15,10 +14,12 @@ from safetensors.torch import save
 from scipy.special import log_softmax
 from torch import nn
 
+from capc.data.memory import check_room
 from capc.data.options import Options
 from capc.data.site import SiteTable, read_site
 from capc.device import choose_device
 from capc.errors import InputError
+from capc.files import user_path
 from capc.learn import networks
 from capc.learn.edges import edges
 from capc.learn.supervised import logits_of, seeded
@@ -27,6 +28,7 @@ from capc.schema import Schema
 
 FORMAT: Final = "capc-label-dp"
 VERSION: Final = "1"
+_WIDEST: Final = 128
 NETWORKS: Final[dict[str, Callable[[tuple[int, ...], int], nn.Module]]] = {
     "logistic": networks.logistic,
     "dense": networks.dense,
@@ -98,7 +100,7 @@ def shape_of(schema: Schema) -> tuple[int, ...]:
 
 def load_model(path: str | PathLike[str], module: nn.Module | None = None) -> PrivateModel:
     """Read a file from `capc train-private`. For your own network, pass a new one, to be copied."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     try:
         with safe_open(path, "pt") as file:
             header = file.metadata() or {}
@@ -120,6 +122,10 @@ def load_model(path: str | PathLike[str], module: nn.Module | None = None) -> Pr
             f"{path} holds the weights of {card.model!r}, and a model file never runs code. "
             "Use it from Python: capc.label_dp.load_model(path, your_new_module).predict(cases)"
         )
+    if module is None:
+        # The network is made before its weights are compared, and none has more weights than this.
+        room = 4 * schema.input_shape[0] * max(len(schema.labels), _WIDEST)
+        check_room(3 * room, f"The network that {path} names", "If it was made here, it is damaged.")
     try:
         with seeded(0):
             made = (
@@ -130,6 +136,6 @@ def load_model(path: str | PathLike[str], module: nn.Module | None = None) -> Pr
     except RuntimeError:
         fix = "get another copy" if module is None else f"pass the module that {card.model} makes"
         raise InputError(f"the weights in {path} do not fit the network; {fix}") from None
-    if not all(torch.isfinite(each).all() for each in made.parameters()):
+    if not all(torch.isfinite(each).all() for each in made.state_dict().values()):
         raise InputError(f"{path} is damaged: its weights are not finite; get another copy")
     return PrivateModel(made.eval(), schema, card)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from pydantic import ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -145,17 +144,18 @@ class Ensemble:
                 weights = {at: file.get_tensor(f"{at}.weight") for at in architecture.weight_shapes}
                 biases = {at: file.get_tensor(f"{at}.bias") for at in architecture.bias_sizes}
                 peaks = file.get_tensor("peaks") if "peaks" in set(file.keys()) else None
+        except InputError:
+            raise
         except OSError as error:
             raise InputError(f"cannot read the model file {path}: {error}") from None
-        except (SafetensorError, ValidationError, KeyError, TypeError):
+        except (SafetensorError, KeyError, TypeError, AttributeError, ValueError):
             raise InputError(f"{path} is damaged, or is not a capc model file") from None
-        shards = tuple(map(Shard.parse, header["shards"].split())) if "shards" in header else None
-        return cls(
-            architecture,
-            weights,
-            biases,
-            peaks,
-            shards,
-            header.get("ranks_only") == "true",
-            header.get("schema"),
-        )
+        arrays = [*weights.values(), *biases.values(), *([] if peaks is None else [peaks])]
+        if not all(each.dtype == np.float32 and each.ndim and len(each) for each in arrays):
+            raise InputError(f"{path} is damaged: its weights must be float32, for one or more models")
+        try:
+            shards = tuple(map(Shard.parse, header["shards"].split())) if "shards" in header else None
+            ranks_only = header.get("ranks_only") == "true"
+            return cls(architecture, weights, biases, peaks, shards, ranks_only, header.get("schema"))
+        except InputError as error:
+            raise InputError(f"{path} is damaged: {error}") from None

@@ -1,8 +1,8 @@
 """What the members have agreed: who they are, what a query looks like, and the privacy policy."""
 
-import json
 import secrets
 from functools import cached_property
+from math import prod
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -16,11 +16,12 @@ from pydantic import (
     model_validator,
 )
 
+from capc.documents import MOST_SCHEMA_BYTES, parse, read_text
 from capc.errors import InputError
 from capc.fingerprint import fingerprint_of
 from capc.net.identity import canonical
 from capc.privacy.accounting import Budget
-from capc.schema import Schema
+from capc.schema import MOST_INPUTS, Schema
 
 MOST_MEMBERS = 500
 
@@ -30,7 +31,7 @@ def _check_address(address: str) -> str:
     bare = host[1:-1].replace(":", "") if host[:1] + host[-1:] == "[]" else host
     if not (bare and all(c.isascii() and (c.isalnum() or c in ".-_") for c in bare) and host != "unix"):
         raise ValueError("an address is a host and a port, as in guardian.example.org:7443")
-    if not (port.isdecimal() and len(port) <= 5 and int(port) < 65536):
+    if not (port.isascii() and port.isdecimal() and len(port) <= 5 and int(port) < 65536):
         raise ValueError("an address ends in a port, as in guardian.example.org:7443")
     return address
 
@@ -73,9 +74,15 @@ class Member(_Agreed):
 class Task(_Agreed):
     """The part of the schema that the protocol needs."""
 
-    input_shape: tuple[PositiveInt, ...]
+    input_shape: tuple[PositiveInt, ...] = Field(min_length=1, max_length=4)
     input_bound: float = Field(ge=1e-9, le=1e9)
     labels: tuple[str, ...] = Field(min_length=1)
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if prod(self.input_shape) > MOST_INPUTS:
+            raise ValueError(f"a record may have at most {MOST_INPUTS:,} inputs")
+        return self
 
     @classmethod
     def of(cls, schema: Schema) -> Self:
@@ -135,25 +142,15 @@ class Consortium(_Agreed):
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        content = parse(read_text(path, "copy the consortium file there", MOST_SCHEMA_BYTES), "JSON", path)
+        if content.get("format") != "capc-consortium" or "id" not in content:
+            raise InputError(f"{path} is not a consortium file; make one with `capc consortium create`")
+        if content.get("version") != 1:
+            raise InputError(f"{path} has a newer format; upgrade capc")
         try:
-            content = json.loads(path.read_bytes())
-            if (
-                not isinstance(content, dict)
-                or content.get("format") != "capc-consortium"
-                or "id" not in content
-            ):
-                raise InputError(f"{path} is not a consortium file; make one with `capc consortium create`")
-            if content.get("version") != 1:
-                raise InputError(f"{path} has a newer format; upgrade capc")
             return cls.model_validate(content)
-        except OSError as error:
-            raise InputError(
-                f"cannot read {path}: {error.strerror}; copy the consortium file there"
-            ) from None
         except ValidationError as error:
             raise InputError(f"{path} cannot be used:{problems_of(error)}") from None
-        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError):
-            raise InputError(f"{path} is damaged; copy the consortium file again") from None
 
     def to_json(self) -> str:
         return self.model_dump_json(indent=2) + "\n"

@@ -1,12 +1,12 @@
 """A party's public card: all that the consortium file needs to know of it."""
 
 import hashlib
-import json
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
+from capc.documents import parse, read_text
 from capc.errors import InputError
 from capc.net.consortium import Member, problems_of
 from capc.net.identity import validity
@@ -20,13 +20,9 @@ class Card(Member):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        try:
-            content = json.loads(path.read_bytes())
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}; ask its owner for the card") from None
-        except (ValueError, RecursionError):
-            content = None
-        if not isinstance(content, dict) or content.get("format") != "capc-card":
+        text = read_text(path, "ask its owner for the card")
+        content = parse(text, "JSON", path) if "capc-card" in text else {}
+        if content.get("format") != "capc-card":
             raise InputError(f"{path} is not a card; give the NAME.card.json that `capc init` wrote")
         if content.get("version") != 1:
             raise InputError(f"{path} has a newer format; upgrade capc")

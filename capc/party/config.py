@@ -7,18 +7,19 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from capc.documents import read_toml
 from capc.errors import InputError
+from capc.files import user_path
 from capc.net.consortium import Address, Consortium, Name, Role, problems_of
 from capc.net.identity import Identity
 from capc.party import keys
-from capc.toml import read_toml
 
 FILE = "party.toml"
 
 
 def locate(path: str | PathLike[str]) -> Path:
     """A config is named by its file, or by its folder."""
-    path = Path(path).expanduser()
+    path = user_path(path)
     return path / FILE if path.is_dir() else path
 
 
@@ -60,7 +61,7 @@ class Config(BaseModel):
             raise InputError(f"{path} cannot be used:{problems_of(error)}") from None
 
     def path(self, setting: Path) -> Path:
-        return self.folder / setting.expanduser()
+        return self.folder / user_path(setting)
 
     def ledger(self, role: Role) -> Path:
         return self.path(self.state) / f"{role}.sqlite"

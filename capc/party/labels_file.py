@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Final, Literal
 
 import numpy as np
-from pydantic import BaseModel, PositiveInt, ValidationError
+from pydantic import BaseModel, PositiveInt
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -107,16 +107,23 @@ def load_sidecar(path: Path) -> Released:
             facts = _Facts.model_validate_json(header["round"])
             x, labels, answered = (file.get_tensor(name) for name in ("x", "labels", "answered"))
             scores = file.get_tensor("scores") if "scores" in set(file.keys()) else None
+        mechanism = mechanisms.parse(facts.mechanism, facts.parameters)
+        rows = {len(each) for each in (x, labels, scores) if each is not None}
+        if len(rows) > 1 or not x.size or x.dtype.kind != "f" or not np.isfinite(x).all():
+            raise ValueError
+        if labels.ndim != (1 if mechanism.single_label else 2) or answered.shape != labels.shape:
+            raise ValueError
+    except InputError:
+        raise
     except OSError:
         raise InputError(
             f"cannot read {sidecar}, which holds the queries; keep it beside {path.name}, or repeat the "
             "`capc ask` with --overwrite, which is free"
         ) from None
-    except (SafetensorError, ValidationError, KeyError):
+    except (SafetensorError, KeyError, TypeError, AttributeError, ValueError):
         raise InputError(
             f"{sidecar} is damaged; repeat the `capc ask` with --overwrite, which is free"
         ) from None
-    mechanism = mechanisms.parse(facts.mechanism, facts.parameters)
     answer = Answer(
         labels, answered, scores, facts.teachers, mechanism, voters=facts.voters, left_out=facts.left_out
     )
@@ -147,6 +154,8 @@ def load_labels(path: Path, schema: Schema, fingerprint: str) -> Released:
     numbers = [str(number) for number in range(1, count + 1)]
     if said.keys() != set(numbers):
         raise _changed(path, f"it must have one row for each of the queries 1 to {count:,}")
+    if count * len(schema.label_columns) != answer.labels.size:
+        raise _changed(sidecar_of(path), "it has another number of labels than the schema")
     found = np.array([said[number] for number in numbers]).reshape(answer.labels.shape)
     labels = found if answer.mechanism.single_label else found == 1
     return replace(released, answer=replace(answer, labels=labels, answered=found >= 0))

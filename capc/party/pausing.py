@@ -4,10 +4,10 @@ from pathlib import Path
 
 import tomlkit
 
+from capc.documents import read_text
 from capc.errors import InputError, Refused
 from capc.files import write_whole
 from capc.party.config import Config, locate
-from capc.toml import read_text
 
 
 def admit(config: Config, querier: str) -> None:

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from pydantic import NonNegativeInt, TypeAdapter
 from safetensors import safe_open
 
 from capc.errors import InputError
@@ -25,8 +26,8 @@ def student_scores(path: Path, fingerprint: str, x: np.ndarray) -> np.ndarray:
         raise InputError(f"{path} was trained under another schema; run `capc retrain` under this one")
     try:
         scores = model.logits(x)[0].astype(np.float64)
-        scores[:, json.loads(header["untaught"])] = np.nan
-    except (KeyError, ValueError, IndexError):
+        scores[:, TypeAdapter(list[NonNegativeInt]).validate_json(header["untaught"], strict=True)] = np.nan
+    except (KeyError, ValueError, IndexError, OverflowError):
         raise InputError(f"{path} is damaged; run `capc retrain` again") from None
     return scores
 

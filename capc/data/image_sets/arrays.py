@@ -8,14 +8,23 @@ import pandas as pd
 
 from capc.data.image_sets.columns import image_column
 from capc.data.label_lists import read_names
+from capc.data.memory import check_room
 from capc.data.options import Options
-from capc.data.table import Column, Table, from_frame
+from capc.data.table import Column, Table, check_columns, from_frame
 from capc.errors import InputError
 
 Part = tuple[str, np.ndarray, np.ndarray]  # "train", "val", "test" or ""; its images; its labels
+_BYTES_PER_IMAGE = 300  # beside its pixels
 
 
 def from_parts(name: str, parts: Sequence[Part], options: Options) -> Table:
+    # An array with a side of 0 takes no room, however many rows it claims.
+    if any(len(array) and not array.nbytes for _, *arrays in parts for array in arrays):
+        raise InputError(f"{name}: its images have no pixels, or its labels no column. Save it again.")
+    if any(y.dtype.kind not in "biufSU" for _, _, y in parts):
+        raise InputError(f"{name}: its labels must be numbers or texts.")
+    count = sum(len(x) for _, x, _ in parts)
+    check_room(count * _BYTES_PER_IMAGE, f"{name}: {count:,} images", "Take a part of them.")
     labels = [y[:, None] if y.ndim == 1 else y for _, _, y in parts]
     if len({y.shape[1] for y in labels}) > 1:
         raise InputError(f"{name}: every array of labels must have the same number of columns.")
@@ -28,7 +37,9 @@ def from_parts(name: str, parts: Sequence[Part], options: Options) -> Table:
 
 def labelled(name: str, features: list[Column], y: np.ndarray, options: Options) -> Table:
     """`y` is (rows, 1) of classes, or (rows, labels) of yes and no."""
+    check_columns(name, y.shape[1])
     y = np.char.decode(y, errors="replace") if y.dtype.kind == "S" else y
+    y = y.astype(np.float32 if y.dtype == np.float16 else y.dtype.newbyteorder("="), copy=False)  # for pandas
     given = None if options.label_names is None else list(read_names(options.label_names))
     if y.shape[1] != 1:
         if given and len(given) != y.shape[1]:

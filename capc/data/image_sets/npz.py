@@ -1,20 +1,17 @@
 """Read a NumPy archive of images and labels, as MedMNIST lays them out, into a Table."""
 
-import zipfile
-import zlib
 from pathlib import Path
-
-import numpy as np
 
 from capc.data.image_sets.arrays import from_parts
 from capc.data.image_sets.columns import PARTS
+from capc.data.numpy_files import read_arrays
 from capc.data.options import Options
 from capc.data.table import Table
 from capc.errors import InputError
 
 
 def read_npz(path: Path, options: Options) -> Table:
-    arrays = _arrays(path)
+    arrays = read_arrays(path)
     parts = [name.removesuffix("images") for name in arrays if name.endswith("images")]
     if not parts:
         raise InputError(
@@ -33,14 +30,3 @@ def read_npz(path: Path, options: Options) -> Table:
             raise InputError(f"{path.name} needs '{part}labels', with a row for each of '{part}images'.")
         found.append((PARTS.get(part.rstrip("_").lower(), ""), x, y))
     return from_parts(path.name, found, options)
-
-
-def _arrays(path: Path) -> dict[str, np.ndarray]:
-    try:
-        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-            return {name: np.asarray(archive[name]) for name in archive.files}
-    except FileNotFoundError:
-        raise InputError(f"File not found: {path}. Check the path.") from None
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        why = getattr(error, "strerror", None) or "it is damaged, too large, or holds pickled objects"
-        raise InputError(f"Cannot read {path}: {why}. Save plain arrays with numpy.savez.") from None

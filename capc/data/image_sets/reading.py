@@ -27,6 +27,7 @@ from capc.data.joining import join, part_of
 from capc.data.options import Options
 from capc.data.table import Table
 from capc.errors import InputError
+from capc.files import user_path
 
 _TABLE = re.compile(r"(.*)\.(?:[ct]sv(?:\.gz)?|xlsx|parquet)", re.IGNORECASE)
 _XRAY_TABLE = re.compile(r"mimic-cxr.*chexpert.*|data_entry_2017.*", re.IGNORECASE)
@@ -40,7 +41,7 @@ def read(source: object, options: Options) -> Table | None:
         return read_torch_dataset(source, options)
     if not isinstance(source, str | PathLike):
         return None
-    path = Path(source).expanduser()
+    path = user_path(source)
     if path.is_dir() or path.name.lower().endswith(ARCHIVES):
         return _read_tree(Tree(path), options)
     if starts_as_dicom(path):
@@ -75,7 +76,7 @@ def _refine(table: Table, finder: Finder, beside: Beside, options: Options, *, b
 def _given(options: Options) -> Finder | None:
     if options.images is None:
         return None
-    path = Path(options.images).expanduser()
+    path = user_path(options.images)
     if not (path.is_dir() or (path.is_file() and path.name.lower().endswith(ARCHIVES))):
         raise InputError(f"--images: {path} is not a folder, nor a .zip or .tar.gz of one. Check the path.")
     return Finder(Tree(path))

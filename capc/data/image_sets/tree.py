@@ -1,23 +1,22 @@
 """The files of a folder or of an archive, by their paths within it. An archive is read into memory."""
 
-import gzip
-import lzma
+import io
 import os
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import IO
 
 from capc.backbones.images import DICOM_MARK_ENDS, is_dicom
 from capc.data.image_column import IMAGE_NAME, as_path
-from capc.data.memory import check_room
+from capc.data.unpacking import COMPRESSED, DAMAGE, GZIP, check_growth, check_zip, unpack
 from capc.errors import InputError
 
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
-_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, RuntimeError)
+# A tar's link may lead nowhere, and its header may promise any size.
+_DAMAGE = (*DAMAGE, tarfile.TarError, KeyError, OverflowError, MemoryError)
 _STRAY = ("thumbs.db", "desktop.ini", "__macosx", "@eadir")
 
 File = Path | bytes
@@ -36,6 +35,8 @@ class Tree:
         """In the order of their paths, less what operating systems leave behind."""
         try:
             found = dict(self._unpack() if self.is_archive else self._walk())
+        except InputError:
+            raise
         except FileNotFoundError:
             raise InputError(f"File not found: {self.path}. Check the path.") from None
         except _DAMAGE as error:
@@ -84,23 +85,19 @@ class Tree:
                         yield prefix + entry.name, folder / entry.name
 
     def _unpack(self) -> Iterator[tuple[str, File]]:
-        total = 0
-        for name, size, read in _members(self.path):
+        for name, content in _members(self.path):
             parts = PurePosixPath(as_path(name).lstrip("/")).parts
             if not any(map(_is_stray, parts)):
-                total += size
-                check_room(2 * total, f"Reading {self.name}", "Extract it, and name the folder.")
-                yield "/".join(parts), read()
+                yield "/".join(parts), content
 
 
 def content_of(file: File, name: str) -> bytes:
     """Unzipped, if it is gzipped."""
     try:
         content = file if isinstance(file, bytes) else file.read_bytes()
-        return gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-    except (OSError, EOFError, zlib.error) as error:
-        why = getattr(error, "strerror", None) or "it is damaged or incomplete. Copy it again"
-        raise InputError(f"Cannot read {name}: {why}.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read {name}: {error.strerror}.") from None
+    return unpack(content, name) if content.startswith(GZIP) else content
 
 
 def starts_as_dicom(path: Path) -> bool:
@@ -117,16 +114,32 @@ def _is_stray(name: str) -> bool:
     return name.startswith((".", "~$")) or name.lower() in _STRAY
 
 
-def _members(path: Path) -> Iterator[tuple[str, int, Any]]:
-    if path.suffix.lower() == ".zip":
-        with zipfile.ZipFile(path) as zipped:
-            for info in zipped.infolist():
-                if not info.is_dir():
-                    yield info.filename, info.file_size, partial(zipped.read, info)
-        return
-    with tarfile.open(path) as tar:
+def _members(path: Path) -> Iterator[tuple[str, bytes]]:
+    packed = path.stat().st_size
+    with path.open("rb") as file:
+        if path.suffix.lower() == ".zip":
+            with zipfile.ZipFile(file) as zipped:
+                check_zip(zipped, packed, path.name)
+                for info in zipped.infolist():
+                    if info.filename and not info.is_dir():
+                        yield info.filename, zipped.open(info).read(info.file_size)
+        elif file.peek().startswith(COMPRESSED):
+            yield from _tar_members(io.BytesIO(unpack(file.read(), path.name)), packed, path.name)
+        else:
+            yield from _tar_members(file, packed, path.name)
+
+
+def _tar_members(file: IO[bytes], packed: int, name: str) -> Iterator[tuple[str, bytes]]:
+    total = last = 0
+    with tarfile.open(fileobj=file, mode="r:") as tar:
         for member in tar:
+            if member.offset < last or member.size < 0:  # tarfile would go round for ever
+                raise tarfile.ReadError
+            last = member.offset + 1
             if member.issym() and IMAGE_NAME.fullmatch(member.name):
-                raise InputError(f"{path.name} holds links to images. Pack it with `tar --dereference`.")
-            if (member.isfile() or member.islnk()) and (file := tar.extractfile(member)):
-                yield member.name, member.size, file.read
+                raise InputError(f"{name} holds links to images. Pack it with `tar --dereference`.")
+            if (member.isfile() or member.islnk()) and (content := tar.extractfile(member)):
+                # Links and sparse files take no room in the archive.
+                check_growth(total := total + content.seek(0, io.SEEK_END), packed, name)
+                content.seek(0)
+                yield member.name, content.read()

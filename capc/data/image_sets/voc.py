@@ -10,6 +10,7 @@ import numpy as np
 from defusedxml import ElementTree
 from numpy.typing import NDArray
 
+from capc.data.files import decode
 from capc.data.image_column import FILE
 from capc.data.image_sets.columns import IMAGE, policy, text_column
 from capc.data.image_sets.finding import Finder
@@ -18,6 +19,7 @@ from capc.data.options import Options
 from capc.data.table import Column, Table
 from capc.data.text import tidy
 from capc.errors import InputError
+from capc.files import user_path
 
 CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow", "diningtable"),
@@ -45,7 +47,7 @@ def voc_labels(
     folder: str | PathLike[str], *, difficult: bool = False
 ) -> tuple[tuple[str, ...], NDArray[np.bool_]]:
     """The classes, and (images, classes) in the order of ids. `difficult` counts such objects as present."""
-    found = _labels(Tree(Path(folder).expanduser()))
+    found = _labels(Tree(user_path(folder)))
     return found.names, found.marks >= (DIFFICULT if difficult else PRESENT)
 
 
@@ -164,6 +166,5 @@ def _parts(tree: Tree, lists: dict[str, str]) -> dict[str, str]:
 
 
 def _rows(tree: Tree, file: str) -> list[tuple[int, list[str]]]:
-    content = tree.read(file)
-    text = content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", "replace")
+    text, _ = decode(tree.read(file), Path(file))
     return [(line, row.split()) for line, row in enumerate(text.splitlines(), start=1) if row.strip()]

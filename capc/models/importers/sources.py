@@ -11,6 +11,7 @@ from typing import Any
 
 from capc.errors import InputError
 from capc.extras import require
+from capc.files import user_path
 from capc.models.ensemble import Ensemble
 from capc.models.importers.imported import Imported
 
@@ -65,7 +66,7 @@ def _is_estimator(thing: Any) -> bool:
 
 
 def _existing(name: str | PathLike[str]) -> Path:
-    path = Path(name).expanduser()
+    path = user_path(name)
     start = _start(path)
     if (
         path.suffix != ".py"

@@ -10,11 +10,12 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from capc.documents import read_toml
 from capc.errors import InputError
+from capc.files import user_path
 from capc.study.grid.cell import Cell
 from capc.study.grid.settings import SETTINGS, make_cell, merge, problem_of, unknown
 from capc.study.grid.views import FigureView, TableView, check_views
-from capc.toml import read_toml
 
 VERSION = 1
 MOST_CELLS = 100_000
@@ -66,12 +67,12 @@ def read_study(
     if isinstance(source, Mapping):
         name, folder, content = "study", Path.cwd(), dict(source)
     elif isinstance(source, str | PathLike):
-        path = Path(source).expanduser()
+        path = user_path(source)
         name, folder, content = path.name, path.absolute().parent, read_toml(path)
     else:
         raise InputError(f"a study is the path of a TOML file, or a dict; got {type(source).__name__}")
     try:
-        return _study(content, name, folder, Path(data_dir or folder).expanduser().absolute())
+        return _study(content, name, folder, user_path(data_dir or folder).absolute())
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 
@@ -93,13 +94,17 @@ def _study(content: dict[str, Any], name: str, folder: Path, data_dir: Path) -> 
         raise InputError("seeds are whole numbers from 0; list several under [grid], as seed = [0, 1, 2]")
     _check_skipped(skipped, axes)
 
-    places = []
+    places, runs = [], 0
     for chosen in itertools.product(*choices.values()):
         coordinates = {axis: value for axis, (value, _) in zip(axes, chosen, strict=True)}
         if not any(_matches(coordinates, rule) for rule in skipped):
             settings = merge(content, *(own for _, own in chosen))
             _check_kept(coordinates, chosen, settings)
             places.append((coordinates, list(_candidates(settings))))
+            if (runs := runs + len(places[-1][1])) > MOST_CELLS:
+                raise InputError(
+                    f"the grid has more than {MOST_CELLS:,} candidates to tune; offer fewer values"
+                )
     if not places:
         raise InputError("[[skip]] leaves no cell to run")
     # All cells set the same people aside, so that a tuned method has no other split than the rest.
@@ -147,7 +152,7 @@ def _views(kind: type[BaseModel], key: str, content: dict[str, Any]) -> list[Any
 
 def _choices(axis: str, values: Any) -> list[Choice]:
     """An axis is a setting with its values, or any name with a table of settings for each of its places."""
-    values = list(values) if isinstance(values, tuple | range) else values
+    values = list(values[: MOST_CELLS + 1]) if isinstance(values, tuple | range) else values
     if not isinstance(values, list) or not values:
         raise InputError(f"grid.{axis} must be a list of one or more values; fixed settings go above [grid]")
     choices: list[Choice] = []

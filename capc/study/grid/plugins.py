@@ -13,6 +13,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict
 
 from capc.errors import CapcError, InputError
+from capc.files import user_path
 from capc.study.grid.code import digest_of, imported
 
 _HELD: dict[str, Any] = {}
@@ -98,7 +99,7 @@ def plugin(given: Any, folder: Path, default: str | None = None) -> Plugin:
     if not colon:
         return Plugin(use=use, options=options)
     if where.endswith(".py"):
-        path = (folder / Path(where).expanduser()).resolve()
+        path = (folder / user_path(where)).resolve()
         return Plugin(use=f"{path}:{name}", options=options, digest=digest_of(path))
     try:
         found = importlib.util.find_spec(where)

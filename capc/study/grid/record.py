@@ -1,8 +1,9 @@
 """What one cell of a study leaves behind. It travels and is stored as JSON."""
 
+from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 Privacy = Literal[
     "worst-case", "labels only", "labels only, add-remove", "data-dependent: no guarantee", "none"
@@ -38,3 +39,11 @@ class CellRecord(_Frozen):
     privacy: Privacy
     seconds: float
     measures: tuple[Measure, ...]
+
+
+def stored(path: Path) -> CellRecord | None:
+    """None if it is missing or damaged, and so must run again."""
+    try:
+        return CellRecord.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from os import PathLike
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from pydantic_core import to_json
 
-from capc.files import write_whole, writing
+from capc.files import user_path, write_whole, writing
 from capc.spreadsheets import as_text
 from capc.study.grid import markup
 from capc.study.grid.figures import draw, image
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
 
 
 def save(results: StudyResults, out: str | PathLike[str]) -> None:
-    folder, tidy = Path(out).expanduser(), results.tidy
+    folder, tidy = user_path(out), results.tidy
     with writing(folder):
         (folder / "figures").mkdir(parents=True, exist_ok=True)
 

@@ -4,7 +4,7 @@ import json
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -12,7 +12,6 @@ from typing import Any
 
 import pandas as pd
 from filelock import FileLock, Timeout
-from pydantic import ValidationError
 
 from capc.errors import CapcError, InputError, PeerFailed
 from capc.files import write_whole, writing
@@ -22,7 +21,7 @@ from capc.study.grid.cell import SPLIT, Cell
 from capc.study.grid.datasets import shelf, source_of
 from capc.study.grid.file import Candidate, Coordinates, Point, Study, place_of, read_study
 from capc.study.grid.plugins import Plugin, forget_held
-from capc.study.grid.record import CellRecord
+from capc.study.grid.record import CellRecord, stored
 from capc.study.grid.results import Entry, StudyResults
 from capc.study.grid.runners import runner
 from capc.study.grid.worker import Job
@@ -133,7 +132,7 @@ class _Work:
             for _, cell in cells
         ]
         ids = [job.id for job in jobs]
-        done = {name: self._stored(name) for name in ids}
+        done = {name: stored(self._path(name)) for name in ids}
         # Cells on one split follow each other, as a worker keeps only the latest in memory.
         waiting = sorted(
             {name: at for at, name in enumerate(ids) if not done[name]}.values(),
@@ -154,11 +153,6 @@ class _Work:
 
     def _path(self, name: str) -> Path:
         return self._folder / "cells" / f"{name}.json"
-
-    def _stored(self, name: str) -> CellRecord | None:
-        with suppress(OSError, ValidationError):
-            return CellRecord.model_validate_json(self._path(name).read_bytes())
-        return None
 
     def raise_failures(self, finished: int) -> None:
         if not self._failures:

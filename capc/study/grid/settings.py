@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 from capc.data.load import load
 from capc.errors import InputError
+from capc.files import user_path
 from capc.study.grid.cell import LABEL_DP, METHODS, NETWORKS, TRAININGS, Cell, is_network
 from capc.study.grid.plugins import Plugin, plugin
 
@@ -76,8 +77,9 @@ def _reading(name: str, value: Any, data_dir: Path) -> Any:
     ):
         raise InputError(f"must be {wanted}")
     if name in _MAYBE_PATHS and isinstance(value, str):
-        path = data_dir / Path(value).expanduser()
-        return str(path) if name == "images" or path.exists() else value
+        path = data_dir / os.path.expanduser(value)  # noqa: PTH111
+        # A comma list of names may be too long for a path, and Path's own methods then raise.
+        return str(path) if name == "images" or os.path.exists(path) else value  # noqa: PTH110
     return _json(value)
 
 
@@ -87,7 +89,7 @@ def _setting(name: str, value: Any, folder: Path, data_dir: Path) -> Any:
         if not paths or any(isinstance(path, str) and not path.strip() for path in paths):
             raise InputError("name a file or folder, or leave it out for the built-in table")
         if all(isinstance(path, str | os.PathLike) and ".py:" not in str(path) for path in paths):
-            return tuple(str(data_dir / Path(path).expanduser()) for path in paths)
+            return tuple(str(data_dir / user_path(path)) for path in paths)
         made = _plugin(value, folder)
         if isinstance(made.options.get("path"), str):
             return made.model_copy(

@@ -1,0 +1,97 @@
+"""Read the TOML and JSON files that people edit and pass around, as their editors save them."""
+
+import json
+import re
+import tomllib
+from collections import Counter
+from pathlib import Path
+from typing import Any, Literal
+
+from capc.errors import InputError
+
+MOST_SETTINGS_BYTES = 1 << 20
+MOST_SCHEMA_BYTES = 1 << 26
+"""A schema may hold a backbone's axes, and a consortium file holds the schema."""
+MOST_DEPTH = 32
+
+_TOO_DEEP = f"it nests more than {MOST_DEPTH} levels deep"
+_TOO_LONG = "it holds a whole number of more than 64 bits"
+# tomllib takes memory that grows with the square of a dotted key's length.
+_LONG_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MOST_DEPTH}}}"""
+)
+_NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_HINTS = {
+    "[‘’“”]": 'Use straight quotes (")',
+    "[\xa0\u2000-\u200f\u202f\u3000\ufeff]": "Retype the line: it holds an unusual or invisible space",
+    r'"[^"]*\\': "Write a path with / in place of \\",
+    r"=\s*\d+,\d+\s*(#|$)": "Write a number with a decimal point, and no comma",
+    r"=\s*(True|False|TRUE|FALSE)\b": "Write true and false in lower case",
+}
+
+
+def read_text(path: Path, if_missing: str = "check the path", most: int = MOST_SETTINGS_BYTES) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(most + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}; {if_missing}") from None
+    if len(raw) > most:
+        raise InputError(f"{path} is larger than {most >> 20} MiB; check that it is the right file")
+    try:
+        # This tells UTF-8, 16 and 32 apart in any text that starts with a mark, or with ASCII.
+        return raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+def parse(text: str, form: Literal["TOML", "JSON"], name: object) -> dict[str, Any]:
+    try:
+        if form == "TOML" and _LONG_KEY.search(text):
+            raise InputError(_TOO_DEEP)
+        content = tomllib.loads(text) if form == "TOML" else json.loads(text, object_pairs_hook=_each_once)
+        if not isinstance(content, dict):
+            raise InputError("it must be one object, in braces")
+        _check(content, 0)
+        return content
+    except (tomllib.TOMLDecodeError, json.JSONDecodeError) as error:
+        raise InputError(f"{name} is not valid {form}: {error}{_hint(text, error)}") from None
+    except InputError as error:
+        problem = str(error)
+    except RecursionError:
+        problem = _TOO_DEEP
+    except ValueError:  # Python's own limit on digits
+        problem = _TOO_LONG
+    raise InputError(f"{name} cannot be used: {problem}")
+
+
+def read_toml(path: Path, if_missing: str = "check the path") -> dict[str, Any]:
+    return parse(read_text(path, if_missing), "TOML", path)
+
+
+def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Or a reader of the file would see one ε, and capc would take another."""
+    if len(content := dict(pairs)) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise InputError(f"it gives {key[:40]!r} twice")
+    return content
+
+
+def _check(value: object, depth: int) -> None:
+    """Refuse, once for all, what would fail far from here: in a path, in numpy, or on being written."""
+    if isinstance(value, dict | list):
+        if depth == MOST_DEPTH:
+            raise InputError(_TOO_DEEP)
+        for each in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check(each, depth + 1)
+    elif isinstance(value, int) and value.bit_length() > 64:
+        raise InputError(_TOO_LONG)
+    elif isinstance(value, str) and _NOT_TEXT.search(value):
+        raise InputError("a text in it holds \\u0000, or half a character")
+
+
+def _hint(text: str, error: Exception) -> str:
+    if not (found := re.search(r"line (\d+),? column", str(error))):
+        return ""
+    line = "".join(text.split("\n", int(found[1]))[int(found[1]) - 1 : int(found[1])])[:1000]
+    return next((f". {hint}." for sign, hint in _HINTS.items() if re.search(sign, line)), "")
