@@ -1,10 +1,11 @@
 """Confidential and private collaborative learning.
 
-Names load on first use, so that a serving party never imports torch or pandas.
+Names load on first use, so that a serving party never imports torch or pandas. Type checkers read
+__init__.pyi.
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 __version__ = "0.1.0"
 
@@ -12,6 +13,7 @@ _PUBLIC = {
     "capc.errors": ["BudgetExceeded", "CapcError", "InputError", "PeerFailed", "Refused"],
     "capc.schema": ["Schema"],
     "capc.backbones.backbone": ["Backbone"],
+    "capc.data.dataset": ["Dataset"],
     "capc.data.load": ["load"],
     "capc.data.split": ["split"],
     "capc.mechanisms": [
@@ -44,14 +46,14 @@ _PUBLIC = {
 _HOME = {name: module for module, names in _PUBLIC.items() for name in names}
 __all__ = sorted(_HOME)
 
-if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
-        if name in ("hot_pate", "label_dp"):
-            return import_module(f"capc.{name}")
-        if name not in _HOME:
-            raise AttributeError(f"module 'capc' has no attribute {name!r}")
-        return getattr(import_module(_HOME[name]), name)
+def __getattr__(name: str) -> Any:
+    if name in ("hot_pate", "label_dp"):
+        return import_module(f"capc.{name}")
+    if name not in _HOME:
+        raise AttributeError(f"module 'capc' has no attribute {name!r}")
+    return getattr(import_module(_HOME[name]), name)
 
-    def __dir__() -> list[str]:
-        return __all__
+
+def __dir__() -> list[str]:
+    return __all__
