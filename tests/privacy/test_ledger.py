@@ -2,6 +2,7 @@
 
 import sqlite3
 from contextlib import closing
+from functools import partial
 
 import pytest
 
@@ -84,3 +85,32 @@ def test_a_backup_is_whole_and_overwrites_nothing(ledger, tmp_path):
     assert GuardianLedger(tmp_path / "copy").verify() == ledger.verify()
     with pytest.raises(capc.InputError, match="another name"):
         ledger.backup(tmp_path / "copy")
+
+
+def test_a_ledger_and_its_backup_are_written_to_outlive_a_power_cut(ledger, tmp_path, monkeypatch):
+    def settings(db):
+        names = ("journal_mode", "synchronous", "fullfsync")
+        return [db.execute(f"PRAGMA {name}").fetchone()[0] for name in names]
+
+    class Watched(sqlite3.Connection):
+        def close(self):
+            seen.append(settings(self))
+            super().close()
+
+    seen = [settings(ledger._db)]
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Watched))
+    ledger.backup(tmp_path / "copy")
+    assert seen == [["delete", 3, 1]] * 2
+
+
+def test_a_total_is_summed_again_only_after_a_write(ledger):
+    statements, earlier = [], ledger.path.read_bytes()
+    ledger._db.set_trace_callback(statements.append)
+    assert [ledger.spent(name) for name in "abab"] == [0, 0.75] * 2
+    assert sum("GROUP BY" in statement for statement in statements) == 2
+    GuardianLedger(ledger.path).charge("second", ["a"], BUDGET)
+    assert ledger.spent("a") == 0.75
+    ledger.path.write_bytes(earlier)
+    assert ledger.spent("a") == 0
+    ledger.charge("second", ["a"], BUDGET)
+    assert ledger.spent("a") == 0.75

@@ -1,8 +1,17 @@
 """The durable records of what was asked and spent, one for each role."""
 
 from capc.privacy.ledger.answerer import AnswererLedger
-from capc.privacy.ledger.base import Charge, Ledger
+from capc.privacy.ledger.base import Charge, Ledger, LedgerLost
 from capc.privacy.ledger.guardian import Entry, GuardianLedger
 from capc.privacy.ledger.querier import QuerierLedger, Saved
 
-__all__ = ["AnswererLedger", "Charge", "Entry", "GuardianLedger", "Ledger", "QuerierLedger", "Saved"]
+__all__ = [
+    "AnswererLedger",
+    "Charge",
+    "Entry",
+    "GuardianLedger",
+    "Ledger",
+    "LedgerLost",
+    "QuerierLedger",
+    "Saved",
+]

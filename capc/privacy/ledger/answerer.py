@@ -82,7 +82,7 @@ class AnswererLedger(Ledger):
         """Also of a round that this ledger lacks, because it is new or was restored."""
         with self._transaction():
             self._rows(
-                "INSERT INTO rounds VALUES (?, ?, ?, 'charged', ?, ?, ?) ON CONFLICT DO UPDATE"
+                "INSERT INTO rounds VALUES (?, ?, ?, 'charged', ?, ?, ?) ON CONFLICT (round) DO UPDATE"
                 " SET state = 'charged', voters = excluded.voters, sequence = excluded.sequence,"
                 " proof = excluded.proof",
                 *(charge.round, charge.querier, charge.price, json.dumps(charge.voters), charge.sequence),

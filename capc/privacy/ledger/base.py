@@ -23,6 +23,10 @@ _FIRST_HASH = "0" * 64
 _RECOVER = "run `capc ledger recover`"
 
 
+class LedgerLost(InputError):
+    """Missing or damaged, so recovery may replace it. One that is only busy or newer must stay."""
+
+
 @dataclass(frozen=True)
 class Charge:
     """A round's price, and the answerers that paid it."""
@@ -42,8 +46,10 @@ class Ledger:
     def __init__(self, path: Path | str, *, create: bool = False) -> None:
         """A missing or empty file is an error unless `create`: it must never read as a fresh budget."""
         self.path = Path(path)
+        self._totals: dict[tuple[Any, ...], Fraction] = {}
+        self._summed_at: object = None
         if not (create or self.path.exists()):
-            raise InputError(f"the ledger {path} is missing; {_RECOVER}")
+            raise LedgerLost(f"the ledger {path} is missing; {_RECOVER}")
         try:
             if create and path != IN_MEMORY and not self.path.exists():
                 _create_private(self.path)
@@ -58,11 +64,12 @@ class Ledger:
 
     def _start(self, create: bool) -> None:
         with self._reading():
-            # EXTRA also syncs the folder, so a commit outlives a power cut.
-            self._rows("PRAGMA synchronous = EXTRA")
+            _make_durable(self._db)
             self._rows("PRAGMA secure_delete = ON")
             empty = not self._rows("SELECT 1 FROM sqlite_master")
         if empty and create:
+            # SQLite's own randomblob may fall back on the clock.
+            self._db.create_function("urandom", 1, os.urandom)
             with self._transaction():
                 log = "CREATE TABLE log (number INTEGER PRIMARY KEY, event TEXT NOT NULL, hash TEXT NOT NULL)"
                 for table in (*self.tables, log):
@@ -70,9 +77,9 @@ class Ledger:
                 self._rows(f"PRAGMA application_id = {self.application_id}")
                 self._rows(f"PRAGMA user_version = {VERSION}")
         elif empty:
-            raise InputError(f"the ledger {self.path} is empty; {_RECOVER}")
+            raise LedgerLost(f"the ledger {self.path} is empty; {_RECOVER}")
         if self._rows("PRAGMA application_id") != [(self.application_id,)]:
-            raise InputError(f"{self.path} is not this role's ledger")
+            raise LedgerLost(f"{self.path} is not this role's ledger")
         if self._rows("PRAGMA user_version") != [(VERSION,)]:
             raise InputError(f"the ledger {self.path} has a newer format; upgrade capc")
         self.verify()
@@ -104,6 +111,7 @@ class Ledger:
             raise InputError(f"cannot write {path}: {error.strerror}; choose another name") from None
         try:
             with closing(sqlite3.connect(path)) as copy:
+                _make_durable(copy)
                 self._db.backup(copy)
         except sqlite3.Error as error:
             path.unlink()
@@ -115,8 +123,8 @@ class Ledger:
     def _agrees_with(self, events: list[dict[str, Any]]) -> bool:
         raise NotImplementedError
 
-    def _damaged(self, cause: str) -> InputError:
-        return InputError(f"the ledger {self.path} is damaged: {cause}; {_RECOVER}")
+    def _damaged(self, cause: str) -> LedgerLost:
+        return LedgerLost(f"the ledger {self.path} is damaged: {cause}; {_RECOVER}")
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -148,8 +156,28 @@ class Ledger:
         return self._db.execute(query, arguments).fetchall()
 
     def _total(self, source: str, *arguments: Any) -> Fraction:
+        """Kept until anyone writes, since idle parties compare their totals every few seconds."""
+        if self._db.in_transaction:
+            # A rollback would leave no trace in the two counters.
+            return self._sum(source, *arguments)
+        now = self._db.total_changes, self._rows("PRAGMA data_version")
+        if now != self._summed_at:
+            self._totals, self._summed_at = {}, now
+        if (key := (source, *arguments)) not in self._totals:
+            self._totals[key] = self._sum(*key)
+        return self._totals[key]
+
+    def _sum(self, source: str, *arguments: Any) -> Fraction:
         groups = self._rows(f"SELECT rho, count(*) FROM {source} GROUP BY rho", *arguments)
         return sum((Fraction(price) * count for price, count in groups), Fraction(0))
+
+
+def _make_durable(db: sqlite3.Connection) -> None:
+    """So that a commit outlives a power cut. Both settings last for one connection only."""
+    # A commit is the journal's deletion, and only EXTRA syncs the folder after that.
+    db.execute("PRAGMA synchronous = EXTRA")
+    # On macOS, a plain fsync stops at the drive's cache.
+    db.execute("PRAGMA fullfsync = ON")
 
 
 def _link(earlier: str, event: str) -> str:

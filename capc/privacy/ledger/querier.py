@@ -29,8 +29,7 @@ class QuerierLedger(Ledger):
         " state TEXT NOT NULL CHECK (state IN ('voted', 'answered', 'voided')), details TEXT NOT NULL,"
         " content BLOB NOT NULL)",
         "CREATE INDEX by_ask ON rounds (ask)",
-        # SQLite seeds this from the operating system.
-        "CREATE TABLE secret AS SELECT randomblob(32) AS key",
+        "CREATE TABLE secret AS SELECT urandom(32) AS key",
     )
 
     def name_ask(self, parts: Iterable[bytes]) -> bytes:
