@@ -209,3 +209,27 @@ def test_a_missing_extra_is_named(monkeypatch, tmp_path):
     (tmp_path / "m.onnx").touch()
     with pytest.raises(capc.InputError, match=r"pip install '\.\[onnx\]'"):
         capc.import_model(tmp_path / "m.onnx", shard="all", input_bound=1)
+
+
+@pytest.mark.parametrize(("shape", "given"), [((3, 1, 1), {}), ((1, 3), {"axis": 1})])
+def test_an_old_softmax_runs_over_all_later_axes(shape, given, rng, tmp_path):
+    nodes = [node("Softmax", ["x"], ["a"], **given), node("Flatten", ["a"], ["y"])]
+    imported, x = (
+        read_onnx(graph(tmp_path / "m", nodes, ["n", *shape], opset=9)),
+        rng.normal(size=(2, *shape)),
+    )
+    assert imported.head == "softmax"
+    assert np.allclose(imported.ensemble.logits(x)[0], x.reshape(2, 3), atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("old", "opset", "cause"),
+    [
+        (node("PRelu", ["x", "c"], ["a"]), 6, "before opset 7"),
+        (node("BatchNormalization", ["x", *"cccc"], [*"amvst"]), 9, "evaluation mode"),
+    ],
+)
+def test_what_an_old_opset_means_otherwise_is_refused(old, opset, cause, tmp_path):
+    nodes = [old, node("Flatten", ["a"], ["y"])]
+    with pytest.raises(capc.InputError, match=cause):
+        read_onnx(graph(tmp_path / "m", nodes, ["n", 2, 2], opset=opset, c=[0.25, 0.5]))

@@ -60,12 +60,22 @@ def _row_shape(name: str, sizes: list[int | None], wanted: Sequence[int] | None)
     return tuple(wanted)
 
 
+def _name_the_class_axis(node: Any, shape: tuple[int, ...], first: int) -> dict[str, Any]:
+    """Before opset 13 a softmax runs over all axes from `first` on. onnx's evaluator knows only one axis."""
+    first %= len(shape)
+    axis = first and first + int(np.argmax(shape[first:]))
+    del node.attribute[:]
+    node.attribute.append(helper.make_attribute("axis", axis))
+    return {"axis": axis}
+
+
 class _Walk:
     """Goes through the nodes in order, and gathers every problem on the way."""
 
     def __init__(self, model: Any, query: str, shape: tuple[int, ...]) -> None:
         self._model, self._problems = model, list[str]()
         self._opsets = {each.domain: each.version for each in model.opset_import}
+        self._opset = self._opsets.get("", 1)
         self._values: dict[str, Any] = {"": None, query: Value.query(shape)}
         self._head_places: dict[object, str] = {}
 
@@ -112,6 +122,13 @@ class _Walk:
             graph = helper.make_graph([node], "constant", *ends)
             results = ReferenceEvaluator(graph, opsets=self._opsets).run(None, feeds)
             return dict(zip(node.output, map(np.asarray, results), strict=False))
+        if kind in ("Softmax", "LogSoftmax") and self._opset < 13:
+            given = _name_the_class_axis(node, inputs[0].shape, given.get("axis", 1))
+        if kind == "PRelu" and self._opset < 7:
+            raise InputError("its slopes lie along another axis before opset 7; export with a newer one")
+        if kind == "BatchNormalization" and any(node.output[1:]):
+            # Before opset 14, only these outputs say so.
+            given["training_mode"] = 1
         value = after_sigmoid(kind, inputs, given)
         if value is None:
             for each in computed:
