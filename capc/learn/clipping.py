@@ -1,9 +1,11 @@
 """Sums of per-row gradients, each clipped over all parameters and labels at once, by Opacus."""
 
 import copy
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 
 import torch
 from torch import Tensor, nn
@@ -19,6 +21,16 @@ _ADVICE = (
 )
 
 
+def _import_opacus() -> ModuleType:
+    """Its import calls logging.basicConfig, which would void the user's own call. A handler stops that."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        return require("opacus", extra="baselines", purpose="DP-SGD")
+    finally:
+        logging.root.removeHandler(placeholder)
+
+
 @contextmanager
 def _quiet_hooks() -> Iterator[None]:
     """torch warns of Opacus's hook on a first layer, whose inputs need no gradient."""
@@ -31,7 +43,7 @@ class Clipper:
     """Works on a copy of the model, so the caller's gets no hooks and keeps its mode and device."""
 
     def __init__(self, model: nn.Module, *, inputs: int, labels: int, clip_norm: float, device: str) -> None:
-        opacus = require("opacus", extra="baselines", purpose="DP-SGD")
+        opacus = _import_opacus()
         self.model = copy.deepcopy(model).to(device)
         self.parameters = [p for p in self.model.parameters() if p.requires_grad]
         if not self.parameters:

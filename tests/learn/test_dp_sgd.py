@@ -1,4 +1,6 @@
 import copy
+import importlib
+import logging
 import math
 from dataclasses import replace
 
@@ -11,6 +13,7 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from capc.data.records import Records
 from capc.errors import InputError
+from capc.learn import clipping
 from capc.learn.dp_sgd import train_dp_sgd
 
 pytest.importorskip("opacus")
@@ -202,3 +205,12 @@ def test_a_model_that_cannot_be_clipped_is_refused(build, cause):
 def test_bad_settings_are_named(change):
     with pytest.raises(InputError, match=next(iter(change))):
         train_dp_sgd(nn.Linear(16, 3), made_up(10), **ONE_STEP | change)
+
+
+def test_importing_opacus_leaves_the_users_logging_alone(monkeypatch):
+    culprit = importlib.import_module("opacus.utils.module_utils")
+    monkeypatch.setattr(clipping, "require", lambda *_, **__: importlib.reload(culprit))
+    with monkeypatch.context() as patch:
+        patch.setattr(logging.root, "handlers", [])
+        clipping._import_opacus()
+        assert not logging.root.handlers
