@@ -12,7 +12,7 @@ from capc.errors import CapcError, PeerFailed
 from capc.mpc.channel import Channel
 from capc.net import wire
 from capc.net.consortium import Member
-from capc.net.identity import TLS_NAME, Identity
+from capc.net.identity import TLS_NAME, Identity, out_of_date
 from capc.net.v1 import capc_pb2 as pb
 
 DEADLINE = 60.0
@@ -30,7 +30,7 @@ class Peer:
         target: str | None = None,
     ) -> None:
         """`target` stands for the member's address. The pinned certificate is the member's all the same."""
-        self.name, self._deadline = member.name, deadline
+        self.name, self._certificate, self._deadline = member.name, member.certificate, deadline
         credentials = grpc.ssl_channel_credentials(
             member.certificate.encode(), identity.key_pem, identity.certificate.encode()
         )
@@ -57,7 +57,7 @@ class Peer:
         """`patience` counts deadlines, for a call that takes long by nature."""
         timeout = self._deadline * patience
         try:
-            return await self._methods[method](
+            return await self._method(method)(
                 request or pb.Empty(), metadata=_metadata(round_id), timeout=timeout
             )
         except grpc.aio.AioRpcError as error:
@@ -78,7 +78,7 @@ class Peer:
         self, method: str, round_id: str = "", chunk: int = 0, deadline: float | None = None
     ) -> AsyncIterator["_ClientChannel"]:
         """The same, but leaving the block cuts it off."""
-        start = self._methods[method]
+        start = self._method(method)
         writes = isinstance(start, grpc.aio.StreamStreamMultiCallable | grpc.aio.StreamUnaryMultiCallable)
         try:
             call = start(*([] if writes else [pb.Empty()]), metadata=_metadata(round_id, chunk))
@@ -93,6 +93,12 @@ class Peer:
 
     async def close(self) -> None:
         await self._channel.close()
+
+    def _method(self, name: str) -> Any:
+        # gRPC checks the dates only as it connects, and then does not say that they were the cause.
+        if fault := out_of_date(self._certificate):
+            raise PeerFailed(f"{self.name}'s certificate {fault}")
+        return self._methods[name]
 
 
 def _metadata(round_id: str, chunk: int = 0) -> tuple[tuple[str, str], ...]:
@@ -152,9 +158,14 @@ def _translate(peer: str, error: grpc.aio.AioRpcError) -> CapcError:
     metadata: Any = error.trailing_metadata() or ()
     kind = wire.ERRORS.get(dict(tuple(metadata)).get(wire.ERROR, ""))
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-        return PeerFailed(f"{peer} did not answer within the deadline")
-    if kind is None:
-        return PeerFailed(f"{peer} is down, out of reach, or rejects this party's key ({error.code().name})")
-    # The words are another party's: keep terminal control codes out.
-    reason = "".join(filter(str.isprintable, (error.details() or "")[:1000]))
-    return kind(f"{peer} says: {reason}")
+        failure = PeerFailed(f"{peer} did not answer within the deadline")
+    elif kind is None:
+        failure = PeerFailed(
+            f"{peer} is down, out of reach, or rejects this party's key ({error.code().name})"
+        )
+    else:
+        # The words are another party's: keep terminal control codes out.
+        reason = "".join(filter(str.isprintable, (error.details() or "")[:1000]))
+        return kind(f"{peer} says: {reason}")
+    failure.status = error.code().name
+    return failure

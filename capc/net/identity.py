@@ -61,8 +61,11 @@ class Identity:
             certificate = x509.load_pem_x509_certificate(pem)
         except (OSError, ValueError, TypeError):
             raise InputError(f"cannot read a key and a certificate from {path}") from None
-        if not isinstance(key, ec.EllipticCurvePrivateKey):
-            raise InputError(f"the key in {path} is not a P-256 key")
+        # With either fault gRPC would only say that the peer is unavailable.
+        if not (isinstance(key, ec.EllipticCurvePrivateKey) and isinstance(key.curve, ec.SECP256R1)):
+            raise InputError(f"the key in {path} is not a P-256 key; run `capc renew`")
+        if key.public_key() != certificate.public_key():
+            raise InputError(f"the key in {path} is not that of its certificate; run `capc renew`")
         return cls(key, certificate.public_bytes(serialization.Encoding.PEM).decode())
 
     def sign(self, message: bytes) -> bytes:

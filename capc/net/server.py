@@ -133,9 +133,11 @@ class _Gate:
                 if self._observe:
                     self._observe(method.name, name, outcome, time.monotonic() - started)
             code = _CODES.get(type(failure), grpc.StatusCode.ABORTED)
+            # It travels percent-encoded as metadata, which a caller may drop beyond 8 KiB.
+            reason = str(failure).encode(errors="replace")[:2000].decode(errors="ignore")
             # The caller may have gone.
             with suppress(grpc.aio.InternalError):
-                await context.abort(code, str(failure), ((wire.ERROR, type(failure).__name__),))
+                await context.abort(code, reason, ((wire.ERROR, type(failure).__name__),))
             raise asyncio.CancelledError
 
         return handle

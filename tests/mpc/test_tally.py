@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from capc.errors import ProtocolError
 from capc.mpc import ot, tally
+from capc.mpc.garbling import Garbler
 
 
 def run_tally(counts, width, rule, rng):
@@ -87,3 +88,21 @@ def test_equal_inputs_garble_to_distinct_tables():
 def test_a_rule_cannot_branch_on_a_secret(rng):
     with pytest.raises(TypeError, match="no value to branch on"):
         run_tally(np.zeros((1, 1), int), 4, lambda c: {"over": c if c > 0 else c + 1}, rng)
+
+
+def test_gates_on_the_same_wires_get_distinct_tables(rng):
+    """Only the tweaks set them apart. With one used twice, two rows can give Δ away."""
+    wire, delta = rng.integers(0, 2**64, (2, 2), np.uint64)
+    gates, wires = Garbler(bytes(16), delta | np.uint64(1)), np.tile(wire, (5, 1))
+    gates.both(wires, wires), gates.both(wires, wires)
+    assert len(np.unique(gates.tables)) == 2 * 2 * 5 * 2
+
+
+def test_each_tally_has_a_new_offset():
+    """Whoever knows Δ reads the garbler's input. False alarm: 2^-127."""
+
+    def offset():
+        left, right = pipes()
+        return together(ot.Receiver.start(left), ot.Sender.start(right))[1].delta
+
+    assert not np.array_equal(offset(), offset())

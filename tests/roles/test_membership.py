@@ -10,7 +10,9 @@ from harness import cluster, random_teachers
 
 import capc
 from capc.fingerprint import fingerprint_of
-from capc.net import relay
+from capc.models.shards import Shard
+from capc.net import client, relay
+from capc.net.identity import Identity
 from capc.net.v1 import capc_pb2 as pb
 from capc.schema import NumericFeature
 
@@ -106,3 +108,43 @@ async def test_teachers_of_another_schema_do_not_vote(teachers, tmp_path):
         parties.agree()
         with pytest.raises(capc.Refused, match="capc train"):
             await parties.querier.ask(X, BINARY)
+
+
+async def test_no_call_goes_to_a_peer_whose_certificate_has_expired(teachers, tmp_path, monkeypatch):
+    async with cluster(tmp_path, teachers) as parties:
+        peer, certificate = parties.dial("q", "g"), parties.identities["g"].certificate
+        await peer.call("Hello")
+        monkeypatch.setattr(client, "out_of_date", {certificate: "expired"}.get)
+        with pytest.raises(capc.PeerFailed, match="g's certificate expired"):
+            await peer.call("Hello")
+
+
+def test_a_key_with_anothers_certificate_is_named(tmp_path):
+    Identity(Identity.create().key, Identity.create().certificate).save(tmp_path / "key")
+    with pytest.raises(capc.InputError, match="not that of its certificate"):
+        Identity.load(tmp_path / "key")
+
+
+async def test_a_removed_member_is_cut_off_within_a_stream(teachers, tmp_path):
+    def watch(name, routes):
+        async def two_frames(call):
+            await call.channel.write_frame([memoryview(b"before")])
+            parties.agree("rival")
+            await call.channel.write_frame([memoryview(b"after")])
+
+        return routes | {"Weights": ("querier", two_frames)}
+
+    async with (
+        cluster(tmp_path, teachers, watch=watch) as parties,
+        parties.dial("rival", "a0").pipe("Weights") as stream,
+    ):
+        assert await stream.read_frame() == b"before"
+        with pytest.raises(capc.Refused, match="not in the consortium file"):
+            await stream.read_frame()
+
+
+async def test_an_answerer_refuses_teachers_that_saw_one_shard(teachers, tmp_path):
+    twice = [replace(own[:1], shards=(Shard(1, 2),)) for own in teachers]
+    async with cluster(tmp_path, teachers) as parties:
+        with pytest.raises(capc.InputError, match="two teachers saw shard 1/2"):
+            parties.parties["a0"].teach(twice)

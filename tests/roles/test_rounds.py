@@ -2,6 +2,7 @@
 
 import logging
 from fractions import Fraction
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -14,7 +15,7 @@ from capc.mpc import tally
 from capc.net.identity import TLS_NAME
 from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
-from capc.roles import messages, querier, rounds
+from capc.roles import messages, poll, querier, rounds
 
 X, BINARY = np.ones((4, 3)), capc.Binary(2.0)
 PRICE = Fraction(4 * 2, 2**2)
@@ -271,3 +272,56 @@ async def test_a_majority_is_of_the_teachers_that_declare_the_label(rng, tmp_pat
     assert np.array_equal(answer.labels[:, 0], votes[:, :, 0].mean(0) > 0.5)
     assert np.array_equal(answer.labels[:, 1], votes[5:, :, 1].mean(0) > 0.5)
     assert answer.answered[:, :2].all() and not (answer.answered | answer.labels)[:, 2].any()
+
+
+async def test_a_long_refusal_arrives_as_a_refusal(teachers, tmp_path):
+    async def refuse(call):
+        raise capc.Refused("ε" * 9000)
+
+    async with cluster(tmp_path, teachers, watch=lambda _, r: {**r, "Hello": (None, refuse)}) as parties:
+        with pytest.raises(capc.Refused, match="εεε"):
+            await parties.querier.spent()
+
+
+async def test_each_party_draws_new_noise_for_each_round(teachers, tmp_path, monkeypatch):
+    """Old noise would cancel out between two rounds. False alarm: 64 equal draws, under 1e-100."""
+    own, add = [], poll.Poll._add_own_noise
+
+    async def alone(self):
+        apart = SimpleNamespace(_terms=self._terms, share=np.zeros_like(self.share))
+        await add(apart)
+        own.append(apart.share)
+
+    # The querier's noise is kept out of the scores, which then show the guardian's.
+    monkeypatch.setattr(poll.Poll, "_add_own_noise", alone)
+    mechanism = capc.Binary(100.0, release="scores", publish=True)
+    async with cluster(tmp_path, teachers, scores=True) as parties:
+        scores = [(await parties.querier.ask(np.ones((32, 3)), mechanism)).scores for _ in range(2)]
+    assert not np.array_equal(*scores)
+    assert not np.array_equal(*own)
+
+
+async def test_an_answerer_keeps_the_cap_where_the_guardian_does_not(teachers, tmp_path, monkeypatch):
+    async with cluster(tmp_path, teachers, epsilon=12) as parties:
+        await parties.querier.ask(X, BINARY)
+        monkeypatch.setattr(parties.parties["g"], "_invite", lambda *_: (["a0", "a1"], {}))
+        ticket, _ = await open_round(parties)
+        with pytest.raises(capc.BudgetExceeded, match="this answerer"):
+            await parties.dial("q", "a0").call("Start", ticket)
+
+
+async def test_a_ticket_under_an_earlier_consortium_file_is_refused(teachers, tmp_path):
+    async with cluster(tmp_path, teachers) as parties:
+        ticket, _ = await open_round(parties)
+        parties.agree("rival")
+        with pytest.raises(capc.Refused, match="another consortium file"):
+            await parties.dial("q", "a0").call("Start", ticket)
+
+
+async def test_a_querier_cannot_single_out_one_voter(teachers, tmp_path, monkeypatch):
+    close = querier.Querier._close
+    monkeypatch.setattr(querier.Querier, "_close", lambda *given: close(*given[:-1], ["a0"]))
+    async with cluster(tmp_path, teachers, min_voters=2) as parties:
+        with pytest.raises(capc.Refused, match="needs 2 voter"):
+            await parties.querier.ask(X, BINARY)
+        assert await parties.spent() == [(0, 0)] * 2
