@@ -1,0 +1,217 @@
+"""Break each privacy-critical line on purpose, one at a time, and check that a test fails.
+
+    python tests/mutants.py [WORD ...]     only the mutants whose name holds one of the words
+
+It works on a temporary copy of the tree. pytest does not collect it.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from importlib.util import cache_from_source
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parent.parent
+CRASH = re.compile(r"(Name|Import|Syntax|Type|Attribute)Error|Timeout|internal error")
+"""A mutant that only crashes or hangs says nothing of the test."""
+
+
+class Mutant(NamedTuple):
+    name: str
+    file: str
+    old: str
+    new: str
+    test: str
+
+
+VIEWS, ROUNDS, FAULTS = (f"roles/test_{name}.py::test_" for name in ("views", "rounds", "faults"))
+LEDGER, TALLY = "privacy/test_ledger.py::test_", "mpc/test_tally.py::test_"
+DECISIONS, RANDOMIZERS = "mechanisms/test_decisions.py::test_", "label_dp/test_randomizers.py::test_"
+GRADIENTS = "label_dp/test_noisy_gradients.py::test_"
+NO_REUSE = VIEWS + "no_mask_or_seed_is_used_twice"
+
+# fmt: off
+MUTANTS = [
+    Mutant("mask: hand-over dropped", "roles/vote.py",
+           'Prg(seed, "hand-over").draw(shape, np.uint32)', "np.zeros(shape, np.uint32)",
+           VIEWS + "a_guardian_that_keeps_all_it_dealt[True]"),
+    Mutant("mask: hand-over seed fixed", "roles/answerer.py",
+           "field(default_factory=new_seed)", "bytes(16)", NO_REUSE),
+    Mutant("mask: weights' reused by blocks", "roles/vote.py",
+           '"weights", self.index, layer', '"weights", layer', NO_REUSE),
+    Mutant("mask: stream reused by chunks", "roles/vote.py", '"chunk", self.index', '"chunk"', NO_REUSE),
+    Mutant("mask: chunk served twice", "roles/answerer.py",
+           'state.once.take(f"chunk {chunk.index}")', "pass", ROUNDS + "no_ticket_or_chunk_is_served_twice"),
+    Mutant("mask: garbling tweak reused", "mpc/garbling.py",
+           "self._next_tweak, self._next_tweak + wires.size // 2", "0, wires.size // 2",
+           TALLY + "gates_on_the_same_wires_get_distinct_tables"),
+    Mutant("mask: garbling offset fixed", "mpc/ot.py",
+           "secrets.token_bytes(SECURITY // 8)", "bytes(range(16))",
+           TALLY + "each_tally_has_a_new_offset"),
+    Mutant("mask: transfers share a stream", "mpc/ot.py",
+           'Prg(seed, "extension")', 'Prg(bytes(16), "extension")',
+           TALLY + "equal_inputs_garble_to_distinct_tables"),
+    Mutant("mask: weights' dropped", "roles/vote.py",
+           "layer).draw(self.weight_shape(layer), np.uint64)",
+           "layer).draw(self.weight_shape(layer), np.uint64) * 0",
+           NO_REUSE),
+
+    Mutant("noise: guardian's halved", "roles/guardian.py",
+           "await asyncio.shield(state.noise))", "await asyncio.shield(state.noise) // 2)",
+           DECISIONS + "publishing_adds_the_noise_again[secure-False-50]"),
+    Mutant("noise: guardian's seeded", "roles/guardian.py",
+           "noise.sample, len(batch))", "noise.simulate, len(batch), np.random.default_rng(at))",
+           ROUNDS + "each_party_draws_new_noise_for_each_round"),
+    Mutant("noise: querier's left out", "roles/poll.py", "if self._terms.mechanism.publish:", "if False:",
+           DECISIONS + "publishing_adds_the_noise_again[secure-True-100]"),
+    Mutant("noise: querier's seeded", "roles/poll.py",
+           "noise.sample, self.share.size)", "noise.simulate, self.share.size, np.random.default_rng(0))",
+           ROUNDS + "each_party_draws_new_noise_for_each_round"),
+    Mutant("noise: Gaussian halved", "privacy/noise.py", "scale=self.deviation)", "scale=self.deviation / 2)",
+           "privacy/test_accounting.py::test_noise_is_the_discrete_gaussian_and_not_a_rounded_normal"),
+    Mutant("noise: Laplace halved", "privacy/noise.py", "scale=self.scale)", "scale=self.scale / 2)",
+           DECISIONS + "laplace_noise_is_exact_and_decides[plaintext]"),
+    Mutant("noise: label DP's Gaussian halved", "label_dp/noisy_gradients.py",
+           "multiplier * self.clip_norm)", "multiplier * self.clip_norm / 2)",
+           GRADIENTS + "the_self_variants_get_no_amplification[SelfConv]"),
+    Mutant("noise: RR redraws half as often", "label_dp/randomizers.py",
+           "return classes / (", "return classes / 2 / (", RANDOMIZERS + "randomized_response"),
+    Mutant("noise: ALIBI's halved", "label_dp/randomizers.py", "2 * _ONE / np", "_ONE / np",
+           RANDOMIZERS + "alibis_evidence_is_that_of_laplace_noise"),
+    Mutant("noise: label DP's seeded", "label_dp/training.py", "chance=Chance(),", "chance=Chance(0),",
+           "label_dp/test_training.py::test_the_seed_does_not_fix_the_noise"),
+
+    Mutant("price: Binary's sensitivity halved", "mechanisms/binary.py",
+           "Fraction(labels)", "Fraction(labels, 2)", "mechanisms/test_ballots.py::test_sensitivities"),
+    Mutant("price: GNMax's sensitivity halved", "mechanisms/plurality.py",
+           "Fraction(2)", "Fraction(1)", "mechanisms/test_ballots.py::test_sensitivities"),
+    Mutant("price: g for g²", "mechanisms/base.py", "sites_per_person**2", "sites_per_person",
+           ROUNDS + "a_person_at_three_sites_costs_nine_times_as_much"),
+    Mutant("price: SELFCONV amplified", "label_dp/noisy_gradients.py",
+           "amplified = False", "amplified = True",
+           GRADIENTS + "the_self_variants_get_no_amplification[SelfConv]"),
+    Mutant("price: Hot PATE's abstentions free", "hot_pate/writing.py",
+           "self.attempts + 1,", "self.attempts + int(answer.answered[0]),",
+           "hot_pate/test_generate.py::test_a_secret_is_not_written_and_every_retry_is_charged"),
+
+    Mutant("ledger: a voter not charged", "privacy/ledger/guardian.py",
+           'self._add("charged", entry, voters)', 'self._add("charged", entry, voters[1:])',
+           LEDGER + "a_round_ends_once"),
+    Mutant("ledger: guardian's cap skipped", "privacy/ledger/guardian.py",
+           "budget.check(voter, self.spent(voter), entry.price)", "pass",
+           LEDGER + "a_charge_is_all_or_nothing"),
+    Mutant("ledger: answerer's cap skipped", "roles/answerer.py",
+           "budgets = consortium.policy.budget,", "budgets = type(consortium.policy.budget)(1e15, 0.5),",
+           ROUNDS + "an_answerer_keeps_the_cap_where_the_guardian_does_not"),
+    Mutant("ledger: nothing reserved", "roles/answerer.py",
+           "ticket.querier, terms.price, *budgets", "ticket.querier, 0.0, *budgets",
+           ROUNDS + "nothing_is_released_from_an_unfinished_round"),
+    Mutant("ledger: a hand-over refunded", "privacy/ledger/answerer.py",
+           '"voided") and handed_over:', '"voided"):',
+           LEDGER + "an_answerer_remembers_its_rounds_and_never_refunds_a_charge"),
+    Mutant("ledger: a hand-over not noted", "roles/answerer.py",
+           "self._ledger.hand_over(call.round_id)", "pass",
+           FAULTS + "a_restored_guardian_cannot_refund_a_voter_that_missed_the_charge"),
+    Mutant("ledger: no witness awaited", "roles/guardian.py", "await self.books.witnessed(entry)", "pass",
+           FAULTS + "no_label_leaves_until_a_voter_has_seen_the_charge"),
+
+    Mutant("check: role", "net/server.py", "if role and role not in caller.roles:", "if False:",
+           ROUNDS + "each_call_needs_its_role_and_its_own_round"),
+    Mutant("check: whose round", "roles/guardian.py",
+           "if entry and entry.querier != call.caller.name:", "if False:",
+           ROUNDS + "each_call_needs_its_role_and_its_own_round"),
+    Mutant("check: signature", "net/identity.py", "key.verify(signature, message, _ECDSA)", "pass",
+           ROUNDS + "forged_tickets_are_refused"),
+    Mutant("check: ticket's consortium", "roles/messages.py",
+           "if statement.consortium != (", "if False and (",
+           ROUNDS + "a_ticket_under_an_earlier_consortium_file_is_refused"),
+    Mutant("check: client certificate", "net/server.py",
+           "require_client_authentication=True", "require_client_authentication=False",
+           ROUNDS + "tls_admits_members_only_and_pins_the_server"),
+    Mutant("check: membership within a stream", "net/server.py", "        self._admit()\n", "",
+           "roles/test_membership.py::test_a_removed_member_is_cut_off_within_a_stream"),
+    Mutant("check: enough voters", "roles/guardian.py",
+           "if len(voters) < (needed :=", "if 0 > (needed :=",
+           ROUNDS + "a_querier_cannot_single_out_one_voter"),
+    Mutant("check: policy", "roles/messages.py",
+           "check_policy(consortium.policy, mechanism, labels, asked.public_queries)", "pass",
+           ROUNDS + "the_policy_names_the_mechanisms_and_each_allowance"),
+
+    Mutant("shards: overlap allowed", "roles/answerer.py", "        check_disjoint([", "        ([",
+           "roles/test_membership.py::test_an_answerer_refuses_teachers_that_saw_one_shard"),
+    Mutant("shards: by position", "learn/teachers.py",
+           "shard_of(records.person, teachers)", "np.arange(len(records.person)) % teachers",
+           "learn/test_teachers.py::test_a_teacher_is_the_same_with_no_other_shard_present"),
+    Mutant("shards: texts by position", "hot_pate/texts.py",
+           "shard_of(self.person, count)", "np.arange(len(self.person)) % count",
+           "hot_pate/test_texts.py::test_a_persons_texts_share_a_shard_whatever_the_order"),
+    Mutant("shards: Hot PATE pads to the longest", "hot_pate/transformer.py",
+           "model, model.prompting.context + 1", "model, max(map(len, prompts)) + 1",
+           "hot_pate/test_models.py::test_one_record_sways_one_teacher_and_no_bit_of_another[llama]"),
+]
+# fmt: on
+
+
+def pytest(tree: Path, tests: list[str]) -> tuple[int, list[ElementTree.Element]]:
+    """The exit status, and the test cases that ran."""
+    report = tree / "report.xml"
+    report.unlink(missing_ok=True)
+    command = [sys.executable, "-m", "pytest", "-xq", "--tb=line", f"--junitxml={report}"]
+    # The path also holds for the parties' processes, whatever is installed.
+    environment = os.environ | {"PYTHONPATH": str(tree), "OMP_NUM_THREADS": "1"}
+    ran = subprocess.run(
+        [*command, *(f"tests/{test}" for test in tests)], cwd=tree, env=environment, capture_output=True
+    )
+    return ran.returncode, list(ElementTree.parse(report).iter("testcase")) if report.exists() else []
+
+
+def rewrite(path: Path, text: str) -> None:
+    path.write_text(text)
+    # Bytecode is trusted by the source's size and the second of its last change.
+    Path(cache_from_source(str(path))).unlink(missing_ok=True)
+
+
+def verdict(tree: Path, mutant: Mutant) -> tuple[str, str]:
+    path = tree / "capc" / mutant.file
+    original = path.read_text()
+    if original.count(mutant.old) != 1:
+        return "BROKEN", "its old text must occur once"
+    rewrite(path, original.replace(mutant.old, mutant.new))
+    status, cases = pytest(tree, [mutant.test])
+    rewrite(path, original)
+    if status == 0:
+        return "SURVIVED", ""
+    causes = [each.get("message", "").partition("\n")[0] for case in cases for each in case.iter("failure")]
+    real = status == 1 and causes and not CRASH.search(causes[0])
+    return "killed" if real else "BROKEN", causes[0][:90] if causes else f"pytest's status is {status}"
+
+
+def main(words: list[str]) -> int:
+    chosen = [mutant for mutant in MUTANTS if any(word in mutant.name for word in words or [""])]
+    if not chosen:
+        sys.exit("no mutant has such a name")
+    with tempfile.TemporaryDirectory(prefix="capc-mutants-") as folder:
+        tree = Path(folder)
+        for name in ("capc", "tests"):
+            shutil.copytree(ROOT / name, tree / name)
+        shutil.copy(ROOT / "pyproject.toml", tree)
+        status, cases = pytest(tree, list(dict.fromkeys(mutant.test for mutant in chosen)))
+        unsound = [c.get("name") for c in cases if {e.tag for e in c} & {"failure", "error", "skipped"}]
+        if status or unsound:
+            sys.exit(f"the tests must pass unmutated, and none be skipped: status {status}, {unsound}")
+        killed = 0
+        for mutant in chosen:
+            result, cause = verdict(tree, mutant)
+            killed += result == "killed"
+            print(f"{result:9}{mutant.name:38}{cause}", flush=True)
+    print(f"{killed} of {len(chosen)} killed")
+    return int(killed < len(chosen))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
