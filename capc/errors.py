@@ -25,6 +25,8 @@ class PeerFailed(CapcError):
     """Another party died, could not be reached, or broke the protocol."""
 
     exit_status = 4
+    status = ""
+    """gRPC's name for how the call ended, where the peer gave no reason of its own."""
 
 
 class ProtocolError(PeerFailed):

@@ -100,6 +100,7 @@ def _facts(clinic: "Clinic", question: "Question", receipt: "Receipt", out: Path
         "delta": policy.delta,
         "rho": rho,
         "charged": receipt.charged,
+        "resumed": receipt.resumed,
         "spent": receipt.spent,
         "cap": policy.epsilon,
         "rho_left": receipt.rho_left,
@@ -124,6 +125,8 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     lines.append(f"voted     {', '.join(facts['voters'])}, with {counted(facts['teachers'], 'teacher')}")
     lines += [f"left out  {name}: {reason}" for name, reason in facts["left_out"].items()]
     lines.append(f"clipped   {counted(facts['clipped'], 'value')} outside the schema's bounds")
-    if not facts["charged"]:
+    if facts["resumed"]:
+        lines.append("This finished a round that an earlier run began. It is charged once in all.")
+    elif not facts["charged"]:
         lines.append("Nothing was spent now: this round was paid for before. --again pays for a new vote.")
     return [*lines, f"Labels: {facts['out']}. Keep {facts['out']}.round beside it."]

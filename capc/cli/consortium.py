@@ -56,7 +56,10 @@ def create(
 
     path = _path(out, config)
     if path.exists():
-        raise InputError(f"{path} is there already; change it with `capc consortium add`, or give --out")
+        raise InputError(
+            f"{path} is there already. Change its members with `capc consortium add` and `remove`, and its "
+            'policy by editing "policy" in the file; for another consortium, give --out'
+        )
     policy = {
         "epsilon": epsilon,
         "delta": delta,

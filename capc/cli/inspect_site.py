@@ -52,10 +52,9 @@ def inspect_site(
         print_json(report | ({"error": verdict} if problems else {}))
     else:
         found = sum(feature.name in table.columns for feature in schema.features)
-        say(
-            f"{table.name}: {len(records):,} rows of {people:,} people, "
-            f"{found} of {len(schema.features)} features"
-        )
+        # With no column of ids, `people` only counts the rows that differ.
+        whose = f" of {people:,} people" if site_map.person and not cases else ""
+        say(f"{table.name}: {len(records):,} rows{whose}, {found} of {len(schema.features)} features")
         width = max(map(len, schema.labels))
         for name in labels:
             counts = f"{positives[name]:>9,} yes {unknown[name]:>9,} unknown"

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from capc.cli.party_options import CONFIG, ConfigFile, columns, report
+from capc.cli.party_options import CONFIG, ConfigFile, columns, report, spending
 from capc.cli.shared import Json
 from capc.errors import InputError
 from capc.rounding import at_least
@@ -54,10 +54,7 @@ def ledger(
         json,
         {"rounds": rounds, "spent": spent, "epsilon": policy.epsilon, "delta": policy.delta},
         *lines,
-        *(
-            f"{name} has spent ε = {at_least(epsilon)} of {policy.epsilon:g}"
-            for name, epsilon in spent.items()
-        ),
+        *spending(spent, policy.epsilon, policy.delta),
     )
 
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from capc.cli.shared import print_json, say
+from capc.rounding import at_least
 
 CONFIG = Path("party.toml")
 ConfigFile = Annotated[
@@ -19,6 +20,12 @@ def report(json: bool, content: dict[str, Any], *lines: str) -> None:
         return
     for line in lines:
         say(line)
+
+
+def spending(spent: dict[str, float], cap: float, delta: float) -> list[str]:
+    lines = [f"Spent at {name}: ε = {at_least(each)} of {cap:g}" for name, each in sorted(spent.items())]
+    unit = f"ε is for each person at that answerer, over all queriers, at δ = {delta:g}."
+    return [*lines, unit] if lines else []
 
 
 def columns(rows: list[list[str]]) -> list[str]:

@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 import typer
 
-from capc.cli.party_options import CONFIG, ConfigFile, report
+from capc.cli.party_options import CONFIG, ConfigFile, report, spending
 from capc.cli.shared import Json
 from capc.rounding import at_least
 
@@ -22,9 +22,7 @@ def status(config: ConfigFile = CONFIG, json: Json = False) -> None:
     if now["running"] is not None:
         notes = ["running" if now["running"] else "not running", *["paused"] * now["paused"]]
         lines.append(f"Service: {', '.join([*notes, *(f'refuses {name}' for name in now['refuse'])])}")
-    lines += [
-        f"{name} has spent ε = {at_least(eps)} of {now['epsilon']:g}" for name, eps in now["spent"].items()
-    ]
+    lines += spending(now["spent"], now["epsilon"], now["delta"])
     if now["allowance_spent"] is not None:
         lines.append(
             f"Of its allowance of ε = {now['allowance']:g}, it has used {at_least(now['allowance_spent'])}"

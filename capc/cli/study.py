@@ -87,6 +87,8 @@ def _show_results(results: "StudyResults", out: Path, json: bool) -> None:
         say(f"{which} ran on the PLAINTEXT engine: no cryptography, nothing confidential.")
     say(f"Results: {out / 'results.csv'}")
     say(f"Tables:  {out / 'tables.md'} and tables.tex")
+    if results.figures:
+        say(f"Figures: {out / 'figures'}, as PNG and PDF")
     say(f"Report:  {out / 'report.html'}")
 
 

@@ -31,7 +31,9 @@ class Question:
 class Receipt:
     answer: Answer
     charged: bool
-    """False where the round had been finished before. One that was resumed is charged once in all."""
+    """Whether this run began the round. Its one charge counts for that run, whenever it fell."""
+    resumed: bool = False
+    """Whether this run finished a round that an earlier one began."""
     spent: float | None = None
     """The ε spent so far. None where the guardian was not called, or did not say."""
     rho_left: float | None = None
@@ -127,12 +129,13 @@ def ask_into(
             raise InputError(
                 f"{error}. The labels are kept: repeat the command, without --again, to get them for free"
             ) from None
-        # A round that is given back has no costs.
-        charged = bool(answer.costs)
+        # Costs are those of the phases that ran now.
+        charged = "vote" in answer.costs
+        resumed = bool(answer.costs) and not charged
         try:
-            return Receipt(answer, charged, connection.spent, connection.rho_left)
+            return Receipt(answer, charged, resumed, connection.spent, connection.rho_left)
         except PeerFailed:
-            return Receipt(answer, charged)
+            return Receipt(answer, charged, resumed)
 
 
 def _earlier(out: Path, clinic: Clinic, question: Question, mechanism: Mechanism) -> Released | None:

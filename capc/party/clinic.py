@@ -52,7 +52,9 @@ class Clinic:
         if not len(table.records):
             raise InputError(f"{path} has no rows; export at least one")
         self.inputs.append(path)
-        self.warnings += [f"{path.name}: {finding}" for finding in table.findings]
+        for finding in table.findings:
+            located = finding.message.startswith(path.name)
+            self.warnings.append(finding.message if located else f"{path.name}: {finding}")
         return table
 
     def lessons(self, paths: Sequence[Path]) -> Lessons:

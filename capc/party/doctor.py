@@ -168,7 +168,7 @@ def _budgets(config: Config, consortium: Consortium, hello: pb.HelloReply) -> It
         if config.roles == ("answerer",) and name != config.name:
             continue
         spent = hello.spent.get(name, 0)
-        message = f"{name} has spent ε = {at_least(budget.spent(spent))} of {budget.epsilon:g}"
+        message = f"ε = {at_least(budget.spent(spent))} of {budget.epsilon:g} is spent at {name}"
         if spent >= budget.rho * _USED_UP:
             fix = "the members must agree on a higher ε, or go on without it; the budget never refills"
             yield Finding("budget", "no-budget", message, fix)

@@ -1,6 +1,12 @@
 """`capc ask` against real services."""
 
-from party.desk import Desk
+import json
+from unittest.mock import patch
+
+from party.desk import Desk, until
+
+from capc.errors import Refused
+from capc.roles.querier import Querier
 
 ASK = "ask cases.csv --config q --epsilon 6 --out"
 
@@ -11,6 +17,19 @@ def test_a_round_is_paid_for_once_even_where_a_second_would_not_fit(tmp_path):
     with desk.running("g"), desk.running("h"):
         first, second = desk.ok(f"{ASK} first.csv"), desk.ok(f"{ASK} second.csv")
         status, _ = desk.run(f"{ASK} third.csv --again")
+
+        # The policy is changed as docs/operating.md says.
+        agreed = json.loads((tmp_path / "consortium.json").read_text())
+        agreed["policy"]["epsilon"] = 10
+        (tmp_path / "consortium.json").write_text(json.dumps(agreed))
+        desk.hand_out()
+        until(lambda: desk.run("doctor --config q")[0] == 0)
+        assert not desk.ok(f"{ASK} same.csv")["charged"]
+        with patch.object(Querier, "_tally", side_effect=Refused("cut off after the charge")):
+            assert "cut off" in desk.run(f"{ASK} last.csv --again")[1]["error"]
+        paid = desk.ok("status --config g")["spent"]["h"]
+        last = desk.ok(f"{ASK} last.csv --again")
+    assert (last["charged"], last["resumed"], last["spent"]) == (False, True, paid) and 8 < paid <= 10
     assert (first["charged"], second["charged"], status) == (True, False, 3)
     assert first["spent"] == second["spent"] <= 6 and first["voters"] == second["voters"] == ["h"]
     assert (tmp_path / "first.csv").read_bytes() == (tmp_path / "second.csv").read_bytes()
