@@ -113,7 +113,7 @@ class Settings:
         if not set(self.teacher_models) <= {*MODELS, "trees"}:
             raise InputError(
                 f"--model must be {', '.join(MODELS)}, trees, mixed or a list such as linear,mlp; "
-                f"got {self.model!r}"
+                f"got {self.model!r}. A torch model of your own goes in a file for `capc study`"
             )
         if "trees" in self.teacher_models and self.queries_are != "public":
             raise InputError(

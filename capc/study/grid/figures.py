@@ -186,7 +186,7 @@ class _Plot:
             y_axis.set_major_formatter("{x:,g}")
             y_axis.set_minor_formatter(NullFormatter())
         else:
-            y_axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            y_axis.set_major_locator(MaxNLocator(5 if self.dots else 7, steps=[1, 2, 5, 10]))
         if self.dots:
             names = [self._name([view.x], [x], rows, every=True) for x, rows in self.xs.items()]
             x_axis.set_ticks(places, [_text(shorten(name, int(letters))) for name in names])

@@ -54,8 +54,16 @@ class Plugin(BaseModel):
     def call(self, built_in: Mapping[str, str], *arguments: Any, **offered: Any) -> Any:
         """Of `offered`, it gets those that it names as parameters."""
         named = {name: value for name, value in offered.items() if self.takes(built_in, name)}
+        target, keywords = self.target(built_in), named | self.options
+        try:
+            inspect.signature(target).bind(*arguments, **keywords)
+        except TypeError as error:
+            raise InputError(
+                f"{self.name} cannot be called: {error}. By name, capc passes "
+                f"{', '.join(offered) or 'nothing'}; give any other argument a default, or make it an option"
+            ) from None
         with self._blamed():
-            return self.target(built_in)(*arguments, **named | self.options)
+            return target(*arguments, **keywords)
 
     def takes(self, built_in: Mapping[str, str], parameter: str) -> bool:
         return parameter in inspect.signature(self.target(built_in)).parameters
