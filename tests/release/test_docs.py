@@ -1,0 +1,243 @@
+"""The manual's own commands and code, read from its pages so that they cannot drift.
+
+The deployment guide runs in tests/deploy, and the X-ray guide in tests/study/test_xray_guide.py.
+"""
+
+import ast
+import json
+import pkgutil
+import re
+import shlex
+import sys
+import tomllib
+from functools import cache
+from pathlib import Path
+from urllib.parse import unquote
+
+import numpy as np
+import pandas as pd
+import pytest
+import typer
+from markdown_it import MarkdownIt
+
+import capc
+from capc import cli
+from capc.net.consortium import Policy
+from capc.privacy.accounting import Budget
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted(
+    str(path.relative_to(ROOT))
+    for pattern in ("*.md", "docs/*.md", "deploy/*.md", "parties/*/*.md")
+    for path in ROOT.glob(pattern)
+)
+CAPC = typer.main.get_command(cli.app)
+OF_OTHER_PROGRAMS = {"--only", "--runs", "--nthreads"}
+SMALLER = {
+    "simulate": "--engine plaintext --queries 200",
+    "train-private": "--method rr --set steps=5",
+    "study": "--workers 1",
+}
+"""Added to a page's command. The secure engine runs in the README's Python, and in tests/cli."""
+
+
+@cache
+def tokens(page):
+    top = MarkdownIt().enable("table").parse((ROOT / page).read_text(encoding="utf-8"))
+    return [token for block in top for token in (block, *(block.children or ()))]
+
+
+def blocks(page, language):
+    return [token.content for token in tokens(page) if token.type == "fence" and token.info == language]
+
+
+def block(page, language, holding):
+    (found,) = [each for each in blocks(page, language) if holding in each]
+    return found
+
+
+def commands(page, program="capc"):
+    """The words after the program's name, for each of its lines in a shell block."""
+    lines = "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+    lines += re.findall(r"(?m)^\$ (.*)", "".join(blocks(page, "console")))
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith(f"{program} ")]
+
+
+def subcommand(words):
+    command, words = CAPC, list(words)
+    while hasattr(command, "commands") and words and re.fullmatch("[a-z][a-z-]*", words[0]):
+        assert words[0] in command.commands, f"there is no command {words[0]}"
+        command = command.commands[words.pop(0)]
+    return command, words
+
+
+def flags(command):
+    return {"--help", *(flag for each in command.params for flag in (*each.opts, *each.secondary_opts))}
+
+
+def every_flag(command):
+    return flags(command).union(*map(every_flag, getattr(command, "commands", {}).values()))
+
+
+def check_mention(text):
+    command, rest = subcommand(text.split()[1:])
+    assert set(re.findall(r"--[a-z-]+", " ".join(rest))) <= flags(command), text
+
+
+def anchors(page):
+    after = zip(tokens(page), tokens(page)[1:], strict=False)
+    headings = [text.content for token, text in after if token.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    for token in tokens(page):
+        target = token.attrs.get("href") or token.attrs.get("src")
+        if target and "://" not in target:
+            file, _, anchor = unquote(target).partition("#")
+            yield ((ROOT / page).parent / file).resolve() if file else ROOT / page, anchor
+
+
+def changed(text, *swaps):
+    for old, new in swaps:
+        assert old in text
+        text = text.replace(old, new)
+    return text
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder with a reader's own `records.csv`."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1200, 3)).round(2), columns=["age", "weight", "pulse"])
+    table["dx_gout"], table["dx_flu"] = np.where(table[["age", "pulse"]].T > 0.3, "yes", "no")
+    table.assign(patient_id=table.index // 2).to_csv(tmp_path / "records.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(cli, "app", CAPC)
+
+    def run(words):
+        monkeypatch.setattr(sys, "argv", ["capc", *words])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        out, errors = capsys.readouterr()
+        assert ended.value.code == 0, errors
+        return out
+
+    return run
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_commands_and_flags_exist(page):
+    for words in commands(page):
+        command, rest = subcommand(words)
+        command.make_context("capc", rest)
+    for text in (token.content for token in tokens(page) if token.type == "code_inline"):
+        if text.startswith("capc "):
+            check_mention(text)
+        elif text.startswith("--") and page.startswith(("README", "docs/")):
+            assert text.split()[0] in every_flag(CAPC) | OF_OTHER_PROGRAMS, text
+    targets = re.findall(r"(?m)^([a-z-]+):", (ROOT / "Makefile").read_text())
+    assert {target for words in commands(page, "make") for target in words if "=" not in target} <= {*targets}
+
+
+def test_messages_name_real_commands():
+    for path in (ROOT / "capc").rglob("*.py"):
+        for text in re.findall(r"`(capc [^`\n]+)`", path.read_text(encoding="utf-8")):
+            check_mention(text)
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for file, anchor in links(page):
+        assert file.exists()
+        assert not anchor or anchor in anchors(str(file.relative_to(ROOT))), f"{file.name}#{anchor}"
+
+
+def test_the_readme_links_every_page():
+    assert set((ROOT / "docs").glob("*.md")) <= {file for file, _ in links("README.md")}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_code_parses_and_names_what_exists(page):
+    for text in blocks(page, "toml"):
+        tomllib.loads(text)
+    for text in blocks(page, "python"):
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("capc"):
+                assert all(pkgutil.resolve_name(f"{node.module}.{each.name}") for each in node.names)
+            elif isinstance(node, ast.Attribute) and getattr(node.value, "id", "") == "capc":
+                assert hasattr(capc, node.attr)
+
+
+def test_the_readmes_output_is_the_demos(run):
+    assert "\t$(BIN)/capc simulate\n" in (ROOT / "Makefile").read_text()
+    shown, result = (
+        block("README.md", "text", "AUC"),
+        json.loads(run(["simulate", *SMALLER["simulate"].split(), "--json"])),
+    )
+    # These two do not depend on the noise.
+    for model in ("before", "pooled"):
+        printed = map(float, re.search(rf"(?m)^{model} +([\d. ]+)", shown)[1].split())
+        expected = [result[model][metric] for metric in ("acc", "bac", "auc", "map")]
+        assert list(printed) == pytest.approx(expected, abs=0.003)
+    assert f"teachers {result['teachers']} (linear) at {result['answerers']} answerers" in shown
+
+
+def test_the_readme_leads_from_a_table_and_a_model_to_a_figure(run):
+    Path("net.py").write_text(block("README.md", "python", "# net.py"))
+    study = block("README.md", "toml", "# study.toml")
+    smaller = ("[0, 1, 2]", "[0]"), ("[1, 4, 16]", "[1, 16]"), ("= 50", "= 5")
+    Path("study.toml").write_text(changed(study, *smaller))
+    for words in commands("README.md"):
+        run([*words, *SMALLER.get(words[0], "").split()])
+    promised = re.findall(r"\S+/\S+", " ".join(re.findall("# see (.*)", "".join(blocks("README.md", "sh")))))
+    assert len(promised) == 3 and all(Path(name).stat().st_size for name in promised)
+
+
+def test_a_model_with_other_arguments_is_told_the_right_ones(run):
+    Path("net.py").write_text(block("README.md", "python", "# net.py").replace("outputs", "classes"))
+    Path("study.toml").write_text(block("README.md", "toml", "# study.toml"))
+    with pytest.raises(capc.InputError, match=r"'classes'.*input_shape, outputs"):
+        capc.run_study("study.toml", workers=1)
+
+
+@pytest.mark.parametrize(
+    ("page", "holding", "swaps", "holds"),
+    [
+        ("README.md", "LocalConsortium", [], "answer.labels.shape == (10, 2)"),
+        ("docs/data.md", "capc.split", [(', ignore=["name", "visit_date"]', "")], "len(parts.sites) == 4"),
+        (
+            "docs/simulate.md",
+            "capc.simulate(",
+            [("seed=0", "engine='plaintext', queries=200")],
+            "result.before.auc > 0.9",
+        ),
+        (
+            "docs/studies.md",
+            "run_study",
+            [("range(3)}}", "[0]}, 'data': 'records.csv', 'labels': 'dx_*', 'queries': 200}, workers=1")],
+            "'sensitivity' in set(results.table.metric)",
+        ),
+        ("docs/label-dp.md", "label_dp.train", [("steps=30", "steps=3")], "0.9 < trained.epsilon <= 1"),
+        ("docs/baselines.md", "train_dp_sgd", [("epochs=10", "epochs=1")], "7 < trained.epsilon <= 8"),
+        ("docs/generate.md", "PublicModel", [("count=10", "count=2, engine='plaintext'")], "made.records"),
+    ],
+    ids=lambda value: value if value in PAGES else "",
+)
+def test_python_examples_run(run, page, holding, swaps, holds):
+    names = {"capc": capc}
+    exec(changed(block(page, "python", holding), *swaps), names)
+    assert eval(holds, names)
+
+
+def test_the_plan_prints_what_the_page_shows(run):
+    (words,) = commands("docs/budget.md")
+    assert run(words).split() == block("docs/budget.md", "console", "capc plan").split("\n", 1)[1].split()
+
+
+def test_the_privacy_officers_figures():
+    Policy.model_validate(json.loads("{" + block("docs/operating.md", "json", "policy") + "}")["policy"])
+    page = (ROOT / "docs/security.md").read_text(encoding="utf-8")
+    each, both = map(float, re.search(r"two rounds of (\d+) cost\s+just under (\d+)", page).groups())
+    budget = Budget(each, 1e-5)
+    assert both - 0.1 < budget.spent(2 * budget.rho) < both
