@@ -53,11 +53,11 @@ def _knock(member: Member, address: str) -> Finding | None:
 
 def _failure(member: Member, error: CapcError) -> Finding:
     name = member.name
-    if "UNIMPLEMENTED" in str(error):
-        return Finding(name, "other-protocol", f"{name} speaks another protocol", "install the same release")
     if not isinstance(error, PeerFailed):
         return Finding(name, "rejected", str(error), f"check the clock at {name}; {_SAME_FILE}")
-    if member.address and "deadline" in str(error):
+    if error.status == "UNIMPLEMENTED":
+        return Finding(name, "other-protocol", f"{name} speaks another protocol", "install the same release")
+    if member.address and error.status == "DEADLINE_EXCEEDED":
         return Finding(name, "unreachable", str(error), f"see the log at {name}, and restart its service")
     if member.address:
         message = f"{name} is up and rejects this party's key: in its file, this party is not a member"

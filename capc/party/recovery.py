@@ -13,10 +13,7 @@ from capc.files import own_like, writing
 from capc.net.consortium import Role
 from capc.party import ledgers
 from capc.party.config import Config
-from capc.privacy.ledger import GuardianLedger, Ledger
-
-_MENDABLE = ("capc ledger recover", "not this role's ledger")
-"""A ledger that is only busy, unreadable to this user or of a newer format must stay where it is."""
+from capc.privacy.ledger import GuardianLedger, Ledger, LedgerLost
 
 
 @dataclass(frozen=True)
@@ -82,10 +79,8 @@ def _held(config: Config, role: Role) -> set[tuple[str, str]] | None:
     try:
         with closing(ledgers.opened(config, role)) as ledger:
             return _facts(ledger)
-    except InputError as error:
-        if not any(sign in str(error) for sign in _MENDABLE):
-            raise
-    return None
+    except LedgerLost:
+        return None
 
 
 def _facts(ledger: Ledger) -> set[tuple[str, str]]:
