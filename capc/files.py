@@ -1,6 +1,7 @@
 """Write a file so that a reader sees the old one or the new one, whole."""
 
 import errno
+import fcntl
 import os
 import secrets
 import tempfile
@@ -42,11 +43,9 @@ def write_whole(path: Path, content: bytes, mode: int = 0o644) -> None:
         try:
             with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
             if target.exists():
                 take_after(draft, target)
-            draft.replace(target)
+            put_in_place(draft, target)
         finally:
             draft.unlink(missing_ok=True)
 
@@ -76,6 +75,26 @@ def write_private(path: Path, content: bytes) -> None:
         if path.exists():
             path.chmod(_PRIVATE)
     write_whole(path, content, _PRIVATE)
+
+
+def put_in_place(draft: Path, target: Path) -> None:
+    """Rename, so that it outlives a power cut."""
+    _sync(draft)
+    draft.replace(target)
+    # Not every file system can sync a folder.
+    with suppress(OSError):
+        _sync(target.parent)
+
+
+def _sync(path: Path) -> None:
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+        # On macOS, fsync stops at the drive's cache.
+        with suppress(AttributeError, OSError):
+            fcntl.fcntl(handle, fcntl.F_FULLFSYNC)  # type: ignore[attr-defined, unused-ignore]
+    finally:
+        os.close(handle)
 
 
 def take_after(path: Path, model: Path) -> None:

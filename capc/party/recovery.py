@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from capc.errors import InputError
-from capc.files import own_like, writing
+from capc.files import own_like, put_in_place, writing
 from capc.net.consortium import Role
 from capc.party import ledgers
 from capc.party.config import Config
@@ -68,7 +68,7 @@ def _mend(
                 if better:
                     aside = _set_aside(path, "damaged" if held is None else "replaced")
                     own_like(draft, path.parent)
-                    draft.rename(path)
+                    put_in_place(draft, path)
                     return Mended(role, "restored" if backup else "created", aside, awaited)
     with closing(ledgers.opened(config, role)) as ledger:
         return Mended(role, "kept", None, _begin(ledger, answerers, without, resume=True))

@@ -1,5 +1,6 @@
 """The ledgers' files: whole transactions, a chained log, and no way to a fresh budget."""
 
+import os
 import sqlite3
 from contextlib import closing
 from functools import partial
@@ -7,6 +8,7 @@ from functools import partial
 import pytest
 
 import capc
+from capc.files import put_in_place
 from capc.privacy.accounting import Budget
 from capc.privacy.ledger import AnswererLedger, Charge, GuardianLedger
 
@@ -114,3 +116,11 @@ def test_a_total_is_summed_again_only_after_a_write(ledger):
     assert ledger.spent("a") == 0
     ledger.charge("second", ["a"], BUDGET)
     assert ledger.spent("a") == 0.75
+
+
+def test_a_recovered_file_and_then_its_folder_are_synced(tmp_path, monkeypatch):
+    draft, target, synced = tmp_path / "draft", tmp_path / "target", []
+    draft.touch()
+    monkeypatch.setattr(os, "fsync", lambda handle: synced.append((os.fstat(handle).st_ino, target.exists())))
+    put_in_place(draft, target)
+    assert synced == [(target.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
