@@ -22,6 +22,8 @@ _LONG_KEY = re.compile(
 )
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _HINTS = {
+    r"^\s*```": "Remove the lines of ``` around it",
+    r"^\s*(//|/\*)": "Remove the comment",
     "[‘’“”]": 'Use straight quotes (")',
     "[\xa0\u2000-\u200f\u202f\u3000\ufeff]": "Retype the line: it holds an unusual or invisible space",
     r'"[^"]*\\': "Write a path with / in place of \\",
@@ -40,13 +42,15 @@ def read_text(path: Path, if_missing: str = "check the path", most: int = MOST_S
         raise InputError(f"{path} is larger than {most >> 20} MiB; check that it is the right file")
     try:
         # This tells UTF-8, 16 and 32 apart in any text that starts with a mark, or with ASCII.
-        return raw.decode(json.detect_encoding(raw))
+        return re.sub("\r(?!\n)", "\n", raw.decode(json.detect_encoding(raw)))
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
 
 
 def parse(text: str, form: Literal["TOML", "JSON"], name: object) -> dict[str, Any]:
     try:
+        if form == "JSON" and not text.strip():
+            raise InputError("it is empty")
         if form == "TOML" and _LONG_KEY.search(text):
             raise InputError(_TOO_DEEP)
         content = tomllib.loads(text) if form == "TOML" else json.loads(text, object_pairs_hook=_each_once)
@@ -67,6 +71,13 @@ def parse(text: str, form: Literal["TOML", "JSON"], name: object) -> dict[str, A
 
 def read_toml(path: Path, if_missing: str = "check the path") -> dict[str, Any]:
     return parse(read_text(path, if_missing), "TOML", path)
+
+
+def check_version(content: dict[str, Any], version: int, name: object) -> None:
+    if type(found := content.get("version")) is not int or found < 1:
+        raise InputError(f"{name} cannot be used: its version must be {version}, without quotes")
+    if found > version:
+        raise InputError(f"{name} has a newer format; upgrade capc")
 
 
 def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

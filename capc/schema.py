@@ -8,7 +8,7 @@ from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
 
-from capc.documents import MOST_SCHEMA_BYTES, parse, read_text
+from capc.documents import MOST_SCHEMA_BYTES, check_version, parse, read_text
 from capc.errors import InputError
 from capc.files import user_path
 
@@ -185,6 +185,7 @@ class Schema(_Frozen):
         text = read_text(path, "draft a schema with `capc schema`", MOST_SCHEMA_BYTES)
         is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
         content = parse(text, "JSON" if is_json else "TOML", f"The schema {path}")
+        check_version({"version": 1} | content, 1, f"The schema {path}")
         return cls._checked(content, f"The schema cannot be used ({path}):")
 
     @classmethod

@@ -16,6 +16,7 @@ from capc.extras import require
 
 PARQUET = b"PAR1"
 _JSON = re.compile(r'\s*(\[\s*)?\{\s*"(?:[^"\\]|\\.)*"\s*:')
+_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SAVED_INDEX = re.compile(r"__index_level_\d+__")
 
 
@@ -28,8 +29,10 @@ def read_parquet(content: bytes, name: str) -> Table:
         cells = max(file.metadata.num_rows, sum(group.num_rows for group in groups)) * len(file.schema)
         size = max(cells, sum(group.total_byte_size for group in groups))
         check_growth(size, len(content), name, "If you trust it, save it as CSV.")
+        read = file.read()
+        read.validate(full=True)
         # A named index stays a column, and long ids are not rounded where one is missing.
-        frame = file.read().to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        frame = read.to_pandas(ignore_metadata=True, integer_object_nulls=True)
     except InputError:
         raise
     except (arrow.ArrowException, OSError, ValueError):
@@ -64,7 +67,10 @@ def read_json(text: str, name: str) -> Table:
 
 def _parse(text: str, name: str, lines_before: int) -> Any:
     try:
-        return json.loads(text)
+        found = json.loads(text)
+        if _SURROGATE.search(text):  # JSON can hold half an emoji, which nothing else takes
+            return json.loads(json.dumps(found, ensure_ascii=False).encode(errors="replace"))
+        return found
     except (ValueError, RecursionError) as error:
         line = lines_before + getattr(error, "lineno", 1)
         raise InputError(

@@ -31,11 +31,12 @@ def check_growth(unpacked: int, packed: int, name: str, fix: str = _UNPACK) -> N
 def unpack(content: bytes, name: str) -> bytes:
     """`content` starts with one of `COMPRESSED`."""
     opener = next(opener for mark, opener in _OPENERS.items() if content.startswith(mark))
-    unpacked = io.BytesIO()
+    packed, unpacked = io.BytesIO(content), io.BytesIO()
     try:
-        with opener(io.BytesIO(content)) as file:  # type: ignore[operator]
+        with opener(packed) as file:  # type: ignore[operator]
             while unpacked.write(file.read(_STEP)):
-                check_growth(unpacked.tell(), len(content), name)
+                # Against what has been read, so that a large bomb is stopped as early as a small one.
+                check_growth(unpacked.tell(), packed.tell(), name)
     except InputError:
         raise
     except (*DAMAGE, MemoryError):

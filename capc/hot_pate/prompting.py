@@ -1,5 +1,6 @@
 """How a teacher's shard becomes its prompt."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -19,7 +20,7 @@ Encode = Callable[[str], Sequence[int]]
 
 
 def read_template(path: Path | None) -> str:
-    return TEMPLATE if path is None else read_text(path)[0].replace("\r\n", "\n")
+    return TEMPLATE if path is None else re.sub("\r\n?", "\n", read_text(path)[0])
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,7 @@ from pydantic import (
     model_validator,
 )
 
-from capc.documents import MOST_SCHEMA_BYTES, parse, read_text
+from capc.documents import MOST_SCHEMA_BYTES, check_version, parse, read_text
 from capc.errors import InputError
 from capc.fingerprint import fingerprint_of
 from capc.net.identity import canonical
@@ -145,8 +145,7 @@ class Consortium(_Agreed):
         content = parse(read_text(path, "copy the consortium file there", MOST_SCHEMA_BYTES), "JSON", path)
         if content.get("format") != "capc-consortium" or "id" not in content:
             raise InputError(f"{path} is not a consortium file; make one with `capc consortium create`")
-        if content.get("version") != 1:
-            raise InputError(f"{path} has a newer format; upgrade capc")
+        check_version(content, 1, path)
         try:
             return cls.model_validate(content)
         except ValidationError as error:

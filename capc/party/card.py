@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 from pydantic import ValidationError
 
-from capc.documents import parse, read_text
+from capc.documents import check_version, parse, read_text
 from capc.errors import InputError
 from capc.net.consortium import Member, problems_of
 from capc.net.identity import validity
@@ -24,8 +24,7 @@ class Card(Member):
         content = parse(text, "JSON", path) if "capc-card" in text else {}
         if content.get("format") != "capc-card":
             raise InputError(f"{path} is not a card; give the NAME.card.json that `capc init` wrote")
-        if content.get("version") != 1:
-            raise InputError(f"{path} has a newer format; upgrade capc")
+        check_version(content, 1, path)
         try:
             return cls.model_validate(content)
         except ValidationError as error:

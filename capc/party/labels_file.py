@@ -2,8 +2,10 @@
 
 import csv
 import io
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from pathlib import Path
 from typing import Any, Final, Literal
 
@@ -14,6 +16,7 @@ from safetensors.numpy import save
 
 from capc import mechanisms
 from capc.data.files import read_text
+from capc.data.text import fold_code, tidy
 from capc.errors import InputError
 from capc.files import write_private, writing
 from capc.mechanisms import Answer, Powerset
@@ -22,6 +25,7 @@ from capc.spreadsheets import as_csv, as_text, unused
 
 FORMAT: Final = "capc-labels"
 VERSION: Final = "1"
+_MOST_TITLE_LINES = 10
 
 
 class _Facts(BaseModel):
@@ -144,13 +148,14 @@ def load_labels(path: Path, schema: Schema, fingerprint: str) -> Released:
         raise InputError(f"{path} was asked under another schema; leave it out, or ask again under this one")
     answer, count = released.answer, len(released.x)
     names = [as_text(name) for name in schema.labels] if answer.mechanism.single_label else ["0", "1"]
-    codes = {name: code for code, name in enumerate(names)} | {"": -1}
+    code_of = _finder([*names, ""], fold_code)
     columns = [unused("query", schema.label_columns), *schema.label_columns]
     said: dict[str, list[int]] = {}
     for line, (number, *cells) in _rows(path, text, columns):
-        if number in said or not all(cell in codes for cell in cells):
+        codes = [code for cell in cells if (code := code_of(cell)) is not None]
+        if (number := fold_code(number)) in said or len(codes) < len(cells):
             raise _changed(path, f"line {line} repeats a query, or holds something that is not a label")
-        said[number] = [codes[cell] for cell in cells]
+        said[number] = [-1 if code == len(names) else code for code in codes]
     numbers = [str(number) for number in range(1, count + 1)]
     if said.keys() != set(numbers):
         raise _changed(path, f"it must have one row for each of the queries 1 to {count:,}")
@@ -161,18 +166,30 @@ def load_labels(path: Path, schema: Schema, fingerprint: str) -> Released:
     return replace(released, answer=replace(answer, labels=labels, answered=found >= 0))
 
 
+def _finder(names: Sequence[str], loosely: Callable[[str], str]) -> Callable[[str], int | None]:
+    """A name's place, however a spreadsheet or pandas has respelt it, unless that could be another name."""
+    counts = Counter(map(loosely, names))
+    exact = {name: at for at, name in enumerate(names)}
+    loose = {loosely(name): at for at, name in enumerate(names) if counts[loosely(name)] == 1}
+    return lambda cell: exact[cell] if cell in exact else loose.get(loosely(cell))
+
+
 def _rows(path: Path, text: str, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
-    wanted = [as_text(name) for name in columns]
+    column_of = _finder([as_text(name) for name in columns], lambda name: tidy(name).casefold())
+    readers = (csv.reader(io.StringIO(text, newline=""), delimiter=d, skipinitialspace=True) for d in ",;\t")
     try:
-        for delimiter in ",;\t":
-            reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)
-            header = next(reader, [])
-            if set(wanted) <= set(header):
+        for reader in readers:
+            headers = (list(map(column_of, row)) for row in islice(reader, _MOST_TITLE_LINES))
+            if header := next((each for each in headers if len({*each} - {None}) == len(columns)), None):
                 break
         else:
             raise _changed(path, "it lacks the query column or a label's")
-        places = [header.index(name) for name in wanted]
-        for row in filter(any, reader):
+        if len(header) - header.count(None) > len(columns):
+            raise _changed(path, "it has the query column or a label's twice")
+        places = [header.index(at) for at in range(len(columns))]
+        for row in reader:
+            if not any(map(str.strip, row)):
+                continue
             if len(row) != len(header):
                 raise _changed(path, f"line {reader.line_num} has {len(row)} cells, not {len(header)}")
             yield reader.line_num, [row[place].strip() for place in places]

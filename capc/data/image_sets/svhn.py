@@ -1,7 +1,5 @@
 """Read SVHN's cropped digits: MATLAB files with X of (height, width, 3, images), and y, where 10 means 0."""
 
-import io
-import math
 import re
 from collections.abc import Mapping
 
@@ -9,10 +7,10 @@ import numpy as np
 
 from capc.data.image_sets.arrays import Part, from_parts
 from capc.data.image_sets.columns import noting
+from capc.data.image_sets.matlab import read_matlab
 from capc.data.image_sets.tree import File, content_of
 from capc.data.options import Options
 from capc.data.table import Table
-from capc.data.unpacking import check_growth
 from capc.errors import InputError
 
 SVHN_NAME = re.compile(r"(?:.*/)?(train|extra|test)(?:_32x32)?\.mat", re.IGNORECASE)
@@ -25,21 +23,7 @@ def read_svhn(name: str, files: Mapping[str, File], options: Options) -> Table:
 
 
 def _part(name: str, file: File) -> Part:
-    from scipy.io import loadmat, whosmat
-
-    content = content_of(file, name)
-    try:
-        check_growth(
-            sum(math.prod(shape) for _, shape, _ in whosmat(io.BytesIO(content))), len(content), name
-        )
-        arrays = loadmat(io.BytesIO(content), variable_names=("X", "y"))
-    except InputError:
-        raise
-    except Exception:  # SciPy's parser raises many kinds
-        raise InputError(
-            f"{name} is damaged, or is not a MATLAB file of version 7.2 or less. Of SVHN, take the cropped "
-            "digits, such as train_32x32.mat."
-        ) from None
+    arrays = read_matlab(content_of(file, name), name)
     x, y = np.asarray(arrays.get("X")), np.ravel(arrays.get("y", ()))
     if x.ndim != 4 or x.shape[2:] != (3, len(y)) or y.dtype.kind not in "iuf":
         raise InputError(

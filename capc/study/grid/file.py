@@ -78,7 +78,9 @@ def read_study(
 
 
 def _study(content: dict[str, Any], name: str, folder: Path, data_dir: Path) -> Study:
-    if (version := content.pop("version", VERSION)) != VERSION:
+    if type(version := content.pop("version", VERSION)) is not int:
+        raise InputError(f"write version = {VERSION}, without quotes")
+    if version != VERSION:
         raise InputError(f"this capc reads studies of version {VERSION}, not {version!r}; upgrade capc")
     title, description = str(content.pop("title", Path(name).stem)), str(content.pop("description", ""))
     tables, figures = _views(TableView, "table", content), _views(FigureView, "figure", content)

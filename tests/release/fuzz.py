@@ -1,0 +1,76 @@
+"""Fuzz capc's parsers. Anything but a result or a CapcError is a finding.
+
+CI runs a few cases of each. For a long run, which starts at the seed FIRST:
+
+    python tests/release/fuzz.py CASES [FIRST [PARSER ...]]
+"""
+
+import faulthandler
+import resource
+import signal
+import sys
+import tempfile
+import time
+import traceback
+import warnings
+from pathlib import Path
+from random import Random
+
+sys.path.insert(0, str(Path(__file__).parents[1]))
+
+from release.parsers import PARSERS
+
+from capc.errors import CapcError
+
+MOST_SECONDS, MOST_MEMORY = 5, 6 << 30
+
+
+class Stuck(BaseException):
+    """Not an Exception, which some readers catch."""
+
+
+def fuzz(name, seeds, folder, watch=lambda seed: None):
+    """How many cases were refused, and the first seed of each finding."""
+    parser, refused, findings = PARSERS[name](), 0, {}
+    parser.read(path := parser.write(folder, parser.content))
+    for seed in seeds:
+        path.write_bytes(parser.mutate(parser.content, Random(seed)))
+        try:
+            watch(seed)
+            with warnings.catch_warnings(action="ignore"):
+                parser.read(path)
+        except CapcError:
+            refused += 1
+        except (Exception, Stuck) as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = next((each for each in reversed(frames) if "/capc/" in each.filename), frames[-1])
+            place = f"{type(error).__name__} at {Path(own.filename).name}:{own.lineno}"
+            findings.setdefault(place, f"seed {seed}: {str(error)[:200]!r}")
+    return refused, findings
+
+
+def main(cases, first=0, *names):
+    def stuck(*_):
+        raise Stuck
+
+    def watch(_):
+        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+
+    faulthandler.enable()
+    signal.signal(signal.SIGPROF, stuck)
+    resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
+    failed = False
+    for name in names or PARSERS:
+        with tempfile.TemporaryDirectory() as folder:
+            start = time.process_time()
+            refused, findings = fuzz(name, range(int(first), int(first) + int(cases)), Path(folder), watch)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+        print(f"{name}: {refused} of {cases} refused, in {time.process_time() - start:.1f} s", flush=True)
+        for place, case in findings.items():
+            failed = True
+            print(f"  {place}, {case}", flush=True)
+    return failed
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
