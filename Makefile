@@ -43,7 +43,8 @@ lowest:
 	$(LOWEST)/python -m pip install --quiet uv
 	$(LOWEST)/uv pip install --python $(LOWEST)/python --resolution lowest-direct \
 	  --editable '.[onnx,backbones,generate,tables,baselines,dask]'
-	$(LOWEST)/uv pip install --python $(LOWEST)/python build hypothesis pytest pytest-timeout setuptools
+	$(LOWEST)/uv pip install --python $(LOWEST)/python build hypothesis omegaconf pytest pytest-timeout setuptools
+	$(LOWEST)/uv pip install --python $(LOWEST)/python --no-deps crypten==0.4.1
 	$(LOWEST)/pytest $(TESTS)
 
 crypten: .venv/crypten

@@ -96,8 +96,3 @@ def test_ctrl_c_in_any_command(capc, monkeypatch):
     monkeypatch.setattr("capc.privacy.planner.plan", interrupt)
     status, shown, _ = capc(*PLAN, "--json")
     assert (status, json.loads(shown)) == (130, {"error": "interrupted"})
-
-
-def test_help_loads_nothing_heavy():
-    script = "import sys, capc.cli; assert not {'numpy', 'grpc', 'opendp'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)

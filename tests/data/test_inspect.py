@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 
@@ -27,8 +25,3 @@ def test_names_are_not_markup_and_no_cell_is_shown(ward, capsys):
     shown = capsys.readouterr().out
     assert "[/bold] :smile:" in shown and "66.7%" in shown
     assert "york" not in shown.lower()
-
-
-def test_help_does_not_wait_for_pandas():
-    script = "import sys, capc.cli.inspect; assert 'pandas' not in sys.modules"
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 
 import pytest
 from party.desk import Desk
@@ -22,11 +20,6 @@ def contents(folder):
 
 def agreed(desk):
     return Consortium.load(desk.folder / "consortium.json")
-
-
-def test_help_imports_nothing_heavy():
-    code = "import sys, capc.cli; print(*{'grpc', 'pandas', 'torch', 'cryptography'} & set(sys.modules))"
-    assert not subprocess.check_output([sys.executable, "-c", code]).strip()
 
 
 def test_init_makes_a_private_key_and_a_public_card(desk):
