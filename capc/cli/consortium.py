@@ -8,6 +8,7 @@ import typer
 from capc.cli.party_options import CONFIG, ConfigFile, columns, report
 from capc.cli.shared import Delta, Json
 from capc.errors import InputError
+from capc.files import user_path
 
 if TYPE_CHECKING:
     from capc.net.consortium import Consortium
@@ -72,8 +73,8 @@ def create(
     }
     if epsilon == float("inf"):
         raise InputError("a deployed consortium needs a finite --epsilon, such as 8")
-    members = [Card.load(card.expanduser()) for card in cards]
-    agreed = Schema.load(schema.expanduser()) if schema else None
+    members = [Card.load(user_path(card)) for card in cards]
+    agreed = Schema.load(user_path(schema)) if schema else None
     _save(membership.create(members, agreed, policy, allowance or []), path, json)
 
 
@@ -95,7 +96,7 @@ def add(
 
     path = _path(file, config)
     new = membership.add(
-        Consortium.load(path), Card.load(card.expanduser()), replace=replace, allowance=allowance
+        Consortium.load(path), Card.load(user_path(card)), replace=replace, allowance=allowance
     )
     _save(new, path, json)
 
@@ -123,7 +124,7 @@ def _path(file: Path | None, config: Path) -> Path:
     from capc.party.config import Config
 
     if file:
-        return file.expanduser()
+        return user_path(file)
     # Whoever assembles the file need not be a party.
     if config == CONFIG and not config.exists():
         return Path("consortium.json")

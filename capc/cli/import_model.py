@@ -9,7 +9,7 @@ import typer
 
 from capc.cli.shared import Json, print_json, say
 from capc.errors import InputError
-from capc.files import check_output
+from capc.files import check_output, user_path
 
 _WHY_SHARD = (
     "ε holds only if no person's records reach two teachers of a site, so say whose records this model saw: "
@@ -43,7 +43,7 @@ def import_model(
     """Turn your own model into a teacher's model file."""
     from capc.study import importing
 
-    check_output(out.expanduser(), overwrite=overwrite)
+    check_output(user_path(out), overwrite=overwrite)
     if out.exists() and any(
         Path(f).resolve() == out.resolve() for f in (model, weights, schema, calibrate) if f
     ):

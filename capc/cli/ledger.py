@@ -10,6 +10,7 @@ import typer
 from capc.cli.party_options import CONFIG, ConfigFile, columns, report, spending
 from capc.cli.shared import Json
 from capc.errors import InputError
+from capc.files import user_path
 from capc.rounding import at_least
 
 app = typer.Typer()
@@ -93,7 +94,7 @@ def backup(file: Path, role: Role = None, config: ConfigFile = CONFIG, json: Jso
     party = Config.load(config)
     each = ledgers.chosen(party, role)[0]
     with closing(ledgers.opened(party, each)) as book:
-        book.backup(file.expanduser())
+        book.backup(user_path(file))
     report(json, {"file": str(file), "role": each}, f"Copied the {each}'s ledger to {file}. Keep it private.")
 
 
@@ -110,7 +111,7 @@ def recover(
     from capc.party import recovery
     from capc.party.config import Config
 
-    mended = recovery.recover(Config.load(config), source and source.expanduser(), without or [])
+    mended = recovery.recover(Config.load(config), source and user_path(source), without or [])
     actions = {"kept": "is sound, and stays", "restored": "is restored", "created": "starts empty"}
     lines = []
     for each in mended:

@@ -20,6 +20,7 @@ from capc.cli.shared import (
 )
 from capc.data.options import Options
 from capc.errors import InputError
+from capc.files import user_path
 
 _PUBLIC = (
     "The data must be public. Every member sees the schema's means, bounds and categories, and ε does not "
@@ -54,7 +55,7 @@ def schema(
     from capc.data.schema_file import write_schema
     from capc.files import check_output
 
-    out = out.expanduser()
+    out = user_path(out)
     if out.suffix.lower() not in (".toml", ".json"):
         raise InputError(f"--out must end in .toml or .json; got {out}")
     check_output(out, overwrite=overwrite)

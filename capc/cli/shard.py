@@ -8,6 +8,7 @@ import typer
 from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json, Person, print_json, say
 from capc.data.options import Options
+from capc.files import user_path
 
 _ALONE = (
     "Fit everything on one shard alone: scaling, imputation, categories, thresholds, early stopping. "
@@ -43,8 +44,8 @@ def shard(
     if not (person or labels) and (config or Path(FILE).exists()):
         person = SiteMap.parse(Config.load(config or FILE).data).person
     rows, read = export_shards(
-        data.expanduser(),
-        out.expanduser(),
+        user_path(data),
+        user_path(out),
         teachers,
         person=person,
         labels=labels,

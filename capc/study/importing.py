@@ -5,14 +5,13 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from capc.data.inputs import read_inputs
 from capc.errors import InputError
-from capc.files import check_output
+from capc.files import check_output, user_path
 from capc.fingerprint import fingerprint_of
 from capc.models import fixed_point
 from capc.models.architecture import MOST_VALUES
@@ -68,7 +67,7 @@ class ImportedModel:
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
         """Write the model file, whole or not at all, for its owner's eyes only."""
-        check_output(path := Path(path).expanduser(), overwrite=overwrite)
+        check_output(path := user_path(path), overwrite=overwrite)
         self.ensemble.save(path)
 
 

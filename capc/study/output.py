@@ -10,6 +10,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from capc.errors import InputError
+from capc.files import user_path
 from capc.study.result import Result
 from capc.study.tables import write_tables
 
@@ -51,7 +52,7 @@ def check_folder(out: str | PathLike[str], names: Sequence[str] = FILES, *, over
     if not isinstance(out, str | PathLike) or not os.fspath(out):
         raise InputError(f"--out must be a folder's path; got {out!r}")
     try:
-        folder = Path(out).expanduser()
+        folder = user_path(out)
         nearest = next(path for path in (folder, *folder.parents) if path.exists() or path.is_symlink())
         if not nearest.is_dir():
             raise InputError(f"--out: {nearest} is not a folder; choose another path")

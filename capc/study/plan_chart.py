@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
 from capc.errors import InputError
+from capc.files import user_path
 from capc.rounding import at_least
 from capc.study.outlook import AGREEMENTS, Outlook
 from capc.study.wording import counted
@@ -29,7 +30,7 @@ def save(outlook: Outlook, path: Path, *, overwrite: bool = False) -> None:
     with rc_context({"font.size": 9, "text.usetex": False, "axes.titlelocation": "left"}):
         _draw(outlook, teachers).savefig(image, format=kind, dpi=150)
     try:
-        with path.expanduser().open("wb" if overwrite else "xb") as file:
+        with user_path(path).open("wb" if overwrite else "xb") as file:
             file.write(image.getvalue())
     except FileExistsError:
         raise InputError(f"--plot: {path} exists; choose another name, or add --overwrite") from None

@@ -14,7 +14,7 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 from capc.errors import CapcError, InputError, PeerFailed
-from capc.files import write_whole, writing
+from capc.files import user_path, write_whole, writing
 from capc.learn.settings import check_count
 from capc.progress import Progress, silent
 from capc.study.grid.cell import SPLIT, Cell
@@ -50,7 +50,7 @@ def run_study(
         folder = Path(
             stack.enter_context(tempfile.TemporaryDirectory(prefix="capc-")) if out is None else out
         )
-        folder = folder.expanduser().absolute()
+        folder = user_path(folder).absolute()
         stack.enter_context(_claimed(folder))
         work = _Work(
             folder, hashes, stack.enter_context(runner(workers=workers, scheduler=scheduler)), progress
