@@ -75,7 +75,7 @@ def test_a_terminal_is_asked_for_the_shard(capc, monkeypatch):
         ((*IMPORT, *SHAPE, "--calibrate", "objects.npy"), "pickled"),
         ((*IMPORT, *SHAPE, "--calibrate", "wide.npz"), "needs (rows, 3)"),
         ((*IMPORT, *SHAPE, "--calibrate", "site.csv"), "needs --schema"),
-        ((*IMPORT, "--schema", "site.csv"), "schema cannot be used"),
+        ((*IMPORT, "--schema", "site.csv"), "schema site.csv is not valid TOML"),
         (("import", "old.pt", *IMPORT[2:], *SHAPE), "safetensors.torch.save_model"),
         (("import", "net.py", *IMPORT[2:], *SHAPE), "net.py:model"),
         (("import", "net.py:other", *IMPORT[2:], *SHAPE), "defines no"),
