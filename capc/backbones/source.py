@@ -9,6 +9,7 @@ from typing import Any
 
 from capc.errors import InputError
 from capc.extras import require_installed
+from capc.files import user_path
 from capc.schema import Modality
 
 _WEIGHTS = ("model.safetensors", "model-*.safetensors")
@@ -74,7 +75,7 @@ def locate(name: str, flag: str = "--backbone") -> Source:
     """`name` is a folder, or else a model at huggingface.co, with `@revision` after it if wanted."""
     require_installed("transformers", "huggingface_hub", extra="backbones", purpose="A backbone")
     if name and _is_folder(name):
-        source = Source(name, Path(name).expanduser(), None)
+        source = Source(name, user_path(name), None)
     elif hub := _HUB_NAME.fullmatch(name.removeprefix("https://huggingface.co/")):
         folder = _download(hub[1], hub[2], flag)
         source = Source(hub[1], folder, folder.name)
@@ -94,8 +95,8 @@ def locate(name: str, flag: str = "--backbone") -> Source:
 
 def _is_folder(name: str) -> bool:
     try:
-        return Path(name).expanduser().is_dir()
-    except (OSError, RuntimeError):
+        return user_path(name).is_dir()
+    except (OSError, InputError):
         return False
 
 

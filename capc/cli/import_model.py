@@ -43,11 +43,9 @@ def import_model(
     """Turn your own model into a teacher's model file."""
     from capc.study import importing
 
-    check_output(user_path(out), overwrite=overwrite)
-    if out.exists() and any(
-        Path(f).resolve() == out.resolve() for f in (model, weights, schema, calibrate) if f
-    ):
-        raise InputError(f"--out: {out} is one of the files to read; choose another name")
+    # A model in a Python file is named as file.py:name.
+    given = (model, str(model).rpartition(":")[0], weights, schema, calibrate)
+    check_output(user_path(out), overwrite=overwrite, inputs=[user_path(each) for each in given if each])
     imported = importing.import_model(
         model,
         shard=shard or _ask_shard(json),

@@ -16,11 +16,8 @@ from capc.rounding import at_least
 from capc.study.wording import counted, score
 
 if TYPE_CHECKING:
-    from torch import nn
-
     from capc.label_dp.holding_out import Parts
     from capc.party.clinic import Clinic
-    from capc.schema import Schema
 
 _METHODS = "altconv, selfconv, selfspan, dp-sgd, rr, rr-debiased, rr-with-prior, lp-2st, alibi or pate-fm"
 _QUERIER = "A querier's model"
@@ -85,6 +82,7 @@ def train_private(
     from capc.label_dp.model_file import Card, PrivateModel, shaped
     from capc.label_dp.training import budget_of, method_named
     from capc.learn.metrics import evaluate
+    from capc.study.named_network import network_named
 
     options = _options(settings or [], method)
     budget_of(epsilon, delta, method_named(method, options))
@@ -120,7 +118,7 @@ def train_private(
             )
         _check_scorable(parts)
         schema = parts.schema
-        name, module = _network(model or ("edges" if schema.image_shape else "logistic"), schema, seed)
+        name, module = network_named(model or ("edges" if schema.image_shape else "logistic"), schema, seed)
         trained = train(
             module,
             shaped(schema, parts.own.x),
@@ -205,42 +203,6 @@ def _check_scorable(parts: "Parts") -> None:
             f"no label has both a yes and a no in the {counted(len(y), 'held-out row')}; "
             "raise --held-out, or set it to 0 to go without a score"
         )
-
-
-def _network(name: str, schema: "Schema", seed: int) -> tuple[str, "nn.Module"]:
-    """With the name that the model file gives it, which has no folder."""
-    from torch import nn
-
-    from capc.label_dp.model_file import NETWORKS, shape_of
-    from capc.learn.supervised import seeded
-    from capc.study.grid.plugins import plugin
-
-    shape, outputs = shape_of(schema), len(schema.labels)
-    if name in NETWORKS:
-        with seeded(seed):
-            return name, NETWORKS[name](shape, outputs)
-    own = plugin(name, Path())
-    if own.built_in or own.held:
-        raise InputError(f"--model must be {', '.join(NETWORKS)} or file.py:name; got {name!r}")
-    # Importing a user's file may draw random numbers, so it comes first.
-    made_already = isinstance(own.target({}), nn.Module)
-    with seeded(seed):
-        module = None if made_already else own.call({}, input_shape=shape, outputs=outputs)
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{own.name} must be a class or function that makes a new torch.nn.Module")
-    _check_outputs(module, own.name, shape, outputs)
-    return own.name, module
-
-
-def _check_outputs(module: "nn.Module", name: str, shape: tuple[int, ...], outputs: int) -> None:
-    import numpy as np
-
-    from capc.learn.supervised import logits_of
-
-    try:
-        logits_of(module.cpu(), np.zeros((2, *shape), np.float32), outputs, "cpu")
-    except (RuntimeError, TypeError, ValueError, IndexError) as error:
-        raise InputError(f"{name} fails on cases of the shape {shape}: {error}") from None
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:

@@ -2,9 +2,7 @@
 
 import hashlib
 import inspect
-import sys
 from functools import cache, partial
-from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +12,7 @@ from capc.mechanisms.base import KNOWN, Mechanism
 from capc.mpc import tally
 from capc.mpc.clear import ClearOperations, run_now
 from capc.mpc.shared import Shared
+from capc.user_code import blaming, run_file
 
 
 def file_of(kind: type[Mechanism]) -> Path:
@@ -56,9 +55,8 @@ def check(mechanism: Mechanism, labels: int) -> None:
 
 
 def load_mechanisms(path: Path) -> None:
-    """Run the file. Its mechanisms register themselves by name."""
-    spec = spec_from_file_location(f"capc_mechanisms_{path.stem}", path)
-    if spec is None or spec.loader is None or not path.is_file():
+    """Its mechanisms register themselves by name. It cannot import its neighbours, which no digest covers."""
+    if path.suffix != ".py" or not path.is_file():
         raise InputError(f"{path} is not a Python file")
-    sys.modules[spec.name] = module_from_spec(spec)
-    spec.loader.exec_module(sys.modules[spec.name])
+    with blaming(path.name):
+        run_file(path, f"capc_mechanisms_{path.stem}")

@@ -9,7 +9,6 @@ import numpy as np
 
 from capc.errors import InputError
 from capc.mechanisms import Answer, Mechanism
-from capc.mechanisms.custom import load_mechanisms
 from capc.net import loop
 from capc.net.consortium import Consortium
 from capc.net.roster import Roster
@@ -29,8 +28,7 @@ class Connection:
     def __init__(self, config: Config) -> None:
         if "querier" not in config.roles:
             raise InputError(f"{config.name} is no querier; add that role to its config and its card")
-        for path in config.mechanisms:
-            load_mechanisms(config.path(path))
+        config.load_mechanisms()
         self._roster, self._closed = Roster(config.path(config.consortium)), False
         identity, self._name = config.load_identity(self._roster.current), config.name
         self._ledger = QuerierLedger(config.ledger("querier"))

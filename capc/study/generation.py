@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from capc.errors import BudgetExceeded, CapcError, InputError
-from capc.files import check_output, write_private
+from capc.files import check_output, user_path, write_private
 from capc.hot_pate.budget import default_threshold, plan_tokens
 from capc.hot_pate.language import Distribution, Language
 from capc.hot_pate.loading import load_model, prompt_teachers
@@ -82,8 +82,8 @@ def generate(
     prompting = Prompting(template=template, context=context, max_tokens=max_tokens, temperature=temperature)
     budget = Budget(epsilon, 1e-5 if delta is None else delta)
     if out is not None:
-        inputs = [Path(each) for each in (records, config) if isinstance(each, str | PathLike)]
-        check_output(Path(out), overwrite=overwrite, inputs=inputs)
+        inputs = [user_path(each) for each in (records, config) if isinstance(each, str | PathLike)]
+        check_output(user_path(out), overwrite=overwrite, inputs=inputs)
     texts = None if records is None else read_texts(records, column, person)
     language = model if isinstance(model, Language) else load_model(fspath(model), prompting)
     if len(start := language.encode(prefix)) >= max_tokens or any(map(language.ends, start)):
@@ -123,7 +123,7 @@ def generate(
 
         with _asking(deployed, held(), policy, engine) as ask:
             writer = Writer(ask, language, plan, start, max_tokens, retries, progress)
-            written = _keep(writer.records(count), None if out is None else Path(out))
+            written = _keep(writer.records(count), None if out is None else user_path(out))
     if not written:
         raise BudgetExceeded(writer.stopped)
     return Generated(

@@ -10,7 +10,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 
 from capc.errors import InputError
-from capc.files import user_path
+from capc.files import put_in_place, user_path
 from capc.study.result import Result
 from capc.study.tables import write_tables
 
@@ -94,7 +94,7 @@ def save(result: Result, out: str | PathLike[str], *, overwrite: bool = False) -
             _write(result, Path(draft))
             for name in names:
                 Path(draft, name).chmod(_PRIVATE)
-                Path(draft, name).replace(folder / name)
+                put_in_place(Path(draft, name), folder / name)
         for name in stale:
             (folder / name).unlink(missing_ok=True)
     except (OSError, SafetensorError) as error:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
 from capc.errors import InputError
-from capc.files import user_path
+from capc.files import check_output, user_path, write_whole
 from capc.rounding import at_least
 from capc.study.outlook import AGREEMENTS, Outlook
 from capc.study.wording import counted
@@ -26,18 +26,11 @@ def save(outlook: Outlook, path: Path, *, overwrite: bool = False) -> None:
         raise InputError(f"--plot: the name must end in .png, .svg or .pdf; got {path.name!r}")
     if teachers is None:
         raise InputError("--plot shows how often an answer flips, which needs --teachers")
+    check_output(path := user_path(path), overwrite=overwrite, flag="--plot")
     image = io.BytesIO()
     with rc_context({"font.size": 9, "text.usetex": False, "axes.titlelocation": "left"}):
         _draw(outlook, teachers).savefig(image, format=kind, dpi=150)
-    try:
-        with user_path(path).open("wb" if overwrite else "xb") as file:
-            file.write(image.getvalue())
-    except FileExistsError:
-        raise InputError(f"--plot: {path} exists; choose another name, or add --overwrite") from None
-    except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(
-            f"--plot: cannot write {path}: {getattr(error, 'strerror', None) or error}"
-        ) from None
+    write_whole(path, image.getvalue())
 
 
 def _draw(outlook: Outlook, teachers: int) -> Figure:

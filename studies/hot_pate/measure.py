@@ -89,10 +89,10 @@ def in_the_clear(teachers: Prompted) -> Ask:
     return ask
 
 
-def written(model: Transformer, teachers: Prompted, sampling: str, epsilon: float) -> dict:
+def written(model: Transformer, teachers: Prompted, sampling: str, epsilon: float, retries: int) -> dict:
     kind = mechanism(model, len(teachers), sampling=sampling)
     plan = plan_tokens(kind, Budget(epsilon, 1e-5), sigma=None, wanted=None)
-    records = Writer(in_the_clear(teachers), model, plan, (), MOST_TOKENS).records(plan.attempts)
+    records = Writer(in_the_clear(teachers), model, plan, (), MOST_TOKENS, retries).records(plan.attempts)
     return {
         "teachers": len(teachers),
         "epsilon": plan.epsilon,
@@ -145,17 +145,22 @@ def main() -> None:
     parser.add_argument("--teachers", type=int, default=512)
     parser.add_argument("--context", type=int, default=128)
     parser.add_argument("--epsilon", type=float, default=8)
+    parser.add_argument("--retries", type=int, default=0)
+    parser.add_argument("--temperature", type=float, default=1)
     given = parser.parse_args()
     model = Transformer(
-        given.model, Prompting(template=TEMPLATE, context=given.context, max_tokens=MOST_TOKENS)
+        given.model,
+        Prompting(
+            template=TEMPLATE, context=given.context, max_tokens=MOST_TOKENS, temperature=given.temperature
+        ),
     )
     shards = split(given.dolly)[0].shards(given.teachers)
     teachers = cache(lambda: Prompted(model, shards))
     parts = {
         "supported": lambda: supported(model, teachers()),
         "planted": lambda: planted(model, [text for shard in shards for text in shard], given.teachers),
-        "hot": lambda: written(model, teachers(), "hot", given.epsilon),
-        "cold": lambda: written(model, teachers(), "cold", given.epsilon),
+        "hot": lambda: written(model, teachers(), "hot", given.epsilon, given.retries),
+        "cold": lambda: written(model, teachers(), "cold", given.epsilon, given.retries),
         "public": lambda: public(model, 100),
     }
     given.out.mkdir(parents=True, exist_ok=True)

@@ -87,7 +87,7 @@ def likeness(found: dict, held_out: list[str]) -> None:
         )
     for name in COLOURS:
         run = found[name]
-        public = sum(r["public_tokens"] for r in run["records"]) / run["attempts"]
+        public = sum(r["public_tokens"] for r in run["records"]) / sum(r["tokens"] for r in run["records"])
         print(
             f"{name}: ε = {run['epsilon']:.3g}, σ = {run['sigma']:.3g}, "
             f"{run['attempts']} attempts, {public:.0%} public"

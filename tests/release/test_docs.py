@@ -230,6 +230,24 @@ def test_python_examples_run(run, page, holding, swaps, holds):
     assert eval(holds, names)
 
 
+def test_python_fragments_run_in_their_setting(run):
+    import torch
+
+    grid = {"epsilon": [1, 8], "mechanism": ["binary"], "data": ["records.csv"]}
+    figure = {"name": "auc-by-epsilon", "metric": "auc", "x": "epsilon", "log_x": True}
+    study = {"labels": "dx_*", "queries": 50, "teachers": 20, "grid": grid, "figure": [figure]}
+    data, x = capc.load("records.csv", labels="dx_*", person="patient_id"), torch.randn(20, 3)
+    names = {"capc": capc, "results": capc.run_study(study, workers=1), "schema": capc.split(data).schema}
+    names |= {"module": torch.nn.Linear(3, 2), "model": torch.nn.Linear(3, 2), "public_inputs": x.numpy()}
+    names |= {"x": x, "y": (x[:, 0] > 0).long(), "unlabelled": x}
+    exec(changed(block("docs/students.md", "python", "fixmatch("), ("4000", "2")), names)
+    exec(block("docs/study-results.md", "python", "results.save"), names)
+    exec(block("docs/models.md", "python", "import_model"), names)
+    exec(changed(block("docs/models.md", "python", "encode("), ("shards/shard-03-of-50", "records")), names)
+    assert names["x"].shape == (1200, 3)
+    assert all(Path(name).exists() for name in ("auc.svg", "out/report.html", "teacher-03.safetensors"))
+
+
 def test_the_plan_prints_what_the_page_shows(run):
     (words,) = commands("docs/budget.md")
     assert run(words).split() == block("docs/budget.md", "console", "capc plan").split("\n", 1)[1].split()

@@ -15,7 +15,6 @@ from capc.cli import main
 
 ROOT = Path(__file__).parents[2]
 GUIDE = (ROOT / "docs/xray-study.md").read_text(encoding="utf-8")
-REAL = Path("/work/shared/data/pneumoniamnist/pneumoniamnist_balanced.npz")
 SHRUNK = {"teachers": 4, "pool": 60, "queries": 40, "epsilon": [100], "seed": [0]}
 
 
@@ -24,9 +23,6 @@ def blocks(language):
 
 
 def archive(rng):
-    if REAL.exists():
-        with np.load(REAL) as real:
-            return {name: real[name][::8] for name in real}
     made = {}
     for part in ("train", "val", "test"):
         ill = made[f"{part}_labels"] = rng.integers(0, 2, (130, 1), np.uint8)

@@ -1,7 +1,6 @@
 """Tell what kind of model was given, and hand it to its importer. Nothing here unpickles."""
 
 import re
-import runpy
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
@@ -14,6 +13,7 @@ from capc.extras import require
 from capc.files import user_path
 from capc.models.ensemble import Ensemble
 from capc.models.importers.imported import Imported
+from capc.user_code import blaming, run_file
 
 _PICKLES = {".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt", ".bin", ".sav"}
 _NAMES_SHOWN = 5
@@ -107,12 +107,9 @@ def _from_code(path: Path, name: str | None) -> Any:
     folder = str(path.parent.resolve())
     sys.path.insert(0, folder)
     try:
-        # What the file prints must not land in the JSON on standard output.
-        with redirect_stdout(sys.stderr):
-            found = runpy.run_path(str(path), run_name=path.stem).get(name)
+        with blaming(f"{path.name}:{name}"), redirect_stdout(sys.stderr):
+            found = getattr(run_file(path, f"capc_model_{path.stem}"), name, None)
             model = found() if callable(found) and not _is_module(found) else found
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{path.name}:{name} failed with {type(error).__name__}: {error}") from None
     finally:
         sys.path.remove(folder)
     if found is None:

@@ -19,6 +19,7 @@ from capc.errors import InputError, Refused
 
 VERSION = 1
 IN_MEMORY = ":memory:"
+_PASSING = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_FULL)
 _FIRST_HASH = "0" * 64
 _RECOVER = "run `capc ledger recover`"
 
@@ -131,7 +132,13 @@ class Ledger:
         try:
             yield
         except (sqlite3.Error, UnicodeDecodeError) as error:
-            if getattr(error, "sqlite_errorcode", 0) == sqlite3.SQLITE_BUSY:
+            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+            # Recovery would set aside a ledger that may be sound.
+            if code in _PASSING:
+                raise InputError(
+                    f"cannot read the ledger {self.path}: {error}; check its disk and owner"
+                ) from None
+            if code == sqlite3.SQLITE_BUSY:
                 raise InputError(f"another program holds the ledger {self.path}; try again") from None
             raise self._damaged(str(error)) from None
 

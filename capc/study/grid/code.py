@@ -11,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from capc.errors import InputError
+from capc.user_code import run_file
 
 _IMPORTED: dict[str, tuple[Path, bytes]] = {}
 """By module name, the source that it had when a plug-in last needed it."""
@@ -33,14 +34,9 @@ def imported(where: str, digest: str) -> ModuleType:
     if digest_of(path) != digest:
         raise InputError(f"{path} is not what the study started with; keep it the same, on every host")
     _forget_edited(path)
-    spec = importlib.util.spec_from_file_location(f"capc_plugin_{path.stem}_{digest[:12]}", path)
-    assert spec
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     # First, as for a script: another study's folder may have files of the same names.
     sys.path[:] = [str(path.parent), *(each for each in sys.path if each != str(path.parent))]
-    # Not through the bytecode cache, which misses an edit within the same second.
-    exec(compile(path.read_bytes(), where, "exec"), vars(module))
-    return module
+    return run_file(path, f"capc_plugin_{path.stem}_{digest[:12]}")
 
 
 def _forget_edited(path: Path) -> None:
