@@ -53,6 +53,13 @@ class Records:
         )
 
 
+def targets_of(records: Records, *, single_label: bool) -> np.ndarray:
+    """As a network trains on them: class indices, or 0, 1 and NaN (unknown) for each label."""
+    if single_label:
+        return records.y.argmax(axis=1)
+    return np.where(records.known_cells, records.y, np.nan).astype(np.float32)
+
+
 def shard_of(person: ArrayLike, count: int) -> NDArray[np.int64]:
     """Which of `count` teachers gets each row. It depends on that row's person alone."""
     if count < 1:

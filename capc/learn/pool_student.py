@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_softmax, logit
 
-from capc.data.records import Records
+from capc.data.records import Records, targets_of
 from capc.device import choose_device
 from capc.errors import InputError
 from capc.learn.settings import as_cases, check_choice, check_count
@@ -57,11 +57,7 @@ def train_with_pool(
     x, pool = (
         as_cases("the cases", each, *schema.input_shape).reshape(-1, *shape) for each in (records.x, pool)
     )
-    y = (
-        records.y.argmax(axis=1)
-        if schema.single_label
-        else np.where(records.known_cells, records.y, np.float32("nan"))
-    )
+    y = targets_of(records, single_label=schema.single_label)
     train: Any = fixmatch if student == "fixmatch" else pate_g
     with seeded(seed % 2**63):
         module: Any = (networks.strided if schema.image_shape else networks.dense)(shape, labels).to(device)

@@ -9,6 +9,7 @@ from capc.errors import InputError
 from capc.label_dp.model_file import NETWORKS, shape_of
 from capc.learn.supervised import logits_of, seeded
 from capc.schema import Schema
+from capc.study.grid.networks import new_module
 from capc.study.grid.plugins import plugin
 
 
@@ -21,12 +22,7 @@ def network_named(name: str, schema: Schema, seed: int) -> tuple[str, nn.Module]
     own = plugin(name, Path())
     if own.built_in or own.held:
         raise InputError(f"--model must be {', '.join(NETWORKS)} or file.py:name; got {name!r}")
-    # Importing a user's file may draw random numbers, so it comes first.
-    made_already = isinstance(own.target({}), nn.Module)
-    with seeded(seed):
-        module = None if made_already else own.call({}, input_shape=shape, outputs=outputs)
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{own.name} must be a class or function that makes a new torch.nn.Module")
+    module = new_module(own, shape, outputs, seed)
     _check_outputs(module, own.name, shape, outputs)
     return own.name, module
 

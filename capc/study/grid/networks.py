@@ -19,6 +19,16 @@ from capc.study.grid.plugins import Plugin
 from capc.study.grid.trial import Trial
 
 
+def new_module(model: Plugin, input_shape: tuple[int, ...], outputs: int, seed: int) -> nn.Module:
+    # Importing a user's file may draw random numbers, or seed them, so it comes first.
+    made_already = isinstance(model.target(NETWORKS), nn.Module)
+    with seeded(seed):
+        module = None if made_already else model.call(NETWORKS, input_shape=input_shape, outputs=outputs)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{model.name} must be a class or function that makes a new torch.nn.Module")
+    return module
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Network:
     module: nn.Module
@@ -31,13 +41,7 @@ class Network:
     @classmethod
     def new(cls, trial: Trial, model: Plugin, seed: int) -> Self:
         outputs, device = len(trial.parts.schema.labels), choose_device()
-        # Importing a user's file may draw random numbers, or seed them, so it comes first.
-        made_already = isinstance(model.target(NETWORKS), nn.Module)
-        offered = {"input_shape": trial.input_shape, "outputs": outputs}
-        with seeded(seed):
-            module = None if made_already else model.call(NETWORKS, **offered)
-        if not isinstance(module, nn.Module):
-            raise InputError(f"{model.name} must be a class or function that makes a new torch.nn.Module")
+        module = new_module(model, trial.input_shape, outputs, seed)
         # A layer that the plug-in made once and reuses would otherwise learn from every shard.
         return cls(deepcopy(module).to(device), trial.input_shape, outputs, trial.single_label, seed, device)
 

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from capc.data.records import Records
+from capc.data.records import Records, targets_of
 from capc.data.split import Split
 from capc.errors import InputError
 from capc.learn.metrics import Scorer, evaluate
@@ -52,10 +52,7 @@ class Trial:
         return self.dealt.memory[key]
 
     def targets(self, records: Records) -> np.ndarray:
-        """As plug-ins get them: class indices, or 0, 1 and NaN for each label."""
-        if self.single_label:
-            return records.y.argmax(axis=1)
-        return np.where(records.known_cells, records.y, np.nan).astype(np.float32)
+        return targets_of(records, single_label=self.single_label)
 
     def scored(self, model: Scorer, stage: Stage, querier: int = 1, round: int = 1) -> Iterator[Measure]:
         records = self.parts.validation if self.tuning else self.parts.test
