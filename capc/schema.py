@@ -6,7 +6,16 @@ from collections.abc import Iterable
 from os import PathLike
 from typing import Annotated, Any, Final, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PositiveInt,
+    SerializerFunctionWrapHandler,
+    ValidationError,
+    model_serializer,
+    model_validator,
+)
 
 from capc.documents import MOST_SCHEMA_BYTES, check_version, parse, read_text
 from capc.errors import InputError
@@ -20,6 +29,8 @@ Name = Annotated[str, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Modality = Literal["text", "image"]
+Recipe = Literal[1, 2]
+"""How a backbone is run: 1 is release 0.1's way, and 2 follows the backbone's own library."""
 
 
 class _Frozen(BaseModel):
@@ -75,10 +86,17 @@ class BackboneIdentity(_Frozen):
     fingerprint: Name  # of the weights and their configuration
     modality: Modality
     image_size: int | None = None  # None for the model's own
+    recipe: Recipe = 1
+
+    @model_serializer(mode="wrap")
+    def _without_first_recipe(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Release 0.1 refuses a field that it does not know."""
+        return {key: value for key, value in serialize(self).items() if (key, value) != ("recipe", 1)}
 
     def same_as(self, other: Self) -> bool:
         """A copy in a folder is the same backbone."""
-        return (self.fingerprint, self.image_size) == (other.fingerprint, other.image_size)
+        deciding = ("fingerprint", "image_size", "recipe")
+        return all(getattr(self, name) == getattr(other, name) for name in deciding)
 
     def __str__(self) -> str:
         name = f"{self.name}@{self.revision}" if self.revision else self.name
