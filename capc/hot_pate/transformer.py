@@ -1,9 +1,9 @@
 """A language model from transformers: the public model, and teachers that are the same model, prompted."""
 
-import json
-import re
+import logging
+import threading
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from inspect import signature
 from typing import Any
 
@@ -13,16 +13,19 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from transformers.cache_utils import Cache, DynamicLayer
 
 from capc.backbones.network import LOCAL_DATA_ONLY, load_network, quietly
-from capc.backbones.source import locate
+from capc.backbones.source import Source, locate
 from capc.device import choose_device
 from capc.errors import CapcError, InputError, Refused
 from capc.hot_pate.language import Language
+from capc.hot_pate.probing import Group, Routing, find_fault
 from capc.hot_pate.prompting import Prompting
 from capc.hot_pate.teachers import Sampling
 from capc.mechanisms.tokens import Prompt
 from capc.progress import Progress, silent
 
 _BATCH = 128
+
+log = logging.getLogger("capc")
 
 
 class Transformer(Language):
@@ -33,17 +36,20 @@ class Transformer(Language):
             for kind in source.read("config.json").get("architectures") or ["CausalLM"]
         ):
             raise source.unusable("it does not continue a text", "Choose a causal language model.")
-        if re.search(r'experts?\w*": [1-9]', json.dumps(source.read("config.json"))):
-            raise source.unusable("its experts mix the teachers of a batch, which ε does not allow for")
+        # A network may keep state during a pass, and the simulated sites share one.
+        self._running = threading.Lock()
         try:
-            self.network = load_network(source, AutoModelForCausalLM, "sdpa").to(choose_device())
+            self.network = _load(source).to(choose_device())
             with quietly():
                 self._tokenizer = AutoTokenizer.from_pretrained(source.folder, **LOCAL_DATA_ONLY)
             size = min(len(self._tokenizer), self.network.get_output_embeddings().out_features)
             self.tokens = self._tokenizer.batch_decode([[token] for token in range(size)])
             self._special = set(self._tokenizer.all_special_ids)
             self._check_length()
-            self._public = _Batch(self, [self.prompt([])])
+            public = self.prompt([])
+            with quietly():
+                self.batched = self._check_teachers(source)
+            self._public = self.read([public])
         except CapcError:
             raise
         except Exception as error:  # transformers raises many kinds, for files that anyone may have written
@@ -54,6 +60,41 @@ class Transformer(Language):
         most = getattr(self.network.config, "max_position_embeddings", None)
         if most and self.prompting.context + self.prompting.max_tokens > most:
             raise InputError(f"this model reads at most {most:,} tokens; lower context or max_tokens")
+
+    def _check_teachers(self, source: Source) -> bool:
+        """Whether teachers may share a batch and a cache. No record has a part in this choice."""
+        ordinary = [token for token in range(len(self.tokens)) if token not in self._special]
+        sizes = {"context": self.prompting.context, "max_tokens": self.prompting.max_tokens}
+        check = partial(find_fault, plain=self._plain, tokens=ordinary, **sizes)
+        with Routing() as routing:
+            self._plain(ordinary[:8])
+        try:
+            fault = "it routes tokens among experts" if routing.seen else check(partial(_Batch, self))
+        except Exception as error:  # a network with another kind of state fails on this cache in any way
+            fault = f"it fails with a key-value cache ({type(error).__name__})"
+        if fault is None:
+            return True
+        if lasting := check(partial(_Apart, self)):
+            raise source.unusable(f"{lasting}, even when each teacher runs alone")
+        log.warning(
+            "The teachers of %s cannot share a batch: %s. Each runs alone and with no cache, which is far "
+            "slower. A model such as Llama, Qwen or SmolLM2 avoids that.",
+            source.name,
+            fault,
+        )
+        return False
+
+    def read(self, prompts: Sequence[Sequence[int]]) -> Group:
+        return _Batch(self, prompts) if self.batched else _Apart(self, prompts)
+
+    def _plain(self, tokens: Sequence[int]) -> np.ndarray:
+        return self.uncached(-1, input_ids=torch.tensor([tokens], device=self.network.device))
+
+    def uncached(self, at: int, **inputs: torch.Tensor) -> np.ndarray:
+        """The logits that follow place `at` of one sequence."""
+        with self._running, torch.inference_mode():
+            logits = self.network(**inputs, use_cache=False).logits[0, at, : len(self.tokens)]
+            return (logits / self.prompting.temperature).cpu().numpy()
 
     def encode(self, text: str) -> tuple[int, ...]:
         return tuple(self._tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
@@ -71,6 +112,11 @@ class Transformer(Language):
     def endings(self) -> list[int]:
         return list(filter(self.ends, range(len(self.tokens))))
 
+    @cached_property
+    def scales_by_length(self) -> bool:
+        """Whether the highest position may choose the rotary frequencies, so that a pad must not raise it."""
+        return bool(getattr(self.network.config.get_text_config(), "rope_parameters", None))
+
     def prompt(self, shard: Sequence[str]) -> list[int]:
         """A model needs a token to start from, and some need a certain one."""
         tokens = self.prompting.prompt(shard, self._markup, self.encode)
@@ -82,6 +128,16 @@ class Transformer(Language):
         return self._public.logits(prefix)[0]
 
 
+def _load(source: Source) -> Any:
+    try:
+        return load_network(source, AutoModelForCausalLM, "sdpa")
+    except ValueError as error:
+        if isinstance(error, CapcError):
+            raise
+        # Not every architecture has the faster attention.
+        return load_network(source, AutoModelForCausalLM, "eager")
+
+
 class Prompted(Sampling):
     """One teacher for each shard. Reading the prompts takes as long as `context` tokens of writing do."""
 
@@ -89,10 +145,11 @@ class Prompted(Sampling):
         self, model: Transformer, shards: Sequence[Sequence[str]], progress: Progress = silent
     ) -> None:
         super().__init__(model)
-        self._count, self._longest, self._batches = len(shards), model.prompting.max_tokens, []
+        self._count, self._longest = len(shards), model.prompting.max_tokens
+        self._batches: list[Group] = []
         for at in range(0, len(shards), _BATCH):
             progress("reading of the prompts", at, len(shards))
-            self._batches.append(_Batch(model, list(map(model.prompt, shards[at : at + _BATCH]))))
+            self._batches.append(model.read(list(map(model.prompt, shards[at : at + _BATCH]))))
         progress("reading of the prompts", len(shards), len(shards))
 
     def __len__(self) -> int:
@@ -106,6 +163,33 @@ class Prompted(Sampling):
 
     def logits(self, prefix: tuple[int, ...]) -> Iterator[np.ndarray]:
         return (batch.logits(prefix) for batch in self._batches)
+
+
+class _Apart:
+    """Prompts that each go through the network alone, and whole for every token."""
+
+    def __init__(self, model: Transformer, prompts: Sequence[Sequence[int]]) -> None:
+        self._model, self._prompts = model, prompts
+        self._latest: dict[tuple[int, ...], np.ndarray] = {}
+
+    def logits(self, prefix: tuple[int, ...]) -> np.ndarray:
+        prefix = prefix[: self._model.prompting.max_tokens]
+        if prefix not in self._latest:
+            logits = np.stack([self._continue(prompt, prefix) for prompt in self._prompts])
+            if not prefix:
+                logits[:, self._model.endings] = -np.inf
+            self._latest = {prefix: logits}
+        return self._latest[prefix]
+
+    def _continue(self, prompt: Sequence[int], prefix: tuple[int, ...]) -> np.ndarray:
+        # Pads at the end keep a prompt's length out of the time taken, and no earlier token sees them.
+        pads, network = self._model.prompting.context + 1 - len(prompt), self._model.network
+        tokens = torch.tensor([[*prompt, *prefix, *[0] * pads]], device=network.device)
+        places, last = torch.arange(tokens.shape[1], device=network.device)[None], tokens.shape[1] - pads - 1
+        inputs = {"input_ids": tokens, "attention_mask": (places <= last).long()}
+        if self._model.scales_by_length:
+            inputs["position_ids"] = places.clamp(max=last)
+        return self._model.uncached(last, **inputs)
 
 
 class _Batch:

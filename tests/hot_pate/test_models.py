@@ -36,7 +36,7 @@ def test_one_record_sways_one_teacher_and_no_bit_of_another(model):
     texts = [f"card {number}" for number in range(9)]
     before, after = (read_texts(each).shards(6) for each in (texts, ["the card is lost " * 40, *texts]))
     changed = [model.prompt(old) != model.prompt(new) for old, new in zip(before, after, strict=True)]
-    assert sum(changed) == 1
+    assert sum(changed) == 1 and model.batched
     first, second = prompt_teachers(model, before), prompt_teachers(model, after)
     for prefix in [(), (5,), (5, 6, 7)]:
         assert (np.vstack([*first.logits(prefix)]) != np.vstack([*second.logits(prefix)])).any(

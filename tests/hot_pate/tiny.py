@@ -5,7 +5,7 @@ from pathlib import Path
 LINES = ["where is my card", "the card is lost", "A list of texts of one kind, each on its own line:", "- a"]
 
 
-def save_model(folder: Path, family: str, lines: list[str] = LINES) -> Path:
+def save_model(folder: Path, family: str, lines: list[str] = LINES, **settings) -> Path:
     import torch
     import transformers
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -22,15 +22,14 @@ def save_model(folder: Path, family: str, lines: list[str] = LINES) -> Path:
     )
     tokenizer.save_pretrained(folder)
     sizes = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 4, "initializer_range": 0.2}
-    if family == "llama":
-        sizes |= {"intermediate_size": 48, "num_key_value_heads": 2}
+    if family != "gpt2":
+        sizes |= {"intermediate_size": 48, "num_key_value_heads": 2, "pad_token_id": None}
     config = transformers.AutoConfig.for_model(
         family,
         vocab_size=len(tokenizer),
-        max_position_embeddings=256,
         bos_token_id=0,
         eos_token_id=0,
-        **sizes,
+        **{"max_position_embeddings": 256} | sizes | settings,
     )
     with torch.random.fork_rng():
         torch.manual_seed(0)
