@@ -18,10 +18,11 @@ class Options:
     images: str | PathLike[str] | None = None  # the folder of the images that a table names
     uncertain: str | None = None  # what CheXpert's -1 and VOC's "difficult" count as: yes, no or unknown
     unmentioned: str | None = None  # what CheXpert's empty cells count as: no or unknown
+    encoding: str | None = None  # of a text file, as Python names it
     progress: Progress = silent
 
     def refuse(self, source: str, *, but: Sequence[str] = ()) -> None:
         """An option that would have no effect is a mistake."""
         for name in (field.name for field in fields(self)):
-            if name not in (*but, "progress") and getattr(self, name) is not None:
+            if name not in (*but, "encoding", "progress") and getattr(self, name) is not None:
                 raise InputError(f"--{name.replace('_', '-')} means nothing for {source}. Leave it out.")

@@ -1,5 +1,6 @@
 """Read a site's own export through its map, as records under the consortium's schema."""
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -20,12 +21,17 @@ from capc.data.site_columns import ColumnReader
 from capc.data.site_map import SiteMap, setting
 from capc.data.sources import read_table
 from capc.data.table import Column, Table
-from capc.data.text import tidy
+from capc.data.text import fold, tidy
 from capc.errors import InputError
 from capc.progress import silent
 from capc.schema import CategoryFeature, EmbeddedFeature, NumericFeature, Schema
 
 __all__ = ["Finding", "SiteMap", "SiteTable", "read_site"]
+
+_SUMMARY = re.compile(
+    r"(?:.+ )?(?:average|avg|mean|median|(?:sub)?total|sum)s?|overall|minimum|maximum|variance"
+    r"|(?:st|std|standard)\.? ?(?:dev|deviation)|std|mittelwert|summe|gesamt|moyenne|promedio"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +46,10 @@ class SiteTable:
     findings: tuple[Finding, ...] = field(repr=False)
     columns: dict[str, str] = field(repr=False)
     """The site's column for each of the schema's names that has one."""
+    missing: NDArray[np.bool_] = field(repr=False, default_factory=lambda: np.empty((0, 0), bool))
+    """(rows, the schema's features): where a feature has no usable value."""
+    is_summary: NDArray[np.bool_] = field(repr=False, default_factory=lambda: np.empty(0, bool))
+    """The rows that are a spreadsheet's averages or totals, and no record."""
 
     def refuse_if_unfit(self) -> None:
         if blocking := [str(finding) for finding in self.findings if finding.blocking]:
@@ -96,10 +106,29 @@ def read_site(
         _count_clipped(schema, features),
         tuple(sorted(findings, key=lambda finding: not finding.blocking)),
         {name: column.name for name, column in columns.items()},
+        features.isna().to_numpy(),
+        _summary_rows(table, ids, columns),
     )
     if strict:
         read.refuse_if_unfit()
     return read
+
+
+def _summary_rows(table: Table, ids: Column | None, read: dict[str, Column]) -> NDArray[np.bool_]:
+    """A spreadsheet writes "Average" or "Total" in place of the id, or in the first column."""
+    found = np.zeros(len(table.positions), bool)
+    for column in {ids or table.columns[0], table.columns[0]}:
+        texts = [fold(text).rstrip(":. ") for text in column.texts]
+        rows = np.bincount(column.codes % len(texts), minlength=len(texts))
+        # "Average" may be a category, which many rows have, or which the schema reads.
+        if column is not ids and column in read.values():
+            continue
+        alone = (rows == 1) | (column is ids)
+        summary = alone & np.array([bool(_SUMMARY.fullmatch(text)) for text in texts])
+        if summary.any():  # with no such row beside it, Max is a name
+            summary |= alone & np.array([text in ("min", "max", "sd", "n", "count") for text in texts])
+        found |= summary[column.codes]
+    return found
 
 
 def _spread_lists(table: Table, schema: Schema, site_map: SiteMap) -> Table:

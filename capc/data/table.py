@@ -34,6 +34,7 @@ class Column:
     # From a reader of images: a path, a PIL image or an array for each of `texts`, which then only name them.
     images: list[Any] | None = field(default=None, repr=False)
     lists: bool = False  # the format says that each cell is a list, even where it has one item
+    levels: tuple[str, ...] = ()  # the values that the format declares; none of them is empty, or another
 
     def rows_where(self, per_text: Sequence[bool] | NDArray[np.bool_]) -> NDArray[np.intp]:
         return np.flatnonzero(np.asarray(per_text, dtype=bool)[self.codes])
