@@ -4,27 +4,29 @@ Records go through the network one at a time. In a batch, the padding and the ba
 vector's last bits, and so let one person's record reach other people's teachers.
 """
 
+import copy
 import hashlib
 import os
 import time
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from numbers import Integral
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from capc.backbones.cache import Cache, default_folder
-from capc.backbones.source import locate
+from capc.backbones.source import Source, locate
+from capc.backbones.text_steps import read_steps
 from capc.device import choose_device, fall_back
 from capc.errors import CapcError, InputError
 from capc.progress import Progress, silent
-from capc.schema import BackboneIdentity
+from capc.schema import BackboneIdentity, Recipe
 
 PHASE = "embedding"
 LEAST_IMAGE_SIZE, MOST_IMAGE_SIZE = 32, 2048
@@ -50,6 +52,7 @@ class Backbone:
 
     `image_size` replaces the side, in pixels, at which the model sees images. `cache` is a folder for the
     embeddings, False for none, or True for the one in CAPC_EMBEDDINGS or else the user's cache.
+    `recipe` is a stored schema's, to embed as that schema does. The default follows the model's own library.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Backbone:
         *,
         image_size: int | None = None,
         cache: str | PathLike[str] | bool = True,
+        recipe: Recipe | None = None,
     ) -> None:
         if not isinstance(name, str | PathLike):
             raise InputError(f"A backbone is a name or a folder's path, not {type(name).__name__}.")
@@ -67,6 +71,8 @@ class Backbone:
             raise InputError(
                 f"--image-size must be {LEAST_IMAGE_SIZE} to {MOST_IMAGE_SIZE} pixels; got {image_size!r}."
             )
+        if recipe not in (None, *get_args(Recipe)):
+            raise InputError(f"recipe must be 1 or 2, as in a schema, or be left out; got {recipe!r}.")
         self._source = source = locate(os.fspath(name))
         self.identity = BackboneIdentity(
             name=source.name,
@@ -74,16 +80,29 @@ class Backbone:
             fingerprint=source.fingerprint(),
             modality=source.modality(),
             image_size=image_size,
+            recipe=recipe or _earliest_right_recipe(source),
         )
         if image_size and self.identity.modality == "text":
             raise InputError(f"--image-size is for images, and {source.name} reads text. Leave it out.")
-        folder = default_folder() if cache is True else Path(cache) if cache else None
-        self._cache = Cache(folder, f"{self.identity.fingerprint}-{image_size or 0}")
+        self._folder = default_folder() if cache is True else Path(cache) if cache else None
+        self._cache = self._open_cache()
         self._encoder: Any = None  # loaded only if the cache lacks something
         self._device = ""
 
     def __repr__(self) -> str:
         return f"Backbone({self.identity.name!r})"
+
+    def with_recipe(self, recipe: Recipe) -> Self:
+        """The same files under `recipe`, with no network loaded yet."""
+        other = copy.copy(self)
+        other.identity = self.identity.model_copy(update={"recipe": recipe})
+        other._cache, other._encoder = other._open_cache(), None
+        return other
+
+    def _open_cache(self) -> Cache:
+        used = self.identity
+        recipe = f"-recipe{used.recipe}" if used.recipe > 1 else ""
+        return Cache(self._folder, f"{used.fingerprint}-{used.image_size or 0}{recipe}")
 
     def embed(self, records: Iterable[Any], *, progress: Progress = silent) -> NDArray[np.float32]:
         """Return (records, width) for texts, or for images: paths, PIL images or arrays."""
@@ -148,14 +167,19 @@ class Backbone:
         return self._encoder(record, self._device).cpu().numpy().copy()
 
     def _load(self) -> Any:
+        encoder: Any
         with self._failing("it does not load", quote=True):
             if self.identity.modality == "text":
                 from capc.backbones.text import TextEncoder
 
-                return TextEncoder(self._source)
-            from capc.backbones.vision import ImageEncoder
+                encoder = TextEncoder(self._source, self.identity.recipe)
+            else:
+                from capc.backbones.vision import ImageEncoder
 
-            return ImageEncoder(self._source, self.identity.image_size)
+                encoder = ImageEncoder(self._source, self.identity.image_size, self.identity.recipe)
+        if not _repeats(encoder):
+            raise self._source.unusable("a record's embedding depends on chance, or on the records before it")
+        return encoder
 
     @contextmanager
     def _failing(self, what: str, *, quote: bool) -> Iterator[None]:
@@ -168,6 +192,24 @@ class Backbone:
             raise self._source.unusable(
                 f"{what} ({type(error).__name__}{detail})", "Fetch it again, or choose another."
             ) from error
+
+
+def _earliest_right_recipe(source: Source) -> Recipe:
+    """Where recipe 1 already follows the library, naming it keeps a schema open to parties on release 0.1."""
+    return 1 if source.modality() == "text" and read_steps(source, 1) == read_steps(source, 2) else 2
+
+
+def _repeats(encoder: Any) -> bool:
+    """Whether a made-up record gets the same bits before and after another."""
+    import torch
+
+    first, between = encoder.samples
+    # A network that fails on these may suit the real records, and will be reported if it fails on those.
+    with torch.no_grad(), suppress(Exception):
+        before = encoder(first, "cpu").numpy().tobytes()
+        encoder(between, "cpu")
+        return before == encoder(first, "cpu").numpy().tobytes()
+    return True
 
 
 def _plain(index: int, text: object) -> str:

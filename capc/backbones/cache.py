@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 VERSION = 2
-"""Raise it when the layout changes, or when the same record and backbone would give another embedding."""
+"""Raise it when the layout changes, or when the same record, backbone and recipe would give other numbers."""
 _CHECK_BYTES = 16
 _PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR)
 

@@ -8,9 +8,10 @@ import torch
 from transformers import AutoModel
 from transformers.utils import logging
 
-from capc.backbones.source import Source
+from capc.backbones.source import OWN_CODE, Source
 
 LOCAL_DATA_ONLY = {"local_files_only": True, "trust_remote_code": False}
+UNUSED_POOLER = ("pooler.dense.",)
 
 
 @contextmanager
@@ -27,9 +28,15 @@ def quietly() -> Iterator[None]:
             logging.enable_progress_bar()
 
 
-def load_network(source: Source, kind: Any = AutoModel, attention: str = "eager") -> Any:
+def load_network(
+    source: Source,
+    kind: Any = AutoModel,
+    attention: str = "eager",
+    may_lack: tuple[str, ...] = UNUSED_POOLER,
+    **options: Any,
+) -> Any:
     if "auto_map" in source.read("config.json"):
-        raise source.unusable("it comes with code of its own, which capc never runs")
+        raise source.unusable(OWN_CODE)
     with quietly():
         network, report = kind.from_pretrained(
             source.folder,
@@ -37,9 +44,10 @@ def load_network(source: Source, kind: Any = AutoModel, attention: str = "eager"
             output_loading_info=True,
             attn_implementation=attention,  # a config may name a kernel to download
             **LOCAL_DATA_ONLY,
+            **options,
         )
-    # Missing weights are drawn at random, so the parties would disagree. No dense pooler's output is used.
-    missing = sorted(key for key in report["missing_keys"] if not key.startswith("pooler.dense."))
+    # Missing weights are drawn at random, so the parties would disagree.
+    missing = sorted(key for key in report["missing_keys"] if not key.startswith(may_lack))
     if missing := [key for key in missing if not key.endswith("num_batches_tracked")]:
         raise source.unusable(f"{len(missing):,} of its weights are missing, such as {missing[0]}")
     return network.to(torch.float32).eval()

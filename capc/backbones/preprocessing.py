@@ -1,10 +1,13 @@
-"""Resize, crop and normalise an image as a backbone's files say. This needs Pillow, and no torchvision."""
+"""Resize, crop and normalise an image with Pillow alone: for timm's models, and for all under recipe 1."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from PIL import Image
+
+from capc.backbones.images import MOST_PIXELS, BadImage
+from capc.schema import Recipe
 
 _CONVNEXT_WARPS_FROM = 384
 
@@ -19,9 +22,10 @@ class Preprocessing:
     rescale: float = 1 / 255
     mean: Any
     deviation: Any
+    as_torchvision: bool = False
 
     @classmethod
-    def from_timm(cls, config: dict[str, Any]) -> Self:
+    def from_timm(cls, config: dict[str, Any], recipe: Recipe) -> Self:
         side = config["input_size"][-1]
         return cls(
             resized=int(side / config.get("crop_pct", 0.875)),
@@ -29,6 +33,7 @@ class Preprocessing:
             resample=Image.Resampling[config.get("interpolation", "bicubic").upper()],
             mean=config["mean"],
             deviation=config["std"],
+            as_torchvision=recipe > 1,
         )
 
     @classmethod
@@ -63,12 +68,22 @@ class Preprocessing:
         size, crop = np.array(image.size), np.array(self.crop)
         resized = size * self.resized // size.min() if isinstance(self.resized, int) else self.resized
         whole = np.maximum(resized, crop)
-        # Only the part that the crop keeps is resized, so a long strip takes no more memory than a square.
-        corner = (whole - crop) // 2
-        left, top, right, bottom = np.concatenate([corner * size / whole, (corner + crop) * size / whole])
-        pixels = np.asarray(image.resize(self.crop, self.resample, box=(left, top, right, bottom)))
-        normalised = (pixels * self.rescale - self.mean) / self.deviation
+        if self.as_torchvision:
+            check_proportions(image, whole.min())
+            corner = np.rint((whole - crop) / 2)
+            kept = image.resize(whole.tolist(), self.resample).crop((*corner, *(corner + crop)))
+        else:
+            corner = (whole - crop) // 2
+            left, top, right, bottom = np.concatenate([corner * size / whole, (corner + crop) * size / whole])
+            kept = image.resize(self.crop, self.resample, box=(left, top, right, bottom))
+        normalised = (np.asarray(kept) * self.rescale - self.mean) / self.deviation
         return np.ascontiguousarray(normalised.transpose(2, 0, 1), np.float32)
+
+
+def check_proportions(image: Image.Image, shorter_side: int) -> None:
+    """The libraries enlarge a whole image before they crop it, so a thin strip would fill the memory."""
+    if shorter_side**2 * max(image.size) > MOST_PIXELS * min(image.size):
+        raise BadImage("is too long and thin for this backbone. Crop it")
 
 
 def _size(size: int | dict[str, int]) -> Size | int:

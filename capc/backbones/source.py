@@ -12,6 +12,7 @@ from capc.extras import require_installed
 from capc.files import user_path
 from capc.schema import Modality
 
+OWN_CODE = "it comes with code of its own, which capc never runs"
 _WEIGHTS = ("model.safetensors", "model-*.safetensors")
 _FILES = (*_WEIGHTS, "*.json", "*.txt", "*.model", "*/config.json")
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")

@@ -1,67 +1,80 @@
-"""Embed one text, pooled as the model's sentence-transformers files say, or else by its tokens' mean."""
+"""Embed one text, as the model's sentence-transformers files say, or else by its tokens' mean."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from transformers import AutoTokenizer
 
 from capc.backbones.network import LOCAL_DATA_ONLY, load_network, quietly
 from capc.backbones.source import Source
+from capc.backbones.text_steps import read_steps
+from capc.schema import Recipe
 
 _USUAL_TOKENS, _NO_LIMIT = 512, 1_000_000
 
 
-def _weighted_mean(tokens: torch.Tensor) -> torch.Tensor:
-    weights = torch.arange(1, len(tokens) + 1, device=tokens.device, dtype=tokens.dtype)
+def _weighted_mean(tokens: torch.Tensor, skipped: int) -> torch.Tensor:
+    weights = torch.arange(skipped + 1, skipped + len(tokens) + 1, device=tokens.device, dtype=tokens.dtype)
     return weights @ tokens / weights.sum()
 
 
-# By name: the older flag's ending, and the pooling. Several are joined in this order.
-_POOLINGS: dict[str, tuple[str, Callable[[torch.Tensor], torch.Tensor]]] = {
-    "cls": ("cls_token", lambda tokens: tokens[0]),
-    "max": ("max_tokens", lambda tokens: tokens.amax(0)),
-    "mean": ("mean_tokens", lambda tokens: tokens.mean(0)),
-    "mean_sqrt_len_tokens": ("mean_sqrt_len_tokens", lambda tokens: tokens.sum(0) / len(tokens) ** 0.5),
-    "weightedmean": ("weightedmean_tokens", _weighted_mean),
-    "lasttoken": ("lasttoken", lambda tokens: tokens[-1]),
+# Each takes the tokens' states, and how many tokens of a prompt were left out before them.
+_POOLINGS: dict[str, Callable[[torch.Tensor, int], torch.Tensor]] = {
+    "cls": lambda tokens, _: tokens[0],
+    "max": lambda tokens, _: tokens.amax(0),
+    "mean": lambda tokens, _: tokens.mean(0),
+    "mean_sqrt_len_tokens": lambda tokens, _: tokens.sum(0) / len(tokens) ** 0.5,
+    "weightedmean": _weighted_mean,
+    "lasttoken": lambda tokens, _: tokens[-1],
 }
 
 
 class TextEncoder:
-    def __init__(self, source: Source) -> None:
-        steps = {step["type"].rsplit(".")[-1]: step["path"] for step in source.read("modules.json", list)}
-        if others := sorted(steps.keys() - {"Transformer", "Pooling", "Normalize"}):
-            raise source.unusable(f"capc cannot run its {others[0]} module")
-        self._poolings = _poolings(source, steps["Pooling"]) if "Pooling" in steps else ["mean"]
-        self._normalise = "Normalize" in steps
+    samples = ("a very good day " * 256, "it was a cold night")
+    """Made-up records, a long one and a short one."""
 
+    def __init__(self, source: Source, recipe: Recipe) -> None:
+        self._steps = steps = read_steps(source, recipe)
         network = load_network(source)
         self.network = network.get_encoder() if network.config.is_encoder_decoder else network
+        self._attention = getattr(self.network, "attention_type", None)
         with quietly():
             self._tokenizer = AutoTokenizer.from_pretrained(source.folder, **LOCAL_DATA_ONLY)
-        options = source.read("sentence_bert_config.json")
-        self._lower = options.get("do_lower_case", False)
-        limits = (
-            options.get("max_seq_length"),
-            self._tokenizer.model_max_length,
-            getattr(network.config, "max_position_embeddings", None),
-        )
-        self._most_tokens = min((n for n in limits if n and 0 < n < _NO_LIMIT), default=_USUAL_TOKENS)
+        own_limit = None if steps.beyond_tokenizer else self._tokenizer.model_max_length
+        limits = (steps.max_tokens, own_limit, _positions(network))
+        self._max_tokens = min((n for n in limits if n and 0 < n < _NO_LIMIT), default=_USUAL_TOKENS)
+        self._skipped = 0
+        if not steps.pool_prompt:
+            ids = self._tokenize(steps.prompt)["input_ids"]
+            self._skipped = len(ids) - (ids[-1] in self._tokenizer.all_special_ids)
 
     def __call__(self, text: str, device: str) -> torch.Tensor:
-        text = text.lower() if self._lower else text
-        # A tokenizer that adds no marks of its own makes nothing of an empty text.
-        inputs = self._tokenizer(text or " ", truncation=True, max_length=self._most_tokens)
-        tokens = self.network(input_ids=torch.tensor([inputs["input_ids"]], device=device))[0][0]
-        vector = torch.cat([_POOLINGS[name][1](tokens) for name in self._poolings])
-        return torch.nn.functional.normalize(vector, dim=0) if self._normalise else vector
+        steps = self._steps
+        inputs = self._tokenize(steps.prompt + text)
+        if not inputs["input_ids"]:
+            # A tokenizer that adds no marks of its own makes nothing of an empty text.
+            inputs = self._tokenize(" ")
+        names = ["input_ids"] if steps.only_ids else list(inputs)
+        with quietly():
+            # After one short text, BigBird would keep another kind of attention for all the later ones.
+            if hasattr(self.network, "set_attention_type"):
+                self.network.set_attention_type(self._attention)
+            tokens = self.network(**{name: torch.tensor([inputs[name]], device=device) for name in names})[0][
+                0
+            ]
+        skipped = min(self._skipped, len(tokens) - 1)
+        vector = torch.cat([_POOLINGS[name](tokens[skipped:], skipped) for name in steps.poolings])
+        return (torch.nn.functional.normalize(vector, dim=0) if steps.normalise else vector)[: steps.width]
+
+    def _tokenize(self, text: str) -> Any:
+        text = text.lower() if self._steps.lower else text
+        return self._tokenizer(text, truncation=True, max_length=self._max_tokens)
 
 
-def _poolings(source: Source, folder: str) -> list[str]:
-    config = source.read(f"{folder}/config.json")
-    flagged = [name for name, (flag, _) in _POOLINGS.items() if config.get(f"pooling_mode_{flag}")]
-    names = config.get("pooling_mode") or flagged
-    names = [names] if isinstance(names, str) else names
-    if not names or set(names) - _POOLINGS.keys():
-        raise source.unusable(f"{folder}/config.json names no pooling that capc knows")
-    return names
+def _positions(network: Any) -> int | None:
+    """How many tokens the network has positions for. RoBERTa and its kin start theirs after the pad's."""
+    count = getattr(network.config, "max_position_embeddings", None)
+    table = getattr(getattr(network, "embeddings", None), "position_embeddings", None)
+    pad = getattr(table, "padding_idx", None)
+    return count if count is None or pad is None else count - pad - 1

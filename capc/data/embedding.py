@@ -1,8 +1,9 @@
 """Find a table's column of texts or images, and run a backbone on it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from capc.data.table import Column, Table
 from capc.data.text import fold
 from capc.errors import InputError
 from capc.progress import Progress
-from capc.schema import BackboneIdentity, Modality
+from capc.schema import BackboneIdentity, Modality, Recipe
 
 DEFAULT_COMPONENTS = 128
 _WORDS = re.compile(r"[^\W\d_].*\s.*[^\W\d_]", re.DOTALL)
@@ -32,6 +33,17 @@ class Embedding:
     components: int  # how many inputs a schema should reduce a vector to
     digests: pd.Index = field(repr=False)
     vectors: NDArray[Any] = field(repr=False)
+    # `capc.load` does not know the schema, which may name another recipe than the one that it used.
+    embed_again: Callable[[Recipe], NDArray[Any]] | None = field(default=None, repr=False)
+
+    def vectors_by(self, wanted: BackboneIdentity) -> NDArray[Any] | None:
+        """The vectors that a schema's backbone gives, or None if these came from other weights."""
+        used = self.backbone
+        if used is None or not wanted.same_as(used.model_copy(update={"recipe": wanted.recipe})):
+            return None
+        if wanted.recipe == used.recipe:
+            return self.vectors
+        return self.embed_again(wanted.recipe) if self.embed_again else None
 
     def places(self, series: pd.Series) -> NDArray[np.intp]:
         """Each row's place in `vectors`, or -1 where its cell is empty."""
@@ -97,9 +109,19 @@ def embed_column(table: Table, column: Column, request: Request) -> tuple[pd.Cat
     except BadRecord as error:
         raise blame(table, column, used[error.index], error.problem) from None
     rows, first = by_digest(column, used, embedded.digests)
+    # The copy holds no network, so the data does not keep one in memory.
+    idle = request.backbone.with_recipe(identity.recipe)
+    again = partial(_embed_again, idle, [records[at] for at in first], rows.categories)
     return rows, Embedding(
-        column.name, identity, request.components, rows.categories, embedded.vectors[first]
+        column.name, identity, request.components, rows.categories, embedded.vectors[first], again
     )
+
+
+def _embed_again(backbone: Backbone, records: list[Any], digests: pd.Index, recipe: Recipe) -> NDArray[Any]:
+    embedded = backbone.with_recipe(recipe).identify_and_embed(records)
+    if [digest.hex() for digest in embedded.digests] != list(digests):
+        raise InputError("Some images have changed since capc.load read them. Load them again.")
+    return embedded.vectors
 
 
 def by_digest(

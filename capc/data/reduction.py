@@ -36,13 +36,13 @@ def encode_embedded(
     feature: EmbeddedFeature, embedding: Embedding | None, series: pd.Series
 ) -> NDArray[np.float64]:
     wanted = feature.backbone
-    used = embedding.backbone if embedding and embedding.column == feature.name else None
-    if embedding is None or used is None or not wanted.same_as(used):
+    vectors = embedding.vectors_by(wanted) if embedding and embedding.column == feature.name else None
+    if embedding is None or vectors is None:
         raise InputError(
             f"The schema needs column {feature.name!r} embedded by {wanted}, with the same weights. "
             "Give capc.load that backbone, and pass its `embedding` to encode."
         )
     centre, axes = np.array(feature.centre), np.array(feature.axes)
     # Row by row: one large product would round each row by its place among the others.
-    reduced = [axes @ (vector - centre) for vector in embedding.vectors]
+    reduced = [axes @ (vector - centre) for vector in vectors]
     return np.stack([*reduced, np.zeros(len(axes))])[embedding.places(series)]

@@ -210,7 +210,7 @@ def _embed(
 
     agreed = feature.backbone
     name = f"{agreed.name}@{agreed.revision}" if agreed.revision else agreed.name
-    backbone = Backbone(site_map.backbone or name, image_size=agreed.image_size)
+    backbone = Backbone(site_map.backbone or name, image_size=agreed.image_size, recipe=agreed.recipe)
     digests, embedding = embed_column(
         table, column, Request(backbone, column.name, len(feature.axes), silent)
     )

@@ -43,10 +43,11 @@ def test_timm_resnet_agrees_with_an_independent_one(rng):
     name = "timm/resnet18.a1_in1k"
     backbone = from_hub(name)
     image = Image.fromarray(rng.integers(256, size=(20, 30, 3), dtype=np.uint8))
-    pixels = np.asarray(image.resize((352, 235), Image.Resampling.BICUBIC).crop((64, 5, 288, 229)))
+    # torchvision's CenterCrop rounds the margin of 5.5 to the even number.
+    pixels = np.asarray(image.resize((352, 235), Image.Resampling.BICUBIC).crop((64, 6, 288, 230)))
     x = torch.tensor((pixels / 255 - IMAGENET_MEAN) / IMAGENET_DEVIATION).permute(2, 0, 1)[None].float()
     expected = pretrained(resnet(18), name)[:-1](x).detach()
-    np.testing.assert_allclose(backbone.embed([image]), expected, atol=5e-3)
+    np.testing.assert_allclose(backbone.embed([image]), expected, atol=1e-4)
 
 
 def test_a_vector_is_the_same_to_the_bit_whatever_is_embedded_with_it(text_model):

@@ -56,6 +56,8 @@ def _sha256(data: Dataset) -> str:
     ignored = data.ignored.columns if data.ignored else []
     names = [list(data.kinds.items()), data.label_names, [(each.name, each.texts) for each in ignored]]
     backbone = data.embedding and getattr(data.embedding.backbone, "fingerprint", None)
+    if data.embedding and data.embedding.backbone and data.embedding.backbone.recipe > 1:
+        backbone = f"{backbone}-recipe{data.embedding.backbone.recipe}"
     hashed = hashlib.sha256(json.dumps([names, backbone]).encode())
     arrays = [hash_rows(data.features), data.y, data.person, data.known, data.part]
     for array in (*arrays, *(each.codes.astype(np.int64) for each in ignored)):
