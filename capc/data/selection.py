@@ -54,23 +54,23 @@ def assign(
     return kept, id_column, ignored + [name for name in names if name in unused]
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     return re.sub(r"[ _]+", "_", name.casefold())
 
 
 def named(names: Sequence[str], wanted: str) -> list[str]:
     """The exact name, or else those that differ only in case, spaces and underscores."""
-    return [wanted] if wanted in names else [name for name in names if _loose(name) == _loose(wanted)]
+    return [wanted] if wanted in names else [name for name in names if loose(name) == loose(wanted)]
 
 
 def _matches(names: Sequence[str], pattern: str) -> list[str]:
     # A name comes before a glob, because "weight [kg]" is both.
-    return named(names, pattern) or [name for name in names if fnmatchcase(_loose(name), _loose(pattern))]
+    return named(names, pattern) or [name for name in names if fnmatchcase(loose(name), loose(pattern))]
 
 
 def suggest(names: Sequence[str], pattern: str) -> str:
-    by_loose = {_loose(name): name for name in names}
-    if near := get_close_matches(_loose(pattern), by_loose):
+    by_loose = {loose(name): name for name in names}
+    if near := get_close_matches(loose(pattern), by_loose):
         return f"Did you mean {' or '.join(repr(by_loose[name]) for name in near)}?"
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return f"Choose from {', '.join(map(repr, names[:_NAMES_SHOWN]))}{more}."
