@@ -415,6 +415,35 @@ def parquet():
     return Parser("t.parquet", saved(FRAME.to_parquet), damage.raw, _table)
 
 
+def stats_file(frame, suffix, **options):
+    """pyreadstat writes only to a path."""
+    from tempfile import TemporaryDirectory
+
+    import pyreadstat
+
+    with TemporaryDirectory() as folder:
+        write = getattr(pyreadstat, f"write_{suffix.replace('xpt', 'xport')}")
+        write(frame, path := Path(folder, "t"), **options)
+        return path.read_bytes()
+
+
+@parser
+def xpt():
+    return Parser("t.xpt", stats_file(FRAME, "xpt", file_format_version=5), damage.raw, _table)
+
+
+@parser
+def stata():
+    labels = {"y0": {0: "No", 1: "Yes"}, "age": {999: "Refused"}}
+    return Parser("t.dta", stats_file(FRAME, "dta", variable_value_labels=labels), damage.raw, _table)
+
+
+@parser
+def spss():
+    header = {"variable_value_labels": {"y0": {0: "No", 1: "Yes"}}, "missing_ranges": {"age": [999]}}
+    return Parser("t.sav", stats_file(FRAME, "sav", **header), damage.raw, _table)
+
+
 @parser
 def npz():
     return Parser("t.npz", saved(np.savez, images=IMAGES, labels=CLASSES), damage.as_zip, capc.load)
