@@ -1,6 +1,8 @@
 """`capc inspect`: show what was read from a table, and how."""
 
 from collections import Counter
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from capc.data.dataset import Dataset
 
 _FEATURES_SHOWN = 100
+_GLANCE = 32  # the side at which images of mixed sizes are checked and counted
 
 
 @reads_records
@@ -69,19 +72,28 @@ def inspect(
         return
 
     from capc.data.load import load
+    from capc.data.pixels import NeedsImageSize
 
     with progress_bars() as progress:
-        dataset = load(
+        read = partial(
+            load,
             data or None,
             labels=labels,
             person=person,
             ignore=ignore,
             backbone=backbone,
             embed=embed,
-            image_size=image_size,
             progress=progress,
             **reading,
         )
+        try:
+            dataset = read(image_size=image_size)
+        except NeedsImageSize as error:
+            if image_size:
+                raise
+            dataset = read(image_size=_GLANCE)
+            note = f"The images were read at {_GLANCE}×{_GLANCE} here. Other commands will say: {error}"
+            dataset = replace(dataset, notes=(*dataset.notes, note))
     summary = _summarise(dataset)
     if json:
         print_json(summary)

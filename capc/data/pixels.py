@@ -30,6 +30,10 @@ _BYTES_PER_INPUT = 8  # a split holds two copies in float32
 _VALUES_PER_BATCH = 1 << 20
 
 
+class NeedsImageSize(InputError):
+    """The images are sound, but cannot be held together at their own sizes."""
+
+
 def read_pixels(
     table: Table, column: Column, image_size: int | tuple[int, int] | None, progress: Progress
 ) -> tuple[pd.Categorical, Embedding]:
@@ -43,20 +47,17 @@ def read_pixels(
             progress(PHASE, index, len(images))
         try:
             pixels = _pixels(image, size)
-            if decoded and pixels.shape[1:] != decoded[0].shape[1:]:
-                raise BadImage(
-                    f"has {_sides(pixels.shape)} pixels, and the first has {_sides(decoded[0].shape)}. "
-                    "Bring all to one size with --image-size, such as 64"
-                )
         except BadImage as error:
             raise blame(table, column, used[index], f"the image {error}") from None
+        if decoded and pixels.shape[1:] != decoded[0].shape[1:]:
+            problem = (
+                f"the image has {_sides(pixels.shape)} pixels, and the first has {_sides(decoded[0].shape)}. "
+                "Bring all to one size with --image-size, such as 64"
+            )
+            raise NeedsImageSize(str(blame(table, column, used[index], problem)))
         if pixels.nbytes > widest:
             widest = pixels.nbytes
-            check_room(
-                len(column.codes) * (pixels.nbytes + _BYTES_PER_INPUT * pixels.size),
-                f"{table.name}: {len(column.codes):,} images of {_sides(pixels.shape)} pixels",
-                "Give a smaller --image-size, or use --backbone.",
-            )
+            _check_room(table, len(column.codes), pixels)
         decoded.append(pixels)
     rows, first = by_digest(column, used, [_digest(pixels) for pixels in decoded])
     stack = _stack([decoded[index] for index in first])
@@ -95,6 +96,17 @@ def encode_pixels(
             inputs[start : start + step] = batch / white
     inputs[places < 0] = 0
     return inputs.reshape(len(places), math.prod(feature.shape))
+
+
+def _check_room(table: Table, count: int, pixels: np.ndarray) -> None:
+    try:
+        check_room(
+            count * (pixels.nbytes + _BYTES_PER_INPUT * pixels.size),
+            f"{table.name}: {count:,} images of {_sides(pixels.shape)} pixels",
+            "Give a smaller --image-size, or use --backbone.",
+        )
+    except InputError as error:
+        raise NeedsImageSize(str(error)) from None
 
 
 def _size(image_size: Any) -> tuple[int, int] | None:
