@@ -175,4 +175,5 @@ def _typed(table: Table, column: Column, attribute: _Attribute) -> Column:
             f"{table.locate(column, rows)}: the value is not one that its @attribute line lists. "
             "Correct it, or write ? if it is missing."
         )
-    return replace(column, texts=texts, declared=attribute.kind)
+    levels = tuple(sorted(filter(None, attribute.values or ()))) if attribute.kind == "category" else ()
+    return replace(column, texts=texts, declared=attribute.kind, levels=levels)

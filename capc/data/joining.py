@@ -2,11 +2,14 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
+from capc.data.aliases import AliasedColumn
+from capc.data.libsvm import with_signs
 from capc.data.table import Column, Table
 from capc.errors import InputError
 
@@ -14,7 +17,9 @@ _PARTS = ("train", "val", "test")
 _PART = re.compile(
     r"[-_. ]?(?<![a-z])(?:(train(?:ing)?)|(dev|val|valid|validation)|(test(?:ing)?))(?![a-z])", re.IGNORECASE
 )
-_TABLE = re.compile(r"(?i)[^.~].*\.(?:[ct]sv|txt|arff|xlsx|parquet|jsonl?|ndjson|(?:lib)?svm)(?:\.gz)?")
+_TABLE = re.compile(
+    r"(?i)[^.~].*\.(?:[ct]sv|txt|arff|xlsx|parquet|jsonl?|ndjson|(?:lib)?svm|xpt|sas7bdat|dta|z?sav)(?:\.gz)?"
+)
 _SHARD = re.compile(r"-\d+-of-\d+")
 
 
@@ -67,10 +72,11 @@ def join(tables: list[Table], paths: list[Path], name: str) -> Table:
     # Positions count on, so that each names one row.
     before = np.cumsum([0, *(table.positions.max() + 1 for table in tables[:-1])]).tolist()
     parts = [_parts(table, path) for table, path in zip(tables, paths, strict=True)]
+    stacked = [_stack([columns[name] for columns in by_name]) for name in names]
     return replace(
         first,
         name=name,
-        columns=[_stack([columns[name] for columns in by_name]) for name in names],
+        columns=stacked if first.omitted is None else list(map(with_signs, stacked)),
         positions=np.concatenate([t.positions + start for t, start in zip(tables, before, strict=True)]),
         files=tuple((path.name, start) for path, start in zip(paths, before, strict=True)),
         expects_decimal_point=all(table.expects_decimal_point for table in tables),
@@ -99,11 +105,22 @@ def _stack(columns: list[Column]) -> Column:
             ),
             images=[image for column in columns for image in column.images or ()],
         )
-    seen: dict[str, int] = {}
+    seen: dict[tuple[str, tuple[str, ...], str], int] = {}
     codes = [
-        np.array([seen.setdefault(text, len(seen)) for text in column.texts], np.int32)[column.codes]
+        np.array([seen.setdefault(cell, len(seen)) for cell in _spellings(column)], np.int32)[column.codes]
         for column in columns
     ]
+    texts, aliases, numbers = map(list, zip(*seen, strict=True))
     declared = first.declared if all(column.declared == first.declared for column in columns) else None
     lists = any(column.lists for column in columns)
-    return Column(first.name, list(seen), np.concatenate(codes), declared, lists=lists)
+    levels = tuple(dict.fromkeys(level for column in columns for level in column.levels))
+    joined = Column(first.name, texts, np.concatenate(codes), declared, lists=lists, levels=levels)
+    if aliased := [column for column in columns if isinstance(column, AliasedColumn)]:
+        return replace(aliased[0], **vars(joined), aliases=aliases, numbers=numbers)
+    return joined
+
+
+def _spellings(column: Column) -> Iterable[tuple[str, tuple[str, ...], str]]:
+    if isinstance(column, AliasedColumn):
+        return zip(column.texts, column.aliases, column.numbers, strict=True)
+    return ((text, (text,), text) for text in column.texts)

@@ -2,18 +2,21 @@
 
 import io
 import re
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from capc.data.aliases import AliasedColumn
 from capc.data.files import lines_of
 from capc.data.grid import SAMPLE_ROWS
 from capc.data.table import Column, Table, check_size
 from capc.errors import InputError
 
 LABELS = "labels"
+_SIGNS = {"1": "yes", "-1": "no"}
 _ROW = re.compile(r"(?:[-+\d.,]+\s+)?(?:qid:\d+\s+)?\d+:[-+\d.eE]+(?:\s+\d+:\S+)*")
 _BARE = re.compile(r"[-+\d.,\s]*")
 _SIZES = re.compile(r"(\d{1,12}) +(\d{1,12}) +(\d{1,12})")  # rows, features and labels
@@ -47,9 +50,20 @@ def read_libsvm(text: str, name: str) -> Table:
 
     codes, texts = pd.factorize(np.array([",".join(f"{label:.15g}" for label in row) for row in y], object))
     lists = bool(declared) or any(len(row) != 1 for row in y)
-    columns.append(Column(LABELS, list(texts), codes, lists=lists))
+    aliases: list[tuple[str, ...]] = [(text, _SIGNS.get(text, text)) for text in texts]
+    labels = AliasedColumn(LABELS, list(texts), codes, lists=lists, aliases=aliases, numbers=list(texts))
     positions = np.array([number for number, _ in lines])
-    return Table(name, columns, positions, labels=(LABELS,), label_names=declared, omitted="0")
+    return Table(
+        name, [*columns, with_signs(labels)], positions, labels=(LABELS,), label_names=declared, omitted="0"
+    )
+
+
+def with_signs(column: Column) -> Column:
+    """+1 and -1 are yes and no, and beside other numbers classes. Under a schema, the schema says which."""
+    if not isinstance(column, AliasedColumn):
+        return column
+    signed = not column.lists and "-1" in column.numbers and _SIGNS.keys() >= {*column.numbers}
+    return replace(column, texts=[_SIGNS[text] if signed else text for text in column.numbers])
 
 
 def _parse(lines: list[tuple[int, str]], name: str) -> tuple[Any, list[tuple[float, ...]]]:

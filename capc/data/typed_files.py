@@ -2,14 +2,19 @@
 
 import json
 import re
+from collections import Counter, defaultdict
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from capc.data.aliases import with_stored_numbers
 from capc.data.files import lines_of
-from capc.data.table import Table, check_size, from_frame
+from capc.data.image_sets.xrays import is_xrays
+from capc.data.selection import loose
+from capc.data.table import Column, Table, check_size, from_frame
+from capc.data.text import tidy
 from capc.data.unpacking import check_growth
 from capc.errors import InputError
 from capc.extras import require
@@ -33,12 +38,31 @@ def read_parquet(content: bytes, name: str) -> Table:
         read.validate(full=True)
         # A named index stays a column, and long ids are not rounded where one is missing.
         frame = read.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+        categorical = _categorical(read.schema.metadata)
+        for at, field in enumerate(read.schema):
+            if arrow.types.is_nested(field.type):  # one null would turn every list's integers into floats
+                frame.isetitem(at, pd.Series(map(_with_nan, read.column(at).to_pylist()), dtype=object))
     except InputError:
         raise
-    except (arrow.ArrowException, OSError, ValueError):
+    except (arrow.ArrowException, OSError, ValueError, OverflowError):
         raise InputError(f"{name} is a damaged or incomplete Parquet file. Copy it again.") from None
     table = from_frame(frame.loc[:, [not _SAVED_INDEX.fullmatch(title) for title in frame.columns]], name)
-    return replace(table, positions=table.positions + 1, position_word="row")
+    columns = [replace(c, declared="category") if c.name in categorical else c for c in table.columns]
+    return replace(table, columns=columns, positions=table.positions + 1, position_word="row")
+
+
+def _with_nan(cell: Any) -> Any:
+    """In a list of labels, None would be read as the word for no label."""
+    return [np.nan if item is None else item for item in cell] if isinstance(cell, list) else cell
+
+
+def _categorical(metadata: dict[bytes, bytes] | None) -> set[str]:
+    """Parquet gives back categories of texts only. pandas notes the others in the file's header."""
+    try:
+        columns = json.loads((metadata or {})[b"pandas"])["columns"]
+        return {tidy(each["field_name"]) for each in columns if each["pandas_type"] == "categorical"}
+    except (LookupError, TypeError, ValueError, AttributeError):
+        return set()
 
 
 def is_json(text: str) -> bool:
@@ -55,14 +79,43 @@ def read_json(text: str, name: str) -> Table:
     for at, record in records.items():
         if not isinstance(record, dict):
             raise InputError(f'{name}, {word} {at}: a record must be an object, such as {{"age": 34}}.')
-    keys = {key for record in records.values() for key in record}
+    keys = Counter(key for record in records.values() for key in record)
     check_size(name, len(records), len(keys))
     check_growth(len(records) * len(keys), len(text), name, "Give every record the same keys.")
     try:
-        table = from_frame(pd.DataFrame(list(records.values()), dtype=object), name)
+        columns = [_column(key, [record.get(key) for record in records.values()]) for key in keys]
     except RecursionError:
         raise InputError(f"{name} nests too deeply. Give each key a number, a text or a list.") from None
-    return replace(table, positions=np.array(list(records)), position_word=word)
+    table = Table(name, columns, np.array(list(records)), position_word=word)
+    _check_keys(table, {tidy(key) for key, count in keys.items() if count < len(records)})
+    return table
+
+
+def _column(key: str, cells: list[Any]) -> Column:
+    """Each cell is written alone, since pandas takes 1, 1.0 and true for whichever comes first."""
+    texts = [str(cell) if isinstance(cell, int | float) else cell for cell in cells]
+    (column,) = from_frame(pd.DataFrame({key: pd.Series(texts, dtype=object)})).columns
+    stored = np.array([cell is None or type(cell) in (int, float) for cell in cells])
+    return with_stored_numbers(replace(column, declared=None), stored)
+
+
+def _check_keys(table: Table, optional: set[str]) -> None:
+    """JSON has no header, so a key that one record brings must not change how the others are read."""
+    spellings = defaultdict(list)
+    for column in table.columns:
+        spellings[loose(column.name)].append(column.name)
+    for names in spellings.values():
+        if len(names) > 1 and not optional.isdisjoint(names):
+            raise InputError(
+                f"{table.name}: some records have the key {names[0]!r}, and some {names[1]!r}. "
+                "Spell it one way, or give every record both."
+            )
+    shared = [column for column in table.columns if column.name not in optional]
+    if is_xrays(table) and not is_xrays(replace(table, columns=shared)):
+        raise InputError(
+            f"{table.name}: only some records have the keys of a set of chest X-rays. "
+            "Give every record the same keys, with null for an empty cell."
+        )
 
 
 def _parse(text: str, name: str, lines_before: int) -> Any:

@@ -3,12 +3,17 @@
 import io
 import warnings
 import zipfile
-from collections.abc import Iterator, Sequence
+from array import array
+from collections import defaultdict
+from collections.abc import Iterator, MutableSequence, Sequence
 from dataclasses import replace
 from datetime import datetime, time
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
+
+from capc.data.aliases import with_stored_numbers
 from capc.data.grid import SAMPLE_ROWS, Row, from_rows
 from capc.data.selection import named, suggest
 from capc.data.table import Table
@@ -91,7 +96,9 @@ def _has_table(rows: _Rows) -> bool:
 
 
 def _read_sheet(values: _Rows, formulas: _Rows, name: str, names: Sequence[str] | None) -> Table:
-    last_text: dict[int, int] = {}  # for each column, the last row that holds anything but a number
+    texts: dict[int, MutableSequence[int]] = defaultdict(
+        lambda: array("l")
+    )  # for each column, the rows that hold anything but a number
     valueless: set[str] = set()
 
     def read() -> Iterator[Row]:
@@ -103,7 +110,7 @@ def _read_sheet(values: _Rows, formulas: _Rows, name: str, names: Sequence[str] 
                     if cell.data_type == "n" and hasattr(cell, "coordinate"):
                         valueless.add(cell.coordinate)
                 elif type(cell.value) not in (int, float) and fold(cells[at]):
-                    last_text[at] = number
+                    texts[at].append(number)
             while cells and not cells[-1].strip():
                 cells.pop()
             if cells:
@@ -120,7 +127,7 @@ def _read_sheet(values: _Rows, formulas: _Rows, name: str, names: Sequence[str] 
         _refuse_uncomputed(formulas, valueless, name)
     # A stored number has no decimal mark to guess.
     columns = [
-        column if last_text.get(at, 0) >= table.positions[0] else replace(column, declared="numeric")
+        with_stored_numbers(column, ~np.isin(table.positions, texts[at]))
         for at, column in enumerate(table.columns)
     ]
     return replace(table, columns=columns)

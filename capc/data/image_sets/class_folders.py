@@ -4,11 +4,13 @@ import posixpath
 from pathlib import PurePosixPath
 
 import numpy as np
+import pandas as pd
 
+from capc.data.aliases import AliasedColumn
 from capc.data.image_column import FILE
-from capc.data.image_sets.columns import PARTS, image_column, text_column
+from capc.data.image_sets.columns import PARTS, image_column
 from capc.data.image_sets.tree import Tree
-from capc.data.table import Table
+from capc.data.table import Column, Table
 from capc.errors import InputError
 
 CLASS = "class"
@@ -32,7 +34,7 @@ def read_class_folders(tree: Tree) -> Table:
         )
     columns = [image_column([tree.files[name] for name in names], names)]
     if all(folders):
-        columns.append(text_column(CLASS, (own[0] for own in folders), "category"))
+        columns.append(_classes(tree, [own[0] for own in folders]))
         which = "outermost folder" if any(own[1:] for own in folders) else "folder"
         notes = [f"Each image's class is the name of its {which}."]
     elif any(folders):
@@ -50,3 +52,28 @@ def read_class_folders(tree: Tree) -> Table:
     return Table(
         tree.name, columns, np.arange(1, len(names) + 1), FILE, notes=tuple(notes), labels=labels, part=part
     )
+
+
+def _classes(tree: Tree, classes: list[str]) -> Column:
+    """Which folders only wrap the set depends on every image, so a schema checks each by its own path."""
+    codes, folders = pd.factorize(np.array([name.rpartition("/")[0] for name in tree.images], dtype=object))
+    texts = [classes[row] for row in np.unique(codes, return_index=True)[1]]
+    return AliasedColumn(
+        CLASS,
+        texts,
+        codes,
+        "category",
+        aliases=[_candidates(folder, tree) for folder in folders],
+        numbers=texts,
+        conflict="the first folder on its path that is named as a class is not where the paths part. "
+        "Name the folder that holds the classes' folders, and keep those side by side.",
+    )
+
+
+def _candidates(folder: str, tree: Tree) -> tuple[str, ...]:
+    """From the outside in, but last those that are likelier to wrap a class than to be one."""
+    *outer, inner = folder.split("/")
+    wrappers = [name for name in outer if name.lower() in PARTS]
+    if tree.is_archive and outer and tree.name.startswith(f"{outer[0]}."):
+        wrappers.append(outer.pop(0))
+    return (*(name for name in outer if name.lower() not in PARTS), inner, *wrappers)

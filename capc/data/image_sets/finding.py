@@ -1,9 +1,10 @@
 """Find the files that a table's cells name."""
 
 import os
+import re
 import unicodedata
 from dataclasses import replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from capc.backbones.images import BadImage
 from capc.data.image_column import IMAGE_NAME, as_path, names_images
@@ -17,6 +18,8 @@ from capc.errors import InputError
 _MISSING = BadImage("is not found. Correct the path")
 _AMBIGUOUS = BadImage("could be any of several files. Write its subfolder and its extension too")
 _SAMPLE = 200
+BATCH = "chexpert-v1.0 batch"  # how the folders of Stanford's download start
+_STUDY = re.compile(r"patient\d+/[^/]+/[^/]+$", re.IGNORECASE)
 
 
 class Finder:
@@ -38,6 +41,19 @@ class Finder:
                 files = (self.tree.get(path[start:]) for path in paths)
                 return replace(column, declared=None, images=[_MISSING if f is None else f for f in files])
         return None
+
+    def with_studies(self, column: Column) -> Column | None:
+        """CheXpert's images by patient, study and view, since its batches lack the folders above those."""
+        path = Path(os.path.abspath(self.tree.path))  # noqa: PTH100 (links stay as they are)
+        # Unzipping often puts a batch in a folder of the same name.
+        batches = [each for each in (path.parent, path) if each.name.lower().startswith(BATCH)]
+        home = Tree(batches[0].parent if batches else path, within=BATCH)
+        endings = [found[0] if (found := _STUDY.search(as_path(text))) else "" for text in column.texts]
+        finder = Finder(home) if not home.is_archive and home.images else self
+        images = list(map(finder._find, endings))
+        if all(image is _MISSING for image in images):
+            return None
+        return replace(column, declared=None, images=images)
 
     def count(self, column: Column) -> int:
         """About how many of its distinct texts name a file; 0 unless most do."""
@@ -77,6 +93,10 @@ def attach(table: Table, finder: Finder, *, bare_names: bool) -> Table:
         if not found[column]
     ]
     return noting(replace(table, columns=[found.get(c) or c for c in table.columns]), *lost)
+
+
+def all_found(column: Column) -> bool:
+    return not any(isinstance(image, BadImage) for image in column.images or ())
 
 
 def has_images(table: Table) -> bool:

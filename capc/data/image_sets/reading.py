@@ -13,9 +13,9 @@ from pathlib import Path, PurePosixPath
 
 from capc.backbones.images import DICOM
 from capc.data.image_column import IMAGE_NAME
-from capc.data.image_sets.class_folders import read_class_folders
-from capc.data.image_sets.columns import noting
-from capc.data.image_sets.finding import Finder, attach, has_images
+from capc.data.image_sets.class_folders import CLASS, read_class_folders
+from capc.data.image_sets.columns import IMAGE, noting
+from capc.data.image_sets.finding import BATCH, Finder, attach, has_images
 from capc.data.image_sets.idx import IDX_NAME, read_idx_file, read_idx_folder
 from capc.data.image_sets.npz import read_npz
 from capc.data.image_sets.svhn import SVHN_NAME, read_svhn
@@ -25,12 +25,14 @@ from capc.data.image_sets.voc import VOC_FILE, read_voc
 from capc.data.image_sets.xrays import Beside, is_xrays, read_xrays
 from capc.data.joining import join, part_of
 from capc.data.options import Options
+from capc.data.selection import named
 from capc.data.table import Table
 from capc.errors import InputError
 from capc.files import user_path
 
 _TABLE = re.compile(r"(.*)\.(?:[ct]sv(?:\.gz)?|xlsx|parquet)", re.IGNORECASE)
 _XRAY_TABLE = re.compile(r"mimic-cxr.*chexpert.*|data_entry_2017.*", re.IGNORECASE)
+_BATCH_TABLE = re.compile(rf"(?:.*/)?{re.escape(BATCH)} 1[^/]*/(?:train|valid)\.csv", re.IGNORECASE)
 _OF_TABLES = ("sheet", "columns", "label_names", "images")
 
 
@@ -113,6 +115,8 @@ def _read_tree(tree: Tree, options: Options) -> Table | None:
 def _read_label_tables(tree: Tree, options: Options) -> Table | None:
     """The table that names the images, or one for each part. It lies in the folder, or beside it."""
     files = {name: file for name, file in tree.files.items() if _TABLE.fullmatch(name)}
+    # Beside CheXpert's batches lie other labellers' tables of the same images.
+    files = {name: file for name, file in files.items() if _BATCH_TABLE.fullmatch(name)} or files
     top = min((name.count("/") for name in files), default=0)
     files = {name: file for name, file in files.items() if name.count("/") <= top}
     beside = _beside(files)
@@ -129,6 +133,12 @@ def _read_label_tables(tree: Tree, options: Options) -> Table | None:
         table = _refine(_read_table(name, file, options), finder, beside, options, bare_names=True)
         if has_images(table) or is_xrays(table):
             tables[name] = table
+        elif all(named([column.name for column in table.columns], title) for title in (IMAGE, CLASS)):
+            # A few rows would decide whether the classes are the table's or the folders'.
+            raise InputError(
+                f"{name} names too few of the images in {tree.name}. Correct its names, with their "
+                "extensions, or move it away to take the classes from the folders."
+            )
     if len(tables) > 1:
         return _join_parts(tree, tables)
     if not tables and files and len({name.rpartition("/")[0] for name in tree.images}) == 1:

@@ -28,6 +28,7 @@ CLASSES = (
 ABSENT, DIFFICULT, PRESENT = -1, 0, 1  # as in VOC's lists
 VOC_FILE = re.compile(r"((?:.*/)?)(?:Annotations/([^/]+)\.xml|ImageSets/Main/([^/]+)\.txt)", re.IGNORECASE)
 _CLASS_LIST = re.compile(r"(.+)_(?:train|val|trainval|test)")
+_SPLITS = ("trainval", "train", "val", "test")
 _UNLISTED = -2
 
 _Marks = dict[str, dict[str, int]]  # by image, then by class
@@ -91,6 +92,10 @@ def _labels(tree: Tree) -> VocLabels:
     parts = _parts(tree, lists)
     # VOC2012 also annotates images of other tasks, and only their people.
     known = annotated.keys() | listed.keys()
+    if not parts and lists.keys() & {*_SPLITS}:
+        raise InputError(
+            f"{tree.name}: its lists of train, val and test are empty. Fill them in, or remove them."
+        )
     ids = sorted(known & parts.keys() if parts else known)
     if not ids:
         raise InputError(
@@ -159,7 +164,7 @@ def _class_lists(tree: Tree, lists: dict[str, str]) -> _Marks:
 def _parts(tree: Tree, lists: dict[str, str]) -> dict[str, str]:
     return {
         PurePosixPath(" ".join(words)).name.removesuffix(".jpg"): stem.replace("trainval", "train")
-        for stem in ("trainval", "train", "val", "test")
+        for stem in _SPLITS
         if stem in lists
         for _, words in _rows(tree, lists[stem])
     }

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from capc.data.image_sets.columns import IMAGE, PARTS, cells_of, noting, policy, text_column
-from capc.data.image_sets.finding import Finder
+from capc.data.image_sets.finding import Finder, all_found
 from capc.data.options import Options
 from capc.data.selection import named
 from capc.data.table import Column, Table
@@ -193,6 +193,8 @@ def _with_images(table: Table, name: str, finder: Finder) -> Table:
     """The image alone is the feature; without images, what is known of the patient and the view."""
     paths = _column(table, name)
     images = finder.with_images(paths) if paths else None
+    if paths and name == "Path" and not (images and all_found(images)):
+        images = finder.with_studies(paths) or images
     features = [images] if images else [found for title in _METADATA if (found := _column(table, title))]
     used = {*table.labels, table.person, *(column.name for column in features)}
     note = (
