@@ -12,11 +12,12 @@ from capc.data import image_sets
 from capc.data.arff import is_arff, read_arff
 from capc.data.delimited import read_delimited
 from capc.data.files import decode, read_bytes
-from capc.data.goemotions import is_goemotions, read_goemotions
+from capc.data.goemotions import is_goemotions, read_goemotions, refuse_if_partly_goemotions
 from capc.data.joining import files_in, join
 from capc.data.label_lists import read_names, spread
 from capc.data.libsvm import is_libsvm, read_libsvm
 from capc.data.options import Options
+from capc.data.stats_files import is_stats_file, read_stats_file
 from capc.data.table import Table, from_frame
 from capc.data.typed_files import PARQUET, is_json, read_json, read_parquet
 from capc.data.workbook import is_workbook, read_workbook
@@ -74,6 +75,9 @@ def _read_file(path: Path, options: Options) -> Table:
     content, names = read_bytes(path), _column_names(options.columns)
     if is_workbook(content):
         return _with_label_names(read_workbook(content, path.name, options.sheet, names), options)
+    if is_stats_file(content):
+        options.refuse("a file of SAS, Stata or SPSS", but=_FOR_ANY_TABLE)
+        return _with_label_names(read_stats_file(content, path.name, options.encoding), options)
     if content.startswith(PARQUET):
         options.refuse("a Parquet file", but=_FOR_ANY_TABLE)
         return _with_label_names(read_parquet(content, path.name), options)
@@ -95,6 +99,8 @@ def _read_text(text: str, path: Path, names: list[str] | None, options: Options)
         options.refuse("a LIBSVM file", but=_FOR_ANY_TABLE)
         return read_libsvm(text, path.name)
     options.refuse(f"{path.name}, which is not a workbook", but=(*_FOR_ANY_TABLE, "columns"))
+    if names:
+        refuse_if_partly_goemotions(text, path.name)
     if is_goemotions(text):
         return read_goemotions(text, path, names)
     return read_delimited(text, path.name, names)
