@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from capc.data.aliases import as_agreed
 from capc.data.embedding import Embedding, Request, embed_column
 from capc.data.encode import encode
 from capc.data.findings import FEWEST_TO_JUDGE, Finding, beyond_bounds
@@ -77,6 +78,7 @@ def read_site(
         table = _spread_lists(table, schema, site_map)
     findings = [Finding("note", "", note) for note in table.notes]
     columns = _find_columns(table, schema, site_map, labels, findings)
+    columns = {name: as_agreed(table, name, column, schema, site_map) for name, column in columns.items()}
     reader = ColumnReader(table, site_map, findings)
 
     features, embedding = _read_features(table, schema, site_map, columns, reader)
