@@ -20,8 +20,10 @@ def read_inputs(source: Any, input_shape: tuple[int, ...], schema: Schema | None
         path = user_path(source)
         name = path.name
         source = _read_array(path) if path.suffix.lower() in (".npy", ".npz") else _read_table(path, schema)
-    elif schema and hasattr(source, "columns") and tuple(source.columns) != schema.columns:
-        source = _read_table(source, schema)
+    elif schema and hasattr(source, "columns"):
+        # The order of the columns must not decide whether they count as encoded.
+        encoded = sorted(map(str, source.columns)) == sorted(schema.columns)
+        source = source[list(schema.columns)] if encoded else _read_table(source, schema)
     try:
         x = np.asarray(source.detach().cpu().float() if hasattr(source, "detach") else source)
     except (TypeError, ValueError):

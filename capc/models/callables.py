@@ -11,6 +11,7 @@ from capc.errors import InputError
 from capc.models.fixed_point import probes
 
 log = logging.getLogger("capc")
+_MAX_CODES = 30
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,8 +25,11 @@ class CallableTeacher:
     def __len__(self) -> int:
         return 1
 
-    def check(self, input_bound: float) -> None:
-        """On the owner's host, with made-up inputs of every size, before any query."""
+    def check(self, input_bound: float) -> bool:
+        """On the owner's host, with made-up inputs of every size, before any query.
+
+        The result says whether its logits are a log-softmax, which has an order but no yes or no.
+        """
         try:
             logits = self._logits(
                 np.concatenate([probes(self.input_shape, input_bound / 4**i) for i in range(6)])
@@ -39,6 +43,12 @@ class CallableTeacher:
                 "a teacher seems to give probabilities, and would vote yes on everything; "
                 "subtract 0.5, or pass its predict or decision_function"
             )
+        if any(map(_like_codes, logits.T)):
+            raise InputError(
+                "a teacher seems to give class codes, such as 1 and 2, and each one above 0 would be a yes; "
+                "make it give 1 for yes and 0 for no"
+            )
+        return len(self.labels) > 1 and bool(np.allclose(np.logaddexp.reduce(logits, axis=1), 0, atol=1e-4))
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         """(1, rows, labels). A failure depends on private records, so only the owner may learn of it."""
@@ -73,3 +83,9 @@ class CallableTeacher:
 
 def _like_probabilities(logits: np.ndarray) -> bool:
     return bool(((logits >= 0) & (logits <= 1)).all() and (logits % 1).any())
+
+
+def _like_codes(logits: np.ndarray) -> bool:
+    """A few whole numbers, of which two or more would mean yes and none is negative."""
+    values = np.unique(logits)
+    return bool(values[0] >= 0 and 2 <= (values > 0).sum() <= _MAX_CODES and (values == values.round()).all())

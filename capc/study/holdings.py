@@ -8,9 +8,10 @@ from typing import Any
 from capc.data.inputs import read_inputs
 from capc.errors import InputError
 from capc.models.callables import CallableTeacher
+from capc.models.columns import check_fitted, check_one_order
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import LEAST_MARGIN, Unproven, calibrate, fit
-from capc.models.importers.outputs import align
+from capc.models.importers.outputs import align, picks_one_class
 from capc.models.importers.sources import read_model
 from capc.models.made_up import made_up_inputs
 from capc.models.shards import check_disjoint
@@ -31,13 +32,16 @@ class Holdings:
         if not isinstance(teachers, Sequence) or isinstance(teachers, str) or not teachers:
             raise InputError("teachers must be a list with one list of teachers for each answerer")
         self._task, self._public, self._guessed = task, public, 0
-        self._schema = schema
+        self._schema, self._single_label = schema, schema.single_label if schema else None
         self._calibration = (
             None if calibration is None else read_inputs(calibration, task.input_shape, schema)
         )
         self.ranks_only = False
         """Whether some teacher's logits have an order, but no yes or no."""
+        self.fitted: list[tuple[str, ...]] = []
+        """Each list of column names that some teacher was fitted on."""
         self.held = [self._held(f"answerer-{i + 1}", own) for i, own in enumerate(teachers)]
+        check_one_order(self.fitted)
         if self._guessed:
             warnings.warn(
                 f"the fixed-point range of {self._guessed} teacher(s) cannot be proven, so it was "
@@ -71,16 +75,31 @@ class Holdings:
             raise InputError(
                 f"a teacher must be callable, or have a predict method; got {type(teacher).__name__}"
             )
+        estimator = getattr(function, "__self__", teacher)
+        if hasattr(estimator, "fit"):
+            from capc.models.importers.from_sklearn import wrap_estimator
+
+            function, columns = wrap_estimator(estimator, function, self._task.labels, self._single_label)
+            self._note_columns(columns)
         wrapped = CallableTeacher(function, self._task.input_shape, self._task.labels)
-        wrapped.check(self._task.input_bound)
+        if wrapped.check(self._task.input_bound):
+            if self._single_label is False:
+                raise picks_one_class()
+            self.ranks_only = True
         return wrapped
+
+    def _note_columns(self, columns: tuple[str, ...] | None) -> None:
+        check_fitted(columns, self._schema)
+        if columns and columns not in self.fitted:
+            self.fitted.append(columns)
 
     def _ensemble(self, teacher: Any) -> Ensemble:
         if isinstance(teacher, ImportedModel):
+            self._note_columns(teacher.columns)
             teacher = teacher.ensemble
         imported = read_model(teacher, self._task.input_shape, self._task.input_bound)
-        imported.check_columns(self._schema)
-        imported = align(imported, self._task.labels, self._schema.single_label if self._schema else None)
+        self._note_columns(imported.columns)
+        imported = align(imported, self._task.labels, self._single_label)
         self.ranks_only |= imported.ranks_only
         return imported.ensemble
 

@@ -41,6 +41,8 @@ class ImportedModel:
     dropped: str | None
     ranks_only: bool
     notes: tuple[str, ...]
+    columns: tuple[str, ...] = ()
+    """The names of its inputs, where the model or the schema says. A model file does not keep them."""
 
     @property
     def proven(self) -> bool:
@@ -99,11 +101,14 @@ def import_model(
     if len(imported.ensemble) > 1:
         raise InputError(f"this is {len(imported.ensemble)} teachers, and a shard can have only one")
     imported.check_columns(schema)
+    columns = schema.columns if schema else imported.columns or ()
     imported = align(imported, labels, schema.single_label if schema else None)
     ensemble = replace(imported.ensemble, shards=(seen,), ranks_only=imported.ranks_only)
     if schema:
         ensemble = replace(ensemble, schema=fingerprint_of(schema).hex())
     notes = _notes(imported, seen, labels)
+    if len(columns) > 1 and not schema:
+        notes.append(f"With no --schema, queries must hold the inputs in this order: {', '.join(columns)}.")
     if weights is None and isinstance(model, str | PathLike) and ".py:" in str(model):
         notes.append("No --weights was given, so the weights are whatever that code made, trained or not.")
     shape = ensemble.architecture.input_shape
@@ -141,6 +146,7 @@ def import_model(
         imported.head,
         imported.ranks_only,
         tuple(notes),
+        columns,
     )
 
 

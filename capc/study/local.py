@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from pydantic import ValidationError
 
+from capc.data.named_inputs import in_order
 from capc.errors import InputError, PeerFailed
 from capc.mechanisms import Answer, Mechanism, custom
 from capc.models.importers.outputs import RANKS_ONLY
@@ -88,7 +89,7 @@ class LocalConsortium:
         self._task = _task(schema, input_shape, input_bound, labels)
         public = queries_are == "public"
         holdings = Holdings(teachers, self._task, schema, public=public, calibration=calibration)
-        self._ranks_only = holdings.ranks_only
+        self._ranks_only, self._schema, self._fitted = holdings.ranks_only, schema, holdings.fitted
         if math.isfinite(epsilon):
             _warn_of_repeats(teachers)
         policy = Policy(
@@ -104,7 +105,10 @@ class LocalConsortium:
         self._engine = ENGINES[engine](Setup(holdings.held, self._task, policy, files, progress))
 
     def ask(self, x: Any, mechanism: Mechanism) -> Answer:
-        """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted."""
+        """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted.
+
+        A table's columns go by name: the schema's, or else those that the teachers were fitted on.
+        """
         if self._closed:
             raise InputError("this consortium is closed; ask inside its `with` block")
         if not isinstance(mechanism, Mechanism):
@@ -116,7 +120,7 @@ class LocalConsortium:
             if kind not in self._own_mechanisms:
                 raise InputError(f"the parties must know {kind.__name__}; pass mechanisms=[{kind.__name__}]")
             custom.check(mechanism, len(self._task.labels))
-        queries, bound = as_rows(x, self._task), self._task.input_bound
+        queries, bound = as_rows(in_order(x, self._schema, self._fitted), self._task), self._task.input_bound
         try:
             answer = self._engine.ask(queries.clip(-bound, bound), mechanism)
         finally:

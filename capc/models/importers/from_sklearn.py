@@ -1,7 +1,7 @@
 """Turn a fitted scikit-learn classifier, with its scalers, into an ensemble of one."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,10 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from capc.errors import InputError
+from capc.models.columns import given_names
 from capc.models.importers import steps
 from capc.models.importers.imported import Imported, finish, refusal, verify
-from capc.models.importers.outputs import yes_among
+from capc.models.importers.outputs import by_label, yes_among
 from capc.models.importers.steps import Value
 
 _SCALERS = (
@@ -29,6 +30,7 @@ _SCALERS = (
     preprocessing.RobustScaler,
 )
 _SHAPING = ("hidden_layer_sizes", "activation", "clip")
+_BY_CLASS = ("predict", "decision_function", "predict_proba", "predict_log_proba")
 _SUPPORTED = (
     "linear classifiers, MLPClassifier with relu or identity, OneVsRestClassifier and MultiOutputClassifier "
     "of those, and pipelines with StandardScaler, MinMaxScaler, MaxAbsScaler or RobustScaler"
@@ -52,7 +54,41 @@ def read_sklearn(
             imported = _as_one_layer(estimator, imported, features)
         verify(name, imported, lambda x: _original(estimator, x.astype(np.float64)), input_bound)
     classes = None if _is_multilabel(parts[-1]) else tuple(parts[-1].classes_.tolist())
-    return replace(imported, classes=classes, columns=tuple(getattr(parts[0], "feature_names_in_", ())))
+    return replace(imported, classes=classes, columns=given_names(_fitted_columns(estimator)))
+
+
+def wrap_estimator(
+    estimator: Any, method: Any, labels: Sequence[str], single_label: bool | None
+) -> tuple[Callable[[np.ndarray], np.ndarray], tuple[str, ...]]:
+    """Any estimator's `method` as a function from rows to the labels' logits, and its columns' names.
+
+    This is for public queries. Its classes are matched to the labels by the rules of an import.
+    """
+    columns, classes = _fitted_columns(estimator), getattr(estimator, "classes_", None)
+    name = getattr(method, "__name__", "")
+    convert: Callable[[np.ndarray], np.ndarray] = np.asarray
+    if classes is not None and name in _BY_CLASS and not _gives_indicators(estimator):
+        convert = by_label(classes, labels, single_label, decides=name == "predict")
+
+    def function(x: np.ndarray) -> np.ndarray:
+        if not columns:
+            return convert(np.asarray(method(x)))
+        import pandas as pd
+
+        # A pipeline may pick its columns by name.
+        return convert(np.asarray(method(pd.DataFrame(x, columns=list(columns)))))
+
+    return function, given_names(columns)
+
+
+def _fitted_columns(estimator: Any) -> tuple[str, ...]:
+    return tuple(getattr(next(iter(_parts(estimator)), None), "feature_names_in_", ()))
+
+
+def _gives_indicators(estimator: Any) -> bool:
+    """Then its `classes_` only number its outputs, and each output is 0 or 1."""
+    last = _parts(estimator)[-1]
+    return _is_multilabel(last) and not isinstance(last, MultiOutputClassifier)
 
 
 def _as_one_layer(estimator: Any, branched: Imported, features: int) -> Imported:

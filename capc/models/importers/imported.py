@@ -9,6 +9,7 @@ from scipy import special
 
 from capc.errors import InputError
 from capc.models import builder
+from capc.models.columns import check_fitted
 from capc.models.ensemble import Ensemble
 from capc.models.importers.steps import Head, Value
 from capc.schema import Schema
@@ -34,11 +35,7 @@ class Imported:
     """The names of its inputs, where the model says so."""
 
     def check_columns(self, schema: Schema | None) -> None:
-        if schema and self.columns and self.columns != schema.columns:
-            raise InputError(
-                "the model was fitted on other columns than the schema's, or in another order; "
-                "fit it on capc.data.encode.encode(schema, features)"
-            )
+        check_fitted(self.columns, schema)
 
     @property
     def ranks_only(self) -> bool:

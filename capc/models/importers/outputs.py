@@ -1,7 +1,8 @@
 """Make a model's outputs mean what the labels do. A mismatch here would vote wrongly, and silently."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -48,10 +49,7 @@ def align(imported: Imported, labels: Sequence[str] | None, single_label: bool |
             _mixed(imported.ensemble, np.sign(two_way[[yes]] - two_way[[1 - yes]])), imported.head
         )
     if (imported.ranks_only or classes) and (single_label is False or len(labels) == 1):
-        raise InputError(
-            f"the labels are each yes or no, and the model does not fit them: {RANKS_ONLY}; "
-            "train it with one sigmoid for each label"
-        )
+        raise picks_one_class()
     if classes:
         scores = two_way if outputs == 1 else np.eye(outputs)
         places = _places(classes, labels)
@@ -69,18 +67,80 @@ def align(imported: Imported, labels: Sequence[str] | None, single_label: bool |
     return imported
 
 
+def picks_one_class() -> InputError:
+    return InputError(
+        f"the labels are each yes or no, and the model does not fit them: {RANKS_ONLY}; "
+        "train it with one sigmoid for each label"
+    )
+
+
+def by_label(
+    classes: Any, labels: Sequence[str], single_label: bool | None, *, decides: bool
+) -> Callable[[np.ndarray], np.ndarray]:
+    """As `align`, for a classifier that is only called: from its output to one logit for each label.
+
+    `classes` are its own, or a list of them for each output. It gives a class if it `decides`, or scores.
+    """
+    several = np.ndim(classes[0]) > 0
+    if several or len(labels) == 1:
+        each = [np.asarray(own).tolist() for own in (classes if several else [classes])]
+        if len(each) != len(labels):
+            raise InputError(f"the model gives {len(each)} outputs, but there are {len(labels)} labels")
+        signs = [_signs(own, label) for own, label in zip(each, labels, strict=True)]
+
+        def yes_or_no(output: np.ndarray) -> np.ndarray:
+            columns = zip(output.reshape(len(output), -1).T, each, signs, strict=True)
+            # A positive score stands for a classifier's last class.
+            return np.column_stack(
+                [_one_hot(said, own) @ sign if decides else said * sign[-1] for said, own, sign in columns]
+            )
+
+        return yes_or_no
+    if single_label is False:
+        raise picks_one_class()
+    own = np.asarray(classes).tolist()
+    places = _places(own, labels)
+
+    def one_class(output: np.ndarray) -> np.ndarray:
+        if decides:
+            output = _one_hot(output.ravel(), own)
+        elif output.ndim == 1:
+            output = np.column_stack([-output, output])
+        # A class that the shard lacked never wins, and is never a yes.
+        logits = np.repeat(output.min(axis=1, keepdims=True).clip(None, 0) - 1.0, len(labels), axis=1)
+        logits[:, places] = output
+        return logits
+
+    return one_class
+
+
+def _signs(classes: Sequence[object], label: str) -> np.ndarray:
+    """1 for the class that means yes, and -1 for the other. A shard may hold only one of the two."""
+    if len(classes) == 1:
+        for pair in _NO_AND_YES:
+            if (name := _name(classes[0])) in pair:
+                return np.array([1.0 if name == pair[1] else -1.0])
+    return np.where(np.arange(len(classes)) == yes_among(classes, label), 1.0, -1.0)
+
+
+def _one_hot(said: np.ndarray, classes: Sequence[object]) -> np.ndarray:
+    return np.eye(len(classes))[[classes.index(each) for each in said.tolist()]]
+
+
 def _name(value: object) -> str:
     return f"{value:.15g}" if isinstance(value, float) else str(value).strip().casefold()
 
 
 def _places(classes: Sequence[object], labels: Sequence[str]) -> list[int]:
     """A class is a label's name. It is an index only where no name could be mistaken for one."""
-    known = {_name(label): at for at, label in enumerate(labels)}
+    names = [_name(label) for label in labels]
+    # Codes that differ only in case are different classes, which only their exact names can tell apart.
+    known = {name: at if names.count(name) == 1 else -1 for at, name in enumerate(names)}
     if not any(name.isdecimal() for name in known):
         known |= {str(at): at for at in range(len(labels))}
     if len(labels) == 2:
         known = {"false": known.get("0", -1), "true": known.get("1", -1)} | known
-    places = [known.get(_name(each), -1) for each in classes]
+    places = [labels.index(each) if each in labels else known.get(_name(each), -1) for each in classes]
     if -1 in places or len(set(places)) < len(places):
         raise InputError(
             "the model has a class that is not among the labels; fit it on the labels' names, "
