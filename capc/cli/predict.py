@@ -33,12 +33,15 @@ def predict(
     reading: Reading,
 ) -> None:
     """Score cases with a trained model. Nothing leaves this host."""
+    from capc.data.gaps import Gaps
     from capc.files import check_output, write_private
     from capc.party.clinic import ids_of
     from capc.spreadsheets import as_csv, unused
 
     scored = (_by_private if _is_private(model) else _by_student)(model, cases, config, Options(**reading))
-    schema, table, scores = scored.schema, scored.table, scored.scores
+    schema, table, gaps = scored.schema, scored.table, Gaps.of(scored.table, scored.schema)
+    scores, warnings = scored.scores, [*scored.warnings, *gaps.warnings]
+    scores[~gaps.usable] = float("nan")
     check_output(out, overwrite=overwrite, inputs=[model, cases, *scored.inputs])
     ids, taken = ids_of(table), schema.label_columns
     key, keys = ("row", range(1, len(scores) + 1)) if ids is None else ("id", ids)
@@ -48,18 +51,22 @@ def predict(
         *(unused(f"score: {label}", taken) for label in schema.labels),
     ]
     rows = ([each, *_cells(row, schema)] for each, row in zip(keys, scores, strict=True))
+    if any(gaps.notes):
+        header.append(unused("note", taken))
+        rows = ([*row, note] for row, note in zip(rows, gaps.notes, strict=True))
     write_private(out, as_csv(header, rows))
     facts = {
         "out": str(out),
-        "cases": len(scores),
+        "cases": (count := int(gaps.usable.sum())),
+        "left_empty": len(scores) - count,
         "labels": schema.labels,
         "clipped": table.clipped,
-        "warnings": scored.warnings,
+        "warnings": warnings,
     }
-    lines = [f"Scored {counted(len(scores), 'case')}; {counted(table.clipped, 'value')} had to be clipped."]
+    lines = [f"Scored {counted(count, 'case')}; {counted(table.clipped, 'value')} had to be clipped."]
     if not schema.single_label:
         lines.append(f"A 1 means {scored.yes_means}, and is not a diagnosis.")
-    report(json, facts, *warning_lines(scored.warnings), *lines, f"Predictions: {out}")
+    report(json, facts, *warning_lines(warnings), *lines, f"Predictions: {out}")
 
 
 class _Scored(NamedTuple):

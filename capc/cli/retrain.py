@@ -45,6 +45,7 @@ def retrain(
         raise InputError("--student has its own network; leave out --model, --teacher-model and --shard-size")
     from threadpoolctl import threadpool_limits
 
+    from capc.data.gaps import Gaps
     from capc.files import check_output
     from capc.learn import student as learning
     from capc.learn.pool_student import PoolStudent, train_with_pool
@@ -57,7 +58,10 @@ def retrain(
     lessons = clinic.lessons(files)
     if student and len(lessons.pool) < len(lessons.x):
         raise InputError("--student learns from real cases; leave out the labels files that answer probes")
-    unlabelled = clinic.read(pool, labels=False).records.x if pool else lessons.pool
+    unlabelled = lessons.pool
+    if pool:
+        cases = clinic.read(pool, labels=False)
+        unlabelled = cases.records.x[Gaps.of(cases, clinic.schema).usable]
     check_output(out, overwrite=overwrite, inputs=clinic.inputs)
     trained: learning.Student | PoolStudent
     if student:

@@ -1,6 +1,7 @@
 """From cases to a labels file, in such a way that the same command never pays twice."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from capc import mechanisms
+from capc.data.gaps import Gaps
 from capc.errors import InputError, PeerFailed
 from capc.files import check_output, writing
 from capc.mechanisms import Answer, Mechanism
@@ -25,6 +27,9 @@ class Question:
     x: np.ndarray
     ids: list[str] | None = None
     clipped: int = 0
+    asked: np.ndarray | None = None
+    """For each row of the cases, whether it is among `x`. None where all are."""
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,14 @@ class Receipt:
 
 def about_cases(clinic: Clinic, path: Path) -> Question:
     table = clinic.read(path, labels=False)
-    return Question("cases", table.records.x, ids_of(table), table.clipped)
+    gaps = Gaps.of(table, clinic.schema)
+    if not gaps.usable.any():
+        raise InputError(
+            f"{path} holds only summary rows and rows with no features; export at least one case"
+        )
+    clinic.warnings += gaps.warnings
+    asked = None if gaps.usable.all() else gaps.usable
+    return Question("cases", table.records.x[gaps.usable], ids_of(table), table.clipped, asked, gaps.notes)
 
 
 def about_probes(clinic: Clinic, records: Path, count: int, seed: int) -> Question:
@@ -101,13 +113,16 @@ def ask_into(
     check_output(out, overwrite=True, inputs=clinic.inputs)
     earlier = None if again else _earlier(out, clinic, question, mechanism)
     if earlier is not None:
-        if not _holds(out, render(earlier.answer, clinic.schema, question.ids)):
+        earlier = replace(earlier, asked=question.asked)
+        if not _holds(out, render(earlier, clinic.schema, question.ids, question.notes)):
             check_output(out, overwrite=overwrite)
-            save_labels(out, earlier, clinic.schema, question.ids)
+            save_labels(out, earlier, clinic.schema, question.ids, question.notes)
         return Receipt(earlier.answer, charged=False)
 
     cells = len(question.x) * mechanism.cells(len(clinic.schema.labels))
-    room = question.x.nbytes + 32 * cells + sum(map(len, question.ids or ())) + (1 << 16)
+    room = (
+        question.x.nbytes + 32 * cells + sum(map(len, [*(question.ids or ()), *question.notes])) + (1 << 16)
+    )
     check_output(out, overwrite=overwrite)
     check_output(sidecar_of(out), overwrite=overwrite, inputs=clinic.inputs, room=room)
     with connect(clinic.config_file) as connection:
@@ -118,13 +133,14 @@ def ask_into(
             kind=question.kind,
             x=question.x,
             answer=answer,
+            asked=question.asked,
         )
         try:
             # If the writing fails, a rerun must not take an older round's sidecar for this one's.
             with writing(out):
                 out.unlink(missing_ok=True)
                 sidecar_of(out).unlink(missing_ok=True)
-            save_labels(out, released, clinic.schema, question.ids)
+            save_labels(out, released, clinic.schema, question.ids, question.notes)
         except InputError as error:
             raise InputError(
                 f"{error}. The labels are kept: repeat the command, without --again, to get them for free"

@@ -48,13 +48,17 @@ class Released:
     kind: Literal["cases", "probes"]
     x: np.ndarray = field(repr=False)
     answer: Answer
+    asked: np.ndarray | None = field(default=None, repr=False)
+    """For each row of the cases, whether it is among `x`. None where all are."""
 
 
 def sidecar_of(path: Path) -> Path:
     return path.with_name(path.name + ".round")
 
 
-def save_labels(path: Path, released: Released, schema: Schema, ids: Sequence[str] | None) -> None:
+def save_labels(
+    path: Path, released: Released, schema: Schema, ids: Sequence[str] | None, notes: Sequence[str] = ()
+) -> None:
     answer = released.answer
     facts = _Facts(
         consortium=released.consortium,
@@ -67,29 +71,44 @@ def save_labels(path: Path, released: Released, schema: Schema, ids: Sequence[st
         left_out=dict(answer.left_out),
     )
     arrays = {"x": released.x, "labels": answer.labels, "answered": answer.answered, "scores": answer.scores}
+    arrays["asked"] = released.asked
     tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None}
     header = {"format": FORMAT, "version": VERSION, "round": facts.model_dump_json()}
     # In this order, a kill never leaves one round's labels beside another's sidecar.
     with writing(path):
         path.unlink(missing_ok=True)
     write_private(sidecar_of(path), save(tensors, header))
-    write_private(path, render(answer, schema, ids))
+    write_private(path, render(released, schema, ids, notes))
 
 
-def render(answer: Answer, schema: Schema, ids: Sequence[str] | None) -> bytes:
+def render(released: Released, schema: Schema, ids: Sequence[str] | None, notes: Sequence[str] = ()) -> bytes:
+    """A row that was not asked keeps its place and its number, so that the table lines up with the cases."""
+    answer = released.answer
     mechanism, names, taken = answer.mechanism, schema.labels, schema.label_columns
     header = [unused("query", taken), *schema.label_columns]
     said = (
         np.array(names, object)[answer.labels, None] if mechanism.single_label else answer.labels.astype(int)
     )
     cells = np.where(answer.answered.reshape(said.shape), said, np.array(None)).tolist()
-    rows: list[list[Any]] = [[number, *row] for number, row in enumerate(cells, start=1)]
+    rows: list[list[Any]] = [[number, *row] for number, row in zip(_numbers(released), cells, strict=True)]
     if answer.scores is not None:
         header += [unused(f"votes: {name}", taken) for name in _counts(answer, names, answer.scores.shape[1])]
         rows = [[*row, *counts] for row, counts in zip(rows, answer.scores.tolist(), strict=True)]
+    if released.asked is not None:
+        by_number, blank = {row[0]: row for row in rows}, [None] * (len(header) - 1)
+        rows = [by_number.get(number, [number, *blank]) for number in range(1, len(released.asked) + 1)]
+    if any(notes):
+        header.append(unused("note", taken))
+        rows = [[*row, note] for row, note in zip(rows, notes, strict=True)]
     if ids is None:
         return as_csv(header, rows)
     return as_csv([unused("id", taken), *header], ([i, *row] for i, row in zip(ids, rows, strict=True)))
+
+
+def _numbers(released: Released) -> list[int]:
+    """Each query's row among the cases, from 1."""
+    asked = np.ones(len(released.x), bool) if released.asked is None else released.asked
+    return (np.flatnonzero(asked) + 1).tolist()
 
 
 def _counts(answer: Answer, names: Sequence[str], cells: int) -> Sequence[str]:
@@ -110,12 +129,16 @@ def load_sidecar(path: Path) -> Released:
                 raise InputError(f"{sidecar} has a newer format; upgrade capc")
             facts = _Facts.model_validate_json(header["round"])
             x, labels, answered = (file.get_tensor(name) for name in ("x", "labels", "answered"))
-            scores = file.get_tensor("scores") if "scores" in set(file.keys()) else None
+            scores, asked = (
+                file.get_tensor(n) if n in set(file.keys()) else None for n in ("scores", "asked")
+            )
         mechanism = mechanisms.parse(facts.mechanism, facts.parameters)
         rows = {len(each) for each in (x, labels, scores) if each is not None}
         if len(rows) > 1 or not x.size or x.dtype.kind != "f" or not np.isfinite(x).all():
             raise ValueError
         if labels.ndim != (1 if mechanism.single_label else 2) or answered.shape != labels.shape:
+            raise ValueError
+        if asked is not None and (asked.dtype != bool or asked.ndim != 1 or asked.sum() != len(x)):
             raise ValueError
     except InputError:
         raise
@@ -137,6 +160,7 @@ def load_sidecar(path: Path) -> Released:
         kind=facts.kind,
         x=x,
         answer=answer,
+        asked=asked,
     )
 
 
@@ -156,9 +180,13 @@ def load_labels(path: Path, schema: Schema, fingerprint: str) -> Released:
         if (number := fold_code(number)) in said or len(codes) < len(cells):
             raise _changed(path, f"line {line} repeats a query, or holds something that is not a label")
         said[number] = [-1 if code == len(names) else code for code in codes]
-    numbers = [str(number) for number in range(1, count + 1)]
-    if said.keys() != set(numbers):
-        raise _changed(path, f"it must have one row for each of the queries 1 to {count:,}")
+    numbers, rows = (
+        list(map(str, _numbers(released))),
+        count if released.asked is None else len(released.asked),
+    )
+    # A row that was not asked teaches nothing, so it may have been deleted.
+    if not set(numbers) <= said.keys() <= set(map(str, range(1, rows + 1))):
+        raise _changed(path, f"it must have one row for each of the queries 1 to {rows:,}")
     if count * len(schema.label_columns) != answer.labels.size:
         raise _changed(sidecar_of(path), "it has another number of labels than the schema")
     found = np.array([said[number] for number in numbers]).reshape(answer.labels.shape)

@@ -163,6 +163,28 @@ def test_from_probes_and_cases_to_predictions(run):
     assert "another schema" in run("retrain own.csv --labels-file labels.csv --out other", 2)["error"]
 
 
+@pytest.mark.parametrize("summary", ["Average", "Grand Total", "MEDIAN:"])
+def test_rows_that_are_no_case_are_left_empty_and_not_paid_for(run, connection, summary):
+    header, *rows = read("cases.csv")[:21]
+    rows[1][1:], rows[2][1:], rows[3][2:4] = [""] * 8, ["NA"] * 8, ["", "NA"]
+    write("gaps.csv", [header, *rows, [summary, *[0.1] * 8]])
+    empty, ask = [1, 2, 20], "ask gaps.csv --out l.csv --sigma 30"
+    assert run(ask)["queries"] == 18
+    assert connection.rho == capc.Binary(30.0).price(2, 18, 2)
+    assert not run(ask)["charged"]
+    assert run("retrain own.csv --labels-file l.csv --out model")["queries"] == 18
+    assert run("predict model gaps.csv --out p.csv")["left_empty"] == 3
+    for name, start in (("l.csv", 2), ("p.csv", 1)):
+        names, *said = read(name)
+        assert names[-1] == "note" and [row[0] for row in said[2:]] == [*(r[0] for r in rows[2:]), summary]
+        assert [at for at, row in enumerate(said) if not any(row[start:-1])] == empty
+        assert {at for at, row in enumerate(said) if row[-1]} == {*empty, 3}
+        assert said[3][-1] == "missing: b, c"
+    assert [row[1] for row in read("l.csv")[1:]] == [str(number) for number in range(1, 22)]
+    write("none.csv", [header, rows[1], [summary, *[0.1] * 8]])
+    assert "at least one case" in run("ask none.csv --out n.csv --sigma 30", 2)["error"]
+
+
 def test_a_student_that_learns_from_the_pool(run, monkeypatch):
     monkeypatch.setattr("capc.learn.pool_student._STEPS", 60)
     run(ASK)
