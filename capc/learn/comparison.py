@@ -10,15 +10,15 @@ from scipy.stats import rankdata
 from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn.fitting import targets_of
-from capc.learn.metrics import Gain, Metrics, evaluate, gain_interval
+from capc.learn.metrics import MIN_PEOPLE, Gain, Metrics, evaluate, gain_interval, people_on_each_side
 from capc.learn.settings import check_count
 from capc.learn.student import Student, control, retrain, train_alone
 from capc.learn.validation import FEWEST_JUDGES
 from capc.mechanisms import Answer
 from capc.progress import Progress, silent
 
-FEWEST_IN_CLASS = 5
-"""People. A label with fewer on either side has an interval that is far too narrow, and is not judged."""
+FEWEST_IN_CLASS = MIN_PEOPLE
+"""People. A label with fewer on either side has too few to tell, and is not judged."""
 
 Verdict = Literal["better", "worse", "cannot tell"]
 
@@ -126,8 +126,7 @@ class CrossValidation:
 def _judged(records: Records, single_label: bool) -> Records:
     """The records, with all that cannot be judged marked as unknown."""
     y = targets_of(records)
-    sides = [[len(np.unique(records.person[label == side])) for label in y.T] for side in (0, 1)]
-    enough = np.min(sides, axis=0) >= FEWEST_IN_CLASS
+    enough = people_on_each_side(records).min(axis=1) >= FEWEST_IN_CLASS
     if enough.sum() < (2 if single_label else 1):
         raise InputError(
             f"no label has {FEWEST_IN_CLASS} people with it and {FEWEST_IN_CLASS} without, so nothing can be "

@@ -1,8 +1,9 @@
 """How good a model is on labelled records, and how sure a gain in AUC is."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Protocol, runtime_checkable
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Protocol, Self, runtime_checkable
 
 import numpy as np
 from scipy.stats import rankdata, t
@@ -22,10 +23,16 @@ class Scorer(Protocol):
 
 Model = Scorer | Ensemble | np.ndarray
 
+MIN_PEOPLE = 5
+"""With fewer people who have a label, or fewer who lack it, its gain is too uncertain for an interval."""
+
 
 @dataclass(frozen=True)
 class Metrics:
-    """Means over the labels that have both classes. `per_label` has each label's own, NaN where skipped."""
+    """Means over the labels that have both classes. `per_label` has each label's own, NaN where skipped.
+
+    A class's `acc` is its recall: top-1 accuracy on its own rows. The other figures set it against the rest.
+    """
 
     acc: float
     bac: float
@@ -45,6 +52,11 @@ class Gain:
     low: float
     high: float
     per_label: tuple["Gain", ...] = field(default=(), repr=False)
+
+    @property
+    def too_few(self) -> bool:
+        """Whether a gain was measured, but on too few people to give it an interval."""
+        return math.isnan(self.low) and not math.isnan(self.mean)
 
     def as_dict(self) -> dict[str, float]:
         return {"mean": self.mean, "low": self.low, "high": self.high}
@@ -69,6 +81,10 @@ def evaluate(model: Model, records: Records, *, single_label: bool = False) -> M
         scored = ~np.isnan(scores[:, 0])
         y, hits = records.y[scored], (yes & records.y)[scored]
         present = y.any(axis=0)
+        per_label = tuple(
+            each if math.isnan(each.acc) else replace(each, acc=float(hit[own].mean()))
+            for each, hit, own in zip(per_label, hits.T, y.T, strict=True)
+        )
         acc, bac = (
             float(hits.sum() / len(y)),
             float((hits.sum(axis=0)[present] / y.sum(axis=0)[present]).mean()),
@@ -80,7 +96,8 @@ def gain_interval(before: Model, after: Model, records: Records, *, confidence: 
     """The gain in AUC from `before` to `after`, with a paired interval over the records' people.
 
     This is DeLong's method with each person's rows as one cluster. It covers the luck of the test
-    people, and not that of training or of the noise.
+    people, and not that of training or of the noise. A label with fewer than `MIN_PEOPLE` on one side
+    gets no interval, and widens that of the mean.
     """
     if not 0 < confidence < 1:
         raise InputError(f"confidence must lie between 0 and 1, got {confidence!r}")
@@ -96,24 +113,72 @@ def gain_interval(before: Model, after: Model, records: Records, *, confidence: 
         raise _no_label_to_judge()
 
     people, person = np.unique(records.person, return_inverse=True)
-    gains, influence = np.full(len(judged), np.nan), np.full((len(judged), len(people)), np.nan)
-    for label in np.flatnonzero(judged):
+    found = {}
+    for label in np.flatnonzero(judged).tolist():
         known = ~np.isnan(targets[:, label])
         y = records.y[known, label]
-        change = _placements(new[known, label], y) - _placements(old[known, label], y)
-        gains[label] = change[y].mean()
-        by_row = (change - gains[label]) / np.where(y, y.sum(), (~y).sum())
-        influence[label] = np.bincount(person[known], by_row, len(people))
+        found[label] = _Estimate.of(old[known, label], new[known, label], y, person[known], len(people))
+    nothing = Gain(math.nan, math.nan, math.nan)
+    per_label = (_mean_gain([found[at]], confidence) if at in found else nothing for at in range(len(judged)))
+    return replace(_mean_gain(list(found.values()), confidence), per_label=tuple(per_label))
 
-    def interval(gain: float, by_person: np.ndarray) -> tuple[float, float, float]:
-        if len(people) < 2:
-            return float(gain), math.nan, math.nan
-        error = np.sqrt(len(people) * by_person.var(ddof=1))
-        reach = t.ppf((1 + confidence) / 2, len(people) - 1) * error
-        return float(gain), float(gain - reach), float(gain + reach)
 
-    per_label = tuple(Gain(*interval(*label)) for label in zip(gains, influence, strict=True))
-    return Gain(*interval(gains[judged].mean(), influence[judged].mean(axis=0)), per_label)
+def people_on_each_side(records: Records) -> np.ndarray:
+    """(labels, 2): how many people are known to have each label, and how many to lack it."""
+    y = targets_of(records)
+    return np.array([[len(np.unique(records.person[label == side])) for side in (1, 0)] for label in y.T])
+
+
+@dataclass(frozen=True, eq=False)
+class _Estimate:
+    """One label's gain in AUC, and what its uncertainty is made of."""
+
+    gain: float
+    influence: np.ndarray
+    """Each person's share of the error."""
+    unseen: float
+    """Variance that is added for the kinds of people whom a small sample has missed."""
+    sides: list[tuple[float, float]]
+    """For the positives and the negatives: their part of the variance, and its degrees of freedom."""
+    scarce: np.ndarray
+    """The people on the smaller side."""
+
+    @classmethod
+    def of(cls, old: np.ndarray, new: np.ndarray, y: np.ndarray, person: np.ndarray, people: int) -> Self:
+        change = _placements(new, y) - _placements(old, y)
+        gain = float(change[y].mean())
+        # A few people can agree by chance, so each side gets one more, who moves as far as a typical row.
+        typical = float(np.mean(np.square((rankdata(new) - rankdata(old)) / len(y))))
+        influence, unseen, sides = np.zeros(people), 0.0, []
+        for side in (y, ~y):
+            weights = np.bincount(person[side], minlength=people) / side.sum()
+            effective = 1 / float(weights @ weights)
+            # Too few people show no spread about their own mean, so theirs is taken about no gain.
+            enough = np.count_nonzero(weights) >= MIN_PEOPLE
+            deviation = (
+                (change[side] - gain) * math.sqrt(effective / (effective - 1)) if enough else change[side]
+            )
+            own, extra = np.bincount(person[side], deviation, people) / side.sum(), typical / effective**2
+            influence, unseen = influence + own, unseen + extra
+            sides.append((float(own @ own) + extra, max(1.0, effective - 1)))
+        return cls(
+            gain, influence, unseen, sides, min((np.unique(person[side]) for side in (y, ~y)), key=len)
+        )
+
+
+def _mean_gain(labels: Sequence[_Estimate], confidence: float) -> Gain:
+    mean = float(np.mean([label.gain for label in labels]))
+    if len(np.unique(np.concatenate([label.scarce for label in labels]))) < MIN_PEOPLE:
+        return Gain(mean, math.nan, math.nan)
+    influence = np.sum([label.influence for label in labels], axis=0)
+    error = math.sqrt(influence @ influence + sum(label.unseen for label in labels)) / len(labels)
+    if not error:
+        return Gain(mean, mean, mean)
+    # Welch and Satterthwaite: the sides that hold most of the variance set the degrees of freedom.
+    variances, freedoms = np.array([side for label in labels for side in label.sides]).T
+    freedom = 1 / (np.square(variances / variances.sum()) / freedoms).sum()
+    reach = float(t.ppf((1 + confidence) / 2, freedom)) * error
+    return Gain(mean, max(-1.0, mean - reach), min(1.0, mean + reach))
 
 
 def _scores(model: Model, records: Records) -> np.ndarray:

@@ -2,15 +2,17 @@
 
 from capc.data.dataset import Dataset
 from capc.data.split import Split
+from capc.learn.metrics import MIN_PEOPLE, people_on_each_side
 from capc.mechanisms import Binary, GNMax, LNMax, Powerset
 from capc.privacy.accounting import epsilon_for
 from capc.privacy.planner import Plan
-from capc.rounding import at_least
 from capc.study.crypten import UNFIT
 from capc.study.design import Design
 from capc.study.outlook import Outlook, Request
 from capc.study.settings import Settings
-from capc.study.wording import counted
+from capc.study.wording import changed_record, counted
+
+_MAX_NAMED = 10
 
 
 def caveats(
@@ -37,9 +39,16 @@ def caveats(
         )
     elif not data.has_ids:
         moved = epsilon_for(mechanism.price(labels, queries, 2), settings.delta)
+        found.append(changed_record(moved))
+    scarce = people_on_each_side(parts.test).min(axis=1)
+    if few := [
+        name for name, count in zip(parts.schema.labels, scarce, strict=True) if 0 < count < MIN_PEOPLE
+    ]:
+        more = f" and {len(few) - _MAX_NAMED:,} more" * (len(few) > _MAX_NAMED)
         found.append(
-            "With no --person, ε covers adding or removing a row, or changing its labels. Changing its "
-            f"features removes one person and adds another, which costs up to ε = {at_least(moved)}."
+            f"Too few to tell, with under {MIN_PEOPLE} test people on one side: "
+            f"{', '.join(few[:_MAX_NAMED])}{more}. "
+            "The mean gain includes them, and its interval is wider for it."
         )
     # A measured gain outweighs the rule of thumb, which for other mechanisms rests on a guess as well.
     if type(mechanism) in (Binary, GNMax, LNMax, Powerset) and not helped:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from capc.learn.metrics import Gain
-from capc.study.wording import printable
+from capc.study.wording import TOO_FEW, printable
 
 _BETTER, _WORSE, _UNCLEAR, INK, RULE = "#0b7261", "#b3401f", "#6b7785", "#1c2530", "#e2e6ea"
 STYLE: dict[Any, Any] = {
@@ -35,12 +35,13 @@ def gain_chart(rows: Sequence[tuple[str, Gain]], *, inches: float) -> str:
         for place, (_, gain) in enumerate(rows):
             colour = _BETTER if gain.low > 0 else _WORSE if gain.high < 0 else _UNCLEAR
             axes.plot([gain.low, gain.high], [place, place], color=colour, linewidth=2)
-            axes.plot(gain.mean, place, "o" if place else "D", color=colour, markersize=6)
+            fill = "white" if gain.too_few else colour
+            axes.plot(gain.mean, place, "o" if place else "D", color=colour, mfc=fill, markersize=6)
         letters = int(0.42 * inches / _LETTER_INCHES)
         axes.set_yticks(range(len(rows)), [shorten(printable(name), letters) for name, _ in rows])
         axes.get_yticklabels()[0].set_fontweight("bold")
         axes.set_ylim(len(rows) - 0.5, -0.5)
-        axes.set_xlabel("gain in AUC")
+        axes.set_xlabel("gain in AUC" + f"\n(hollow: {TOO_FEW})" * any(gain.too_few for _, gain in rows))
         axes.xaxis.set_major_locator(MaxNLocator(int(inches)))
         axes.grid(axis="x", color=RULE)
         axes.tick_params(length=0)

@@ -10,6 +10,7 @@ import numpy as np
 from capc.data.groups import NO_GROUP, Groups
 from capc.data.records import Records
 from capc.data.split import Split
+from capc.learn.fitting import has_both_classes, targets_of
 from capc.learn.metrics import Gain, Metrics, evaluate, gain_interval
 from capc.learn.pool_student import PoolStudent
 from capc.learn.queries import Queries
@@ -58,7 +59,7 @@ def subgroups(groups: Groups, parts: Split, outcomes: Sequence[Outcome]) -> tupl
 
 
 def _subgroup(name: str, test: Records, outcomes: Sequence[Outcome]) -> Subgroup:
-    if not (test.y.any(axis=0) & ~test.y.all(axis=0)).any():
+    if not has_both_classes(targets_of(test)).any():
         return Subgroup(name, len(test))
     before = mean_of([evaluate(each.alone, test) for each in outcomes]).auc
     gain = mean_of([gain_interval(each.alone, each.student, test) for each in outcomes])

@@ -2,6 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from capc.learn.metrics import MIN_PEOPLE
 from capc.study import wording
 from capc.study.charts import gain_chart
 from capc.study.result import PLAINTEXT_WARNING, Result
@@ -17,7 +18,7 @@ def render(result: Result) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for name in ("at_least", "change", "counted", "duration", "interval", "score", "size"):
+    for name in ("at_least", "change", "counted", "duration", "interval", "score", "size", "with_interval"):
         pages.filters[name] = getattr(wording, name)
     pages.filters["number"] = "{:,}".format
     gains = [
@@ -32,6 +33,7 @@ def render(result: Result) -> str:
         asked=wording.asked(result),
         voting=wording.voting(result),
         caveats=result.caveats,
+        min_people=MIN_PEOPLE,
         plaintext_warning=PLAINTEXT_WARNING,
         wide_chart=gain_chart(gains, inches=_WIDE_INCHES),
         narrow_chart=gain_chart(gains, inches=_NARROW_INCHES),

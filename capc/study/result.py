@@ -227,10 +227,14 @@ class Result:
         }
 
     def _of_label(self, index: int) -> dict[str, Any]:
+        test = self.split.test
+        known = test.known_cells[:, index]
         return {
             **{name: _figures(metrics.per_label[index]) for name, metrics in self.metrics.items()},
             "gain": _figures(self.gain.per_label[index]),
-            "test_positives": int(self.split.test.y[:, index].sum()),
+            "test_positives": int(test.y[known, index].sum()),
+            "test_unknown": int((~known).sum()),
+            "too_few": self.gain.per_label[index].too_few,
         }
 
     def __repr__(self) -> str:

@@ -23,7 +23,7 @@ def summary(result: Result) -> Iterator[str | Table]:
     )
     yield from ("", _models(result), "")
     gain = "Gain in AUC" if queriers == 1 else "Mean gain in AUC"
-    yield f"{gain}: {change(result.gain.mean)} (95% interval {interval(result.gain)})"
+    yield f"{gain}: {change(result.gain.mean)} ({wording.with_interval(result.gain)})"
     yield from (wording.verdict(result), "")
     if queriers > 1:
         numbered = enumerate(result.outcomes, start=1)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from capc.learn.metrics import Gain
     from capc.study.result import Result
 
+TOO_FEW = "too few to tell"
 MODELS = {
     "before": "the querier's best model alone",
     "after": "retrained on the teachers' labels",
@@ -33,7 +34,22 @@ def change(value: float) -> str:
 
 
 def interval(gain: Gain) -> str:
+    if gain.too_few:
+        return TOO_FEW
     return "n/a" if math.isnan(gain.low) else f"{change(gain.low)} to {change(gain.high)}"
+
+
+def with_interval(gain: Gain) -> str:
+    return TOO_FEW if gain.too_few else f"95% interval {interval(gain)}"
+
+
+def changed_record(epsilon: float | None, *, lacking: str = "--person") -> str:
+    """`epsilon` is that of four times the ρ that was spent, where the price is in ρ."""
+    cost = "more than ε" if epsilon is None else f"4ρ: up to ε = {at_least(epsilon)}"
+    return (
+        f"With no {lacking}, ε covers adding or removing a row, or changing its labels. Changing its "
+        f"features removes one person and adds another, which costs {cost}."
+    )
 
 
 def duration(seconds: float) -> str:
@@ -64,6 +80,10 @@ def verdict(result: Result) -> str:
     if everyone > 1:
         taken = f"{everyone - kept} of {everyone} queriers took the retrained model."
         return f"{taken} The rest kept the old one: {reason}." if kept else taken
+    if result.gain.too_few:
+        return (
+            f"The querier took the retrained model, but the test people are {TOO_FEW} whether it is better."
+        )
     if result.gain.low > 0:
         return "The querier took the retrained model, and it is better on the test people."
     if result.gain.high < 0:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 from scipy.stats import binomtest, norm
-from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, recall_score, roc_auc_score
 
 from capc.data.records import Records
 from capc.errors import InputError
@@ -126,3 +126,33 @@ def test_single_label_metrics_match_scikit_learn():
     assert metrics.acc == pytest.approx(accuracy_score(classes, scores.argmax(axis=1)))
     assert metrics.bac == pytest.approx(balanced_accuracy_score(classes, scores.argmax(axis=1)))
     assert metrics.auc == pytest.approx(roc_auc_score(classes, scores, multi_class="ovr"))
+    recalls = recall_score(classes, scores.argmax(axis=1), average=None)
+    assert [each.acc for each in metrics.per_label] == pytest.approx(recalls)
+
+
+@pytest.mark.parametrize("flipped", [False, True])
+@pytest.mark.parametrize("few", [1, 4])
+def test_a_few_people_on_one_side_are_too_few_to_tell(few, flipped):
+    """Ten rows of each person are no more evidence than one."""
+    person = np.repeat(np.arange(200), 10)
+    y = np.column_stack([(person < few) ^ flipped, person % 2 == 0])
+    before = np.random.default_rng(0).normal(size=y.shape)
+    gain = gain_interval(before, before + [9, 0] * y, labelled(y, person))
+    assert [each.too_few for each in gain.per_label] == [True, False]
+    assert gain.low < 0 < gain.mean
+    assert gain_interval(before[:, :1], 1.0 * y[:, :1], labelled(y[:, :1], person)).too_few
+
+
+@pytest.mark.parametrize("positives", [(5,), (8,), (1, 100), (1, 2, 3, 30)])
+@pytest.mark.parametrize("shifts", [(1, 1), (1, 1.5), (2, 2.5)])
+def test_the_interval_covers_with_few_positives(positives, shifts):
+    """An interval that covers 95 times in 100 or more fails one case with a chance of 1e-6."""
+    rng, trials = np.random.default_rng(0), 300
+    y = np.arange(300)[:, None] < np.array(positives)
+    truth, covered = np.diff(norm.cdf(np.array(shifts) / np.sqrt(2)))[0], 0
+    for _ in range(trials):
+        common = rng.normal(size=y.shape)
+        before, after = (shift * y + 0.8 * common + 0.6 * rng.normal(size=y.shape) for shift in shifts)
+        gain = gain_interval(before, after, labelled(y))
+        covered += gain.low < truth < gain.high
+    assert binomtest(covered, trials, 0.95, alternative="less").pvalue > FALSE_ALARM_RATE
