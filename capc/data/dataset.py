@@ -29,6 +29,7 @@ class Dataset:
     embedding: Embedding | None = None  # of the one feature that is a text or an image
     known: NDArray[np.bool_] | None = None  # (rows, labels): where y means anything. None is everywhere
     part: NDArray[np.str_] | None = None  # each row's "train", "val" or "test", where the source says
+    label_column: Table | None = None  # of classes or lists, unread, so that some rows can decide its form
 
     @property
     def single_label(self) -> bool:
@@ -44,7 +45,9 @@ class Dataset:
                 "label columns. Name one class column with --labels, or use --mechanism binary."
             )
         y = np.hstack([~self.y, self.y])
-        return replace(self, label_names=("no", "yes"), y=y, class_column=self.label_names[0])
+        known = None if self.known is None else self.known.repeat(2, axis=1)
+        y = y if known is None else y & known
+        return replace(self, label_names=("no", "yes"), y=y, known=known, class_column=self.label_names[0])
 
     def __len__(self) -> int:
         return len(self.person)

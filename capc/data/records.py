@@ -54,10 +54,17 @@ class Records:
 
 
 def targets_of(records: Records, *, single_label: bool) -> np.ndarray:
-    """As a network trains on them: class indices, or 0, 1 and NaN (unknown) for each label."""
+    """As a network trains on them: class indices (-1 for unknown), or 0, 1 and NaN for each label."""
     if single_label:
-        return records.y.argmax(axis=1)
+        y = records.y & records.known_cells
+        return np.where(y.any(axis=1), y.argmax(axis=1), -1)
     return np.where(records.known_cells, records.y, np.nan).astype(np.float32)
+
+
+def known_classes(y: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
+    """`known` for one-hot rows. A row with no class says nothing about any class."""
+    has_class = y.any(axis=1, keepdims=True)
+    return None if has_class.all() else has_class.repeat(y.shape[1], axis=1)
 
 
 def shard_of(person: ArrayLike, count: int) -> NDArray[np.int64]:

@@ -6,7 +6,7 @@ their own rows. So the front, and all that is computed from it (the schema, the 
 whoever stands behind it. That is why no size here comes from len(data).
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Integral
 
 import numpy as np
@@ -20,7 +20,7 @@ from capc.data.hashing import Hashes, rehash
 from capc.data.outcomes import declare_labels
 from capc.data.partition import DEFAULT_ANSWERERS, NOWHERE, PARTITIONS, by_groups, by_name
 from capc.data.people import hash_rows
-from capc.data.records import Records
+from capc.data.records import Records, known_classes
 from capc.errors import InputError
 from capc.schema import Schema
 
@@ -87,8 +87,10 @@ def split(
     sizes = {"--answerers": answerers, "--queriers": queriers, "--querier-records": querier_records}
     _check_arguments(data, sizes | {"--pool": pool, "test": test}, partition, split_by, seed)
     person, content = rehash(data.person, f"seed {seed}"), hash_rows(data.features)
+    if data.known is not None:
+        data = replace(data, y=data.y & data.known)
     # A person's rows go by content, so the order of the file leaves no trace.
-    order = np.lexsort((*data.y.T, content, person))
+    order = np.lexsort((*(() if data.known is None else data.known.T), *data.y.T, content, person))
     shown, withheld = _public_part(data, public)
     aside = (rehash(data.person, "validation") / _HASH_RANGE < validation) & ~shown & ~withheld
     validation_rows, order = order[aside[order]], order[~(aside | withheld)[order]]
@@ -116,7 +118,7 @@ def split(
     labels, y, known = data.label_names, data.y, data.known
     if data.single_label:
         labels, y = declare_classes(labels, y, order[:front])
-        known = None
+        known = known_classes(y)
     drafted_from = data.features.iloc[order[schema_rows if len(order[schema_rows]) else test_rows]]
     schema = draft_schema(
         drafted_from, data.kinds, labels, single_label=data.single_label, embedding=data.embedding
