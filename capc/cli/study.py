@@ -76,12 +76,15 @@ def _show_results(results: "StudyResults", out: Path, json: bool) -> None:
     if json:
         summary = results.summary().astype(object)
         counts = {"title": results.title, "cells": cells, "plaintext_cells": plaintext, "out": str(out)}
+        counts |= {"caveats": results.caveats}
         print_json(counts | {"summary": summary.where(summary.notna(), None).to_dict("records")})
         return
     say(f"{results.title}: {counted(cells, 'cell')}")
-    if results.tables:
-        _show_first_table(results)
+    notes = _show_first_table(results) if results.tables else []
     say("")
+    for caveat in results.caveats:
+        if caveat not in notes:
+            say(caveat)
     if plaintext:
         which = "Every cell" if plaintext == cells else f"{plaintext:,} of the cells"
         say(f"{which} ran on the PLAINTEXT engine: no cryptography, nothing confidential.")
@@ -92,7 +95,8 @@ def _show_results(results: "StudyResults", out: Path, json: bool) -> None:
     say(f"Report:  {out / 'report.html'}")
 
 
-def _show_first_table(results: "StudyResults") -> None:
+def _show_first_table(results: "StudyResults") -> list[str]:
+    """The result is the notes that were shown with it."""
     from capc.study.grid.tables import build
 
     table = build(results.tidy, results.tables[0])
@@ -106,3 +110,4 @@ def _show_first_table(results: "StudyResults") -> None:
     # At its full width: squeezed, a figure would be parted from its † or its interval.
     Console(highlight=False, width=10_000).print(shown)
     say(" ".join(table.notes))
+    return table.notes

@@ -4,13 +4,19 @@ from typing import Any
 
 import pandas as pd
 
+from capc.learn.metrics import MIN_PEOPLE
 from capc.study.grid.summary import BOUNDS
-from capc.study.grid.tidy import PLAINTEXT, UNPROVEN, Tidy
+from capc.study.grid.tidy import CHANGED, NO_ID, PLAINTEXT, SOME_FEW, TOO_FEW, UNPROVEN, Tidy
 from capc.study.grid.views import View, spelled, split_metric
-from capc.study.wording import counted
+from capc.study.wording import changed_record, counted
 
 DAGGER_NOTE = "† Rests on a data-dependent ε, which is no guarantee of privacy."
 PLAINTEXT_NOTE = "‡ Ran on the plaintext engine, which keeps nothing confidential."
+TOO_FEW_NOTE = (
+    f"? Too few to tell, and so no interval: under {MIN_PEOPLE} test people on one side in some seed."
+)
+SOME_FEW_NOTE = f"The mean over the labels includes some with under {MIN_PEOPLE} test people on one side."
+RECALL_NOTE = "A class's ACC is its recall."
 _SYMBOLS = {"epsilon": "ε", "delta": "δ", "sigma": "σ", "tau": "τ"}
 _METRICS = {
     "acc": "ACC",
@@ -64,6 +70,17 @@ def scope(view: View) -> list[str]:
     return [f"For {'; '.join(said)}."] if said else []
 
 
+def without_id(rows: pd.DataFrame) -> list[str]:
+    """What a changed record costs in those of the rows' cells that have no id, by the costliest."""
+    costs = rows.loc[rows[NO_ID].astype(bool), CHANGED]
+    if costs.empty:
+        return []
+    if costs.isna().all():
+        return [changed_record(None, lacking="person id")]
+    rest = " Where the price is not a ρ, it costs more than ε too." * bool(costs.isna().any())
+    return [changed_record(float(costs.max()), lacking="person id") + rest]
+
+
 def notes(tidy: Tidy, summary: pd.DataFrame, interval: str) -> list[str]:
     """How to read a summary's figures. `interval` says how the intervals are shown."""
     said, bounds = [], summary["metric"].isin(BOUNDS)
@@ -76,6 +93,13 @@ def notes(tidy: Tidy, summary: pd.DataFrame, interval: str) -> list[str]:
             said.append(f"Means over {count}; {interval}{' (one seed gives none)' * (least == 1)}.")
     if bounds.any():
         said.append("ε is the largest of any seed and querier.")
+    if tidy.has_classes and "label" in summary and (summary["label"][summary["metric"] == "acc"] != "").any():
+        said.append(RECALL_NOTE)
+    if summary[TOO_FEW].any():
+        said.append(TOO_FEW_NOTE)
+    elif summary[SOME_FEW].any():
+        said.append(SOME_FEW_NOTE)
+    said += without_id(summary)
     if summary[UNPROVEN].any():
         said.append(DAGGER_NOTE)
     if summary[PLAINTEXT].any():

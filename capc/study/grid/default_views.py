@@ -14,7 +14,7 @@ def varying(tidy: Tidy) -> list[str]:
 
 
 def _metrics(tidy: Tidy, stage: str) -> list[str]:
-    return list(tidy.rows.loc[tidy.rows["stage"] == stage, "metric"].unique())
+    return list(tidy.rows.loc[(tidy.rows["stage"] == stage) & (tidy.rows["label"] == ""), "metric"].unique())
 
 
 def default_tables(tidy: Tidy) -> list[TableView]:

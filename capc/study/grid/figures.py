@@ -19,13 +19,13 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from capc.study.charts import INK, RULE, STYLE, shorten
 from capc.study.grid import captions
 from capc.study.grid.summary import summarise
-from capc.study.grid.tidy import PLAINTEXT, UNPROVEN, Tidy
+from capc.study.grid.tidy import PLAINTEXT, TOO_FEW, UNPROVEN, Tidy
 from capc.study.grid.views import FigureView, are_numbers, split_metric
 from capc.study.wording import printable
 
 # Okabe and Ito's colours, less the yellow. The lengths are coprime, so 84 lines all differ.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-_SHARES = ("acc", "bac", "auc", "map", "agreement", "answered", "teacher_acc")
+_SHARES = ("acc", "bac", "auc", "map", "recall", "agreement", "answered", "teacher_acc")
 _MARKERS, _DASHES = "os^DvPX<>p*h", ("-", "--", ":")
 _LETTERS_PER_INCH, _LINE_INCHES, _MOST_INCHES, _MOST_TICKS, _DPI = 13, 0.19, 60, 8, 150
 
@@ -148,6 +148,7 @@ class _Plot:
         )
         name = captions.value_name if columns == [self.view.x] else captions.setting_name
         marks = captions.marks(self.tidy, unproven=bool(unproven), plaintext=bool(plaintext))
+        marks = "?" * bool(rows[TOO_FEW].all()) + marks
         return f"{', '.join(map(name, columns, key))} {marks}".rstrip()
 
     def _look(self, line: int, *, hollow: Any = False) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from capc.label_dp.chance import Chance
 from capc.label_dp.front import split_front, through
 from capc.label_dp.noisy_gradients import DPSGD
 from capc.label_dp.pate_fm import PateFM
-from capc.label_dp.task import UNKNOWN, Task, Trained
+from capc.label_dp.task import Task, Trained
 from capc.label_dp.training import method_named, run
 from capc.learn.settings import check_choice, check_count
 from capc.privacy.accounting import Budget
@@ -39,8 +39,6 @@ def _train(
 ) -> Iterator[Measure]:
     cell, records = trial.cell, Records.concatenate(trial.parts.sites)
     method, y = method_named(name, options), trial.targets(records)
-    if trial.single_label:
-        y[~records.y.any(axis=1)] = UNKNOWN
     voting = isinstance(method, PateFM)
     x = torch.from_numpy(records.x).reshape(-1, *trial.input_shape)
     key = trial.key("front", cell.querier_model.model_dump())

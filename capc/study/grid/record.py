@@ -27,6 +27,17 @@ class Measure(_Frozen):
     value: float
 
 
+class Caveats(_Frozen):
+    """What limits a cell's figures, and follows from its data and its split."""
+
+    no_id: bool = False
+    """Whether a row's features stand for its person, so that changing them costs more than ε."""
+    changed_record_epsilon: float | None = None
+    """What that costs, where the cell's price is in ρ."""
+    too_few: tuple[str, ...] = ()
+    """The labels with too few test people on one side for an interval. "" is the mean over the labels."""
+
+
 class CellRecord(_Frozen):
     format: Literal["capc-study-cell"] = "capc-study-cell"
     version: Literal[1] = 1
@@ -39,6 +50,8 @@ class CellRecord(_Frozen):
     privacy: Privacy
     seconds: float
     measures: tuple[Measure, ...]
+    caveats: Caveats | None = None
+    """None in a tuning trial, and in a cell that release 0.1 stored."""
 
 
 def stored(path: Path) -> CellRecord | None:

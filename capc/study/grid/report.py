@@ -72,6 +72,7 @@ def _cells(results: StudyResults) -> Table:
     for entry in results.entries:
         record = entry.record
         privacy = record.privacy + " †" * (record.privacy == NO_GUARANTEE)
+        privacy += ", no id" * bool(record.caveats and record.caveats.no_id)
         groups[(*(spelled(entry.coordinates[key]) for key in keys), record.engine, privacy)].append(entry)
     header, rows = [*map(captions.axis_name, keys), "ran on", "privacy"], [list(key) for key in groups]
     if any(entry.tuned for entry in results.entries):

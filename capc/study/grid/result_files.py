@@ -83,6 +83,7 @@ def _json(results: StudyResults) -> bytes:
         "version": 1,
         "title": results.title,
         "description": results.description,
+        "caveats": results.caveats,
         "axes": results.axes,
         "cells": cells,
     }

@@ -11,6 +11,7 @@ import pandas as pd
 from pydantic import ValidationError
 
 from capc.errors import InputError
+from capc.study.grid.captions import without_id
 from capc.study.grid.default_views import default_figures, default_tables
 from capc.study.grid.summary import pair, summarise
 from capc.study.grid.tidy import LAST, Entry, Tidy
@@ -39,6 +40,8 @@ class StudyResults:
         self.axes = {axis: list(values) for axis, values in axes.items()}
         self.tidy = Tidy(self.axes, entries)
         self.entries = self.tidy.entries
+        self.caveats = tuple(without_id(self.tidy.rows))
+        """What a reader must know about the ε of these cells."""
         self.trials = self.tidy.in_order(pd.DataFrame() if trials is None else trials)
         self.tables = list(tables) or default_tables(self.tidy)
         self.figures = list(figures) or default_figures(self.tidy)

@@ -20,6 +20,7 @@ from capc.progress import Progress, silent
 from capc.study.grid.cell import SPLIT, Cell
 from capc.study.grid.datasets import shelf, source_of
 from capc.study.grid.file import Candidate, Coordinates, Point, Study, place_of, read_study
+from capc.study.grid.limits import migrated
 from capc.study.grid.plugins import Plugin, forget_held
 from capc.study.grid.record import CellRecord, stored
 from capc.study.grid.results import Entry, StudyResults
@@ -132,12 +133,13 @@ class _Work:
             for _, cell in cells
         ]
         ids = [job.id for job in jobs]
-        done = {name: stored(self._path(name)) for name in ids}
         # Cells on one split follow each other, as a worker keeps only the latest in memory.
-        waiting = sorted(
-            {name: at for at, name in enumerate(ids) if not done[name]}.values(),
+        distinct = sorted(
+            {name: at for at, name in enumerate(ids)}.values(),
             key=lambda at: (source_of(jobs[at].cell), jobs[at].cell.key("", *SPLIT)),
         )
+        done = {ids[at]: self._stored(jobs[at]) for at in distinct}
+        waiting = [at for at in distinct if not done[ids[at]]]
         finished = len(done) - len(waiting)
         if done:
             self._progress(phase, finished, len(done))
@@ -150,6 +152,13 @@ class _Work:
                 done[ids[at]] = CellRecord.model_validate(content)
             self._progress(phase, finished := finished + 1, len(done))
         return [done[name] for name in ids]
+
+    def _stored(self, job: Job) -> CellRecord | None:
+        record = stored(self._path(job.id))
+        if record is None or record.caveats or job.tuning:
+            return record
+        loaded = shelf.loaded(job.cell, job.data_sha256)
+        return migrated(record, job.cell, loaded.data, shelf.dealt(job.cell, loaded).parts)
 
     def _path(self, name: str) -> Path:
         return self._folder / "cells" / f"{name}.json"

@@ -6,13 +6,14 @@ from typing import Any
 
 import pandas as pd
 
+from capc.learn.metrics import Gain
 from capc.rounding import at_least
 from capc.study.grid import captions
 from capc.study.grid.default_views import varying
 from capc.study.grid.summary import BOUNDS, summarise
-from capc.study.grid.tidy import PLAINTEXT, UNPROVEN, Tidy
+from capc.study.grid.tidy import PLAINTEXT, TOO_FEW, UNPROVEN, Tidy
 from capc.study.grid.views import TableView
-from capc.study.wording import change, score
+from capc.study.wording import change, interval, score
 
 MISSING = "–"
 _COUNTS = ("queries", "bytes")
@@ -65,7 +66,7 @@ def gain_tables(tidy: Tidy, gains: pd.DataFrame) -> list[Table]:
             score(row["before"]),
             score(row["after"]) + _marks(tidy, row),
             change(row["gain"]) + _marks(tidy, row),
-            MISSING if math.isnan(row["low"]) else f"{change(row['low'])} to {change(row['high'])}",
+            _interval(row),
             _p_value(row["p"]),
             _p_value(row["p_holm"]),
         ]
@@ -82,7 +83,12 @@ def _heading(view: TableView, column: tuple[Any, ...]) -> str:
 
 
 def _marks(tidy: Tidy, row: dict[Any, Any]) -> str:
-    return captions.marks(tidy, unproven=row[UNPROVEN], plaintext=row[PLAINTEXT])
+    return "?" * row[TOO_FEW] + captions.marks(tidy, unproven=row[UNPROVEN], plaintext=row[PLAINTEXT])
+
+
+def _interval(row: dict[Any, Any]) -> str:
+    gain = Gain(row["gain"], row["low"], row["high"])
+    return MISSING if math.isnan(gain.low) and not row[TOO_FEW] else interval(gain)
 
 
 def _figure(row: dict[Any, Any], most_seeds: int) -> str:

@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from capc.errors import InputError
-from capc.study.grid.record import CellRecord, Privacy
+from capc.study.grid.record import Caveats, CellRecord, Privacy
 from capc.study.grid.views import STAGES, Axes, Value, View, spelled, split_metric
 
 NO_GUARANTEE: Privacy = "data-dependent: no guarantee"
 # Columns that are no part of the public table: the space keeps them clear of any axis.
 UNPROVEN, PLAINTEXT, LAST = " unproven", " plaintext", " last"
+NO_ID, CHANGED, TOO_FEW, SOME_FEW = " no id", " changed record", " too few", " some too few"
+_NO_ID = ("no id: a changed record costs more than ε", "no id: a changed record costs 4ρ")
+_SCORED_ON_TEST = ("before", "after", "control")
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Tidy:
             )
         self.entries = [placed[place] for place in sorted(placed)]
         self.rows = self._rows()
+        self.has_classes = bool(((self.rows["metric"] == "recall") & (self.rows["label"] != "")).any())
         self.mixes_engines = len({entry.record.engine == "plaintext" for entry in entries}) > 1
 
     def _place(self, entry: Entry) -> tuple[int, ...]:
@@ -79,13 +83,31 @@ class Tidy:
         rows = pd.DataFrame(columns)
         rows[UNPROVEN] = (rows["privacy"] == NO_GUARANTEE) | (rows["metric"] == "data_dependent_epsilon")
         rows[PLAINTEXT] = np.array([record.engine == "plaintext" for record in records], bool)[owner]
+        caveats = [record.caveats or Caveats() for record in records]
+        rows[NO_ID] = np.array([each.no_id for each in caveats], bool)[owner]
+        rows[CHANGED] = np.array([each.changed_record_epsilon for each in caveats], float)[owner]
+        scored = rows["stage"].isin(_SCORED_ON_TEST)
+        few = [measure.label in caveats[at].too_few for at, measure in zip(owner, measures, strict=True)]
+        rows[TOO_FEW] = scored & np.array(few, bool)
+        some = np.array([bool(each.too_few) for each in caveats], bool)[owner]
+        rows[SOME_FEW] = scored & (rows["label"] == "") & some
         rounds = rows.groupby(["cell", "querier", "stage"], observed=True)["round"]
         rows[LAST] = rows["round"] == rounds.transform("max")
         return rows
 
     def public(self, frame: pd.DataFrame) -> pd.DataFrame:
-        """With the axes' own values and plain columns, as pandas users expect."""
-        plain = frame.drop(columns=[UNPROVEN, PLAINTEXT, LAST], errors="ignore").reset_index(drop=True)
+        """With the axes' own values and plain columns, as pandas users expect.
+
+        A caveat has a column, at the end, in a study to which it applies.
+        """
+        hidden = [UNPROVEN, PLAINTEXT, LAST, NO_ID, CHANGED, TOO_FEW, SOME_FEW]
+        plain = frame.drop(columns=hidden, errors="ignore")
+        if self.rows[NO_ID].any():
+            plain["privacy_caveat"] = np.where(frame[NO_ID], np.where(frame[CHANGED].isna(), *_NO_ID), "")
+            plain["changed_record_epsilon"] = frame[CHANGED]
+        if self.rows[TOO_FEW].any():
+            plain["too_few_to_tell"] = frame[TOO_FEW]
+        plain = plain.reset_index(drop=True)
         for name in plain.select_dtypes("category"):
             column, known = plain[name].cat, self.axes.get(str(name), {})
             values = pd.Series([known.get(text, text) for text in column.categories])

@@ -63,10 +63,13 @@ class Trial:
         yield from measures(stage, metrics.as_dict() | own, querier, round)
         if not self.tuning:
             for label, each in zip(self.parts.schema.labels, metrics.per_label, strict=True):
-                yield from measures(stage, each.as_dict(), querier, round, label)
+                recall = {"recall": each.acc} if self.single_label else {}
+                yield from measures(stage, each.as_dict() | recall, querier, round, label)
 
     def _own_metric(self, name: str, records: Records, scores: np.ndarray) -> float:
-        value = self.cell.metrics[name].call({}, self.targets(records), scores.copy())
+        # A class index has no NaN, and a metric would take -1 for one more class.
+        rows = records.y.any(axis=1) | (not self.single_label)
+        value = self.cell.metrics[name].call({}, self.targets(records)[rows], scores[rows])
         try:
             return float(value)
         except (TypeError, ValueError):

@@ -78,7 +78,7 @@ class View(BaseModel):
         axes = {axis: values for axis, values in axes.items() if axis != "seed"}
         problems = [*self._layout_problems(axes), *self._where_problems(axes)]
         if own_metrics is not None:
-            known = [*SCORES, *_OWN_STAGE, *own_metrics]
+            known = [*SCORES, "recall", *_OWN_STAGE, *own_metrics]
             unknown = [name for name in self.measured if split_metric(name)[1] not in known]
             problems += [f"there is no metric {name!r}; choose from {', '.join(known)}" for name in unknown]
         if problems:

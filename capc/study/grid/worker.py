@@ -19,6 +19,7 @@ from capc.errors import CapcError, InputError
 from capc.study.grid.cache import Cache
 from capc.study.grid.cell import LABEL_DP, METHODS, VOTING, Cell, digest, is_network
 from capc.study.grid.datasets import shelf
+from capc.study.grid.limits import with_caveats
 from capc.study.grid.record import CellRecord, Privacy
 from capc.study.grid.trial import Trial
 
@@ -62,7 +63,7 @@ def _run(job: Job) -> CellRecord:
     with _one_thread(is_network(cell.model) or is_network(cell.querier_model)):
         trial = Trial(cell, shelf.dealt(cell, loaded), Cache(job.cache), job.tuning)
         found = tuple(cell.method.target(METHODS)(trial, **cell.method.options))
-    return CellRecord(
+    record = CellRecord(
         id=job.id,
         settings=cell.described(),
         data=loaded.data.name,
@@ -73,6 +74,7 @@ def _run(job: Job) -> CellRecord:
         seconds=time.perf_counter() - started,
         measures=found,
     )
+    return record if job.tuning else with_caveats(record, cell, loaded.data, trial.parts)
 
 
 def _privacy(cell: Cell) -> Privacy:
