@@ -190,6 +190,17 @@ class Cluster:
         (draft := self.folder / "draft").write_text(self.consortium.to_json())
         draft.replace(self.file)
 
+    def decide(self, **changes):
+        """Change the policy."""
+        policy = Policy(**self.consortium.policy.model_dump() | changes)
+        self.consortium = self.consortium.model_copy(update={"policy": policy})
+        self.agree()
+
+    async def join(self, name, teachers):
+        self.teachers[name] = teachers
+        self.rekey(name, roles=["answerer"])
+        await self.start(name)
+
     def rekey(self, name, days=1, **changes):
         self.identities[name] = Identity.create(days)
         self.agree(name, certificate=self.identities[name].certificate, **changes)

@@ -122,6 +122,11 @@ def recover(
             lines.append(f"`capc guard` takes rounds again once it has heard from {', '.join(each.awaited)}.")
         elif each.role == "answerer":
             lines.append("`capc serve` takes any charges that it lacks from the guardian.")
+    if any(each.role == "guardian" for each in mended):
+        lines.append(
+            "If the answerers' ledgers are old too, have every querier run `capc status` before anyone asks: "
+            "that hands the guardian the charges that only they hold."
+        )
     if without:
         lines.append(f"A charge that only {', '.join(without)} knew of is not recovered.")
     report(json, {"ledgers": list(map(asdict, mended))}, *lines)

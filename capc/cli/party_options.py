@@ -24,7 +24,7 @@ def report(json: bool, content: dict[str, Any], *lines: str) -> None:
 
 def spending(spent: dict[str, float], cap: float, delta: float) -> list[str]:
     lines = [f"Spent at {name}: ε = {at_least(each)} of {cap:g}" for name, each in sorted(spent.items())]
-    unit = f"ε is for each person at that answerer, over all queriers, at δ = {delta:g}."
+    unit = f"ε is for the worst-off person at that answerer, over all queriers, at δ = {delta:g}."
     return [*lines, unit] if lines else []
 
 

@@ -12,7 +12,7 @@ Querier = Annotated[str | None, typer.Argument(help="One querier's name. Default
 
 
 def pause(querier: Querier = None, config: ConfigFile = CONFIG, json: Json = False) -> None:
-    """Take no new rounds, from anyone or from one querier."""
+    """Stop voting, for everyone or for one querier, also in rounds that are not charged yet."""
     _switch(config, querier, json, paused=True)
 
 

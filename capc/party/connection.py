@@ -91,7 +91,8 @@ class Connection:
             if name != self._name
         ]
         enough = sorted(left, reverse=True)[consortium.voters_needed(self._name) - 1 :]
-        return max(0.0, enough[0]) if enough else 0.0
+        most = status.max_price if status.HasField("max_price") else math.inf
+        return max(0.0, min(enough[0], most)) if enough else 0.0
 
     def close(self) -> None:
         if not self._closed:

@@ -17,6 +17,7 @@ from capc.party.config import Config
 from capc.party.finding import Finding, fine
 from capc.party.greeting import Greeting, greet
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
+from capc.roles import messages
 from capc.roles.answerer import Answerer
 from capc.rounding import at_least
 
@@ -167,7 +168,7 @@ def _budgets(config: Config, consortium: Consortium, hello: pb.HelloReply) -> It
     for name in (member.name for member in consortium.having("answerer")):
         if config.roles == ("answerer",) and name != config.name:
             continue
-        spent = hello.spent.get(name, 0)
+        spent = messages.spending(hello).get(name, 0)
         message = f"ε = {at_least(budget.spent(spent))} of {budget.epsilon:g} is spent at {name}"
         if spent >= budget.rho * _USED_UP:
             fix = "the members must agree on a higher ε, or go on without it; the budget never refills"

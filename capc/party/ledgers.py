@@ -14,6 +14,7 @@ from capc.net.consortium import Consortium, Role
 from capc.party.config import Config
 from capc.privacy.accounting import epsilon_for
 from capc.privacy.ledger import AnswererLedger, GuardianLedger, Ledger, QuerierLedger
+from capc.roles.losses import Losses
 
 KINDS: dict[Role, type[Ledger]] = {
     "guardian": GuardianLedger,
@@ -72,12 +73,19 @@ def _take(lock: int, kind: int) -> bool:
     return True
 
 
-def spent(config: Config, ledger: Ledger, consortium: Consortium) -> dict[str, float]:
-    """The ε of each answerer that this ledger knows in full. A querier's knows none."""
-    delta = consortium.policy.delta
+def spent(
+    config: Config, ledger: Ledger, consortium: Consortium, losses: Losses | None = None
+) -> dict[str, float]:
+    """The ε of each answerer's worst-off person, where this ledger knows it. A querier's knows none.
+
+    A service passes its own `losses`, which has read the ledger already.
+    """
+    if not isinstance(ledger, GuardianLedger | AnswererLedger):
+        return {}
+    delta, lost = consortium.policy.delta, (losses or Losses(ledger)).of(consortium)
     if isinstance(ledger, GuardianLedger):
-        return {m.name: epsilon(ledger.spent(m.name), delta) for m in consortium.having("answerer")}
-    return {config.name: epsilon(ledger.spent(), delta)} if isinstance(ledger, AnswererLedger) else {}
+        return {name: epsilon(max(ledger.spent(name), lost[name]), delta) for name in sorted(lost)}
+    return {config.name: epsilon(max(ledger.spent(), lost.get(config.name, 0)), delta)}
 
 
 def rounds(ledger: Ledger) -> list[dict[str, Any]]:

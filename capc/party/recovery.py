@@ -69,6 +69,9 @@ def _mend(
                     aside = _set_aside(path, "damaged" if held is None else "replaced")
                     own_like(draft, path.parent)
                     put_in_place(draft, path)
+                    if role == "guardian":
+                        with closing(ledgers.opened(config, role)) as ledger:
+                            ledger.seal()
                     return Mended(role, "restored" if backup else "created", aside, awaited)
     with closing(ledgers.opened(config, role)) as ledger:
         return Mended(role, "kept", None, _begin(ledger, answerers, without, resume=True))

@@ -16,6 +16,7 @@ from capc.errors import CapcError, InputError, Refused
 from capc.net.consortium import Consortium
 from capc.net.identity import Identity, validity
 from capc.net.roster import Roster
+from capc.net.server import Call
 from capc.party import ledgers, logs, pausing, standing
 from capc.party.config import Config, locate
 from capc.party.health import Health
@@ -61,6 +62,9 @@ class _Service:
         config.load_mechanisms()
         self._roster = Roster(config.path(config.consortium))
         self._health, self._metrics = Health(), Metrics()
+        self._in_use: list[object] = []
+        """The stamps of the files from which the present teachers were read."""
+        self._teaching = asyncio.Lock()
         self._stop = asyncio.Event()
         self._unready: str | None = "starting"
 
@@ -85,7 +89,7 @@ class _Service:
         ) as port:
             if self._unready == "starting":
                 memory.settle()
-            await self._report(identity)
+            await self._report(role, identity)
             about = {"port": port or None, "fingerprint": self._roster.current.short_fingerprint}
             logs.event("serving", version=__version__, **about)
             if self._announce:
@@ -103,7 +107,8 @@ class _Service:
         config = self._config
         if "guardian" in config.roles:
             return Guardian(identity, self._roster, self._ledger)
-        return Answerer(
+        self._in_use = self._teacher_files.take()
+        role = Answerer(
             identity,
             self._roster,
             self._ledger,
@@ -113,31 +118,51 @@ class _Service:
             deadline=config.deadline,
         )
 
+        async def start(call: Call) -> Any:
+            if self._stop.is_set():
+                raise Refused(f"{config.name} is stopping; ask again later")
+            # A round that comes right after `capc train` gets the new teachers, and no refusal.
+            async with self._teaching:
+                if self._teachers_withdrawn():
+                    await self._reread_teachers(role)
+            return await role.start(call)
+
+        role.routes = {**role.routes, "Start": ("querier", start)}
+        return role
+
     async def _tend(self, role: Guardian | Answerer, identity: Identity) -> Identity | None:
         idle = memory.IdleRelease()
         taught = self._roster.current.task, self._config.data.get("lacks")
         while not self._stop.is_set():
             self._reread_config()
             wanted = self._roster.current.task, self._config.data.get("lacks")
-            if isinstance(role, Answerer) and (self._teacher_files.changed(settled=True) or wanted != taught):
-                taught = wanted
-                await self._reread_teachers(role)
+            async with self._teaching:
+                changed = self._teacher_files.changed(settled=True) or wanted != taught
+                if isinstance(role, Answerer) and changed:
+                    taught = wanted
+                    await self._reread_teachers(role)
             if renewed := self._renewed(identity):
                 return renewed
             # A ledger that is busy or has broken refuses rounds by itself. It need not end the service.
             with suppress(sqlite3.Error):
-                await self._report(identity)
+                await self._report(role, identity)
             idle.tick(role.rounds)
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), _TICK)
         return None
 
     def _admit(self, querier: str) -> None:
-        # Not left to the next tick: a pause holds from the moment that `capc pause` returns.
+        # Not left to the next tick: this holds from the moment that `capc pause` or `capc train` returns.
         self._reread_config()
-        if self._stop.is_set():
-            raise Refused(f"{self._config.name} is stopping; ask again later")
         pausing.admit(self._config, querier)
+        if self._teachers_withdrawn():
+            raise Refused(
+                f"{self._config.name}'s teachers were replaced or removed; ask again once it has new ones"
+            )
+
+    def _teachers_withdrawn(self) -> bool:
+        """Teachers whose file is gone may have learnt from someone who has withdrawn since."""
+        return not set(self._in_use) <= set(self._teacher_files.look())
 
     def _reread_config(self) -> None:
         if not self._config_file.changed():
@@ -151,11 +176,13 @@ class _Service:
         logs.event("config read", paused=new.paused, refuse=new.refuse, needs_restart=new != self._config)
 
     async def _reread_teachers(self, role: Answerer) -> None:
+        stamps = self._teacher_files.take()
         try:
             teachers = await asyncio.to_thread(standing.teachers_of, self._config)
             role.teach([*teachers, *self._writers], self._config.lacks)
         except CapcError as error:
             return logs.event("teachers kept", logging.ERROR, reason=str(error))
+        self._in_use = stamps
         logs.event("teachers read", teachers=sum(map(len, teachers)))
 
     def _renewed(self, identity: Identity) -> Identity | None:
@@ -175,7 +202,7 @@ class _Service:
         if method in _LOGGED or outcome not in ("ok", "cancelled"):
             logs.event("call", method=method, caller=caller, outcome=outcome, seconds=round(seconds, 3))
 
-    async def _report(self, identity: Identity) -> None:
+    async def _report(self, role: Guardian | Answerer, identity: Identity) -> None:
         consortium = self._roster.current
         unready = self._why_unready(identity, consortium)
         if unready != self._unready:
@@ -186,7 +213,7 @@ class _Service:
                 logs.event("ready")
         await self._health.set_ready(not unready)
         if self._config.metrics:
-            self._measure(consortium)
+            self._measure(role, consortium)
 
     def _why_unready(self, identity: Identity, consortium: Consortium) -> str | None:
         if finding := standing.membership(self._config, identity, consortium):
@@ -195,11 +222,11 @@ class _Service:
             return self._ledger.behind
         return "paused" if self._config.paused else None
 
-    def _measure(self, consortium: Consortium) -> None:
+    def _measure(self, role: Guardian | Answerer, consortium: Consortium) -> None:
         metrics = self._metrics
         metrics.ready.set(not self._unready)
         metrics.cap.set(consortium.policy.epsilon)
-        for name, epsilon in ledgers.spent(self._config, self._ledger, consortium).items():
+        for name, epsilon in ledgers.spent(self._config, self._ledger, consortium, role.books.losses).items():
             metrics.spent.labels(name).set(epsilon)
         expiries = {member.name: validity(member.certificate)[1].timestamp() for member in consortium.members}
         metrics.set_expiries(expiries)

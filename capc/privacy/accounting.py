@@ -82,13 +82,19 @@ class Budget:
     def check(self, answerer: str, spent: Fraction, price: float) -> None:
         """Refuse a round that would take an answerer's people past the cap."""
         total = spent + Fraction(price)
+        if price and not self.bears(total):
+            raise BudgetExceeded(self.refusal(answerer, spent, total))
+
+    def bears(self, total: Fraction) -> bool:
         # The conversion is slow, and is needed only at the very edge.
-        if price and total > self.rho and (after := self.spent(total)) > self.epsilon:
-            raise BudgetExceeded(
-                f"this round would take {answerer} from ε = {at_least(self.spent(spent))} "
-                f"to {at_least(after)}, past the cap of {self.epsilon:g}; "
-                "lower --epsilon, or use more noise or fewer queries"
-            )
+        return total <= self.rho or self.spent(total) <= self.epsilon
+
+    def refusal(self, who: str, before: Fraction, after: Fraction) -> str:
+        return (
+            f"this round would take {who} from ε = {at_least(self.spent(before))} "
+            f"to {at_least(self.spent(after))}, past the cap of {self.epsilon:g}; "
+            "lower --epsilon, or use more noise or fewer queries"
+        )
 
     def check_allowance(self, querier: str, spent: Fraction, price: float) -> None:
         """The same, where this is one querier's own cap."""

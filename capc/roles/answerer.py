@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from fractions import Fraction
 from typing import Self
 
 import numpy as np
 
-from capc.errors import InputError, ProtocolError, Refused
+from capc.errors import BudgetExceeded, CapcError, InputError, ProtocolError, Refused
 from capc.mechanisms import Tokens
 from capc.mechanisms.tokens import TokenTeachers
 from capc.models.ensemble import Ensemble
@@ -27,8 +29,9 @@ from capc.privacy.ledger import AnswererLedger
 from capc.roles import messages
 from capc.roles.books import AnswererBooks
 from capc.roles.clear_vote import Teachers, clear_counts
+from capc.roles.losses import planned
 from capc.roles.messages import Terms
-from capc.roles.rounds import Once, OpenRounds
+from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds
 from capc.roles.vote import Vote, add_ballots, hand_over_mask
 
 _GUARDIAN_SECONDS = 4
@@ -37,7 +40,7 @@ _GUARDIAN_SECONDS = 4
 
 @dataclass(frozen=True, repr=False)
 class _Staff:
-    """A round keeps the teachers that it started with."""
+    """A round ends when the teachers that it started with are replaced."""
 
     teachers: Sequence[Teachers]
     task: Task
@@ -80,6 +83,7 @@ class _Staff:
 
 @dataclass(repr=False)
 class _Round:
+    ticket: pb.Ticket
     terms: Terms
     staff: _Staff
     lacks: list[int]
@@ -106,13 +110,18 @@ class Answerer:
         admit: Callable[[str], None] | None = None,
         deadline: float = DEADLINE,
     ) -> None:
-        """`lacks` names labels that its teachers do not vote on. `admit` may refuse a querier by name."""
+        """`lacks` names labels that its teachers do not vote on.
+
+        `admit` may refuse a querier by name. It is asked at each step of a round, up to the charge.
+        """
         self._name, self._roster, self._ledger = roster.admit(identity.certificate).name, roster, ledger
-        self._admit = admit
+        self._admit, self._deadline = admit, deadline
+        self._handed_over: dict[str, tuple[pb.Ticket, _Staff]] = {}
+        self._waiting: set[asyncio.Task[None]] = set()
         self.teach(teachers, lacks)
         self.directory = Directory(identity, roster, deadline)
         self.rounds: OpenRounds[_Round] = OpenRounds()
-        self.books = AnswererBooks(self._name, roster, ledger, self.directory, self.rounds)
+        self.books = AnswererBooks(self._name, roster, ledger, self.directory, self.rounds, self._withdrawn)
         self.routes: Routes = {
             "Start": ("querier", self.start),
             "Weights": ("querier", self.weights),
@@ -124,7 +133,7 @@ class Answerer:
         }
 
     def teach(self, teachers: Sequence[Teachers], lacks: Sequence[str] | None = None) -> None:
-        """For the rounds to come. What was spent stays spent."""
+        """No round that the earlier teachers began is charged from now on. What was spent stays spent."""
         task = self._roster.current.task
         if unknown := sorted(set(lacks or ()) - set(task.labels)):
             raise InputError(f"`lacks` names {unknown[0]!r}, which is not among the schema's labels")
@@ -158,6 +167,9 @@ class Answerer:
         await guardian.ready(_GUARDIAN_SECONDS)
         await self.books.sync()
         self.rounds.make_room(ticket.querier)
+        if refusal := self._past_the_cap(consortium, ticket):
+            consortium.policy.budget.check("this answerer", self._ledger.spent(), terms.price)
+            raise BudgetExceeded(refusal)
         budgets = consortium.policy.budget, consortium.allowance_of(ticket.querier)
         self._ledger.reserve(
             ticket.round, ticket.querier, terms.price, *budgets, **messages.summarise(ticket)
@@ -165,22 +177,70 @@ class Answerer:
         self.books.starting.add(ticket.round)
         try:
             joined = await guardian.call(
-                "Join", pb.JoinRequest(shapes=shapes, lacks=lacks), round_id=ticket.round
+                "Join", pb.JoinRequest(shapes=shapes, lacks=lacks, confirms=True), round_id=ticket.round
             )
         finally:
             self.books.starting.discard(ticket.round)
-        state = _Round(terms, staff, lacks, vote, joined.seed, np.zeros(terms.counts_shape, np.uint32))
+        state = _Round(
+            ticket, terms, staff, lacks, vote, joined.seed, np.zeros(terms.counts_shape, np.uint32)
+        )
         self.rounds.add(ticket.round, ticket.querier, state)
         return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed, lacks=lacks)
 
-    async def weights(self, call: Call) -> None:
+    def _past_the_cap(self, consortium: Consortium, ticket: pb.Ticket) -> str | None:
+        """By its own copy of everyone's charges, and the rounds that it is in."""
+        tickets = [state.ticket for _, state in self.rounds.items()]
+        unresolved = self._ledger.unresolved()
+        tickets += [each for each, _ in self._handed_over.values() if each.round in unresolved]
+        under_way = [planned(consortium, each.price, each.answerers) for each in tickets]
+        voters = list(ticket.answerers)
+        return self.books.losses.refusals(consortium, ticket.price, voters, under_way).get(self._name)
+
+    def _check_standing(self, ticket: pb.Ticket, staff: _Staff) -> None:
+        """What let the round start must hold until it is charged."""
+        if self._admit:
+            self._admit(ticket.querier)
+        if staff is not self._staff:
+            raise Refused(f"{self._name}'s teachers were replaced during the round; ask again")
+        consortium = self._roster.current
+        if ticket.consortium != consortium.fingerprint:
+            messages.check_still_allowed(consortium, ticket)
+            staff.check(Terms.of(ticket), consortium)
+            # The ledger already counts this round's reservation.
+            others = self._ledger.spent() - Fraction(ticket.price)
+            consortium.policy.budget.check("this answerer", others, ticket.price)
+
+    def _round(self, call: Call) -> _Round:
         state = self.rounds.get(call.round_id, call.caller.name)
+        self._check_standing(state.ticket, state.staff)
+        return state
+
+    def _withdrawn(self, handed_over: list[str]) -> dict[str, str]:
+        self._handed_over = {r: self._handed_over[r] for r in handed_over if r in self._handed_over}
+        # After a restart, nothing says that these teachers are the ones that voted.
+        found = {round_id: "" for round_id in handed_over if round_id not in self._handed_over}
+        for round_id, (ticket, staff) in self._handed_over.items():
+            try:
+                self._check_standing(ticket, staff)
+            except CapcError as error:
+                found[round_id] = str(error)
+        return found
+
+    async def _have_the_last_word(self, round_id: str) -> None:
+        """The guardian waits for a Sync before it charges. If this one fails, the regular one serves."""
+        with suppress(Exception):
+            patience = IDLE_SECONDS / self._deadline
+            await self.directory.guardian().call("Closing", round_id=round_id, patience=patience)
+            await self.books.sync()
+
+    async def weights(self, call: Call) -> None:
+        state = self._round(call)
         block = state.vote.block(call.chunk)
         state.once.take(f"block {block.index} of the weights")
         await block.send_weights(call.channel, state.staff.models, state.seed)
 
     async def vote(self, call: Call) -> None:
-        state = self.rounds.get(call.round_id, call.caller.name)
+        state = self._round(call)
         chunk = state.vote.chunk(call.chunk)
         state.once.take(f"chunk {chunk.index}")
         async with self.directory.guardian().stream("Deal", call.round_id, chunk.index) as corrections:
@@ -191,7 +251,7 @@ class Answerer:
         state.dealer_bytes += corrections.received
 
     async def show(self, call: Call) -> pb.Empty:
-        state = self.rounds.get(call.round_id, call.caller.name)
+        state = self._round(call)
         task = state.staff.task
         if not state.terms.public_queries:
             raise ProtocolError("this round's queries are not public")
@@ -210,16 +270,20 @@ class Answerer:
         return pb.Empty()
 
     async def finish(self, call: Call) -> pb.FinishReply:
-        state = self.rounds.get(call.round_id, call.caller.name)
+        state = self._round(call)
         if state.steps_done != (1 if state.terms.public_queries else len(state.vote.chunks)):
             raise ProtocolError("the vote is not complete")
         self.rounds.drop(call.round_id)
         self._ledger.hand_over(call.round_id)
+        self._handed_over[call.round_id] = state.ticket, state.staff
         state.counts[state.lacks] = 0
         async with self.directory.guardian().stream("HandOver", call.round_id) as channel:
             channel.send_narrow(
                 to_blocks(state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape))
             )
+        waiting = asyncio.create_task(self._have_the_last_word(call.round_id))
+        self._waiting.add(waiting)
+        waiting.add_done_callback(self._waiting.discard)
         return pb.FinishReply(dealer_bytes=state.dealer_bytes + channel.sent)
 
     async def settle(self, call: Call) -> pb.Empty:

@@ -3,14 +3,15 @@
 import asyncio
 import logging
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
-from math import prod
+from math import isinf, prod
 
 import numpy as np
 
-from capc.errors import BudgetExceeded, ProtocolError, Refused
+from capc.errors import BudgetExceeded, PeerFailed, ProtocolError, Refused
 from capc.mpc import tally
 from capc.mpc.prg import new_seed
 from capc.mpc.ring import NARROW_MASK, from_blocks
@@ -23,15 +24,17 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import Entry, GuardianLedger
 from capc.roles import messages
-from capc.roles.books import GuardianBooks
+from capc.roles.books import SYNC_SECONDS, GuardianBooks
+from capc.roles.losses import planned
 from capc.roles.messages import Terms
-from capc.roles.rounds import Once, OpenRounds, Pace
+from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds, Pace
 from capc.roles.vote import Vote
 
 log = logging.getLogger("capc")
 
 _NOISE_BATCH = 1 << 13
 _JOIN_SECONDS = 120
+_CONFIRM_SECONDS = SYNC_SECONDS + 1
 
 
 @dataclass(repr=False)
@@ -43,10 +46,14 @@ class _Voter:
     lacks: list[int] = field(default_factory=list)
     vote: Vote | None = None
     share: np.ndarray | None = None
+    confirms: bool = False
+    withdrawn: str | None = None
+    """Why it has taken its vote back; empty if it has restarted."""
 
 
 @dataclass(repr=False)
 class _Round:
+    ticket: pb.Ticket
     terms: Terms
     task: Task
     querier: str
@@ -54,6 +61,7 @@ class _Round:
     voters: dict[str, _Voter]
     noise: asyncio.Task[np.ndarray] | None = None
     opened: float = field(default_factory=time.monotonic)
+    closing: asyncio.Event = field(default_factory=asyncio.Event)
 
     @property
     def joined(self) -> bool:
@@ -72,21 +80,24 @@ class Guardian:
             "Join": ("answerer", self.join),
             "Deal": ("answerer", self.deal),
             "HandOver": ("answerer", self.hand_over),
+            "Closing": ("answerer", self.closing),
             "Close": ("querier", self.close),
             "Abandon": ("querier", self.abandon),
             "Tally": ("querier", self.tally),
-            "Sync": ("answerer", self.books.sync),
+            "Sync": ("answerer", self.sync),
             "Recover": ("answerer", self.books.recover),
+            "Witness": ("querier", self.books.witness),
             "Hello": (None, self.hello),
             **Switchboard().routes,
         }
 
     async def open(self, call: Call) -> pb.OpenReply:
-        consortium, querier, ask = self._roster.current, call.caller.name, call.request.ask
+        querier, ask = call.caller.name, call.request.ask
         self._pace.take(querier)
+        self.books.check_against(querier, call.request.witnessed)
+        consortium = self._roster.current
         if call.request.consortium != consortium.fingerprint:
             raise Refused("your consortium file differs from the guardian's; compare fingerprints")
-        self.books.check()
         terms = Terms.check(consortium, call.request)
         for round_id, earlier in self.rounds.items():
             unused = time.monotonic() > earlier.opened + _JOIN_SECONDS and not earlier.joined
@@ -105,11 +116,13 @@ class Guardian:
             price=terms.price,
             answerers=answerers,
             public_queries=terms.public_queries,
+            sites_per_person=consortium.policy.sites_per_person,
+            members=[member.name for member in consortium.having("answerer")],
         )
         self._ledger.open(
             ticket.round, querier, terms.price, ticket.SerializeToString(), **messages.summarise(ticket)
         )
-        state = _Round(terms, consortium.task, querier, ask, {name: _Voter() for name in answerers})
+        state = _Round(ticket, terms, consortium.task, querier, ask, {name: _Voter() for name in answerers})
         self.rounds.add(ticket.round, querier, state)
         state.noise = asyncio.create_task(self._draw_noise(ticket.round, terms))
         return pb.OpenReply(
@@ -140,6 +153,9 @@ class Guardian:
             except BudgetExceeded as error:
                 holders = ", ".join(sorted({by for by, _ in held}))
                 left_out[name] = f"{error}" + f" (this counts rounds under way by {holders})" * bool(held)
+        able = [name for name in answerers if name not in left_out]
+        releases = [planned(consortium, state.terms.price, state.voters) for state in under_way]
+        left_out |= self.books.losses.refusals(consortium, price, able, releases)
         if len(answerers) - len(left_out) < needed:
             raise BudgetExceeded(next(iter(left_out.values())))
         return [name for name in answerers if name not in left_out], left_out
@@ -161,6 +177,7 @@ class Guardian:
         return state.terms, state.voters[call.caller.name]
 
     async def join(self, call: Call) -> pb.JoinReply:
+        await self.books.roll_call()
         terms, voter = self._voter(call)
         name, task = call.caller.name, self.rounds.get(call.round_id).task
         self.books.check(name)
@@ -170,7 +187,7 @@ class Guardian:
         if not terms.public_queries:
             shapes = messages.read_shapes(name, call.request.shapes, task)
             voter.vote = Vote(shapes, terms.queries, terms.mechanism)
-        voter.teachers = teachers
+        voter.teachers, voter.confirms = teachers, call.request.confirms
         return pb.JoinReply(seed=voter.answerer_seed)
 
     async def deal(self, call: Call) -> None:
@@ -191,6 +208,18 @@ class Guardian:
         voter.share = from_blocks(words, terms.counts_shape)
         return pb.Empty()
 
+    async def closing(self, call: Call) -> pb.Empty:
+        self._voter(call)
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self.rounds.get(call.round_id).closing.wait(), IDLE_SECONDS)
+        return pb.Empty()
+
+    async def sync(self, call: Call) -> pb.SyncReply:
+        for round_id, state in self.rounds.items():
+            if round_id in call.request.withdrawn and (voter := state.voters.get(call.caller.name)):
+                voter.withdrawn = call.request.withdrawn[round_id][:500]
+        return await self.books.sync(call)
+
     async def close(self, call: Call) -> pb.SignedOutcome:
         self.books.check()
         if self._own_entry(call) and call.round_id in self.rounds:
@@ -198,14 +227,13 @@ class Guardian:
         return self.books.outcome(call.round_id)
 
     async def _charge(self, round_id: str, names: list[str]) -> None:
-        state, consortium = self.rounds.get(round_id), self._roster.current
+        state = self.rounds.get(round_id)
         assert state.noise is not None
         voters = [voter for name, voter in state.voters.items() if name in names]
         shares = [voter.share for voter in voters if voter.share is not None]
         if len(shares) < len(names):
             raise ProtocolError("one of those voters has not handed over")
-        if len(voters) < (needed := consortium.voters_needed(state.querier)):
-            raise Refused(f"a round needs {needed} voter(s), and this one has {len(voters)}")
+        self._check_charge(self._roster.current, state, names)
         teachers = sum(voter.teachers for voter in voters)
         state.terms.mechanism.count_bits(teachers)
         declaring = np.full(state.terms.counts_shape[0], teachers)
@@ -215,8 +243,13 @@ class Guardian:
         size = state.terms.mechanism.vote_size
         offset = teachers * size // 2 - declaring * size // 2
         share = sum(shares, await asyncio.shield(state.noise)) + offset[:, None]
+        state.closing.set()
+        await self.books.heard_anew([name for name in names if state.voters[name].confirms], _CONFIRM_SECONDS)
+        # Nothing is awaited from here to the charge, so what is checked now still holds then.
         self.books.check()
         if round_id in self.rounds:
+            consortium = self._roster.current
+            self._check_charge(consortium, state, names)
             self._ledger.charge(
                 round_id,
                 names,
@@ -234,6 +267,19 @@ class Guardian:
                 "voters": names,
             }
             log.info("charged", extra={"fields": fields})
+
+    def _check_charge(self, consortium: Consortium, state: _Round, names: list[str]) -> None:
+        if len(names) < (needed := consortium.voters_needed(state.querier)):
+            raise Refused(f"a round needs {needed} voter(s), and this one has {len(names)}")
+        messages.check_still_allowed(consortium, state.ticket)
+        for name in names:
+            if name not in consortium.answerers_for(state.querier):
+                raise Refused(f"{name} has left the consortium's answerers, so nothing is charged; ask again")
+            if (why := state.voters[name].withdrawn) == "":
+                raise PeerFailed(f"{name} restarted during the round, so nothing is charged; ask again")
+            if why:
+                raise Refused(f"{name} took its vote back, so nothing is charged: {why}")
+        self.books.losses.check(consortium, state.terms.price, names)
 
     async def abandon(self, call: Call) -> pb.SignedOutcome:
         return self._end(call.round_id) if self._own_entry(call) else pb.SignedOutcome()
@@ -258,10 +304,34 @@ class Guardian:
                 m.name: round_up(self._ledger.spent(m.name, querier)) for m in consortium.having("answerer")
             }
 
-        behind = self.books.behind()
         return messages.hello(
-            consortium, spent=totals(None), spent_by_caller=totals(call.caller.name), behind=behind
+            consortium,
+            spent=totals(None),
+            spent_by_caller=totals(call.caller.name),
+            behind=self.books.behind() or (self.books.doubt() if self._ledger.copied else None),
+            lost={name: round_up(rho) for name, rho in self.books.losses.of(consortium).items()},
+            max_price=self._max_price(consortium, call.caller.name),
         )
+
+    def _max_price(self, consortium: Consortium, querier: str) -> float | None:
+        """None where each answerer's own charges say all. That is so until members or policy change."""
+        cap, needed = consortium.policy.budget.rho, consortium.voters_needed(querier)
+        if isinf(cap):
+            return None
+        left = {name: cap - round_up(self._ledger.spent(name)) for name in consortium.answerers_for(querier)}
+
+        def fits(price: float) -> bool:
+            able = [name for name in left if left[name] >= price]
+            after = self.books.losses.of(consortium, [planned(consortium, price, able)])
+            return sum(after[name] <= cap * (1 + 1e-12) for name in able) >= needed
+
+        low, high = 0.0, next(iter(sorted(left.values(), reverse=True)[needed - 1 :]), 0.0)
+        if high <= 0 or fits(high):
+            return None
+        for _ in range(40):
+            middle = (low + high) / 2
+            low, high = (middle, high) if fits(middle) else (low, middle)
+        return low
 
     def _own_entry(self, call: Call) -> Entry | None:
         entry = self._ledger.entry(call.round_id)
@@ -270,5 +340,7 @@ class Guardian:
         return entry
 
     def _end(self, round_id: str) -> pb.SignedOutcome:
+        if round_id in self.rounds:
+            self.rounds.get(round_id).closing.set()
         self.rounds.drop(round_id)
         return self.books.outcome(round_id)

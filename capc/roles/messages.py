@@ -105,6 +105,19 @@ class Terms:
         return cls(mechanism, asked.queries, shape, price, asked.public_queries)
 
 
+def check_still_allowed(consortium: Consortium, ticket: pb.Ticket) -> None:
+    """A round that is not charged yet must pass the consortium file that is in force now."""
+    if ticket.consortium == consortium.fingerprint:
+        return
+    if (
+        tuple(ticket.labels) != consortium.task.labels
+        or Terms.check(consortium, ticket).price != ticket.price
+    ):
+        raise Refused("the consortium's labels or prices changed during the round; ask again")
+    if ticket.querier not in (member.name for member in consortium.having("querier")):
+        raise Refused(f"{ticket.querier} is no longer among the consortium's queriers")
+
+
 def shown_values(mechanism: Mechanism, task: Task) -> int:
     """The width of a public query."""
     return PROMPT_VALUES if isinstance(mechanism, Tokens) else prod(task.input_shape)
@@ -149,6 +162,13 @@ def hello(consortium: Consortium, **more: Any) -> pb.HelloReply:
         "schema": consortium.schema_fingerprint,
     }
     return pb.HelloReply(protocol=wire.VERSION, clock=time.time(), **fingerprints, **more)
+
+
+def spending(reply: pb.HelloReply) -> dict[str, float]:
+    """By answerer, present or former, the ρ that is held against the cap."""
+    return {
+        name: max(reply.spent.get(name, 0), reply.lost.get(name, 0)) for name in {*reply.spent, *reply.lost}
+    }
 
 
 def read_lacks(answerer: str, lacks: Iterable[int], terms: Terms, task: Task) -> list[int]:

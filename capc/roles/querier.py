@@ -21,7 +21,7 @@ from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.ledger import QuerierLedger, Saved
 from capc.progress import Progress, silent
-from capc.roles import memory, messages
+from capc.roles import books, memory, messages
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
 
@@ -98,8 +98,20 @@ class Querier:
             saved = self._ledger.find(request.ask, reuse=reuse)
             if saved and saved.answered:
                 return _answer(saved, {})
-            resumed = saved and await self._release(request.ask, saved, {}, progress)
+            resumed = saved and await self._resume(request.ask, saved, progress)
             return resumed or await self._new_round(request, x, progress)
+
+    async def _resume(self, ask: bytes, saved: Saved, progress: Progress) -> Answer | None:
+        """None if the round has ended uncharged, as when a voter has new teachers by now."""
+        assert self._ledger is not None
+        try:
+            return await self._release(ask, saved, {}, progress)
+        except (Refused, PeerFailed):
+            signed = await self._abandon(pb.Ticket.FromString(saved.ticket))
+            if not signed.body or messages.verify(self._roster.current, pb.Outcome, signed).voters:
+                raise
+        self._ledger.void(saved.round)
+        return None
 
     async def _new_round(self, request: pb.OpenRequest, x: np.ndarray, progress: Progress) -> Answer:
         started, consortium, guardian = time.perf_counter(), self._roster.current, self._directory.guardian()
@@ -107,7 +119,7 @@ class Querier:
         terms = Terms.check(consortium, request)
         with _during("opening of the round"):
             await guardian.ready(self._wait)
-            opened = await guardian.call("Open", request)
+            opened = await self._open(guardian, request)
         ticket = messages.verify(consortium, pb.Ticket, opened.ticket)
         poll = Poll(ticket, terms, consortium.task, x, progress)
         try:
@@ -128,6 +140,16 @@ class Querier:
                 "during the tally: the guardian restarted and lost the round, uncharged; ask again"
             )
         return answer
+
+    async def _open(self, guardian: Peer, request: pb.OpenRequest) -> pb.OpenReply:
+        if self._ledger:
+            request.witnessed.CopyFrom(books.last_witnessed(self._ledger))
+        try:
+            return await guardian.call("Open", request)
+        except Refused:
+            if not (self._ledger and await books.testify(self._ledger, guardian)):
+                raise
+        return await guardian.call("Open", request)
 
     async def _release(
         self, ask: bytes, saved: Saved, costs: dict[str, Cost], progress: Progress
@@ -158,8 +180,8 @@ class Querier:
         with suppress(Refused):
             self._save(ask, saved)
         progress("tally", 1, 1)
-        # Close, the voters' Settle and two Syncs, and the tally's last.
-        return _answer(saved, costs | {"tally": Cost(time.perf_counter() - started, sent, 6)})
+        # Close, the voters' Sync before the charge, their Settle and two Syncs, and the tally's last.
+        return _answer(saved, costs | {"tally": Cost(time.perf_counter() - started, sent, 7)})
 
     async def _close(self, ticket: pb.Ticket, terms: Terms, voters: list[str]) -> pb.Outcome | None:
         async def close() -> pb.SignedOutcome:
@@ -176,6 +198,10 @@ class Querier:
             await self._abandon(ticket)
             raise
         outcome = messages.verify(self._roster.current, pb.Outcome, signed) if signed.body else None
+        if outcome and outcome.voters and self._ledger:
+            # A full disk must not cost the labels that have been paid for.
+            with suppress(Refused):
+                self._ledger.witness([(outcome.round, outcome.sequence, signed.SerializeToString())])
         if outcome and outcome.voters and (outcome.round, sorted(outcome.voters)) != (ticket.round, voters):
             # The share would not match the guardian's, and every label would be wrong.
             outcome.teachers = 0
@@ -195,11 +221,14 @@ class Querier:
             asked = messages.summarise(ticket) | {"querier": ticket.querier, "price": ticket.price}
             self._ledger.save(ask, saved, **asked, voters=saved.details["voters"])
 
-    async def _abandon(self, ticket: pb.Ticket) -> None:
+    async def _abandon(self, ticket: pb.Ticket) -> pb.SignedOutcome:
+        """Empty if the guardian does not say how the round has ended."""
+        signed = pb.SignedOutcome()
         with suppress(CapcError, TimeoutError):
             async with asyncio.timeout(_GOODBYE_SECONDS):
-                await self._directory.guardian().call("Abandon", round_id=ticket.round)
+                signed = await self._directory.guardian().call("Abandon", round_id=ticket.round)
                 await self._nudge(ticket)
+        return signed
 
     async def _nudge(self, ticket: pb.Ticket) -> None:
         """An answerer that misses this hears it from the guardian within seconds."""
@@ -214,11 +243,13 @@ class Querier:
     async def status(self) -> pb.HelloReply:
         guardian = self._directory.guardian()
         await guardian.ready(self._wait)
+        if self._ledger:
+            await books.testify(self._ledger, guardian)
         return await guardian.call("Hello")
 
     async def spent(self) -> float:
-        """The ρ of the answerer that has spent most."""
-        return max((await self.status()).spent.values(), default=0.0)
+        """The most that any one person may have lost, in ρ."""
+        return max(messages.spending(await self.status()).values(), default=0.0)
 
     async def close(self) -> None:
         await self._directory.close()

@@ -144,6 +144,20 @@ def test_the_ledger_says_who_asked_for_what_at_which_price(desk):
     assert list(desk.ok("ledger verify --config h")["heads"]) == ["answerer", "querier"]
 
 
+def test_status_and_the_ledger_count_what_a_newcomers_people_lost_elsewhere(desk):
+    desk.charge("one", 0.5)
+    desk.ok("init n --dir n --role answerer")
+    desk.ok("consortium add n/n.card.json")
+    desk.hand_out()
+    half = pytest.approx(agreed(desk).policy.budget.spent(0.5))
+    assert desk.ok("status --config g")["spent"] == {"h": half, "n": 0}
+    file = desk.folder / "g/consortium.json"
+    file.write_text(file.read_text().replace('"sites_per_person": 1', '"sites_per_person": 2'))
+    desk.ok("consortium remove h --config g")
+    for command in ("status", "ledger"):
+        assert desk.ok(f"{command} --config g")["spent"] == {"h": half, "n": half}
+
+
 def test_a_damaged_ledger_is_set_aside_and_never_reads_as_fresh(desk):
     path = desk.folder / "g/state/guardian.sqlite"
     desk.charge("one", 0.1)

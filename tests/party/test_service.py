@@ -11,6 +11,8 @@ from party.desk import Desk, free_address, until
 import capc
 from capc.net.identity import TLS_NAME
 from capc.party.config import Config
+from capc.party.pausing import switch
+from capc.roles.querier import Querier
 
 
 def serving(channel, service=""):
@@ -37,6 +39,22 @@ def test_a_key_that_others_can_read_is_refused(tmp_path):
     desk = Desk(tmp_path)
     (tmp_path / "g/identity.pem").chmod(0o604)
     assert "chmod 600" in desk.error("guard --config g")
+
+
+def test_a_pause_and_new_teachers_reach_a_vote_that_is_handed_over(tmp_path, monkeypatch):
+    desk, release = Desk(tmp_path), Querier._release
+    changes = [lambda: desk.teach(4), lambda: switch(tmp_path / "h", None, paused=True)]
+
+    def change_first(*arguments):
+        changes.pop(0)()
+        return release(*arguments)
+
+    monkeypatch.setattr(Querier, "_release", change_first)
+    with desk.running("g"), desk.running("h"):
+        for words in ("teachers were replaced", "is paused"):
+            with pytest.raises(capc.Refused, match=f"h took its vote back.*{words}"):
+                ask(desk)
+        assert desk.ok("status --config g")["spent"] == {"h": 0}
 
 
 def test_the_life_of_two_services(tmp_path):
@@ -69,8 +87,11 @@ def test_the_life_of_two_services(tmp_path):
             (tmp_path / "h/teachers/torn.safetensors").write_text("half a copy")
             desk.logged("h", "teachers kept")
             (tmp_path / "h/teachers/torn.safetensors").unlink()
+            (tmp_path / "h/teachers/teachers.safetensors").unlink()
+            with pytest.raises(capc.Refused, match="replaced or removed"):
+                ask(desk)
             desk.teach(5)
-            assert desk.logged("h", "teachers read")["teachers"] == 5
+            assert ask(desk).teachers == desk.logged("h", "teachers read")["teachers"] == 5
 
             for name in "ghq":
                 desk.ok(f"renew --config {name}")
@@ -95,7 +116,7 @@ def test_the_life_of_two_services(tmp_path):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         with opener.open(f"http://{metrics}/metrics") as page:
             text = page.read().decode()
-        assert 'capc_calls_total{caller="q",method="Finish",outcome="ok"} 3.0' in text
+        assert 'capc_calls_total{caller="q",method="Finish",outcome="ok"} 4.0' in text
         assert f'capc_epsilon_spent{{answerer="h"}} {spent["h"]}' in text
         answerer.terminate()
         assert answerer.wait(10) == 0 and not answerer.stdout.read()

@@ -1,6 +1,7 @@
 """The ledgers' files: whole transactions, a chained log, and no way to a fresh budget."""
 
 import os
+import shutil
 import sqlite3
 from contextlib import closing
 from functools import partial
@@ -80,6 +81,20 @@ def test_an_edit_is_noticed(edit, ledger):
         file.execute(edit)
     with pytest.raises(capc.InputError, match="damaged"):
         ledger.verify()
+
+
+def test_only_the_file_that_was_last_written_is_sealed(ledger, tmp_path):
+    (old := tmp_path / "old").mkdir()
+    for name in ("g", "g.seal"):
+        shutil.copy2(tmp_path / name, old)
+    GuardianLedger(ledger.path).void("second")
+    assert ledger.sealed and not ledger.copied and GuardianLedger(old / "g").copied
+    shutil.copytree(old, tmp_path, dirs_exist_ok=True)
+    restored = GuardianLedger(ledger.path)
+    restored.void("second")
+    assert restored.copied
+    (tmp_path / "g.seal").unlink()
+    assert not (restored.sealed or restored.copied)
 
 
 def test_a_backup_is_whole_and_overwrites_nothing(ledger, tmp_path):

@@ -37,21 +37,23 @@ class Shape(_message.Message):
     def __init__(self, architecture: _Optional[str] = ..., teachers: _Optional[int] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("consortium", "mechanism", "queries", "public_queries", "ask")
+    __slots__ = ("consortium", "mechanism", "queries", "public_queries", "ask", "witnessed")
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
     MECHANISM_FIELD_NUMBER: _ClassVar[int]
     QUERIES_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_QUERIES_FIELD_NUMBER: _ClassVar[int]
     ASK_FIELD_NUMBER: _ClassVar[int]
+    WITNESSED_FIELD_NUMBER: _ClassVar[int]
     consortium: bytes
     mechanism: Mechanism
     queries: int
     public_queries: bool
     ask: bytes
-    def __init__(self, consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., queries: _Optional[int] = ..., public_queries: _Optional[bool] = ..., ask: _Optional[bytes] = ...) -> None: ...
+    witnessed: SignedOutcome
+    def __init__(self, consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., queries: _Optional[int] = ..., public_queries: _Optional[bool] = ..., ask: _Optional[bytes] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ...) -> None: ...
 
 class Ticket(_message.Message):
-    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers", "public_queries")
+    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers", "public_queries", "sites_per_person", "members")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     QUERIER_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +63,8 @@ class Ticket(_message.Message):
     PRICE_FIELD_NUMBER: _ClassVar[int]
     ANSWERERS_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_QUERIES_FIELD_NUMBER: _ClassVar[int]
+    SITES_PER_PERSON_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
     round: str
     querier: str
     consortium: bytes
@@ -70,7 +74,9 @@ class Ticket(_message.Message):
     price: float
     answerers: _containers.RepeatedScalarFieldContainer[str]
     public_queries: bool
-    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ..., public_queries: _Optional[bool] = ...) -> None: ...
+    sites_per_person: int
+    members: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ..., public_queries: _Optional[bool] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SignedTicket(_message.Message):
     __slots__ = ("body", "signature")
@@ -105,12 +111,14 @@ class OpenReply(_message.Message):
     def __init__(self, ticket: _Optional[_Union[SignedTicket, _Mapping]] = ..., seeds: _Optional[_Mapping[str, bytes]] = ..., left_out: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class JoinRequest(_message.Message):
-    __slots__ = ("shapes", "lacks")
+    __slots__ = ("shapes", "lacks", "confirms")
     SHAPES_FIELD_NUMBER: _ClassVar[int]
     LACKS_FIELD_NUMBER: _ClassVar[int]
+    CONFIRMS_FIELD_NUMBER: _ClassVar[int]
     shapes: _containers.RepeatedCompositeFieldContainer[Shape]
     lacks: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, shapes: _Optional[_Iterable[_Union[Shape, _Mapping]]] = ..., lacks: _Optional[_Iterable[int]] = ...) -> None: ...
+    confirms: bool
+    def __init__(self, shapes: _Optional[_Iterable[_Union[Shape, _Mapping]]] = ..., lacks: _Optional[_Iterable[int]] = ..., confirms: _Optional[bool] = ...) -> None: ...
 
 class JoinReply(_message.Message):
     __slots__ = ("seed",)
@@ -141,7 +149,7 @@ class CloseRequest(_message.Message):
     def __init__(self, voters: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("round", "consortium", "voters", "teachers", "silent", "querier", "price", "sequence")
+    __slots__ = ("round", "consortium", "voters", "teachers", "silent", "querier", "price", "sequence", "sites_per_person", "members")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
     VOTERS_FIELD_NUMBER: _ClassVar[int]
@@ -150,6 +158,8 @@ class Outcome(_message.Message):
     QUERIER_FIELD_NUMBER: _ClassVar[int]
     PRICE_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    SITES_PER_PERSON_FIELD_NUMBER: _ClassVar[int]
+    MEMBERS_FIELD_NUMBER: _ClassVar[int]
     round: str
     consortium: str
     voters: _containers.RepeatedScalarFieldContainer[str]
@@ -158,7 +168,9 @@ class Outcome(_message.Message):
     querier: str
     price: float
     sequence: int
-    def __init__(self, round: _Optional[str] = ..., consortium: _Optional[str] = ..., voters: _Optional[_Iterable[str]] = ..., teachers: _Optional[int] = ..., silent: _Optional[_Iterable[int]] = ..., querier: _Optional[str] = ..., price: _Optional[float] = ..., sequence: _Optional[int] = ...) -> None: ...
+    sites_per_person: int
+    members: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, round: _Optional[str] = ..., consortium: _Optional[str] = ..., voters: _Optional[_Iterable[str]] = ..., teachers: _Optional[int] = ..., silent: _Optional[_Iterable[int]] = ..., querier: _Optional[str] = ..., price: _Optional[float] = ..., sequence: _Optional[int] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SignedOutcome(_message.Message):
     __slots__ = ("body", "signature")
@@ -169,7 +181,7 @@ class SignedOutcome(_message.Message):
     def __init__(self, body: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class SyncRequest(_message.Message):
-    __slots__ = ("latest", "sequence", "unresolved", "committed")
+    __slots__ = ("latest", "sequence", "unresolved", "committed", "witnessed", "copied", "withdrawn")
     class UnresolvedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -177,40 +189,75 @@ class SyncRequest(_message.Message):
         key: str
         value: bool
         def __init__(self, key: _Optional[str] = ..., value: _Optional[bool] = ...) -> None: ...
+    class WithdrawnEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     LATEST_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     UNRESOLVED_FIELD_NUMBER: _ClassVar[int]
     COMMITTED_FIELD_NUMBER: _ClassVar[int]
+    WITNESSED_FIELD_NUMBER: _ClassVar[int]
+    COPIED_FIELD_NUMBER: _ClassVar[int]
+    WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
     latest: str
     sequence: int
     unresolved: _containers.ScalarMap[str, bool]
     committed: float
-    def __init__(self, latest: _Optional[str] = ..., sequence: _Optional[int] = ..., unresolved: _Optional[_Mapping[str, bool]] = ..., committed: _Optional[float] = ...) -> None: ...
+    witnessed: SignedOutcome
+    copied: bool
+    withdrawn: _containers.ScalarMap[str, str]
+    def __init__(self, latest: _Optional[str] = ..., sequence: _Optional[int] = ..., unresolved: _Optional[_Mapping[str, bool]] = ..., committed: _Optional[float] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ..., copied: _Optional[bool] = ..., withdrawn: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class SyncReply(_message.Message):
-    __slots__ = ("outcomes", "lost", "behind", "wants_charges")
+    __slots__ = ("outcomes", "lost", "behind", "wants_charges", "charges", "in_doubt")
     OUTCOMES_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
     BEHIND_FIELD_NUMBER: _ClassVar[int]
     WANTS_CHARGES_FIELD_NUMBER: _ClassVar[int]
+    CHARGES_FIELD_NUMBER: _ClassVar[int]
+    IN_DOUBT_FIELD_NUMBER: _ClassVar[int]
     outcomes: _containers.RepeatedCompositeFieldContainer[SignedOutcome]
     lost: _containers.RepeatedScalarFieldContainer[str]
     behind: str
     wants_charges: bool
-    def __init__(self, outcomes: _Optional[_Iterable[_Union[SignedOutcome, _Mapping]]] = ..., lost: _Optional[_Iterable[str]] = ..., behind: _Optional[str] = ..., wants_charges: _Optional[bool] = ...) -> None: ...
+    charges: _containers.RepeatedCompositeFieldContainer[SignedOutcome]
+    in_doubt: bool
+    def __init__(self, outcomes: _Optional[_Iterable[_Union[SignedOutcome, _Mapping]]] = ..., lost: _Optional[_Iterable[str]] = ..., behind: _Optional[str] = ..., wants_charges: _Optional[bool] = ..., charges: _Optional[_Iterable[_Union[SignedOutcome, _Mapping]]] = ..., in_doubt: _Optional[bool] = ...) -> None: ...
 
 class RecoverRequest(_message.Message):
-    __slots__ = ("charges", "last", "proofs")
+    __slots__ = ("charges", "last", "proofs", "of_former")
     CHARGES_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
     PROOFS_FIELD_NUMBER: _ClassVar[int]
+    OF_FORMER_FIELD_NUMBER: _ClassVar[int]
     charges: _containers.RepeatedCompositeFieldContainer[Outcome]
     last: bool
     proofs: _containers.RepeatedCompositeFieldContainer[SignedOutcome]
-    def __init__(self, charges: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., last: _Optional[bool] = ..., proofs: _Optional[_Iterable[_Union[SignedOutcome, _Mapping]]] = ...) -> None: ...
+    of_former: _containers.RepeatedCompositeFieldContainer[Outcome]
+    def __init__(self, charges: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ..., last: _Optional[bool] = ..., proofs: _Optional[_Iterable[_Union[SignedOutcome, _Mapping]]] = ..., of_former: _Optional[_Iterable[_Union[Outcome, _Mapping]]] = ...) -> None: ...
+
+class WitnessRequest(_message.Message):
+    __slots__ = ("witnessed", "proofs", "last")
+    WITNESSED_FIELD_NUMBER: _ClassVar[int]
+    PROOFS_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    witnessed: SignedOutcome
+    proofs: _containers.RepeatedCompositeFieldContainer[SignedOutcome]
+    last: bool
+    def __init__(self, witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ..., proofs: _Optional[_Iterable[_Union[SignedOutcome, _Mapping]]] = ..., last: _Optional[bool] = ...) -> None: ...
+
+class WitnessReply(_message.Message):
+    __slots__ = ("wants_proofs",)
+    WANTS_PROOFS_FIELD_NUMBER: _ClassVar[int]
+    wants_proofs: bool
+    def __init__(self, wants_proofs: _Optional[bool] = ...) -> None: ...
 
 class HelloReply(_message.Message):
-    __slots__ = ("protocol", "clock", "consortium", "schema", "spent", "spent_by_caller", "behind")
+    __slots__ = ("protocol", "clock", "consortium", "schema", "spent", "spent_by_caller", "behind", "lost", "max_price")
     class SpentEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -225,6 +272,13 @@ class HelloReply(_message.Message):
         key: str
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class LostEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CLOCK_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
@@ -232,6 +286,8 @@ class HelloReply(_message.Message):
     SPENT_FIELD_NUMBER: _ClassVar[int]
     SPENT_BY_CALLER_FIELD_NUMBER: _ClassVar[int]
     BEHIND_FIELD_NUMBER: _ClassVar[int]
+    LOST_FIELD_NUMBER: _ClassVar[int]
+    MAX_PRICE_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     clock: float
     consortium: bytes
@@ -239,4 +295,6 @@ class HelloReply(_message.Message):
     spent: _containers.ScalarMap[str, float]
     spent_by_caller: _containers.ScalarMap[str, float]
     behind: str
-    def __init__(self, protocol: _Optional[int] = ..., clock: _Optional[float] = ..., consortium: _Optional[bytes] = ..., schema: _Optional[bytes] = ..., spent: _Optional[_Mapping[str, float]] = ..., spent_by_caller: _Optional[_Mapping[str, float]] = ..., behind: _Optional[str] = ...) -> None: ...
+    lost: _containers.ScalarMap[str, float]
+    max_price: float
+    def __init__(self, protocol: _Optional[int] = ..., clock: _Optional[float] = ..., consortium: _Optional[bytes] = ..., schema: _Optional[bytes] = ..., spent: _Optional[_Mapping[str, float]] = ..., spent_by_caller: _Optional[_Mapping[str, float]] = ..., behind: _Optional[str] = ..., lost: _Optional[_Mapping[str, float]] = ..., max_price: _Optional[float] = ...) -> None: ...

@@ -6,10 +6,11 @@ from typing import Any
 
 from capc.errors import Refused
 from capc.privacy.accounting import Budget
-from capc.privacy.ledger.base import Charge, Ledger
+from capc.privacy.ledger.base import Charge
+from capc.privacy.ledger.witness import WitnessLedger
 
 
-class AnswererLedger(Ledger):
+class AnswererLedger(WitnessLedger):
     application_id = int.from_bytes(b"capA")
     tables = (
         "CREATE TABLE rounds (round TEXT PRIMARY KEY, querier TEXT NOT NULL,"

@@ -8,7 +8,7 @@ import json
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from fractions import Fraction
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from capc.errors import InputError, Refused
+from capc.files import own_like
 
 VERSION = 1
 IN_MEMORY = ":memory:"
@@ -47,6 +48,7 @@ class Ledger:
     def __init__(self, path: Path | str, *, create: bool = False) -> None:
         """A missing or empty file is an error unless `create`: it must never read as a fresh budget."""
         self.path = Path(path)
+        self._in_memory, self._seal_file = path == IN_MEMORY, Path(f"{path}.seal")
         self._totals: dict[tuple[Any, ...], Fraction] = {}
         self._summed_at: object = None
         if not (create or self.path.exists()):
@@ -77,6 +79,7 @@ class Ledger:
                     self._rows(table)
                 self._rows(f"PRAGMA application_id = {self.application_id}")
                 self._rows(f"PRAGMA user_version = {VERSION}")
+            self.seal()
         elif empty:
             raise LedgerLost(f"the ledger {self.path} is empty; {_RECOVER}")
         if self._rows("PRAGMA application_id") != [(self.application_id,)]:
@@ -118,6 +121,41 @@ class Ledger:
             path.unlink()
             raise InputError(f"cannot write {path}: {error}") from None
 
+    @property
+    def sealed(self) -> bool:
+        """Whether this is the very file that was last written here, and so no older copy of it."""
+        seal = self._seal()
+        return self._in_memory or (seal is not None and seal == self._stamp())
+
+    @property
+    def copied(self) -> bool:
+        """Whether it had a seal, and has broken it. A restore does that, and so does a move or a chown."""
+        return self._seal() is not None and not self.sealed
+
+    def seal(self) -> None:
+        """Note that this file lacks nothing. Each later write renews the seal, if it finds it whole."""
+        # A seal that is missing or torn only makes the party ask its witnesses.
+        with suppress(OSError):
+            if not self._in_memory:
+                new = not self._seal_file.exists()
+                self._seal_file.write_bytes(self._stamp())
+                if new:
+                    own_like(self._seal_file, self.path)
+
+    def _seal(self) -> bytes | None:
+        try:
+            return None if self._in_memory else self._seal_file.read_bytes()
+        except OSError:
+            return None
+
+    def _stamp(self) -> bytes:
+        """No tool that copies files can set the inode's change time, not even one that keeps all others."""
+        try:
+            found = self.path.stat()
+            return f"{found.st_ino} {found.st_ctime_ns} {self._head()}".encode()
+        except (OSError, sqlite3.Error):
+            return os.urandom(16)
+
     def close(self) -> None:
         self._db.close()
 
@@ -147,7 +185,10 @@ class Ledger:
         try:
             self._db.execute("BEGIN IMMEDIATE")
             with self._db:
+                sealed = self.sealed
                 yield
+            if sealed:
+                self.seal()
         except sqlite3.Error as error:
             raise Refused(f"the ledger cannot be written, so nothing is released: {error}") from None
 
@@ -155,9 +196,11 @@ class Ledger:
         """Within a transaction."""
         time = datetime.now(UTC).isoformat(timespec="seconds")
         text = json.dumps({"time": time, "event": event, **details})
+        self._rows("INSERT INTO log (event, hash) VALUES (?, ?)", text, _link(self._head(), text))
+
+    def _head(self) -> str:
         last = self._rows("SELECT hash FROM log ORDER BY number DESC LIMIT 1")
-        head = _link(last[0][0] if last else _FIRST_HASH, text)
-        self._rows("INSERT INTO log (event, hash) VALUES (?, ?)", text, head)
+        return last[0][0] if last else _FIRST_HASH
 
     def _rows(self, query: str, *arguments: Any) -> list[Any]:
         return self._db.execute(query, arguments).fetchall()

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -59,6 +59,11 @@ class GuardianLedger(Ledger):
         )
         return [round_id for (round_id,) in self._rows(query, sequence, answerer, most)]
 
+    def charged_after(self, sequence: int, most: int = -1) -> list[Entry]:
+        """Everyone's charges, in their order."""
+        query = "SELECT round FROM rounds WHERE sequence > ? ORDER BY sequence LIMIT ?"
+        return [entry for (each,) in self._rows(query, sequence, most) if (entry := self.entry(each))]
+
     def open(self, round_id: str, querier: str, price: float, ticket: bytes = b"", **asked: Any) -> None:
         """Nothing is charged yet. `asked` goes into the log."""
         with self._transaction():
@@ -105,8 +110,11 @@ class GuardianLedger(Ledger):
 
     def fall_behind(self, reason: str) -> None:
         with self._transaction():
-            self._rows("INSERT INTO behind VALUES (?)", reason)
-            self._note("fell behind", reason=reason)
+            self._fall_behind(reason)
+
+    def _fall_behind(self, reason: str) -> None:
+        self._rows("INSERT INTO behind VALUES (?)", reason)
+        self._note("fell behind", reason=reason)
 
     def begin_recovery(self, answerers: Iterable[str]) -> None:
         """No round opens until each of these has sent all its charges."""
@@ -115,26 +123,43 @@ class GuardianLedger(Ledger):
             self._rows("DELETE FROM awaited")
             self._db.executemany("INSERT INTO awaited VALUES (?)", zip(set(answerers)))
             self._note("recovery begun", awaited=self.awaited())
+        # From here on, the ledger itself says whom it has yet to hear.
+        self.seal()
 
     def awaited(self) -> list[str]:
         return [name for (name,) in self._rows("SELECT answerer FROM awaited ORDER BY answerer")]
 
-    def recover(self, answerer: str, charges: Iterable[Charge], *, last: bool) -> None:
+    def recover(
+        self, answerer: str, charges: Iterable[Charge], *, last: bool, tickets: Mapping[str, bytes] = {}
+    ) -> None:
         """Add what an answerer holds and this ledger lacks. A round in doubt is charged."""
         with self._transaction():
             if answerer not in self.awaited():
                 raise Refused("the guardian has not asked for your charges")
-            for charge in charges:
-                entry = self.entry(charge.round)
-                if entry is None:
-                    insert = "INSERT INTO rounds (round, querier, price, state) VALUES (?, ?, ?, 'open')"
-                    self._rows(insert, charge.round, charge.querier, charge.price)
-                elif not charge.sequence and (entry.state == "void" or entry.result):
-                    continue
-                if missing := sorted(set(charge.voters) - set(entry.voters if entry else ())):
-                    self._add("recovered", entry or charge, missing, after=charge.sequence)
+            self._take(charges, tickets)
             if last:
                 self._rows("DELETE FROM awaited WHERE answerer = ?", answerer)
+
+    def take(self, charges: Iterable[Charge], tickets: Mapping[str, bytes], behind: str | None) -> None:
+        """Add charges that this guardian once signed. With `behind`, stop in the same transaction."""
+        with self._transaction():
+            self._take(charges, tickets)
+            if behind:
+                self._fall_behind(behind)
+
+    def _take(self, charges: Iterable[Charge], tickets: Mapping[str, bytes]) -> None:
+        """`tickets` holds what is still known of each round's ticket."""
+        for charge in charges:
+            entry = self.entry(charge.round)
+            if entry is None:
+                insert = "INSERT INTO rounds (round, querier, price, state) VALUES (?, ?, ?, 'open')"
+                self._rows(insert, charge.round, charge.querier, charge.price)
+            elif not charge.sequence and (entry.state == "void" or entry.result):
+                continue
+            update = "UPDATE rounds SET ticket = ? WHERE round = ? AND ticket = x''"
+            self._rows(update, tickets.get(charge.round, b""), charge.round)
+            if missing := sorted(set(charge.voters) - set(entry.voters if entry else ())):
+                self._add("recovered", entry or charge, missing, after=charge.sequence)
 
     def _add(self, event: str, charge: Charge, voters: Sequence[str], after: int = 0) -> None:
         # From the clock, so that a restored ledger does not give out an old number again.

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from capc.errors import Refused
-from capc.privacy.ledger.base import Ledger
+from capc.privacy.ledger.witness import WitnessLedger
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,7 +22,7 @@ class Saved:
     answered: bool = False
 
 
-class QuerierLedger(Ledger):
+class QuerierLedger(WitnessLedger):
     application_id = int.from_bytes(b"capQ")
     tables = (
         "CREATE TABLE rounds (round TEXT PRIMARY KEY, ask BLOB NOT NULL, ticket BLOB NOT NULL,"
