@@ -33,6 +33,7 @@ VIEWS, ROUNDS, FAULTS = (f"roles/test_{name}.py::test_" for name in ("views", "r
 LEDGER, TALLY = "privacy/test_ledger.py::test_", "mpc/test_tally.py::test_"
 DECISIONS, RANDOMIZERS = "mechanisms/test_decisions.py::test_", "label_dp/test_randomizers.py::test_"
 GRADIENTS = "label_dp/test_noisy_gradients.py::test_"
+CHANGES, OVERLAP = "roles/test_changes.py::test_", "privacy/test_overlap.py::test_"
 NO_REUSE = VIEWS + "no_mask_or_seed_is_used_twice"
 
 # fmt: off
@@ -119,6 +120,58 @@ MUTANTS = [
            FAULTS + "a_restored_guardian_cannot_refund_a_voter_that_missed_the_charge"),
     Mutant("ledger: no witness awaited", "roles/guardian.py", "await self.books.witnessed(entry)", "pass",
            FAULTS + "no_label_leaves_until_a_voter_has_seen_the_charge"),
+
+    Mutant("overlap: other sites forgotten", "privacy/overlap.py", "[: reaches[0] - 1]", "[:0]",
+           OVERLAP + "nobody_loses_more_than_the_bound"),
+    Mutant("overlap: a site that left forgotten", "privacy/overlap.py", "if voters & gone:", "if False:",
+           CHANGES + "a_site_that_returns_under_a_new_name_gets_no_new_budget"),
+    Mutant("overlap: old rounds keep their g", "privacy/overlap.py",
+           "max(*eras[at:], sites_per_person)", "eras[at]",
+           CHANGES + "a_higher_number_of_sites_also_counts_for_earlier_rounds"),
+    Mutant("overlap: recovered rounds in order", "privacy/overlap.py",
+           " if release.in_order else 0", "", OVERLAP + "nobody_loses_more_than_the_bound"),
+    Mutant("overlap: guardian invites all", "roles/guardian.py",
+           "left_out |= self.books.losses.refusals(", "(",
+           CHANGES + "a_round_under_way_counts_against_a_newcomers_people"),
+    Mutant("overlap: not checked at the charge", "roles/guardian.py",
+           "self.books.losses.check(consortium, state.terms.price, names)", "pass",
+           CHANGES + "the_guardian_checks_the_file_again_before_it_charges"),
+    Mutant("overlap: answerer's check skipped", "roles/answerer.py",
+           "if refusal := self._past_the_cap(consortium, ticket):", "if False:",
+           CHANGES + "the_guardian_and_the_newcomer_each_keep_the_cap_alone[g]"),
+    Mutant("overlap: former sites not recovered", "roles/books.py",
+           "in call.request.of_former:", "in ():",
+           CHANGES + "a_newcomer_cannot_take_a_patient_of_both_past_the_cap"),
+
+    Mutant("witness: no roll call", "roles/guardian.py", "await self.books.roll_call()", "pass",
+           CHANGES + "a_restored_guardian_waits_for_the_hospital_that_is_down[voted]"),
+    Mutant("witness: a copy keeps its seal", "privacy/ledger/base.py", "{found.st_ctime_ns} ", "",
+           CHANGES + "a_restored_guardian_waits_for_the_hospital_that_is_down[voted]"),
+    Mutant("witness: a write seals a copy", "privacy/ledger/base.py", "if sealed:", "if True:",
+           LEDGER + "only_the_file_that_was_last_written_is_sealed"),
+    Mutant("witness: a non-voter unheard", "roles/books.py", "if self._lacks(witnessed) and", "if False and",
+           CHANGES + "a_restored_guardian_waits_for_the_hospital_that_is_down[did not vote]"),
+    Mutant("witness: queriers not awaited", "roles/books.py", "and answerers <= self._copies:", "and False:",
+           CHANGES + "the_queriers_ledger_witnesses_a_restore_of_every_service[copy]"),
+    Mutant("witness: a querier unheard", "roles/books.py",
+           "if self._wants_proofs(querier, witnessed):", "if False:",
+           CHANGES + "the_queriers_ledger_witnesses_a_restore_of_every_service[snapshot]"),
+    Mutant("witness: a querier's word taken", "roles/books.py",
+           "messages.verify(self._roster.current, pb.Outcome, proof)", "pb.Outcome.FromString(proof.body)",
+           CHANGES + "a_querier_can_neither_invent_a_charge_nor_stop_the_guardian_twice"),
+
+    Mutant("open round: old teachers vote on", "roles/answerer.py",
+           "if staff is not self._staff:", "if False:",
+           CHANGES + "a_change_reaches_an_open_round[a0-Vote-teachers were replaced]"),
+    Mutant("open round: voters not heard", "roles/guardian.py",
+           "if state.voters[name].confirms]", "if False]",
+           CHANGES + "a_change_reaches_an_open_round[g-Close-paused]"),
+    Mutant("open round: a restart keeps votes", "roles/guardian.py",
+           '.withdrawn) == "":', '.withdrawn) == "never":',
+           CHANGES + "a_resumed_round_releases_no_vote_of_withdrawn_teachers[restarted]"),
+    Mutant("open round: old policy", "roles/guardian.py",
+           "messages.check_still_allowed(consortium, state.ticket)", "pass",
+           CHANGES + "the_guardian_checks_the_file_again_before_it_charges"),
 
     Mutant("check: role", "net/server.py", "if role and role not in caller.roles:", "if False:",
            ROUNDS + "each_call_needs_its_role_and_its_own_round"),

@@ -169,6 +169,21 @@ async def test_the_guardian_and_the_newcomer_each_keep_the_cap_alone(lax, teache
             await oracle.ask(0.1)
 
 
+async def test_a_round_under_way_counts_against_a_newcomers_people(teachers, tmp_path):
+    async with cluster(tmp_path, teachers[:1], epsilon=8) as parties:
+        await Oracle(parties).ask(0.6)
+        await parties.join("a1", teachers[1])
+        parties.agree("a0")
+        request = pb.OpenRequest(
+            consortium=parties.consortium.fingerprint,
+            mechanism=messages.describe(BINARY),
+            queries=int(0.3 * CAP * SIGMA**2 / 2),
+        )
+        await parties.dial("q", "g").call("Open", request)
+        with pytest.raises(capc.BudgetExceeded, match="a person known at a1"):
+            await parties.dial("rival", "g").call("Open", request)
+
+
 async def test_a_round_that_does_not_say_its_policy_is_priced_again(teachers, tmp_path):
     async with cluster(tmp_path, teachers, epsilon=8, sites_per_person=2) as parties:
         oracle = Oracle(parties)
@@ -302,16 +317,23 @@ async def test_a_change_reaches_an_open_round(party, step, words, teachers, tmp_
         assert await parties.spent() == [(0, 0)] * 2
 
 
-@pytest.mark.parametrize("words", ["a0 has left", "prices changed"])
+@pytest.mark.parametrize("words", ["a0 has left", "prices changed", "a person known at"])
 async def test_the_guardian_checks_the_file_again_before_it_charges(words, teachers, tmp_path, monkeypatch):
     meddler = Meddler("g", "Close")
     async with cluster(tmp_path, teachers, min_voters=1, watch=meddler) as parties:
         for name in ("a0", "a1"):
             monkeypatch.setattr(parties.parties[name], "_check_standing", lambda *_: None)
-        meddler.change = lambda: parties.agree("a0") if "left" in words else CHANGES[words](parties)
+        # This round fits each site's own charges under the lower cap, but not those of the site before them.
+        parties.ledgers["g"].open("before", "q", 0.5 * CAP)
+        parties.ledgers["g"].charge("before", ["gone"], parties.consortium.policy.budget)
+        meddler.change = {
+            "a0 has left": lambda: parties.agree("a0"),
+            "prices changed": lambda: parties.decide(sites_per_person=2),
+            "a person known at": lambda: parties.decide(epsilon=4),
+        }[words]
         with pytest.raises(capc.Refused, match=words):
             await Oracle(parties).ask(0.1)
-        assert parties.ledgers["g"].last_sequence() == 0
+        assert parties.ledgers["g"].spent("a1") == 0
 
 
 async def test_a_round_goes_on_without_a_paused_site_and_past_a_harmless_change(teachers, tmp_path):
