@@ -102,9 +102,8 @@ def _lines(found: "Comparison", facts: dict[str, Any], labels: Sequence[str]) ->
         f"Over the control: {change(found.over_control.mean)} ({interval(found.over_control)})",
     ]
     if skipped := facts["not_judged"]:
-        lines.append(
-            f"Not judged, as under {FEWEST_IN_CLASS} people on one side are too few to tell: {', '.join(skipped)}"
-        )
+        why = f"under {FEWEST_IN_CLASS} people on one side are too few to tell"
+        lines.append(f"Not judged, as {why}: {', '.join(skipped)}")
     if found.reasons:
         lines.append(f"{len(found.reasons)} of {found.folds} folds kept the old model. {found.reasons[0]}")
     return [*lines, f"Verdict: {found.verdict}. {_MEANINGS[found.verdict]}"]

@@ -106,7 +106,17 @@ def generate(
         "out": str(out),
     }
     unit = "person" if person else "text, or person where a site names them" if config else "text"
+    facts["caveats"] = [] if person else [_changed_text(made.epsilon, made.delta)]
     report(json, facts, *_lines(facts, unit))
+
+
+def _changed_text(epsilon: float, delta: float) -> str:
+    from capc.privacy.changed_record import epsilon_at_four_rho
+
+    return (
+        "With no person id, ε covers adding or removing a text. Changing one can move it to another teacher, "
+        f"which costs 4ρ: up to ε = {at_least(epsilon_at_four_rho(epsilon, delta))}."
+    )
 
 
 def _lines(facts: dict[str, Any], unit: str) -> list[str]:
@@ -116,6 +126,7 @@ def _lines(facts: dict[str, Any], unit: str) -> list[str]:
         f"votes    {counted(facts['attempts'], 'attempt')} by {counted(facts['teachers'], 'teacher')}, "
         f"with threshold {facts['threshold']:g} and σ = {at_least(facts['sigma'])}",
         f"privacy  ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g} for each {unit}",
+        *facts["caveats"],
     ]
     if facts["engine"] == "plaintext":
         lines.append("PLAINTEXT engine: one process saw every vote, so nothing was confidential.")

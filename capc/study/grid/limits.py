@@ -1,17 +1,13 @@
 """Work out a cell's caveats, for a cell that has just run and for a stored one that lacks them."""
 
 from collections.abc import Iterator
-from functools import cache
 
 from capc.data.dataset import Dataset
 from capc.data.split import Split
 from capc.learn.metrics import MIN_PEOPLE, people_on_each_side
-from capc.privacy.accounting import epsilon_for, rho_for
+from capc.privacy.changed_record import epsilon_at_four_rho
 from capc.study.grid.cell import LABEL_DP, VOTING, Cell
 from capc.study.grid.record import Caveats, CellRecord, Measure
-
-# `rho_for` is right to nine digits, from below.
-_ROUNDING = 1 + 1e-8
 
 
 def with_caveats(record: CellRecord, cell: Cell, data: Dataset, parts: Split) -> CellRecord:
@@ -24,17 +20,12 @@ def with_caveats(record: CellRecord, cell: Cell, data: Dataset, parts: Split) ->
     too_few = [name for name, n in zip(parts.schema.labels, scarce, strict=True) if 0 < n < MIN_PEOPLE]
     caveats = Caveats(
         no_id=no_id,
-        changed_record_epsilon=_at_four_rho(max(spent), cell.delta)
+        changed_record_epsilon=epsilon_at_four_rho(max(spent), cell.delta)
         if no_id and spent and method in VOTING
         else None,
         too_few=(*too_few, *[""] * bool(scarce.sum() < MIN_PEOPLE)),
     )
     return record.model_copy(update={"caveats": caveats})
-
-
-@cache
-def _at_four_rho(epsilon: float, delta: float) -> float:
-    return epsilon and epsilon_for(4 * rho_for(epsilon, delta) * _ROUNDING, delta)
 
 
 def migrated(record: CellRecord, cell: Cell, data: Dataset, parts: Split) -> CellRecord:
