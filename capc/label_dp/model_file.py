@@ -15,6 +15,7 @@ from scipy.special import log_softmax
 from torch import nn
 
 from capc.data.memory import check_room
+from capc.data.gaps import Gaps
 from capc.data.options import Options
 from capc.data.site import SiteTable, read_site
 from capc.device import choose_device
@@ -64,8 +65,12 @@ class PrivateModel:
         return log_softmax(logits, axis=1) if self.schema.single_label else logits
 
     def predict(self, cases: Any, **reading: Any) -> np.ndarray:
-        """The scores of a file or DataFrame with the training table's feature columns."""
-        return self.scores(self.read(cases, Options(**reading)).records.x)
+        """The scores of a file or DataFrame with the training table's feature columns.
+
+        They are NaN for a summary row, and for a row with no features.
+        """
+        table = self.read(cases, Options(**reading))
+        return np.where(Gaps.of(table, self.schema).usable[:, None], self.scores(table.records.x), np.nan)
 
     def read(self, cases: Any, options: Options) -> SiteTable:
         # With no site's map to accept odd values in, they are only findings.

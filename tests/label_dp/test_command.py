@@ -65,6 +65,15 @@ def header(path):
         return file.metadata()
 
 
+def test_rows_that_are_no_case_get_no_class(run):
+    run(f"{KINDS} --out model")
+    Path("cases.csv").write_text("name,a,b,c\nAl,4,0,0\nBo,,,\nCy,0,4,\nAverage,2,2,0\n")
+    assert run("predict model cases.csv --out p.csv")["left_empty"] == 2
+    said = pd.read_csv("p.csv", keep_default_na=False)
+    assert said["kind"].tolist() == ["cat", "", "dog", ""] and said["note"][2] == "missing: c"
+    assert np.isnan(label_dp.load_model("model").predict("cases.csv")[:, 0]).tolist() == [0, 1, 0, 1]
+
+
 def test_from_a_table_to_predictions(run):
     shown = run(f"{KINDS} --out model")
     assert (shown["epsilon"], shown["delta"], shown["unit"]) == (100, 0, "person") and shown[
