@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from capc.data.named_inputs import in_order
 from capc.errors import InputError
 from capc.mechanisms import Answer, Mechanism
 from capc.net import loop
@@ -56,7 +57,7 @@ class Connection:
         if queries_are not in ("secret", "public"):
             raise InputError(f"queries_are must be 'secret' or 'public'; got {queries_are!r}")
         task, public = self.consortium.task, queries_are == "public"
-        rows, bound = as_rows(x, task), task.input_bound
+        rows, bound = as_rows(in_order(x, self.schema), task), task.input_bound
         asking = self._querier.ask(
             rows.clip(-bound, bound), mechanism, progress, public_queries=public, reuse=reuse
         )
