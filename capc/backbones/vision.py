@@ -42,7 +42,9 @@ class ImageEncoder:
         if image_size:
             if isinstance(self._prepare, Preprocessing):
                 self._prepare = self._prepare.at(image_size)
-            forwards = (self.network.forward, self.network.base_model.forward)
+            # A classifier hands its arguments on to the network inside it.
+            inside = self.network.children() if self._head is not None else ()
+            forwards = [each.forward for each in (self.network, *inside)]
             if any("interpolate_pos_encoding" in inspect.signature(each).parameters for each in forwards):
                 self._options = {"interpolate_pos_encoding": True}
 

@@ -7,6 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from torch.overrides import TorchFunctionMode
 
+from capc.hot_pate.prompting import Prompting
+
 # Rounding moves a logit by far less than this share of the logits' standard deviation.
 _TOLERANCE = 1e-3
 _CHOICES = ("topk", "sort", "argsort", "argmax", "argmin", "kthvalue", "multinomial")
@@ -22,10 +24,10 @@ def find_fault(
     read: Callable[[Sequence[Sequence[int]]], Group],
     plain: Callable[[Sequence[int]], np.ndarray],
     tokens: Sequence[int],
-    context: int,
-    max_tokens: int,
+    prompting: Prompting,
 ) -> str | None:
     """What is wrong with the groups that `read` makes, if anything. `plain` is an ordinary forward pass."""
+    context, max_tokens = prompting.context, prompting.max_tokens
     random = np.random.default_rng(0)
     short, other_short, long, other_long, third_long, text = (
         tuple(random.choice(tokens, length).tolist())

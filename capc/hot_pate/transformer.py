@@ -64,8 +64,7 @@ class Transformer(Language):
     def _check_teachers(self, source: Source) -> bool:
         """Whether teachers may share a batch and a cache. No record has a part in this choice."""
         ordinary = [token for token in range(len(self.tokens)) if token not in self._special]
-        sizes = {"context": self.prompting.context, "max_tokens": self.prompting.max_tokens}
-        check = partial(find_fault, plain=self._plain, tokens=ordinary, **sizes)
+        check = partial(find_fault, plain=self._plain, tokens=ordinary, prompting=self.prompting)
         with Routing() as routing:
             self._plain(ordinary[:8])
         try:

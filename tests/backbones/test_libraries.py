@@ -96,11 +96,13 @@ def test_an_image_model_gives_its_librarys_features(case, tmp_path, pictures):
     assert (capc.Backbone(tmp_path, cache=False).embed(pictures[::-1]) == found[::-1]).all()
 
 
-def test_another_image_size_keeps_the_view(tmp_path, pictures):
-    network = save_image_model(tmp_path, "Dinov2Model", PATCHES, CROPPED)
+@pytest.mark.parametrize("name", ["Dinov2Model", "BeitForImageClassification"])
+def test_another_image_size_keeps_the_view(tmp_path, pictures, name):
+    network = save_image_model(tmp_path, name, PATCHES, CROPPED | {"do_center_crop": True})
     larger = {"size": {"shortest_edge": 74}, "crop_size": {"height": 64, "width": 64}}
     processor = transformers.AutoImageProcessor.from_pretrained(tmp_path, use_fast=False, **larger)
-    expected = pooler(network, processor(pictures, return_tensors="pt")).detach()
+    options = {"interpolate_pos_encoding": True} if "Beit" in name else {}
+    expected = pooler(network, dict(processor(pictures, return_tensors="pt")) | options).detach()
     backbone = capc.Backbone(tmp_path, image_size=64)
     np.testing.assert_allclose(backbone.embed(pictures), expected, atol=1e-5)
     with pytest.raises(capc.InputError, match=r"position 1: .*too long and thin"):
