@@ -10,12 +10,17 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+from release.parsers import stats_file
 from scipy.io import arff
 from sklearn.datasets import dump_svmlight_file
 from typer.testing import CliRunner
 
 from capc import InputError, load
 from capc.cli import app
+from capc.data.options import Options
+from capc.data.site import SiteMap, read_site
+from capc.data.sources import read_table
+from capc.schema import CategoryFeature, NumericFeature, Schema
 
 SHARED = Path(__file__).resolve().parents[3] / "shared/data"
 FRAME = pd.DataFrame(
@@ -168,8 +173,8 @@ def test_columns_name_a_headerless_file(save):
 
 def test_an_error_in_joined_files_names_the_file_and_its_own_line(save):
     save("train.csv", "age,dx\n1,1\n2,0\n")
-    folder = save("test.csv", "dx,age\n1,3\n,4\n").parent
-    with pytest.raises(InputError, match=r"test\.csv, column 'dx', line 3: the label is empty"):
+    folder = save("test.csv", "dx,age\n1,3\nperhaps,4\n").parent
+    with pytest.raises(InputError, match=r"test\.csv, column 'dx', line 3: the label is not binary"):
         load(folder, labels="dx")
     save("val.csv", "age,other\n1,1\n")
     with pytest.raises(InputError, match=r"train\.csv has no column 'other'"):
@@ -177,6 +182,122 @@ def test_an_error_in_joined_files_names_the_file_and_its_own_line(save):
     save("train.tsv", "")
     with pytest.raises(InputError, match="more than one data set"):
         load(folder)
+
+
+SURVEY = pd.DataFrame(
+    {
+        "weight": [70.3, 0, 999, 8888],
+        "age": [34.0, 80, 51, 777],
+        "pain": [0.0, 4, 10, 7],
+        "sex": [1.0, 2, 2, 3],
+        "town": ["Köln", "", "Bern", "Bern"],
+        "seen": [datetime(2020, 1, 2), None, datetime(1950, 3, 4, 5, 6), None],
+        "gout": [1.0, 2, 2, 1],
+        "flu": [0.0, 1, 1, 0],
+    }
+)
+VALUE_LABELS = {
+    "weight": {999: "Refused", 8888: "Waage defekt"},
+    "age": {80: "80 or older", 777: "Don't know"},
+    "pain": {0: "none", 10: "worst"},
+    "sex": {1: "Male", 2: "Female", 9: "Refused"},
+    "gout": {1: "Yes", 2: "No", 7: "Refused"},
+    "flu": {0: "absent", 1: "present"},
+}
+
+
+@pytest.mark.parametrize("suffix", ["dta", "sav"])
+def test_value_labels_make_categories_and_leave_measurements(save, suffix):
+    content = stats_file(SURVEY, suffix, variable_value_labels=VALUE_LABELS)
+    save(f"train.{suffix}", content)
+    data = load(save(f"test.{suffix}", content).parent, labels="gout,flu")
+    assert {name: cells(series)[4:] for name, series in data.features.items()} == {
+        "weight": [70.3, 0, None, None],
+        "age": [34, 80, 51, None],
+        "pain": [0, 4, 10, 7],
+        "sex": ["male", "female", "female", "3"],
+        "town": ["köln", None, "bern", "bern"],
+        "seen": ["2020-01-02", None, "1950-03-04 05:06:00", None],
+    }
+    assert data.y.astype(int).tolist() == [[1, 0], [0, 1], [0, 1], [1, 0]] * 2
+
+
+def test_a_schema_and_a_config_may_name_the_code_or_its_label(save):
+    content = stats_file(SURVEY, "sav", variable_value_labels=VALUE_LABELS, missing_ranges={"pain": [7]})
+    table = read_table(save("survey.sav", content))
+
+    def read(feature, **own):
+        schema = Schema(features=[feature], labels=["gout"], input_bound=1000)
+        records = read_site(table, schema, SiteMap(columns={feature.name: own}), labels=True).records
+        assert records.y[:, 0].tolist() == [True, False, False, True]
+        return records.x[:, 0].tolist()
+
+    for categories, codes in [
+        (("male", "female"), {}),
+        (("1", "2"), {}),
+        (("m", "f"), {"1": "m", "2": "f"}),
+        (("m", "f"), {"male": "m", "Female": "f"}),
+        (("2", "1"), {"Male": "2", "Female": "1"}),
+    ]:
+        sex = CategoryFeature(name="sex", categories=categories, shares=(0.5, 0.5))
+        assert np.sign(read(sex, codes=codes)).tolist() == [1, -1, -1, 0]
+    assert read(NumericFeature(name="sex", centre=0, scale=1)) == [1, 2, 2, 3]
+    assert read(NumericFeature(name="pain", centre=0, scale=1)) == [0, 4, 10, 0]
+    assert read(NumericFeature(name="age", centre=0, scale=1), codes={"777": "5"}) == [34, 80, 51, 5]
+
+
+def test_stata_as_pandas_writes_it(save):
+    frame = pd.DataFrame({"weight": np.float32([70.3, np.nan]), "dx": pd.Categorical(["yes", "no"])})
+    frame.to_stata(out := io.BytesIO(), write_index=False, version=114)
+    data = load(save("old", out.getvalue()), labels="dx")
+    assert cells(data.features["weight"]) == [70.3, None] and data.y[:, 0].tolist() == [True, False]
+
+
+def test_xpt_has_exact_zeros_and_no_encoding_of_its_own(save):
+    frame = pd.DataFrame({"dose": [0, 1.125], "town": ["XXXX", "Bern"], "dx": [0.0, 1.0]})
+    content = stats_file(frame, "xpt", file_format_version=5).replace(b"XXXX", "Омск".encode("cp1251"))
+    with pytest.raises(InputError, match="--encoding"):
+        load(path := save("DEMO_J.XPT", content))
+    table = read_table(path, Options(encoding="cp1251"))
+    assert [column.texts for column in table.columns] == [["0", "1.125"], ["Омск", "Bern"], ["0", "1"]]
+    with pytest.raises(InputError, match="several data sets"):
+        load(save("two.xpt", content + content[240:]))
+
+
+@pytest.mark.parametrize("suffix", ["xpt", "dta", "sav"])
+def test_a_statistics_file_that_is_cut_short_is_refused(save, suffix):
+    with pytest.raises(InputError, match="damaged or incomplete"):
+        load(save("records", stats_file(SURVEY, suffix)[:-50]))
+
+
+@pytest.mark.parametrize("plus", ["+1", "1", "1.0"])
+def test_libsvms_signs_are_one_label(save, plus):
+    save("test.svm", f"{plus} 1:4\n")
+    path = save("train.svm", f"{plus} 1:1\n-1 1:2\n-1 1:3\n")
+    data = load(path.parent)
+    assert data.label_names == ("labels",) and data.y[:, 0].tolist() == [True, False, False, True]
+    # Release 0.1 drafted a schema of two classes from such a file.
+    features = [NumericFeature(name="feature_1", centre=0, scale=1)]
+    for names, single, expected in [(["labels"], False, [1, 0, 0]), (["-1", "1"], True, [0, 1, 1])]:
+        schema = Schema(features=features, labels=names, single_label=single)
+        site_map = SiteMap(columns={schema.label_columns[0]: "labels"})
+        assert read_site(path, schema, site_map, labels=True).records.y[:, 0].tolist() == expected
+    save("test.svm", "2 1:4\n2 1:5\n1 1:6\n")
+    assert set(load(path.parent).label_names) == {"-1", "1", "2"}
+
+
+def test_what_an_arff_file_declares_is_a_value(save):
+    header = "@relation r\n@attribute a {+,-,NA,none,null,'?'}\n@attribute dx {0,1}\n@data\n"
+    path = save("t.arff", header + "+,1\n-,0\nNA,1\nnone,0\nnull,1\n'?',0\n?,1\n")
+    values = load(path, labels="dx").features["a"]
+    assert values.nunique() == 6 and values.isna().tolist() == [False] * 6 + [True]
+
+
+def test_parquets_integer_categories_stay_categories(save):
+    frame = pd.DataFrame({"ward": pd.Categorical([3, 7, None]), "age": [3, 7, 9], "dx": [0, 1, 0]})
+    data = load(save("t.parquet", frame.to_parquet()), labels="dx")
+    assert data.kinds == {"ward": "category", "age": "numeric"}
+    assert cells(data.features["ward"]) == ["3", "7", None]
 
 
 BROKEN = {

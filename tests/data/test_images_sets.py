@@ -67,6 +67,31 @@ def test_a_chexpert_folder(tmp_path):
         capc.load(tmp_path)
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_chexpert_in_stanfords_batches(tmp_path, nested):
+    def batch(title):
+        return tmp_path.joinpath(*[f"CheXpert-v1.0 batch {title}"] * (1 + nested))
+
+    first, valid = batch("1 (validate & csv)"), CHEXPERT.replace("/train/patient0", "/valid/patient6")
+    write(first / "train.csv", CHEXPERT)
+    write(first / "valid.csv", valid)
+    write(tmp_path / "train_cheXbert.csv", CHEXPERT)
+    write(tmp_path / "train_visualCheXbert.csv", CHEXPERT)
+    folders = [batch("2 (train 1)")] * 2 + [batch("3 (train 2)")] + [first / "valid"] * 3
+    for at, line in enumerate([*CHEXPERT.splitlines()[1:], *valid.splitlines()[1:]]):
+        write(folders[at] / line.split(",")[0].split("/", 2)[2], 40 * at)
+    for folder in (tmp_path, first):
+        data = capc.load(folder)
+        assert (
+            shades(data) == [0, 40, 80, 120, 160, 200] and data.part.tolist() == ["train"] * 3 + ["val"] * 3
+        )
+    for table in (first / "train.csv", tmp_path / "train_cheXbert.csv"):
+        assert shades(capc.load(table)) == shades(capc.load(table, images=tmp_path)) == [0, 40, 80]
+    (folders[2] / "patient00002/study1/view1_frontal.jpg").unlink()
+    with pytest.raises(capc.InputError, match="line 4: the image is not found"):
+        capc.load(first / "train.csv")
+
+
 def test_mimic_has_a_row_for_each_image(tmp_path):
     write(
         tmp_path / "mimic-cxr-2.0.0-chexpert.csv",
