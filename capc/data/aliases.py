@@ -1,16 +1,16 @@
 """Cells that have several names, such as a code and its value label. A schema and a config may use any."""
 
 import re
-from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from capc.data.codes import Vocabulary
 from capc.data.labels import is_no, is_yes
 from capc.data.site_map import SiteMap
 from capc.data.table import Column, Table
-from capc.data.text import tidy
+from capc.data.text import fold
 from capc.errors import InputError
 from capc.schema import CategoryFeature, NumericFeature, Schema
 
@@ -27,6 +27,11 @@ class AliasedColumn(Column):
     numbers: list[str] = field(default_factory=list, repr=False)
     # If set, a cell whose text is not the name that the schema knows is refused with this advice.
     conflict: str | None = None
+
+    def take(self, rows: NDArray[np.intp]) -> Column:
+        used = np.unique(self.codes[rows])
+        aliases, numbers = [self.aliases[code] for code in used], [self.numbers[code] for code in used]
+        return replace(self, **vars(super().take(rows)) | {"aliases": aliases, "numbers": numbers})
 
 
 def with_stored_numbers(column: Column, stored: NDArray[np.bool_]) -> Column:
@@ -51,35 +56,34 @@ def as_agreed(table: Table, name: str, column: Column, schema: Schema, site_map:
     if not isinstance(column, AliasedColumn):
         return column
     own = site_map.of(name)
-    configured = {_key(code) for code in (*own.codes, *own.missing, *site_map.missing)}
+    configured = Vocabulary([*own.codes, *own.missing, *site_map.missing])
     feature = next((feature for feature in schema.features if feature.name == name), None)
     listed = feature.categories if isinstance(feature, CategoryFeature) else ()
     classes = schema.labels if feature is None and schema.single_label else ()
-    known = set(map(_key, (*listed, *classes)))
+    known = Vocabulary([*listed, *classes])
     numeric = isinstance(feature, NumericFeature)
-    yes_or_no = feature.bounds == (0, 1) if isinstance(feature, NumericFeature) else not known
+    yes_or_no = feature.bounds == (0, 1) if isinstance(feature, NumericFeature) else not (listed or classes)
+
+    def named(aliases: tuple[str, ...]) -> str:
+        return _first(aliases, configured) or _first(aliases, known)
 
     def choose(aliases: tuple[str, ...], number: str) -> str:
-        if found := _first(aliases, configured) or _first(aliases, known):
+        if found := named(aliases):
             return found
         # Only a word will do: the code 1 may well be labelled "no".
-        words = [word for word in aliases if word.isalpha() and (is_yes(_key(word)) or is_no(_key(word)))]
+        words = [word for word in aliases if word.isalpha() and (is_yes(fold(word)) or is_no(fold(word)))]
         if yes_or_no and words:
             return words[0]
         return number if numeric else aliases[0]
 
     texts = list(map(choose, column.aliases, column.numbers))
     if column.conflict:
-        meant, pairs = known | configured, zip(texts, column.texts, strict=True)
-        differ = [text != usual and _key(text) in meant for text, usual in pairs]
+        pairs = zip(texts, column.texts, strict=True)
+        differ = [text != usual and bool(named((text,))) for text, usual in pairs]
         if len(rows := column.rows_where(differ)):
             raise InputError(f"{table.locate(column, rows)}: {column.conflict}")
     return replace(column, texts=texts)
 
 
-def _first(aliases: tuple[str, ...], wanted: Collection[str]) -> str:
-    return next((alias for alias in aliases if alias and _key(alias) in wanted), "")
-
-
-def _key(text: str) -> str:
-    return tidy(text).casefold().removesuffix(".0").removeprefix("+")
+def _first(aliases: tuple[str, ...], wanted: Vocabulary) -> str:
+    return next((alias for alias in aliases if alias and wanted.find(alias) is not None), "")

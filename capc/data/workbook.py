@@ -34,7 +34,9 @@ def is_workbook(content: bytes) -> bool:
     return content.startswith(b"PK\x03\x04") and b"xl/workbook.xml" in content
 
 
-def read_workbook(content: bytes, name: str, sheet: str | None, names: Sequence[str] | None) -> Table:
+def read_workbook(
+    content: bytes, name: str, sheet: str | None, names: Sequence[str] | None, expected: Sequence[str] = ()
+) -> Table:
     openpyxl = require("openpyxl", extra="tables", purpose="Reading a workbook")
     most = max(_ALWAYS_READ_CELLS, MOST_GROWTH * len(content))
     try:
@@ -50,7 +52,11 @@ def read_workbook(content: bytes, name: str, sheet: str | None, names: Sequence[
             title = _choose(values, name, sheet, most)
             where = name if len(values.worksheets) == 1 else f"{name}, sheet {title!r}"
             return _read_sheet(
-                _cells(values[title], where, most), _cells(formulas[title], where, most), where, names
+                _cells(values[title], where, most),
+                _cells(formulas[title], where, most),
+                where,
+                names,
+                expected,
             )
     except InputError:
         raise
@@ -95,7 +101,9 @@ def _has_table(rows: _Rows) -> bool:
     return any(sum(cell.value is not None for cell in row) > 1 for row in rows)
 
 
-def _read_sheet(values: _Rows, formulas: _Rows, name: str, names: Sequence[str] | None) -> Table:
+def _read_sheet(
+    values: _Rows, formulas: _Rows, name: str, names: Sequence[str] | None, expected: Sequence[str]
+) -> Table:
     texts: dict[int, MutableSequence[int]] = defaultdict(
         lambda: array("l")
     )  # for each column, the rows that hold anything but a number
@@ -122,7 +130,7 @@ def _read_sheet(values: _Rows, formulas: _Rows, name: str, names: Sequence[str] 
     if width < 2 or not sample:
         raise InputError(f"{name} is empty, or has a single column. Put each value in a cell of its own.")
     padded = ((number, cells + [""] * (width - len(cells))) for number, cells in chain(sample, rows))
-    table = from_rows(padded, name, names, [], "row")
+    table = from_rows(padded, name, names, [], "row", expected)
     if valueless:
         _refuse_uncomputed(formulas, valueless, name)
     # A stored number has no decimal mark to guess.
