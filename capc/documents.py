@@ -4,9 +4,11 @@ import json
 import re
 import tomllib
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from capc.decoding import decode
 from capc.errors import InputError
 
 MOST_SETTINGS_BYTES = 1 << 20
@@ -40,11 +42,12 @@ def read_text(path: Path, if_missing: str = "check the path", most: int = MOST_S
         raise InputError(f"cannot read {path}: {error.strerror}; {if_missing}") from None
     if len(raw) > most:
         raise InputError(f"{path} is larger than {most >> 20} MiB; check that it is the right file")
-    try:
-        # This tells UTF-8, 16 and 32 apart in any text that starts with a mark, or with ASCII.
-        return re.sub("\r(?!\n)", "\n", raw.decode(json.detect_encoding(raw)))
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    # A schema's names must be the same for everyone, so these files have no other encoding.
+    with suppress(InputError):
+        text, assumed = decode(raw, path)
+        if not assumed:
+            return re.sub("\r(?!\n)", "\n", text)
+    raise InputError(f"{path} is not UTF-8 text; save it as UTF-8")
 
 
 def parse(text: str, form: Literal["TOML", "JSON"], name: object) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from capc.cli.party_options import report
 from capc.cli.querier_options import Overwrite
+from capc.cli.reading import FLAGS
 from capc.cli.shared import Json, Person, progress_bars
 from capc.cli.stopping import stoppable
 from capc.errors import CapcError
@@ -56,6 +57,8 @@ def generate(
     config: Annotated[
         Path | None, Option(help="In place of RECORDS: ask this querier's deployed consortium.")
     ] = None,
+    encoding: Annotated[str | None, Option(help=FLAGS["encoding"])] = None,
+    multiline: Annotated[str | None, Option(help=FLAGS["multiline"])] = None,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
@@ -93,6 +96,8 @@ def generate(
                 config=config,
                 out=out,
                 overwrite=overwrite,
+                encoding=encoding,
+                multiline=multiline,
                 progress=progress,
             )
     except CapcError as error:

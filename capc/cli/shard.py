@@ -41,8 +41,11 @@ def shard(
     from capc.data.site_map import SiteMap
     from capc.party.config import FILE, Config
 
-    if not (person or labels) and (config or Path(FILE).exists()):
-        person = SiteMap.parse(Config.load(config or FILE).data).person
+    site_map = SiteMap()
+    if config or Path(FILE).exists():
+        site_map = SiteMap.parse(Config.load(config or FILE).data)
+    if not (person or labels):
+        person = site_map.person or (site_map.id if site_map.one_row_per_person else None)
     rows, read = export_shards(
         user_path(data),
         user_path(out),
@@ -50,7 +53,7 @@ def shard(
         person=person,
         labels=labels,
         ignore=ignore,
-        options=Options(**reading),
+        options=site_map.reading(Options(**reading)),
     )
     notes = [*read, _ALONE, _EVERY]
     if json:

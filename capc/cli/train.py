@@ -36,7 +36,9 @@ def train(
     reading: Reading,
 ) -> None:
     """Train this site's teachers on its records, or train them again."""
+    from capc.data.people import NO_ID
     from capc.data.site import SiteMap
+    from capc.data.text import fold
     from capc.errors import InputError
     from capc.party.config import Config
     from capc.party.training import agreed_schema, train_site
@@ -66,6 +68,8 @@ def train(
     records = trained.table.records
     rows, people = len(records), len(set(records.person.tolist()))
     notes = [str(finding) for finding in trained.table.findings]
+    if not site_map.person and not (trained.table.has_ids and all(map(fold, trained.table.ids))):
+        notes.append(f'{NO_ID[:-1]} that every row has: id = "..." under [data].')
     if mute := [label for label, idle in trained.idle.items() if idle == trained.teachers]:
         notes.append(
             f"No teacher saw both a yes and a no for {', '.join(mute)}, so their votes there cancel out."

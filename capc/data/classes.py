@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from capc.data.codes import spellings
 from capc.data.encode import MAX_CATEGORIES, has_too_many_categories
 from capc.data.labels import is_no, is_yes
 from capc.data.table import Column, Table
@@ -21,30 +22,24 @@ _WHOLE = re.compile(r"[-+]?\d+(?:[.,]0+)?")
 
 def looks_binary(column: Column) -> bool:
     """Whether this is yes and no, but for so few cells that they are more likely slips than a class."""
-    texts = [fold_code(text) for text in column.texts]
+    texts = [fold_code(text) or text for text in spellings(column)]
     binary = len(column.rows_where([is_yes(text) or is_no(text) for text in texts]))
     others = len(column.rows_where([bool(text) for text in texts])) - binary
     return others <= min(binary, max(_STRAY_ROWS, _STRAY_SHARE * binary))
 
 
 def read_classes(table: Table, column: Column) -> tuple[tuple[str, ...], NDArray[np.bool_]]:
-    """Every class in the table, and each row's as one-hot."""
-    texts = [fold_code(text) for text in column.texts]
+    """Every class in the table, and each row's as one-hot. A row whose class is empty has none."""
+    texts = spellings(column)
     names = sorted(set(texts) - {""}, key=natural)
-    if _is_measured(names, column) or _is_id_like(len(names), len(column.codes)):
+    if _is_measured(names, column) or _is_id_like(len(names), len(column.rows_where(list(map(bool, texts))))):
         rows = column.rows_where([bool(t) and not is_yes(t) and not is_no(t) for t in texts])
         raise InputError(
             f"{table.locate(column, rows if len(rows) else np.arange(1))}: the label is not binary, and its "
             f"{len(names):,} values look like measurements or ids, not classes. Group them into at most "
             f"{MOST_NUMBERED_CLASSES} numbered or {MAX_CATEGORIES} named classes, or choose another column."
         )
-    if len(rows := column.rows_where([not text for text in texts])):
-        raise InputError(
-            f"{table.locate(column, rows)}: the class is empty. "
-            "Fill it in, or remove the row (also if it holds units or totals)."
-        )
-    index = np.array([names.index(text) for text in texts])[column.codes]
-    return tuple(names), np.eye(len(names), dtype=bool)[index]
+    return tuple(names), (np.array(texts, object)[:, None] == np.array(names, object))[column.codes]
 
 
 def _is_measured(names: list[str], column: Column) -> bool:

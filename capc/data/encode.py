@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from capc.data.codes import Vocabulary, spell
 from capc.data.embedding import Embedding
 from capc.data.pixels import draft_pixels, encode_pixels
 from capc.data.reduction import draft_embedded, encode_embedded
 from capc.data.table import Kind
-from capc.data.text import fold_code
 from capc.errors import InputError
 from capc.schema import (
     INDICATOR_SCALE,
@@ -103,8 +103,10 @@ def _encode_feature(feature: Feature, series: pd.Series, embedding: Embedding | 
         values = values.clip(*feature.bounds) if feature.bounds else values
         return np.where(np.isnan(values), 0, (values - feature.centre) / feature.scale)[:, None]
     codes, texts = _categories(series)
-    indicators = texts[:, None] == np.array([fold_code(text) for text in feature.categories], dtype=object)
-    known = indicators.any(axis=1, keepdims=True) & (texts != "")[:, None]
+    vocabulary = Vocabulary(feature.categories)
+    places = np.array([vocabulary.find(text) if text else None for text in texts], dtype=object)
+    indicators = places[:, None] == np.arange(len(feature.categories))
+    known = indicators.any(axis=1, keepdims=True)
     return np.where(known, (indicators - np.array(feature.shares)) / INDICATOR_SCALE, 0)[codes]
 
 
@@ -121,4 +123,6 @@ def _numbers(name: str, series: pd.Series) -> NDArray[np.float64]:
 def _categories(series: pd.Series) -> tuple[NDArray[np.intp], NDArray[np.object_]]:
     """Row i holds texts[codes[i]]. An empty cell's code is -1, so "" goes last."""
     codes, values = pd.factorize(series)
-    return codes, np.array([*(fold_code(str(value)) for value in values), ""], dtype=object)
+    # A reader has spelled its categories already, and knew more of them than their text.
+    spelled = str if isinstance(series.dtype, pd.CategoricalDtype) else lambda value: spell(str(value))
+    return codes, np.array([*map(spelled, values), ""], dtype=object)

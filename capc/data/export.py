@@ -6,19 +6,19 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from capc.data.hashing import Hashes
-from capc.data.interpret import interpret
 from capc.data.options import Options
-from capc.data.people import hash_ids
+from capc.data.people import NO_ID, hash_cells, hash_ids
 from capc.data.records import shard_of
-from capc.data.selection import Selection, select
+from capc.data.selection import Selection, assign, select
 from capc.data.sources import read_table
-from capc.data.table import Column, Table
+from capc.data.table import UNNAMED, Column, Table
 from capc.data.text import fold, tidy
 from capc.errors import InputError
 
@@ -40,7 +40,8 @@ def export_shards(
     """Fill a new or empty folder, all at once. Gives each shard's rows, and notes on the reading."""
     if not 1 <= teachers <= MOST_SHARDS:
         raise InputError(f"--teachers must be from 1 to {MOST_SHARDS:,}; got {teachers:,}")
-    table = read_table(data, options)
+    named = [name for name in (person, *([] if person else _names(labels))) if name]
+    table = read_table(data, replace(options or Options(), expected=tuple(map(tidy, named))))
     person = person or table.person
     texts = [np.array([_as_text(text) for text in _texts(table, c)], object) for c in table.columns]
     shard = shard_of(_people(table, person, labels, ignore), teachers)
@@ -70,7 +71,11 @@ def export_shards(
                 Path(draft, name).replace(out / name)
     except OSError as error:
         raise InputError(f"--out: cannot write to {out}: {error.strerror}") from None
-    return counts.tolist(), table.notes
+    return counts.tolist(), table.notes if person else (*table.notes, NO_ID)
+
+
+def _names(labels: Selection) -> list[str]:
+    return labels.split(",") if isinstance(labels, str) else list(labels or ())
 
 
 def _texts(table: Table, column: Column) -> list[str]:
@@ -91,7 +96,12 @@ def _people(table: Table, person: str | None, labels: Selection, ignore: Selecti
                 "name the column of ids with --person. If each row is a different person, give --labels "
                 "instead: the other columns then decide a row's shard"
             )
-        return interpret(table, labels=labels, person=None, ignore=ignore).person
+        # A column with no name is a saved index, which renumbers everyone when one person leaves.
+        named = {column.name: column for column in table.columns if not UNNAMED.fullmatch(column.name)}
+        outcomes, _, ignored = assign(table, list(named), labels, None, ignore)
+        if not (features := [column for name, column in named.items() if name not in {*outcomes, *ignored}]):
+            raise InputError(f"{table.name} has no column left as a feature. Narrow --labels or --ignore.")
+        return hash_cells(table, features)
     columns = {column.name: column for column in table.columns}
     ids = select(list(columns), [person], option="--person", source=table.name)
     if len(ids) != 1:

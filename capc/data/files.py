@@ -1,11 +1,10 @@
-"""From a path to text: compression and character encoding, judged by content and not by the name."""
+"""From a path to text: compression is judged by content and not by the name."""
 
-import codecs
 import io
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
+from capc import decoding
 from capc.data.memory import check_room
 from capc.data.unpacking import GZIP, unpack
 from capc.errors import InputError
@@ -18,14 +17,6 @@ _OTHER_FORMATS = {
     b"\xfd7zXZ": "an xz archive",
     b"BZh91AY": "a bzip2 archive",
 }
-# UTF-32's little-endian mark begins with UTF-16's, so it goes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8-sig",
-}
 
 
 def lines_of(text: str) -> Iterator[str]:
@@ -37,37 +28,22 @@ def lines_of(text: str) -> Iterator[str]:
         start = end
 
 
-def read_text(path: Path) -> tuple[str, list[str]]:
+def read_text(path: Path, encoding: str | None = None) -> tuple[str, list[str]]:
     """Return the file's text, and notes on what was assumed."""
-    return decode(read_bytes(path), path)
+    return decode(read_bytes(path), path, encoding)
 
 
-def decode(content: bytes, path: Path) -> tuple[str, list[str]]:
+def decode(content: bytes, path: Path, encoding: str | None = None) -> tuple[str, list[str]]:
     for magic, kind in _OTHER_FORMATS.items():
         if content.startswith(magic):
             raise InputError(f"{path.name} is {kind}. Save the table as CSV (plain or gzipped).")
-
-    notes = []
-    encoding = _evident_encoding(content)
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding:
-            raise InputError(f"{path.name} is damaged {encoding} text. Save it again as UTF-8.") from None
-        # Line by line, so that one person's stray byte changes nobody else's row.
-        text = "".join(map(_western, content.splitlines(keepends=True)))
-        notes.append("The file is not UTF-8, and was read as Western European text (Windows-1252).")
+    text, notes = decoding.decode(content, path.name, encoding)
     if "\0" in text:
-        raise InputError(f"{path.name} is not a text file. Save the table as CSV (plain or gzipped).")
+        raise InputError(
+            f"{path.name} is not a text file. Save the table as CSV (plain or gzipped), or, if it is text, "
+            "name its encoding with --encoding."
+        )
     return text.rstrip("\x1a"), notes  # DOS's end-of-file mark
-
-
-def _western(line: bytes) -> str:
-    for encoding in ("utf-8", "cp1252"):
-        with suppress(UnicodeDecodeError):
-            return line.decode(encoding)
-    # Latin-1 fills Windows-1252's five holes, so that distinct texts stay distinct.
-    return line.decode("latin-1")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -81,16 +57,3 @@ def read_bytes(path: Path) -> bytes:
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     return unpack(content, path.name) if content.startswith(GZIP) else content
-
-
-def _evident_encoding(content: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if content.startswith(mark):
-            return encoding
-    # Without a mark, UTF-16 shows in the zero half of every ASCII character.
-    even, odd = content[0:200:2], content[1:200:2]
-    if odd.count(0) > len(odd) / 2 and 0 not in even:
-        return "utf-16-le"
-    if even.count(0) > len(even) / 2 and 0 not in odd:
-        return "utf-16-be"
-    return None

@@ -8,6 +8,7 @@ from itertools import chain, islice
 import numpy as np
 import pandas as pd
 
+from capc.data.selection import loose
 from capc.data.table import Column, Table, check_columns
 from capc.data.text import tidy
 from capc.errors import InputError
@@ -21,12 +22,17 @@ Row = tuple[int, list[str]]  # the line that it starts on, and its cells
 
 
 def from_rows(
-    rows: Iterator[Row], name: str, names: Sequence[str] | None, notes: list[str], word: str = "line"
+    rows: Iterator[Row],
+    name: str,
+    names: Sequence[str] | None,
+    notes: list[str],
+    word: str = "line",
+    expected: Sequence[str] = (),
 ) -> Table:
     """With `names`, there is no header, and every row is a record."""
     sample = list(islice(rows, SAMPLE_ROWS))
     check_columns(name, max((len(cells) for _, cells in sample), default=0))
-    header_line, header = (0, list(names)) if names else _find_header(sample, name, word)
+    header_line, header = (0, list(names)) if names else find_header(sample, name, word, expected)
     if header_line > sample[0][0]:
         notes.append(f"The column names are on {word} {header_line}; what is above them was skipped.")
     body = _body(chain(sample, rows), header_line, header, name, word, notes)
@@ -34,8 +40,19 @@ def from_rows(
     return Table(name, columns, lines, position_word=word, notes=tuple(notes))
 
 
-def _find_header(sample: list[Row], name: str, word: str) -> Row:
-    """Skip titles, which fill only a few cells of their row."""
+def named_header(sample: list[Row], expected: Sequence[str]) -> Row | None:
+    """The first row that names every expected column. No record below it has a say in that."""
+    wanted = set(map(loose, expected))
+    for line, cells in sample if wanted else ():
+        if len(cells) > 1 and wanted <= {loose(tidy(cell)) for cell in cells}:
+            return line, cells
+    return None
+
+
+def find_header(sample: list[Row], name: str, word: str, expected: Sequence[str] = ()) -> Row:
+    """With no names to go by, skip titles, which fill only a few cells of their row."""
+    if header := named_header(sample, expected):
+        return header
     width = Counter(len(cells) for _, cells in sample if len(cells) > 1).most_common(1)[0][0]
     filled = {line: {i for i, cell in enumerate(cells) if cell.strip()} for line, cells in sample}
     used = set().union(*(filled[line] for line, cells in sample if len(cells) == width))

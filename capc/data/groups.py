@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from capc.data.codes import spellings
 from capc.data.dataset import Dataset
 from capc.data.encode import MAX_CATEGORIES, has_too_many_categories
 from capc.data.numbers import read_numbers
 from capc.data.selection import select
-from capc.data.text import fold_code, natural
+from capc.data.text import natural
 from capc.errors import InputError
 
 NO_GROUP = -1
@@ -68,5 +69,5 @@ def _column(data: Dataset, name: str, option: str) -> pd.Series:
     column = ignored[name]
     if numbers := read_numbers(data.ignored, [column], []):
         return pd.Series(numbers[name], name=name)
-    texts = pd.Categorical([fold_code(text) or None for text in column.texts])
+    texts = pd.Categorical([name or None for name in spellings(column)])
     return pd.Series(texts[column.codes], name=name)

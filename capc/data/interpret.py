@@ -7,22 +7,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from capc.data.codes import near_duplicates, spellings
 from capc.data.dataset import Dataset
 from capc.data.embedding import Request, embed_column, find_column
-from capc.data.encode import has_too_many_categories
+from capc.data.encode import MAX_CATEGORIES, has_too_many_categories
 from capc.data.hashing import rehash
 from capc.data.numbers import read_numbers
 from capc.data.outcomes import OpenDataset, read_outcomes
 from capc.data.people import hash_ids, hash_rows
 from capc.data.pixels import read_pixels
 from capc.data.selection import Selection, assign
-from capc.data.table import Column, Kind, Table
-from capc.data.text import fold_code
+from capc.data.table import UNNAMED, Column, Kind, Table
 from capc.errors import InputError
 from capc.progress import Progress, silent
 
-# A saved index has no name, or the one that pandas gives it on reading it back.
-_UNNAMED = re.compile(r"|Unnamed: \d+")
 _ID_NAME = re.compile(r"(?i:(?:.*[ _.])?(?:id|mrn|seqn))|.*[a-z]I[Dd]")
 _QUANTITY = re.compile(r"[<>]?[-+]?\d[\d.,]* ?[^\W\d_]+(?:/\w+)?|\(\d[\d.,]*\)")
 
@@ -79,11 +77,28 @@ def interpret(
             "If someone can have several rows, name their id column: ε covers them only then."
         )
     notes += _doubts(features, kinds)
+    named = {name: features[name].cat.categories for name, kind in kinds.items() if kind == "category"}
+    notes += [
+        f"In {name!r}, {' and '.join(map(repr, group))} are kept apart. If they are one, spell them alike."
+        for name, values in (named | {"the labels": outcomes.names}).items()
+        if len(values) <= MAX_CATEGORIES
+        for group in near_duplicates(values)
+    ]
+    known = np.ones_like(outcomes.y) if outcomes.known is None else outcomes.known
     notes += [
         f"Label {name!r} is the same in every row, so it cannot be learned."
-        for name, values in zip(outcomes.names, outcomes.y.T, strict=True)
-        if values.all() or not values.any()
+        for name, values, own in zip(outcomes.names, outcomes.y.T, known.T, strict=True)
+        if values[own].all() or not values[own].any()
     ]
+    if not known.all():
+        notes.append(
+            f"{int((~known).any(axis=1).sum()):,} rows have an empty label, which counts as unknown"
+            + (
+                "."
+                if outcomes.class_column or outcomes.collected
+                else ". If it means no, give --unmentioned no."
+            )
+        )
     return (OpenDataset if outcomes.collected else Dataset)(
         table.name,
         features,
@@ -99,6 +114,7 @@ def interpret(
         embedding=embedding,
         known=outcomes.known,
         part=table.part,
+        label_column=replace(table, columns=[columns[label_columns[0]]]) if outcomes.guessed else None,
     )
 
 
@@ -122,7 +138,7 @@ def _embedded_column(
 def _named_columns(table: Table, notes: list[str]) -> dict[str, Column]:
     named = {}
     for place, column in enumerate(table.columns, start=1):
-        if not _UNNAMED.fullmatch(column.name):
+        if not UNNAMED.fullmatch(column.name):
             named[column.name] = column
         elif any(map(str.strip, column.texts)):
             notes.append(f"Column {place} has no name and was left out. Name it to use it.")
@@ -130,7 +146,7 @@ def _named_columns(table: Table, notes: list[str]) -> dict[str, Column]:
 
 
 def _read_categories(column: Column) -> pd.Categorical:
-    return pd.Categorical([fold_code(text) or None for text in column.texts])[column.codes]
+    return pd.Categorical([name or None for name in spellings(column)])[column.codes]
 
 
 def _doubts(features: pd.DataFrame, kinds: dict[str, Kind]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Read a label column. Nothing is guessed: a cell is a yes, a no or an error."""
+"""Read a label column. Nothing is guessed: a cell is a yes, a no, unknown or an error."""
 
 import re
 
@@ -9,8 +9,8 @@ from capc.data.table import Column, Table
 from capc.data.text import fold
 from capc.errors import InputError
 
-_YES = re.compile(r"1(?:[.,]0+)?|yes|y|true|t")
-_NO = re.compile(r"0(?:[.,]0+)?|no|n|false|f")
+_YES = re.compile(r"1(?:[.,]0+)?|yes|y|true|t|checked")
+_NO = re.compile(r"0(?:[.,]0+)?|no|n|false|f|unchecked")
 
 
 def is_yes(folded: str) -> bool:
@@ -33,9 +33,4 @@ def read_label(table: Table, column: Column) -> tuple[NDArray[np.bool_], NDArray
             "Write it as 0/1, yes/no or true/false, leave the column out of --labels, "
             "or remove the row if it is a total. If it holds classes, name it alone, with --mechanism gnmax."
         )
-    if not table.blank_is_unknown and len(rows := column.rows_where(empty)):
-        raise InputError(
-            f"{table.locate(column, rows)}: the label is empty, which could mean no or unknown. "
-            "Fill it in with 0 or 1, or remove the row (also if it holds units or totals)."
-        )
-    return yes[column.codes], ~empty[column.codes]
+    return yes[column.codes], (~empty | table.blank_is_no)[column.codes]

@@ -37,6 +37,10 @@ def load(
     images: str | PathLike[str] | None = None,
     uncertain: str | None = None,
     unmentioned: str | None = None,
+    encoding: str | None = None,
+    decimal: str | None = None,
+    lists: str | None = None,
+    multiline: bool | None = None,
     progress: Progress = silent,
 ) -> Dataset:
     """Read a file, a folder, a list of files, a DataFrame or a torch Dataset; by default the RAND table.
@@ -59,6 +63,10 @@ def load(
         images=images,
         uncertain=uncertain,
         unmentioned=unmentioned,
+        encoding=encoding,
+        decimal=decimal,
+        lists=lists,
+        multiline=multiline,
         progress=progress,
     )
     if source is None:

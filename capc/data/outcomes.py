@@ -20,6 +20,7 @@ class Outcomes:
     known: NDArray[np.bool_] | None = None
     class_column: str | None = None
     collected: bool = False  # the names come from the cells of a column of lists
+    guessed: bool = False  # the cells showed that this is a column of lists, or of classes
 
 
 class OpenDataset(Dataset):
@@ -48,8 +49,10 @@ def read_outcomes(table: Table, columns: list[Column], classes: bool | None, not
             notes.append(
                 f"{column.name!r} is read as a class column: each row has exactly one of its values."
             )
-            names, y = read_classes(table, _named(table, column, notes) if table.label_names else column)
-            return Outcomes(names, y, class_column=column.name)
+            names, y = read_classes(
+                table, named_classes(table, column, notes) if table.label_names else column
+            )
+            return Outcomes(names, y, whole_rows(y.any(axis=1), y), column.name, guessed=True)
     elif table.label_names:
         raise InputError("--label-names is for one column of lists or classes. Name it alone with --labels.")
     y, known = np.empty((2, len(table.positions), len(columns)), dtype=bool)
@@ -65,11 +68,18 @@ def _from_lists(table: Table, column: Column, classes: bool | None, notes: list[
             "labels. Use --mechanism binary."
         )
     notes.append(f"{column.name!r} is read as lists of labels.")
-    names, held = read_lists(table, column, notes)
-    return Outcomes(names, held[column.codes], collected=not table.label_names)
+    read = read_lists(table, column, notes)
+    y = read.held[column.codes]
+    known = whole_rows(read.known[column.codes], y)
+    return Outcomes(read.names, y, known, collected=not table.label_names, guessed=True)
 
 
-def _named(table: Table, column: Column, notes: list[str]) -> Column:
+def whole_rows(rows: NDArray[np.bool_], y: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
+    """`known`, for labels that a row has all or none of."""
+    return None if rows.all() else np.repeat(rows[:, None], y.shape[1], axis=1)
+
+
+def named_classes(table: Table, column: Column, notes: list[str]) -> Column:
     """Classes that are given by number, under their declared names."""
-    names, held = read_lists(table, column, notes)
-    return replace(column, texts=[names[row.argmax()] if row.any() else "" for row in held])
+    read = read_lists(table, column, notes)
+    return replace(column, texts=[read.names[row.argmax()] if row.sum() == 1 else "" for row in read.held])

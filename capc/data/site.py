@@ -14,7 +14,7 @@ from capc.data.encode import encode
 from capc.data.findings import FEWEST_TO_JUDGE, Finding, beyond_bounds
 from capc.data.label_lists import spread
 from capc.data.options import Options
-from capc.data.people import hash_ids, hash_rows
+from capc.data.people import hash_ids, hash_rows, refuse_rounded_ids
 from capc.data.pixels import read_pixels
 from capc.data.records import Records
 from capc.data.selection import named, suggest
@@ -30,7 +30,7 @@ from capc.schema import CategoryFeature, EmbeddedFeature, NumericFeature, Schema
 __all__ = ["Finding", "SiteMap", "SiteTable", "read_site"]
 
 _SUMMARY = re.compile(
-    r"(?:.+ )?(?:average|avg|mean|median|(?:sub)?total|sum)s?|overall|minimum|maximum|variance"
+    r"(?:\S+ ){0,2}(?:average|avg|mean|median|(?:sub)?total|sum)s?|overall|minimum|maximum|variance"
     r"|(?:st|std|standard)\.? ?(?:dev|deviation)|std|mittelwert|summe|gesamt|moyenne|promedio"
 )
 
@@ -69,11 +69,16 @@ def read_site(
     """Read records, or with `labels=False` cases, whose labels are then all unknown.
 
     An absent column or a likely wrong unit is an InputError; with `strict=False`, only a finding.
-    Where the map names no person, a row's features stand for one.
+    Where the map names no person, a row's id stands for one, or else its features do.
+
+    A row's values follow from that row, the header, the schema and the map. Other people's rows can have the
+    file refused, and nothing more.
     """
     site_map = site_map or SiteMap()
     site_map.check(schema)
-    table = read_table(source, options)
+    table = read_table(
+        source, replace(site_map.reading(options), expected=_expected(schema, site_map, labels))
+    )
     if labels and not schema.single_label:
         table = _spread_lists(table, schema, site_map)
     findings = [Finding("note", "", note) for note in table.notes]
@@ -96,10 +101,20 @@ def read_site(
     person = _column(table, site_map.person or table.person)
     if site_map.person and not person and labels:
         findings.append(Finding("absent", "person", _absent(table, site_map.person), blocking=True))
-    people = hash_ids(table, person) if person and labels else hash_rows(features)
     ids = _column(table, site_map.id)
     if site_map.id and not ids and not labels:
         findings.append(Finding("absent", "id", f"{_absent(table, site_map.id)} Rows go by their line."))
+    if ids and not labels:
+        refuse_rounded_ids(table, ids)
+    if person and labels:
+        people = hash_ids(table, person)
+    else:
+        people = hash_ids(table, ids, hash_rows(features)) if ids and labels else hash_rows(features)
+    is_summary = _summary_rows(table, ids or person, [column.name for column in columns.values()])
+    if len(rows := np.flatnonzero(is_summary & known.any(axis=1))):
+        where = table.locate(ids or person or table.columns[0], rows)
+        message = f"{where}: this looks like a row of averages or totals, which everyone sways. Remove it"
+        findings.append(Finding("note", "", message, blocking=True))
     read = SiteTable(
         table.name,
         Records(encode(schema, features, embedding), y, people, None if known.all() else known),
@@ -109,28 +124,39 @@ def read_site(
         tuple(sorted(findings, key=lambda finding: not finding.blocking)),
         {name: column.name for name, column in columns.items()},
         features.isna().to_numpy(),
-        _summary_rows(table, ids, columns),
+        is_summary,
     )
     if strict:
         read.refuse_if_unfit()
     return read
 
 
-def _summary_rows(table: Table, ids: Column | None, read: dict[str, Column]) -> NDArray[np.bool_]:
+def _expected(schema: Schema, site_map: SiteMap, labels: bool) -> tuple[str, ...]:
+    """The columns that a file must have."""
+    names = [feature.name for feature in schema.features if not site_map.of(feature.name).absent]
+    if labels and not site_map.labels:
+        names += [name for name in schema.label_columns if name not in site_map.lacks]
+    own = [site_map.of(name).column or name for name in names]
+    return tuple(map(tidy, own + [name for name in (site_map.person, site_map.labels) if name and labels]))
+
+
+def _summary_rows(table: Table, ids: Column | None, read: list[str]) -> NDArray[np.bool_]:
     """A spreadsheet writes "Average" or "Total" in place of the id, or in the first column."""
-    found = np.zeros(len(table.positions), bool)
-    for column in {ids or table.columns[0], table.columns[0]}:
-        texts = [fold(text).rstrip(":. ") for text in column.texts]
-        rows = np.bincount(column.codes % len(texts), minlength=len(texts))
-        # "Average" may be a category, which many rows have, or which the schema reads.
-        if column is not ids and column in read.values():
-            continue
-        alone = (rows == 1) | (column is ids)
-        summary = alone & np.array([bool(_SUMMARY.fullmatch(text)) for text in texts])
-        if summary.any():  # with no such row beside it, Max is a name
-            summary |= alone & np.array([text in ("min", "max", "sd", "n", "count") for text in texts])
-        found |= summary[column.codes]
-    return found
+
+    def named_in(column: Column) -> NDArray[np.bool_]:
+        texts = ["" if text.isdigit() else fold(text).rstrip(":. ") for text in column.texts]
+        # "Average" may be a rating, which many rows have.
+        once = (np.bincount(column.codes % len(texts), minlength=len(texts)) == 1) | (column is ids)
+        found = once & np.array([bool(_SUMMARY.fullmatch(text)) for text in texts])
+        if found.any():  # with no such row beside it, Max is a name
+            found |= once & np.array([text in ("min", "max", "sd", "n", "count") for text in texts])
+        return found[column.codes]
+
+    first = table.columns[0]
+    in_first = np.zeros(len(table.positions), bool) if first.name in read or first is ids else named_in(first)
+    if ids is None:
+        return in_first
+    return named_in(ids) | (in_first & np.array([not text.strip() for text in ids.texts])[ids.codes])
 
 
 def _spread_lists(table: Table, schema: Schema, site_map: SiteMap) -> Table:
@@ -161,10 +187,13 @@ def _find_columns(
 ) -> dict[str, Column]:
     wanted = [feature.name for feature in schema.features if not site_map.of(feature.name).absent]
     asked = [name for name in schema.label_columns if labels and name not in site_map.lacks]
+    spelled = {name for name in wanted + asked if not site_map.of(name).column}
     columns: dict[str, Column] = {}
     for name in wanted + asked:
         own = site_map.of(name).column or name
-        if (column := _column(table, own)) is None:
+        column = _column(table, own)
+        # The labels 137L. and 137l. are two, so one's column is never the other's.
+        if column is None or (name in spelled and column.name in spelled - {name}):
             rename = setting(name, 'column = "..."')
             lack = "list it in data.lacks" if name in asked else "set `absent = true` there"
             message = f"{_absent(table, own)} Set {rename}"

@@ -1,7 +1,7 @@
 """Read one column of a site's export as the schema means it. A cell's value depends on that cell alone."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,9 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from capc.data import units
+from capc.data.codes import Vocabulary, spell
 from capc.data.findings import Finding, beyond_bounds, unit_findings
 from capc.data.labels import is_no, is_yes
-from capc.data.numbers import read_numbers
+from capc.data.numbers import Numbers, Plausible, check_one_unit, read_numbers, units_of
 from capc.data.site_map import SiteMap, setting
 from capc.data.table import Column, Table
 from capc.data.text import fold, fold_code
@@ -24,12 +25,6 @@ _SHOWN, _LONGEST_SHOWN = 5, 24
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d+|,\d{1,2})?")
 
 
-def _key(text: str) -> str:
-    """As `fold_code`, and -999 is -999.0 too."""
-    text = fold_code(text).replace("−", "-")
-    return repr(float(text.replace(",", "."))) if _NUMBER.fullmatch(text) else text
-
-
 class ColumnReader:
     def __init__(self, table: Table, site_map: SiteMap, findings: list[Finding]) -> None:
         self._table, self._map, self._findings = table, site_map, findings
@@ -38,19 +33,27 @@ class ColumnReader:
         self, columns: Sequence[tuple[NumericFeature, Column]], input_bound: float
     ) -> dict[str, NDArray[np.float64]]:
         """In the schema's units, unclipped. They are read together, since they share a decimal mark."""
-        coded, bare = {}, []
+        notes: list[str] = []
+        coded, bare, scales, plausible = {}, [], {}, {}
         for feature, column in columns:
             coded[feature.name], rest = self._coded_numbers(feature, column)
-            declared = None if column.declared == "category" else column.declared
-            bare.append(replace(column, texts=rest, declared=declared))
-        notes: list[str] = []
-        read = read_numbers(self._table, bare, notes, insist=True)
+            bare.append(
+                replace(
+                    column, texts=rest, declared=None if column.declared == "category" else column.declared
+                )
+            )
+            scales[feature.name] = self._scales(feature, bare[-1], notes)
+            plausible[column.name] = _plausible(feature, scales[feature.name], input_bound)
+        read = read_numbers(self._table, bare, notes, plausible)
         self._findings += [Finding("note", "", note) for note in notes]
         values = {}
         for feature, column in columns:
-            written, used = read[column.name], self._conversion(feature)
-            own = np.where(np.isnan(written), coded[feature.name], written * used.factor + used.offset)
-            doubts = list(unit_findings(feature, self._map.of(feature.name), written, used, input_bound))
+            written, used = read[column.name], self._conversion(feature, column)
+            factor, offset = scales[feature.name][:, column.codes]
+            own = np.where(np.isnan(written), coded[feature.name], written * factor + offset)
+            # A cell that names another unit than the column's has been converted by it.
+            usual = written[(factor == used.factor) & (offset == used.offset)]
+            doubts = list(unit_findings(feature, self._map.of(feature.name), usual, used, input_bound))
             self._findings += doubts
             beyond = np.flatnonzero(beyond_bounds(feature, own, input_bound))
             if len(beyond) and feature.bounds and not doubts:
@@ -65,11 +68,14 @@ class ColumnReader:
 
     def categories(self, name: str, column: Column, categories: Sequence[str]) -> pd.Categorical:
         """A category that the schema lacks is read as empty."""
-        places = {_key(category): place for place, category in enumerate(categories)}
-        self._check_codes(name, [*places], ", ".join(categories[:12]))
+        vocabulary = Vocabulary(categories)
+        self._check_codes(
+            name, lambda meaning: vocabulary.find(meaning) is not None, ", ".join(categories[:12])
+        )
         texts = self._decoded(name, column)
-        found = np.array([places.get(text, -1) for text in texts])
-        unknown = [bool(text) and text not in places for text in texts]
+        self._refuse_merging(name, column, vocabulary, texts)
+        found = np.array([-1 if (at := vocabulary.find(text)) is None else at for text in texts])
+        unknown = [bool(fold_code(text)) and at < 0 for text, at in zip(texts, found, strict=True)]
         if len(rows := column.rows_where(unknown)):
             example = 'codes = { "yours" = "' + categories[0] + '" }'
             message = (
@@ -86,9 +92,13 @@ class ColumnReader:
     def label(self, name: str, column: Column) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         """Each row's answer, and whether it has one."""
         self._check_codes(
-            name, [*map(_key, ("0", "1", "yes", "no", "y", "n", "true", "false", "t", "f"))], "yes, no"
+            name, lambda meaning: is_yes(fold_code(meaning)) or is_no(fold_code(meaning)), "yes, no"
         )
-        texts = self._decoded(name, column)
+        texts = list(map(fold_code, self._decoded(name, column)))
+        if self._table.blank_is_no:
+            texts = [
+                text if fold(own) else text or "no" for text, own in zip(texts, column.texts, strict=True)
+            ]
         yes, no = (np.array([spelled(text) for text in texts]) for spelled in (is_yes, is_no))
         other = [bool(text) and not (is_yes(text) or is_no(text)) for text in texts]
         known = (yes | no)[column.codes]
@@ -106,21 +116,40 @@ class ColumnReader:
         return yes[column.codes], known
 
     def _decoded(self, name: str, column: Column) -> list[str]:
-        """The key of what each text stands for, or "" for unknown."""
-        own = self._map.of(name)
-        codes = {_key(code): "" for code in (*self._map.missing, *own.missing)}
-        codes |= {_key(code): _key(meaning) for code, meaning in own.codes.items()}
-        # "NA" may be given a meaning without giving one to every other spelling of empty.
-        spelled = {code.strip().casefold(): _key(to) for code, to in own.codes.items() if not fold(code)}
-        codes.pop("", None)
+        """What each text stands for: itself, its meaning in the config, or "" for unknown."""
+        meanings = self._meanings(name, column, amounts=False)
         return [
-            codes.get(key, key) if (key := _key(text)) else spelled.get(text.strip().casefold(), "")
+            text if meaning is None else meaning for text, meaning in zip(column.texts, meanings, strict=True)
+        ]
+
+    def _meanings(self, name: str, column: Column, *, amounts: bool) -> list[str | None]:
+        """What the config says of each text, if anything."""
+        own = self._map.of(name)
+        codes = own.codes | {code: "" for code in (*own.missing, *self._map.missing) if code not in own.codes}
+        if not codes:
+            return [None] * len(column.texts)
+        vocabulary, meanings = Vocabulary(list(codes), amounts=amounts), list(codes.values())
+        if not amounts:
+            self._refuse_merging(name, column, vocabulary, column.texts)
+        # "NA" may be given a meaning without giving one to every other spelling of empty.
+        empty = {code.strip().casefold(): meaning for code, meaning in codes.items() if not fold(code)}
+        return [
+            empty.get(text.strip().casefold()) if (at := vocabulary.find(text)) is None else meanings[at]
             for text in column.texts
         ]
 
-    def _check_codes(self, name: str, allowed: Sequence[str], shown: str) -> None:
+    def _refuse_merging(self, name: str, column: Column, vocabulary: Vocabulary, texts: list[str]) -> None:
+        doubtful = np.array(vocabulary.merges(texts)) | np.array(list(map(vocabulary.is_ambiguous, texts)))
+        if len(rows := column.rows_where(doubtful)):
+            example = 'codes = { "042" = "...", "0042" = "..." }'
+            raise InputError(
+                f"{self._table.locate(column, rows)}: {_quote(column, doubtful.tolist())} so like "
+                f"another code that capc cannot tell which is meant. Set {setting(name, example)}"
+            )
+
+    def _check_codes(self, name: str, allowed: Callable[[str], bool], shown: str) -> None:
         for code, meaning in self._map.of(name).codes.items():
-            if _key(meaning) and _key(meaning) not in allowed:
+            if fold_code(meaning) and not allowed(meaning):
                 raise InputError(
                     f"data.columns.{name}.codes: {code!r} stands for {meaning!r}, which the schema has not. "
                     f"Write your code on the left, and on the right one of {shown}"
@@ -135,20 +164,58 @@ class ColumnReader:
         if not (own.codes or own.missing or self._map.missing or indicator):
             return values[column.codes], rest
         for code, meaning in own.codes.items():
-            if fold(meaning) and np.isnan(_as_number(_key(meaning))):
+            if fold(meaning) and np.isnan(_as_number(meaning)):
                 raise InputError(f"data.columns.{feature.name}.codes: {code!r} must stand for a number")
-        codes = set(map(_key, own.codes))
-        for at, text in enumerate(self._decoded(feature.name, column)):
-            if (
-                not text
-                or _key(rest[at]) in codes
-                or (indicator and text.isalpha() and (is_yes(text) or is_no(text)))
-            ):
-                values[at], rest[at] = _as_number(text), ""
+        for at, meaning in enumerate(self._meanings(feature.name, column, amounts=True)):
+            word = fold_code(rest[at])
+            if meaning is not None or (indicator and word.isalpha() and (is_yes(word) or is_no(word))):
+                values[at], rest[at] = _as_number(word if meaning is None else meaning), ""
         return values[column.codes], rest
 
-    def _conversion(self, feature: NumericFeature) -> Conversion:
+    def _scales(self, feature: NumericFeature, column: Column, notes: list[str]) -> Numbers:
+        """Each text's factor and offset to the schema's unit. A cell's own unit wins over the column's."""
+        own, usual = self._map.of(feature.name), self._conversion(feature, column)
+        written, agreed = units_of(column), feature.unit or units.unit_in_name(feature.name)
+        found = {
+            unit: units.conversion(feature.name, unit, agreed) for unit in set(written) if unit and agreed
+        }
+        if agreed is None or (None in found.values() and (own.factor or own.offset or own.accept)):
+            check_one_unit(self._table, column, notes)
+            found = {}
+        elif len(rows := column.rows_where([bool(unit) and found[unit] is None for unit in written])):
+            raise InputError(
+                f"{self._table.locate(column, rows)}: capc cannot convert this number's unit to {agreed}. "
+                f"Write the column in one unit, and set {setting(feature.name, 'factor = ...')}: "
+                "the schema's value = yours * factor"
+            )
+        elif other := [unit for unit, each in found.items() if each != usual]:
+            bare = [
+                not unit and any(map(str.isdigit, text))
+                for unit, text in zip(written, column.texts, strict=True)
+            ]
+            if len(rows := column.rows_where(bare)) and not (own.unit or own.factor or own.offset):
+                line = f'unit = "{agreed}"'
+                raise InputError(
+                    f"{self._table.locate(column, rows)}: the number has no unit, and others are in "
+                    f"{other[0]}. Name the unit of those that have none, as in {setting(feature.name, line)}"
+                )
+            notes.append(
+                f"In {column.name!r}, numbers in {', '.join(sorted(other))} were converted to {agreed}."
+            )
+        used = [found.get(unit) or usual for unit in written]
+        return np.array([[each.factor for each in used], [each.offset for each in used]])
+
+    def _conversion(self, feature: NumericFeature, column: Column) -> Conversion:
+        """For the column's bare numbers: by the config, or else by a unit in its heading."""
         own = self._map.of(feature.name)
+        heading = units.unit_in_name(column.name)
+        if (
+            own.column
+            and feature.unit
+            and heading
+            and not (own.unit or own.factor or own.offset or own.accept)
+        ):
+            return units.conversion(feature.name, heading, feature.unit) or Conversion()
         if own.unit is None:
             return Conversion(own.factor or 1.0, own.offset or 0.0)
         if feature.unit and (known := units.conversion(feature.name, own.unit, feature.unit)):
@@ -163,13 +230,20 @@ class ColumnReader:
         )
 
 
-def _as_number(key: str) -> float:
-    return float(key) if _NUMBER.fullmatch(key) else 1.0 if is_yes(key) else 0.0 if is_no(key) else np.nan
+def _plausible(feature: NumericFeature, scales: Numbers, input_bound: float) -> Plausible:
+    return lambda written: ~beyond_bounds(feature, written * scales[0] + scales[1], input_bound)
+
+
+def _as_number(text: str) -> float:
+    text = fold_code(text).replace("−", "-")
+    if _NUMBER.fullmatch(text):
+        return float(text.replace(",", "."))
+    return 1.0 if is_yes(text) else 0.0 if is_no(text) else np.nan
 
 
 def _quote(column: Column, chosen: Sequence[bool]) -> str:
     """A few short codes help to write the map. Many or long texts may be names or notes, and are counted."""
-    texts = sorted({fold(text) for text, wanted in zip(column.texts, chosen, strict=True) if wanted})
+    texts = sorted({spell(text) for text, wanted in zip(column.texts, chosen, strict=True) if wanted})
     if len(texts) > _SHOWN or max(map(len, texts)) > _LONGEST_SHOWN:
         return f"{len(texts):,} different texts are" if len(texts) > 1 else "a long text is"
     return ", ".join(map(repr, texts)) + (" are" if len(texts) > 1 else " is")

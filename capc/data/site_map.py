@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from difflib import get_close_matches
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
 
+from capc.data.options import Options
 from capc.errors import InputError
 from capc.schema import Name, Schema
 
@@ -74,10 +76,16 @@ class SiteMap(_Settings):
 # person = "patient_id"
 # one_row_per_person = true
 
-# id = "case_id"          # copied into the labels and predictions that capc writes
+# id = "case_id"          # kept in labels and predictions; with no person, it picks a row's teacher
 # labels = "findings"     # one column that lists each row's labels, as in gout|asthma
 # lacks = ["dx_stroke"]   # labels that this site does not record
 # missing = [-999]        # codes for "unknown", in every feature and label
+
+# Only where capc asks for them. How a file is read never depends on what one person's row holds.
+# encoding = "cp1251"     # of text files that are not Unicode
+# decimal = ","           # says whether 1,234 is a fraction
+# lists = ";|"            # the marks between the labels in one cell
+# multiline = false       # every line is a record, whatever quotes it has
 
 # One table for each feature or label that this site writes differently, under the schema's name.
 # [data.columns.glucose]
@@ -101,6 +109,10 @@ class SiteMap(_Settings):
     missing: Codes = ()
     backbone: Name | None = None
     """A folder with a copy of the schema's backbone, for a host that cannot download it."""
+    encoding: Name | None = None
+    decimal: Literal[".", ","] | None = None
+    lists: Name | None = None
+    multiline: bool | None = None
     columns: dict[str, ColumnMap] = {}
 
     @model_validator(mode="after")
@@ -125,6 +137,17 @@ class SiteMap(_Settings):
 
     def of(self, name: str) -> ColumnMap:
         return self.columns.get(name) or ColumnMap()
+
+    def reading(self, options: Options | None) -> Options:
+        """The config's word on how files are read, where the command line has none."""
+        options = options or Options()
+        return replace(
+            options,
+            encoding=options.encoding or self.encoding,
+            decimal=options.decimal or self.decimal,
+            lists=options.lists or self.lists,
+            multiline=self.multiline if options.multiline is None else options.multiline,
+        )
 
     def with_person(self, person: str | None, one_row_per_person: bool) -> Self:
         """The command line's word on who a person is replaces the config's."""

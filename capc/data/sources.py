@@ -31,7 +31,12 @@ def read_table(source: Any, options: Options | None = None) -> Table:
     """`source` is a file, a folder, a list of files, a DataFrame or a torch Dataset."""
     if isinstance(source, Table):
         return source
-    table = _read(source, options or Options())
+    options = options or Options()
+    table = _read(source, options)
+    if options.unmentioned not in (None, "no", "unknown"):
+        raise InputError(f"--unmentioned must be no or unknown; got {options.unmentioned!r}.")
+    blank_is_no = options.unmentioned == "no" and not table.blank_is_unknown
+    table = replace(table, decimal=options.decimal, lists=options.lists, blank_is_no=blank_is_no)
     # With their names declared, listed labels are columns like any others, and --labels can pick some.
     lists = [column for column in table.columns if column.lists and (column.name,) == table.labels]
     return spread(table, lists[0]) if lists and table.label_names else table
@@ -40,7 +45,9 @@ def read_table(source: Any, options: Options | None = None) -> Table:
 def _read(source: Any, options: Options) -> Table:
     if isinstance(source, pd.DataFrame):
         options.refuse("a DataFrame", but=_FOR_ANY_TABLE)
-        return image_sets.refine(_with_label_names(from_frame(source), options), options)
+        return image_sets.refine(
+            _with_label_names(from_frame(source, encoding=options.encoding), options), options
+        )
     if isinstance(source, list | tuple) and source and all(isinstance(s, str | PathLike) for s in source):
         paths = [user_path(each) for each in source]
         if len(paths) == 1:
@@ -81,7 +88,7 @@ def _read_file(path: Path, options: Options) -> Table:
     if content.startswith(PARQUET):
         options.refuse("a Parquet file", but=_FOR_ANY_TABLE)
         return _with_label_names(read_parquet(content, path.name), options)
-    text, notes = decode(content, path)
+    text, notes = decode(content, path, options.encoding)
     del content
     if is_arff(text):
         options.refuse("an ARFF file", but=_FOR_ANY_TABLE)
@@ -103,7 +110,7 @@ def _read_text(text: str, path: Path, names: list[str] | None, options: Options)
         refuse_if_partly_goemotions(text, path.name)
     if is_goemotions(text):
         return read_goemotions(text, path, names)
-    return read_delimited(text, path.name, names)
+    return read_delimited(text, path.name, names, options)
 
 
 def _with_label_names(table: Table, options: Options) -> Table:

@@ -1,9 +1,10 @@
 """A table as a reader found it: named columns of text, with no meaning given to any cell yet."""
 
 import json
+import re
 from collections import Counter
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,13 +13,16 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from capc.data.memory import check_room
-from capc.data.text import tidy
+from capc.data.text import SAS_ZERO, tidy
+from capc.decoding import decode
 from capc.errors import InputError
 
 Kind = Literal["numeric", "category", "text", "image"]
 
 MOST_COLUMNS = 100_000
 MOST_SPARSE_CELLS = 500_000_000
+# A saved index has no name, or the one that pandas gives it on reading it back.
+UNNAMED = re.compile(r"|Unnamed: \d+")
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
 
@@ -39,6 +43,11 @@ class Column:
     def rows_where(self, per_text: Sequence[bool] | NDArray[np.bool_]) -> NDArray[np.intp]:
         return np.flatnonzero(np.asarray(per_text, dtype=bool)[self.codes])
 
+    def take(self, rows: NDArray[np.intp]) -> "Column":
+        """These rows of a column of texts, with no trace of the others."""
+        used, codes = np.unique(self.codes[rows], return_inverse=True)
+        return replace(self, texts=[self.texts[code] for code in used], codes=codes)
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -48,13 +57,17 @@ class Table:
     position_word: str = "line"
     # Whether 1.234 is a fraction when no cell settles it. Not so where semicolons hint at decimal commas.
     expects_decimal_point: bool = True
+    separator: str = ","  # between the cells of a delimited file
+    decimal: str | None = None  # the user's word on the decimal mark
+    lists: str | None = None  # and on how a cell lists labels
     notes: tuple[str, ...] = ()
     folder: Path = Path()  # where the paths in its cells start from
     # What the format itself says. The user's --labels and --person win; outcomes left out are not features.
     labels: tuple[str, ...] = ()
     person: str | None = None
     ignore: tuple[str, ...] = ()
-    blank_is_unknown: bool = False  # an empty label cell is then no error
+    blank_is_unknown: bool = False  # the reader has written every no as 0 already
+    blank_is_no: bool = False  # the user's word on an empty label, which is otherwise unknown
     part: NDArray[np.str_] | None = field(default=None, repr=False)  # each row's "train", "val" or "test"
     label_names: tuple[str, ...] = ()  # declared for a column of lists or classes; number 0 is the first
     omitted: str | None = None  # in a sparse format, what a column holds that the file never mentions
@@ -97,13 +110,19 @@ def check_size(name: str, rows: int, columns: int) -> None:
     check_room(4 * rows * columns, f"{name}: {rows:,} rows of {columns:,} columns", "Keep fewer of either.")
 
 
-def from_frame(frame: pd.DataFrame, name: str = "DataFrame") -> Table:
+def from_frame(frame: pd.DataFrame, name: str = "DataFrame", encoding: str | None = None) -> Table:
     check_columns(name, frame.shape[1])
-    columns = [_from_series(tidy(str(title)), series) for title, series in frame.items()]
+
+    def text_of(value: Any) -> str:
+        if isinstance(value, bytes):  # as pandas.read_sas gives texts
+            return decode(value, name, encoding)[0]
+        return "0.0" if (text := str(value)) == SAS_ZERO else text
+
+    columns = [_from_series(tidy(text_of(title)), series, text_of) for title, series in frame.items()]
     return Table(name, columns, np.arange(len(frame)), position_word="row at position")
 
 
-def _from_series(name: str, series: pd.Series) -> Column:
+def _from_series(name: str, series: pd.Series, text_of: Callable[[Any], str]) -> Column:
     declared: Kind | None = None
     if isinstance(series.dtype, pd.CategoricalDtype):
         declared = "category"
@@ -113,18 +132,18 @@ def _from_series(name: str, series: pd.Series) -> Column:
     if series.dtype.kind == "O" and not declared and not isinstance(series.dtype, pd.StringDtype):
         cells = series.tolist()
         lists = any(isinstance(cell, _LISTS) for cell in cells)
-        series = pd.Series([_flat(cell) for cell in cells], dtype=object)
+        series = pd.Series([_flat(cell, text_of) for cell in cells], dtype=object)
     codes, values = pd.factorize(series)
-    texts = [str(value) for value in values.tolist()]
+    texts = [text_of(value) for value in values.tolist()]
     if (codes < 0).any():
         texts.append("")  # an empty cell's code is -1
     return Column(name, texts, codes, declared, lists=lists)
 
 
-def _flat(cell: Any) -> Any:
+def _flat(cell: Any, text_of: Callable[[Any], str]) -> Any:
     """A list becomes the text that a CSV file would hold for it."""
     if isinstance(cell, _LISTS):
         items = sorted(cell, key=str) if isinstance(cell, set | frozenset) else cell
         items = np.ravel(items) if isinstance(items, np.ndarray) else items
-        return json.dumps([str(item) for item in items], ensure_ascii=False)
+        return json.dumps([text_of(item) for item in items], ensure_ascii=False)
     return cell if isinstance(cell, Hashable) else str(cell)

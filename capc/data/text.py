@@ -3,35 +3,24 @@
 import re
 import unicodedata
 
+# Marks for a missing value: those of people, R, pandas and databases; spreadsheets' and SPSS's errors; and
+# the special missing values of SAS and Stata.
 EMPTY = frozenset(
-    {
-        "",
-        "na",
-        "n/a",
-        "n.a.",
-        "#n/a",
-        "#na",
-        "<na>",
-        "nan",
-        "nat",
-        "null",
-        "\\n",
-        ".",
-        "?",
-        "-",
-        "--",
-        "–",
-        "—",
-    }
+    {"", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "nat", "null", "(null)", "<null>", "[null]", "\\n"}
+    | {".", "?", "-", "--", "–", "—"}
+    | {"#n/a", "#na", "#nv", "#n/d", "#null!", "#nul!", "#div/0!", "#value!", "#ref!", "#num!", "#name?"}
+    | {"#wert!", "#zahl!", "#valeur!", "#valor!", "#¡valor!", "#¡nulo!", "#¡div/0!", "#н/д", "#знач!"}
+    | {f".{letter}" for letter in "_abcdefghijklmnopqrstuvwxyz"}
 )
+SAS_ZERO = "5.397605346934028e-79"  # what pandas.read_sas makes of 0
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u00ad"))
 # Not NFKC, which would also turn 10² into 102.
 _FULL_WIDTH = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _QUOTES = str.maketrans("‘’“”", "''\"\"")
 _PLAIN = {**_INVISIBLE, **_FULL_WIDTH, **_QUOTES}
-# How exports stop a spreadsheet from reformatting a cell: ="007" or '007.
-_GUARDED = re.compile(r"""="(.*)"|'([-+]?[\d.,]+)""")
+# How exports stop a spreadsheet from reformatting a cell, ="007" or '007; and how pandas writes bytes, b'y'.
+_GUARDED = re.compile(r"""="(.*)"|'([-+]?[\d.,]+)|b'([^'\\]*)'""")
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0{1,2})?")
 
 
@@ -40,9 +29,9 @@ def tidy(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_PLAIN))
     text = " ".join(text.split())
-    if text.startswith(("=", "'")) and (guarded := _GUARDED.fullmatch(text)):
-        return guarded[1] or guarded[2] or ""
-    return text
+    if text.startswith(("=", "'", "b'")) and (guarded := _GUARDED.fullmatch(text)):
+        return guarded[1] or guarded[2] or (guarded[3] or "").strip()
+    return "0.0" if text == SAS_ZERO else text
 
 
 def fold(text: str) -> str:
@@ -52,7 +41,10 @@ def fold(text: str) -> str:
 
 
 def fold_code(text: str) -> str:
-    """As `fold`, less a full stop; and 7, 007 and 7.0 are one, as spreadsheets turn each into the others."""
+    """As `fold`, less a full stop; and 7, 007 and 7.0 are one, as spreadsheets turn each into the others.
+
+    This is for ids, which it is safe to merge. `codes.spell` keeps categories and labels apart.
+    """
     if text.isascii() and text.isdigit():  # a million ids need this to be quick
         return text.lstrip("0") or "0"
     text = fold(text)

@@ -65,6 +65,7 @@ _ALIASES = {
     "iu/l": "u/l",
 }
 _ALIASES |= {"celsius": "c", "fahrenheit": "f", "degc": "c", "degf": "f", "year": "years"}
+_ALIASES |= {"usd": "$", "eur": "€", "gbp": "£", "/min": "bpm", "1/min": "bpm", "beats/min": "bpm"}
 _TOO_SHORT_FOR_A_SUFFIX = {"c", "f", "g", "m", "in"}
 
 
@@ -75,7 +76,7 @@ class Conversion:
 
 
 def _key(unit: str) -> str:
-    key = re.sub(r"[\s°]", "", unit.casefold()).replace("μ", "u")
+    key = re.sub(r"[\s°]", "", unit.casefold()).replace("μ", "u").replace("²", "2")
     return _ALIASES.get(key, key)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
+from capc.data.options import Options
 from capc.errors import InputError
 from capc.files import user_path
 from capc.hot_pate.loading import load_model, prompt_teachers
@@ -20,6 +21,8 @@ class _Text(BaseModel):
     records: Path
     column: str | None = None
     person: str | None = None
+    encoding: str | None = None
+    multiline: bool | None = None
     model: str
     teachers: int = Field(ge=1, le=1 << 20)
     template: Path | None = None
@@ -39,6 +42,9 @@ def teachers_of(table: dict[str, Any], folder: Path) -> TokenTeachers:
         max_tokens=text.max_tokens,
         temperature=text.temperature,
     )
-    shards = read_texts(folder / user_path(text.records), text.column, text.person).shards(text.teachers)
+    reading = Options(encoding=text.encoding, multiline=text.multiline)
+    shards = read_texts(folder / user_path(text.records), text.column, text.person, reading).shards(
+        text.teachers
+    )
     model = str(folder / text.model) if (folder / text.model).is_dir() else text.model
     return prompt_teachers(load_model(model, prompting), shards)

@@ -1,15 +1,15 @@
 """Read a party's texts, and deal them into shards."""
 
-import csv
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from capc.data.delimited import records
 from capc.data.files import decode, lines_of, read_bytes
 from capc.data.hashing import Hashes, hash_texts, rehash
 from capc.data.options import Options
@@ -40,14 +40,20 @@ class Texts:
         return shards
 
 
-def read_texts(source: Any, column: str | None = None, person: str | None = None) -> Texts:
+def read_texts(
+    source: Any, column: str | None = None, person: str | None = None, options: Options | None = None
+) -> Texts:
     """From a table's column, a list, or a text file's lines. With no `person`, a text stands for one."""
+    options = replace(options or Options(), expected=tuple(tidy(name) for name in (column, person) if name))
     if isinstance(source, list | tuple) and column is None and all(isinstance(each, str) for each in source):
         cells, ids, name = list(source), None, "the list"
-    elif isinstance(source, str | PathLike) and (lines := _lines(user_path(source), column)) is not None:
+    elif (
+        isinstance(source, str | PathLike)
+        and (lines := _lines(user_path(source), column, options)) is not None
+    ):
         cells, ids, name = lines, None, Path(source).name
     else:
-        table = read_table(source, Options())
+        table = read_table(source, options)
         texts, name = _column(table, column, "--column"), table.name
         cells = [texts.texts[code] for code in texts.codes]
         ids = None if person is None else hash_ids(table, _column(table, person, "--person"))
@@ -61,17 +67,17 @@ def read_texts(source: Any, column: str | None = None, person: str | None = None
     return Texts([tidy(cells[row]) for row in rows], (hash_texts(folded) if ids is None else ids)[rows])
 
 
-def _lines(path: Path, column: str | None) -> list[str] | None:
+def _lines(path: Path, column: str | None, options: Options) -> list[str] | None:
     """None for a table of several columns. A table of one is its lines, less the heading."""
     if path.is_dir() or is_workbook(content := read_bytes(path)) or content.startswith(PARQUET):
         return None
-    text = decode(content, path)[0]
+    text = decode(content, path, options.encoding)[0]
     lines = [line for line in lines_of(text) if line.strip()]
     if is_json(text):
         return None
     suffixes = set(map(str.lower, path.suffixes))
     # Read as plain lines, these would put every column into the prompts.
-    if lines and suffixes & {".json", ".jsonl", ".ndjson"}:
+    if lines and (suffixes & {".json", ".jsonl", ".ndjson"} or all(map(is_json, lines[1:] or [""]))):
         raise InputError(f"{path.name} does not begin with JSON; remove what stands before the first record")
     if column is None:
         if suffixes & {".csv", ".tsv"}:
@@ -81,20 +87,13 @@ def _lines(path: Path, column: str | None) -> list[str] | None:
     for at, line in enumerate(lines[:_MOST_TITLE_LINES]):
         headings = [fold(each.strip().strip('"')) for each in (line, *re.split("[,;|\t]", line))]
         if fold(column) in headings:
-            return _single_column(lines[at + 1 :], path.name) if headings[0] == fold(column) else None
+            if headings[0] != fold(column):
+                return None
+            rows = records(lines_of(text), path.name, "\0", 1, options.spans_lines)
+            return [row[0] for _, row in list(rows)[at + 1 :] if row[0].strip() != "```"]
     if not re.search("[,;|\t]", "".join(lines[:_MOST_TITLE_LINES])):
         raise InputError(f"{path.name} has no heading {column!r}; check --column")
     return None
-
-
-def _single_column(lines: list[str], name: str) -> list[str]:
-    try:
-        rows = csv.reader(lines, delimiter="\0", strict=True)
-        return [row[0] for row in rows if row and row[0].strip() not in ("", "```")]
-    except csv.Error:
-        raise InputError(
-            f'{name}: a quoted cell does not end where it should. Close it, and double any quote inside ("").'
-        ) from None
 
 
 def _column(table: Table, name: str | None, flag: str) -> Column:

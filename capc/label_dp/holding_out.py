@@ -1,19 +1,18 @@
 """Part a table into people to train on and people to score on, with no look at the former's labels."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from capc.data.classes import TWO_CLASSES, declare_classes
 from capc.data.dataset import Dataset
 from capc.data.encode import draft_schema, encode
 from capc.data.hashing import Hashes, rehash
-from capc.data.outcomes import OpenDataset, declare_labels
 from capc.data.people import hash_rows
 from capc.data.records import Records
 from capc.errors import InputError
+from capc.label_dp.declaring import declared
 from capc.label_dp.task import UNKNOWN
 from capc.schema import Schema
 
@@ -42,7 +41,7 @@ class Parts:
             raise InputError(f"Name the label columns of {data.name} with --labels, such as 'dx_*' or a,b,c.")
         held = _own_test_part(data) if share is None else None
         held = _by_hash(data.person, share) if held is None else held
-        data = _declared(data, np.flatnonzero(held))
+        data = declared(data, np.flatnonzero(held))
         # A file may be sorted by label, and a sum's last bits tell its order.
         order = np.lexsort((data.person, hash_rows(data.features)))
         embedded = data.embedding is not None and data.embedding.backbone is not None
@@ -79,35 +78,6 @@ def _own_test_part(data: Dataset) -> NDArray[np.bool_] | None:
     parts = [] if data.part is None else np.unique(data.part).tolist()
     name = next((name for name in ("test", "val") if name in parts), None)
     return np.asarray(data.part == name) if name and len(parts) > 1 else None
-
-
-def _declared(data: Dataset, held: NDArray[np.intp]) -> Dataset:
-    """The reader judged the labels' names and form from every row. Here the held-out rows alone decide."""
-    if not (data.single_label or isinstance(data, OpenDataset)):
-        return data
-    try:
-        if not data.single_label:
-            data = declare_labels(data, held)
-        else:
-            names, y = declare_classes(data.label_names, data.y, held)
-    except InputError:
-        raise InputError(
-            f"the labels' names come from the held-out people, so that they tell nothing of the others, and "
-            f"those {len(held):,} rows have too few; raise --held-out, or check --labels with `capc inspect`"
-        ) from None
-    if not data.single_label:
-        if (data.y[held].sum(axis=1) == 1).all():
-            raise InputError(
-                "every held-out row lists exactly one label, so a model for lists would tell that another "
-                "row does not; write one class in each row, or a yes-or-no column for each label"
-            )
-        return data
-    if names == TWO_CLASSES:
-        # As it would have been read without the other rows' stray values.
-        assert data.class_column is not None
-        known = y[:, :1] | y[:, 1:]
-        return replace(data, label_names=(data.class_column,), y=y[:, 1:], known=known, class_column=None)
-    return replace(data, label_names=names, y=y, known=None)
 
 
 def _drafted(data: Dataset, rows: NDArray[np.intp]) -> Schema:

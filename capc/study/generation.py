@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from capc.data.options import Options
 from capc.errors import BudgetExceeded, CapcError, InputError
 from capc.files import check_output, user_path, write_private
 from capc.hot_pate.budget import default_threshold, plan_tokens
@@ -63,6 +64,8 @@ def generate(
     config: str | PathLike[str] | None = None,
     out: str | PathLike[str] | None = None,
     overwrite: bool = False,
+    encoding: str | None = None,
+    multiline: bool | str | None = None,
     progress: Progress = silent,
 ) -> Generated:
     """Write up to `count` texts like `records`, at a cost of (ε, δ) to each text, or to each `person`.
@@ -84,7 +87,8 @@ def generate(
     if out is not None:
         inputs = [user_path(each) for each in (records, config) if isinstance(each, str | PathLike)]
         check_output(user_path(out), overwrite=overwrite, inputs=inputs)
-    texts = None if records is None else read_texts(records, column, person)
+    reading = Options(encoding=encoding, multiline=multiline)
+    texts = None if records is None else read_texts(records, column, person, reading)
     language = model if isinstance(model, Language) else load_model(fspath(model), prompting)
     if len(start := language.encode(prefix)) >= max_tokens or any(map(language.ends, start)):
         raise InputError(f"the prefix must be one line of fewer than max_tokens = {max_tokens} tokens")

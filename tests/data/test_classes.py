@@ -52,11 +52,17 @@ def test_a_typo_is_not_a_third_class(slip):
 
 @pytest.mark.parametrize(
     "values",
-    [np.linspace(0, 1, 7), np.arange(20, 85), [f"case {n}" for n in range(ROWS)], ["a", "b", "c", ""]],
+    [np.linspace(0, 1, 7), np.arange(20, 85), [f"case {n}" for n in range(ROWS)]],
 )
-def test_measurements_ids_and_gaps_are_refused(values):
-    with pytest.raises(capc.InputError, match=r"measurements or ids|class is empty"):
+def test_measurements_and_ids_are_refused(values):
+    with pytest.raises(capc.InputError, match="measurements or ids"):
         load(table(values), classes=True)
+
+
+def test_an_empty_class_is_unknown():
+    data = load(table(["a", "b", "c", ""]))
+    assert data.label_names == ("a", "b", "c")
+    assert data.known[:4].all(axis=1).tolist() == data.y[:4].any(axis=1).tolist() == [True] * 3 + [False]
 
 
 def test_classes_are_refused_where_labels_are_expected():

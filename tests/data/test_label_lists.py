@@ -74,8 +74,6 @@ def test_classes_stay_classes():
     [
         (["ok", "secret, type 1", "secret, type 2"], {}, "'dx', row at position 1 .* several labels or one"),
         (["1", "1,5", "5"], {}, "several labels or one value"),
-        (["flu|gout", "NA"], {}, "position 1: the list is missing"),
-        ([["flu"], None], {}, "position 1: the list is missing"),
         (["flu|gout", "secret"], {"label_names": NAMES}, "position 1: a label is not among the 3"),
         (["1,2", "3"], {"label_names": NAMES}, "Numbers count from 0"),
         ([["flu"], ["gout"]], {"classes": True}, "holds lists"),
@@ -86,6 +84,12 @@ def test_doubt_is_refused(cells, options, message):
     with pytest.raises(InputError, match=message) as refusal:
         load(table(cells), labels="dx", **options)
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("cells", [["flu|gout", "NA"], [["flu", "gout"], None]])
+def test_a_missing_list_is_unknown(cells):
+    data = load(table(cells), labels="dx")
+    assert (data.y.tolist(), data.known.tolist()) == ([[1, 1], [0, 0]], [[1, 1], [0, 0]])
 
 
 def test_a_label_that_only_a_private_row_names_is_not_declared():

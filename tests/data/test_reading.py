@@ -109,7 +109,6 @@ BROKEN = {
     "column 'dose', line 2: the number's unit differs": CLEAN.replace("0.25", "25%"),
     "column 'dx_a', line 2: the label is not binary": CLEAN.replace("0.25,1", "0.25,SECRET"),
     "column 'dx_b', line 2: the label is not binary": CLEAN.replace("0.25,1,0", "0.25,1,-1"),
-    "column 'dx_a', line 5: the label is empty": CLEAN.replace("1200.5,0", "1200.5,"),
     r"column 'id', line 3 \(and 1 more\): the person's id is empty": CLEAN.replace("102", "NA"),
     "column 'id', line 2: the id has been rounded": CLEAN.replace("101", "1.01E+15"),
     # A title, an empty line and a cell of two lines all count.

@@ -32,7 +32,7 @@ _READING_KINDS: dict[str, tuple[Any, str]] = {
         ("labels", "ignore", "columns", "label_names"), (str | list | tuple, "one or more texts")
     ),
     **dict.fromkeys(("components", "image_size"), (int, "a whole number")),
-    "classes": (bool, "true or false"),
+    **dict.fromkeys(("classes", "multiline"), (bool, "true or false")),
 }
 
 
