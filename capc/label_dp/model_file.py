@@ -14,8 +14,8 @@ from safetensors.torch import save
 from scipy.special import log_softmax
 from torch import nn
 
-from capc.data.memory import check_room
 from capc.data.gaps import Gaps
+from capc.data.memory import check_room
 from capc.data.options import Options
 from capc.data.site import SiteTable, read_site
 from capc.device import choose_device
