@@ -56,8 +56,8 @@ def holds_lists(table: Table, column: Column, classes: bool | None) -> bool:
     if texts and all(map(_BRACKETED.fullmatch, texts)) and column.declared != "category":
         return True
     if table.label_names:
-        lists = _items(column, Vocabulary(table.label_names), _separator(texts) or ",")
-        return classes is False or any(len(items) > 1 for items in lists)
+        cells = _items(column, Vocabulary(table.label_names), _separator(texts) or ",")
+        return classes is False or any(len(items) > 1 for items in cells)
     if classes or not (mark := _separator(texts)) or looks_binary(column):
         return False
     if mark == "|":

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from capc.data.classes import looks_binary, read_classes
 from capc.data.dataset import Dataset
@@ -74,9 +74,9 @@ def _from_lists(table: Table, column: Column, classes: bool | None, notes: list[
     return Outcomes(read.names, y, known, collected=not table.label_names, guessed=True)
 
 
-def whole_rows(rows: NDArray[np.bool_], y: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
+def whole_rows(rows: ArrayLike, y: NDArray[np.bool_]) -> NDArray[np.bool_] | None:
     """`known`, for labels that a row has all or none of."""
-    return None if rows.all() else np.repeat(rows[:, None], y.shape[1], axis=1)
+    return None if np.all(rows) else np.repeat(np.asarray(rows)[:, None], y.shape[1], axis=1)
 
 
 def named_classes(table: Table, column: Column, notes: list[str]) -> Column:

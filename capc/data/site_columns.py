@@ -166,10 +166,10 @@ class ColumnReader:
         for code, meaning in own.codes.items():
             if fold(meaning) and np.isnan(_as_number(meaning)):
                 raise InputError(f"data.columns.{feature.name}.codes: {code!r} must stand for a number")
-        for at, meaning in enumerate(self._meanings(feature.name, column, amounts=True)):
+        for at, given in enumerate(self._meanings(feature.name, column, amounts=True)):
             word = fold_code(rest[at])
-            if meaning is not None or (indicator and word.isalpha() and (is_yes(word) or is_no(word))):
-                values[at], rest[at] = _as_number(word if meaning is None else meaning), ""
+            if given is not None or (indicator and word.isalpha() and (is_yes(word) or is_no(word))):
+                values[at], rest[at] = _as_number(word if given is None else given), ""
         return values[column.codes], rest
 
     def _scales(self, feature: NumericFeature, column: Column, notes: list[str]) -> Numbers:

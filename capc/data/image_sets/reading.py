@@ -33,7 +33,7 @@ from capc.files import user_path
 _TABLE = re.compile(r"(.*)\.(?:[ct]sv(?:\.gz)?|xlsx|parquet)", re.IGNORECASE)
 _XRAY_TABLE = re.compile(r"mimic-cxr.*chexpert.*|data_entry_2017.*", re.IGNORECASE)
 _BATCH_TABLE = re.compile(rf"(?:.*/)?{re.escape(BATCH)} 1[^/]*/(?:train|valid)\.csv", re.IGNORECASE)
-_OF_TABLES = ("sheet", "columns", "label_names", "images")
+_OF_TABLES = ("sheet", "columns", "label_names", "images", "unmentioned")
 
 
 def read(source: object, options: Options) -> Table | None:
