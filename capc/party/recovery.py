@@ -69,9 +69,9 @@ def _mend(
                     aside = _set_aside(path, "damaged" if held is None else "replaced")
                     own_like(draft, path.parent)
                     put_in_place(draft, path)
-                    if role == "guardian":
-                        with closing(ledgers.opened(config, role)) as ledger:
-                            ledger.seal()
+                    with closing(ledgers.opened(config, role)) as ledger:
+                        # With broken seals everywhere, the guardian waits for the queriers too.
+                        ledger.seal(whole=role == "guardian" and bool(without))
                     return Mended(role, "restored" if backup else "created", aside, awaited)
     with closing(ledgers.opened(config, role)) as ledger:
         return Mended(role, "kept", None, _begin(ledger, answerers, without, resume=True))

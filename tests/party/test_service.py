@@ -57,6 +57,26 @@ def test_a_pause_and_new_teachers_reach_a_vote_that_is_handed_over(tmp_path, mon
         assert desk.ok("status --config g")["spent"] == {"h": 0}
 
 
+def test_backups_at_every_service_refund_nothing_that_a_querier_holds(tmp_path):
+    desk = Desk(tmp_path)
+    for name in "gh":
+        desk.ok(f"ledger backup {name}.backup --config {name}")
+    with desk.running("g"), desk.running("h"):
+        ask(desk)
+        spent = desk.ok("status --config q")["spent"]
+    for name, role in (("g", "guardian"), ("h", "answerer")):
+        for file in (tmp_path / name / "state").glob(f"{role}.*"):
+            file.unlink()
+        desk.ok(f"ledger recover --from {name}.backup --config {name}")
+    with desk.running("g"), desk.running("h"):
+        until(lambda: "waits for q;" in (desk.ok("status --config h")["behind"] or ""))
+        status = desk.ok("status --config q")
+        assert status["spent"] == spent != {"h": 0} and "that q holds" in status["behind"]
+        desk.ok("ledger recover --config g")
+        until(lambda: desk.ok("ledger --config h")["spent"] == spent)
+        ask(desk)
+
+
 def test_the_life_of_two_services(tmp_path):
     """One story, since each start of a service costs a second or two."""
     desk, health, metrics = Desk(tmp_path), free_address(), free_address()

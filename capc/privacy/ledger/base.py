@@ -132,13 +132,13 @@ class Ledger:
         """Whether it had a seal, and has broken it. A restore does that, and so does a move or a chown."""
         return self._seal() is not None and not self.sealed
 
-    def seal(self) -> None:
-        """Note that this file lacks nothing. Each later write renews the seal, if it finds it whole."""
+    def seal(self, *, whole: bool = True) -> None:
+        """Note that this file lacks nothing, or that it may. Each later write renews a whole seal."""
         # A seal that is missing or torn only makes the party ask its witnesses.
         with suppress(OSError):
             if not self._in_memory:
                 new = not self._seal_file.exists()
-                self._seal_file.write_bytes(self._stamp())
+                self._seal_file.write_bytes(self._stamp() if whole else b"")
                 if new:
                     own_like(self._seal_file, self.path)
 
