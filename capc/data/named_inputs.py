@@ -89,7 +89,8 @@ def _is_named_row(x: Any) -> bool:
 
 def _by_name(table: Any, names: Sequence[str]) -> Any:
     """These columns of a DataFrame, in this order. Case and outer spaces count only to tell two apart."""
-    exact, loose = defaultdict(list), defaultdict(list)
+    exact: dict[str, list[int]] = defaultdict(list)
+    loose: dict[str, list[int]] = defaultdict(list)
     wanted = set(names)
     for at, name in enumerate(map(str, table.columns)):
         (exact[name] if name in wanted else loose[fold_name(name)]).append(at)
