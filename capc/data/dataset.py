@@ -29,7 +29,6 @@ class Dataset:
     embedding: Embedding | None = None  # of the one feature that is a text or an image
     known: NDArray[np.bool_] | None = None  # (rows, labels): where y means anything. None is everywhere
     part: NDArray[np.str_] | None = None  # each row's "train", "val" or "test", where the source says
-    label_column: Table | None = None  # of classes or lists, unread, so that some rows can decide its form
 
     @property
     def single_label(self) -> bool:

@@ -1,8 +1,9 @@
 """Give each column of a table its part as feature, label or person."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from capc.data.embedding import Request, embed_column, find_column
 from capc.data.encode import MAX_CATEGORIES, has_too_many_categories
 from capc.data.hashing import rehash
 from capc.data.numbers import read_numbers
-from capc.data.outcomes import OpenDataset, read_outcomes
+from capc.data.outcomes import InferredDataset, read_outcomes
 from capc.data.people import hash_ids, hash_rows
 from capc.data.pixels import read_pixels
 from capc.data.selection import Selection, assign
@@ -99,7 +100,11 @@ def interpret(
                 else ". If it means no, give --unmentioned no."
             )
         )
-    return (OpenDataset if outcomes.collected else Dataset)(
+    make: Callable[..., Dataset] = Dataset
+    if outcomes.guessed:
+        unread = replace(table, columns=[columns[label_columns[0]]])
+        make = partial(InferredDataset, label_column=unread, collected=outcomes.collected)
+    return make(
         table.name,
         features,
         kinds,
@@ -114,7 +119,6 @@ def interpret(
         embedding=embedding,
         known=outcomes.known,
         part=table.part,
-        label_column=replace(table, columns=[columns[label_columns[0]]]) if outcomes.guessed else None,
     )
 
 

@@ -23,13 +23,17 @@ class Outcomes:
     guessed: bool = False  # the cells showed that this is a column of lists, or of classes
 
 
-class OpenDataset(Dataset):
-    """Nobody declared its labels: they are whatever its rows list, so one person can add a name."""
+@dataclass(frozen=True, eq=False, repr=False)
+class InferredDataset(Dataset):
+    """Its labels are one column of classes or lists, whose form and names one person's cell can change."""
+
+    label_column: Table | None = None  # unread, so that the public rows can decide its form
+    collected: bool = False  # nobody declared the labels: they are whatever the rows list
 
 
 def declare_labels(data: Dataset, public: NDArray[np.intp]) -> Dataset:
     """Drop the labels that only other rows than the `public` ones name. A schema would give those away."""
-    if not isinstance(data, OpenDataset) or data.single_label:
+    if not (isinstance(data, InferredDataset) and data.collected) or data.single_label:
         return data
     seen = np.flatnonzero(data.y[public].any(axis=0))
     if not len(seen):

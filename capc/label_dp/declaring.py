@@ -14,7 +14,7 @@ from capc.data.codes import Vocabulary
 from capc.data.dataset import Dataset
 from capc.data.label_lists import read_lists
 from capc.data.labels import is_no, is_yes
-from capc.data.outcomes import Outcomes, named_classes, read_outcomes, whole_rows
+from capc.data.outcomes import InferredDataset, Outcomes, named_classes, read_outcomes, whole_rows
 from capc.data.table import Table
 from capc.data.text import fold
 from capc.errors import InputError
@@ -23,7 +23,7 @@ _GIVE_LISTS = 'give the marks between labels, as in --lists "|"'
 
 
 def declared(data: Dataset, held: NDArray[np.intp]) -> Dataset:
-    if (table := data.label_column) is None:
+    if not isinstance(data, InferredDataset) or (table := data.label_column) is None:
         # Yes-or-no columns, which the header names; or classes that came with no column, as folders do.
         return _classes(data, held) if data.single_label else data
     shown = _shown(table, held)
@@ -85,7 +85,7 @@ def _classes(data: Dataset, held: NDArray[np.intp]) -> Dataset:
         names, y = declare_classes(data.label_names, data.y, held)
     except InputError:
         raise _too_few(held) from None
-    if names == TWO_CLASSES and data.label_column:
+    if names == TWO_CLASSES and isinstance(data, InferredDataset) and data.label_column:
         return _yes_or_no(data, data.label_column)
     return replace(data, label_names=names, y=y, known=whole_rows(y.any(axis=1), y))
 
