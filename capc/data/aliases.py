@@ -31,7 +31,8 @@ class AliasedColumn(Column):
     def take(self, rows: NDArray[np.intp]) -> Column:
         used = np.unique(self.codes[rows])
         aliases, numbers = [self.aliases[code] for code in used], [self.numbers[code] for code in used]
-        return replace(self, **vars(super().take(rows)) | {"aliases": aliases, "numbers": numbers})
+        taken = super().take(rows)
+        return replace(self, texts=taken.texts, codes=taken.codes, aliases=aliases, numbers=numbers)
 
 
 def with_stored_numbers(column: Column, stored: NDArray[np.bool_]) -> Column:

@@ -25,7 +25,7 @@ _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 _SAVED_INDEX = re.compile(r"__index_level_\d+__")
 
 
-def read_parquet(content: bytes, name: str) -> Table:
+def read_parquet(content: bytes, name: str, encoding: str | None = None) -> Table:
     arrow = require("pyarrow", extra="tables", purpose="Reading Parquet")
     parquet = require("pyarrow.parquet", extra="tables", purpose="Reading Parquet")
     try:
@@ -46,7 +46,8 @@ def read_parquet(content: bytes, name: str) -> Table:
         raise
     except (arrow.ArrowException, OSError, ValueError, OverflowError):
         raise InputError(f"{name} is a damaged or incomplete Parquet file. Copy it again.") from None
-    table = from_frame(frame.loc[:, [not _SAVED_INDEX.fullmatch(title) for title in frame.columns]], name)
+    kept = [not _SAVED_INDEX.fullmatch(title) for title in frame.columns]
+    table = from_frame(frame.loc[:, kept], name, encoding)
     columns = [replace(c, declared="category") if c.name in categorical else c for c in table.columns]
     return replace(table, columns=columns, positions=table.positions + 1, position_word="row")
 
