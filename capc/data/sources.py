@@ -81,13 +81,15 @@ def read_file(path: Path, options: Options) -> Table:
 def _read_file(path: Path, options: Options) -> Table:
     content, names = read_bytes(path), _column_names(options.columns)
     if is_workbook(content):
-        return _with_label_names(read_workbook(content, path.name, options.sheet, names), options)
+        return _with_label_names(
+            read_workbook(content, path.name, options.sheet, names, options.expected), options
+        )
     if is_stats_file(content):
         options.refuse("a file of SAS, Stata or SPSS", but=_FOR_ANY_TABLE)
         return _with_label_names(read_stats_file(content, path.name, options.encoding), options)
     if content.startswith(PARQUET):
         options.refuse("a Parquet file", but=_FOR_ANY_TABLE)
-        return _with_label_names(read_parquet(content, path.name), options)
+        return _with_label_names(read_parquet(content, path.name, options.encoding), options)
     text, notes = decode(content, path, options.encoding)
     del content
     if is_arff(text):
