@@ -189,7 +189,7 @@ MUTANTS = [
     Mutant("check: membership within a stream", "net/server.py", "        self._admit()\n", "",
            "roles/test_membership.py::test_a_removed_member_is_cut_off_within_a_stream"),
     Mutant("check: enough voters", "roles/guardian.py",
-           "if len(voters) < (needed :=", "if 0 > (needed :=",
+           "if len(names) < (needed :=", "if 0 > (needed :=",
            ROUNDS + "a_querier_cannot_single_out_one_voter"),
     Mutant("check: policy", "roles/messages.py",
            "check_policy(consortium.policy, mechanism, labels, asked.public_queries)", "pass",

@@ -167,10 +167,11 @@ class Answerer:
         await guardian.ready(_GUARDIAN_SECONDS)
         await self.books.sync()
         self.rounds.make_room(ticket.querier)
-        if refusal := self._past_the_cap(consortium, ticket):
-            consortium.policy.budget.check("this answerer", self._ledger.spent(), terms.price)
-            raise BudgetExceeded(refusal)
         budgets = consortium.policy.budget, consortium.allowance_of(ticket.querier)
+        if refusal := self._past_the_cap(consortium, ticket):
+            # Where its own charges are the cause, that is the plainer thing to say.
+            budgets[0].check("this answerer", self._ledger.spent(), terms.price)
+            raise BudgetExceeded(refusal)
         self._ledger.reserve(
             ticket.round, ticket.querier, terms.price, *budgets, **messages.summarise(ticket)
         )
