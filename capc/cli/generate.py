@@ -111,7 +111,6 @@ def generate(
         "out": str(out),
     }
     unit = "person" if person else "text, or person where a site names them" if config else "text"
-    facts["caveats"] = [] if person else [_changed_text(made.epsilon, made.delta)]
     report(json, facts, *_lines(facts, unit))
 
 
@@ -131,8 +130,9 @@ def _lines(facts: dict[str, Any], unit: str) -> list[str]:
         f"votes    {counted(facts['attempts'], 'attempt')} by {counted(facts['teachers'], 'teacher')}, "
         f"with threshold {facts['threshold']:g} and σ = {at_least(facts['sigma'])}",
         f"privacy  ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g} for each {unit}",
-        *facts["caveats"],
     ]
+    if unit != "person":
+        lines.append(_changed_text(facts["epsilon"], facts["delta"]))
     if facts["engine"] == "plaintext":
         lines.append("PLAINTEXT engine: one process saw every vote, so nothing was confidential.")
     if facts["stopped"]:

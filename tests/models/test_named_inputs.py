@@ -2,6 +2,7 @@
 
 import math
 from collections import namedtuple
+from types import SimpleNamespace as Namespace
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,9 @@ from sklearn.tree import DecisionTreeClassifier
 import capc
 from capc.data.encode import encode
 from capc.data.inputs import read_inputs
+from capc.mechanisms import Answer
+from capc.net.consortium import Task
+from capc.party.connection import Connection
 from capc.schema import NumericFeature
 
 TABLE = pd.DataFrame(np.random.default_rng(0).uniform(-3, 3, (60, 3)), columns=["age", "bmi", "sugar"])
@@ -69,6 +73,19 @@ def test_names_reach_the_secure_engine_an_imported_model_and_one_row():
     assert votes([imported], MOVED, "secret", engine="secure") == YES.tolist()
     assert [votes([model], MOVED.iloc[at]) for at in range(8)] == YES[:8].tolist()
     assert np.array_equal(read_inputs(MOVED, (3,), schema(centre=1)), X)
+
+
+def test_a_connection_sends_a_table_in_the_schemas_order():
+    sent = []
+
+    async def ask(rows, mechanism, *_, **__):
+        sent.append(rows)
+        return Answer(YES[:, None], YES[:, None], None, 1, mechanism)
+
+    connection, agreed = object.__new__(Connection), Namespace(task=Task.of(schema()), agreed_schema=schema())
+    vars(connection).update(_closed=False, _roster=Namespace(current=agreed), _querier=Namespace(ask=ask))
+    connection.ask(MOVED, capc.Binary(1.0))
+    assert np.array_equal(sent[0], X)
 
 
 def test_names_that_cannot_be_matched_are_never_guessed():
