@@ -192,6 +192,9 @@ def _find_columns(
     for name in wanted + asked:
         own = site_map.of(name).column or name
         column = _column(table, own)
+        if column is None and table.omitted is not None and re.fullmatch(r"feature_\d+", own):
+            # A sparse file lacks the features that are zero in every row.
+            column = Column(own, [table.omitted], np.zeros(len(table.positions), int), "numeric")
         # The labels 137L. and 137l. are two, so one's column is never the other's.
         if column is None or (name in spelled and column.name in spelled - {name}):
             rename = setting(name, 'column = "..."')

@@ -189,3 +189,10 @@ def test_summary_rows_are_told_from_records():
     assert not read_site(frame[:2], GLUCOSE, SiteMap(id="case"), labels=False).is_summary.any()
     with pytest.raises(capc.InputError, match="averages or totals"):
         read_site(frame.assign(dx=1), GLUCOSE, SiteMap(id="case"), labels=True)
+
+
+def test_a_sparse_feature_that_no_row_mentions_is_zero(tmp_path):
+    (path := tmp_path / "a.txt").write_text("0 1:2\n1 1:3\n")
+    features = [NumericFeature(name=f"feature_{at}", centre=1, scale=1) for at in (1, 2)]
+    table = read_site(path, Schema(features=features, labels=["dx"]), labels=False)
+    assert table.records.x.tolist() == [[1, -1], [2, -1]]
