@@ -8,8 +8,12 @@ from capc.errors import InputError
 # Python keeps each byte that is not UTF-8 as a lone surrogate. Latin-1 fills Windows-1252's five holes.
 _WESTERN = {0xDC00 + byte: bytes([byte]).decode("cp1252", "ignore") or chr(byte) for byte in range(128, 256)}
 _STRAY = re.compile("[\udc80-\udcff]")
-# No Western word has such a run, and most Cyrillic, Greek, Chinese or Japanese ones do.
-_NOT_WESTERN = re.compile("[\udc80-\udcff]{5}|(?:[\udc81-\udc9f][^\0-?]{1,2}){3}")
+# A whole word of such bytes, or one that Windows-1252 lacks: common in other scripts, and not Western.
+_NOT_WESTERN = re.compile(
+    "(?<![A-Za-z])[\udca1-\udcff]{3,}(?![A-Za-z])"
+    "|.[\udc81\udc8d\udc8f\udc90][^\0-?]|(?:[\udc81-\udc9f][^\0-?]{1,2}){3}"
+)
+_ENOUGH = 6  # bytes in different such words
 _NAME_IT = 'such as cp1251 or shift_jis, with --encoding (encoding = "..." in the config)'
 
 
@@ -33,7 +37,7 @@ def decode(content: bytes, name: object, encoding: str | None = None) -> tuple[s
         raise InputError(f"There is no encoding {used!r}. Name one {_NAME_IT}.") from None
     if text.isascii() or not _STRAY.search(text):
         return text, []
-    if _NOT_WESTERN.search(text) and "\0" not in text:
+    if sum(map(len, set(_NOT_WESTERN.findall(text)))) >= _ENOUGH and "\0" not in text:
         raise InputError(f"{name} is not UTF-8 text. Save it as UTF-8, or name its encoding, {_NAME_IT}.")
     note = (
         "The file is not UTF-8, and was read as Western European text (Windows-1252). "

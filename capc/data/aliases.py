@@ -1,6 +1,5 @@
 """Cells that have several names, such as a code and its value label. A schema and a config may use any."""
 
-import re
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,12 +8,10 @@ from numpy.typing import NDArray
 from capc.data.codes import Vocabulary
 from capc.data.labels import is_no, is_yes
 from capc.data.site_map import SiteMap
-from capc.data.table import Column, Table
+from capc.data.table import LIKE_THOUSANDS, Column, Table
 from capc.data.text import fold
 from capc.errors import InputError
 from capc.schema import CategoryFeature, NumericFeature, Schema
-
-_LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +39,7 @@ def with_stored_numbers(column: Column, stored: NDArray[np.bool_]) -> Column:
     """
     if stored.all():
         return replace(column, declared="numeric")
-    doubtful = np.array([bool(_LIKE_THOUSANDS.fullmatch(text)) for text in column.texts])
+    doubtful = np.array([bool(LIKE_THOUSANDS.fullmatch(text)) for text in column.texts])
     if not (marked := stored & doubtful[column.codes]).any():
         return column
     kinds, codes = np.unique(2 * (column.codes % len(column.texts)) + marked, return_inverse=True)

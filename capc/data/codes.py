@@ -34,7 +34,7 @@ def spell(text: str) -> str:
 
 
 def _is_code(text: str) -> bool:
-    if _GENOTYPE.fullmatch(text):
+    if _GENOTYPE.fullmatch(text) or (_READ_CODE.fullmatch(text) and text.endswith("...")):
         return True
     if not _TOKEN.fullmatch(text) or _WORD.fullmatch(text):
         return False
@@ -106,11 +106,11 @@ class Vocabulary:
 
     def merges(self, texts: Sequence[str]) -> list[bool]:
         """Which texts are different codes, such as 042 and 0042, that would be read as one name."""
-        padded: defaultdict[int | None, set[str]] = defaultdict(set)
-        for text in texts:
-            if _NUMERIC_CODE.fullmatch(spell(text)):
-                padded[self.find(text)].add(spell(text))
-        merged = {code for place, own in padded.items() if place is not None and len(own) > 1 for code in own}
+        codes: defaultdict[int | None, set[str]] = defaultdict(set)
+        for text in map(spell, texts):
+            if _NUMERIC_CODE.fullmatch(text) or (_READ_CODE.fullmatch(text) and _is_code(text)):
+                codes[self.find(text)].add(text)
+        merged = {code for place, own in codes.items() if place is not None and len(own) > 1 for code in own}
         return [bool(merged) and spell(text) in merged for text in texts]
 
 

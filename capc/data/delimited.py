@@ -20,8 +20,7 @@ from capc.errors import InputError
 _SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 _QUOTED = re.compile(r' *"((?:[^"]|"")*+)"\s*')
 _SPACE_AFTER_QUOTE = re.compile(r'(?<=")[ \xa0]+(?=[,;|\t\r\n]|$)')
-_DIGIT = re.compile(r"\d")
-_NARROW = 3  # prose fills so few columns by chance
+_DIGIT, _WORDS = re.compile(r"\d"), re.compile(r"[^\W\d] +\w|\w +[^\W\d]")
 _SETTING = "set `multiline = {}` in the config (--multiline {})"
 _ONE_LINE = f"if every line is a record, {_SETTING.format('false', 'no')}"
 _MANY_LINES = f"if cells may span lines, {_SETTING.format('true', 'yes')}"
@@ -33,8 +32,9 @@ def read_delimited(
     options = options or Options()
     samples = {mark: _sample(text, mark, options.spans_lines) for mark in _SEPARATORS}
     separator = _separator(samples, text, name, names, options.expected)
-    width = len(names or find_header(samples[separator], name, "line", options.expected)[1])
-    rows = records(lines_of(text), name, separator, width, options.spans_lines)
+    header = names or find_header(samples[separator], name, "line", options.expected)[1]
+    named = max(at + 1 for at, title in enumerate(header) if title.strip())
+    rows = records(lines_of(text), name, separator, range(named, len(header) + 1), options.spans_lines)
     notes = [] if separator == "," else [f"Columns are separated by {_SEPARATORS[separator]}."]
     table = from_rows(rows, name, names, notes, expected=options.expected)
     return replace(table, separator=separator, expects_decimal_point=separator != ";")
@@ -46,20 +46,23 @@ def split_at_tabs(text: str) -> Iterator[Row]:
 
 
 def records(
-    lines: Iterable[str], name: str | None, separator: str, width: int, multiline: bool | None
+    lines: Iterable[str], name: str | None, separator: str, widths: range, multiline: bool | None
 ) -> Iterator[Row]:
-    """Yield the rows that are not empty. With no `name`, this is a trial, which refuses nothing."""
+    """Yield the rows that are not empty. With no `name`, this is a trial, which refuses nothing.
+
+    `widths` runs from the header's named columns to all of them, since a line may end in idle separators.
+    """
     source = _Lines(lines)
     for line in source:
         number = source.number
         if '"' not in line:
             cells = line.rstrip("\r\n").split(separator)
             cells = [cell.lstrip(" ") for cell in cells] if " " in line else cells
-        elif multiline is False or (multiline is None and _is_unquoted(line, source, separator, width)):
-            cells = _cells_of_one_line(line, separator, width)
+        elif multiline is False or (multiline is None and _is_unquoted(line, source, separator, widths)):
+            cells = _cells_of_one_line(line, separator, widths)
         else:
             cells, used = _quoted_record(line, source, separator, name)
-            if name and (problem := _doubt(used, separator, width, multiline)):
+            if name and (problem := _doubt(cells, used, separator, widths, multiline)):
                 raise InputError(f"{name}, line {number}: {problem}.")
         if any(map(str.strip, cells)):
             yield number, cells
@@ -91,26 +94,30 @@ class _Lines:
         return line
 
 
-def _is_unquoted(line: str, source: _Lines, separator: str, width: int) -> bool:
+def _is_unquoted(line: str, source: _Lines, separator: str, widths: range) -> bool:
     """In a TSV of free text, a quote that opens a cell need not close. It must not swallow the next rows."""
     cells = line.split("\t")
-    if separator != "\t" or len(cells) != width:
+    if separator != "\t" or not _fits(cells, widths):
         return False
     if not any(cell.lstrip(" ").startswith('"') and not _QUOTED.fullmatch(cell) for cell in cells):
         return False
-    return (following := source.peek()) is None or following.count("\t") + 1 >= width
+    return (following := source.peek()) is None or following.count("\t") + 1 >= widths[0]
 
 
-def _cells_of_one_line(line: str, separator: str, width: int) -> list[str]:
+def _cells_of_one_line(line: str, separator: str, widths: range) -> list[str]:
     """A quote that does not close in its line is text."""
     cell = re.compile(rf' *"(?:[^"]|"")*+" *(?=[{separator}]|$)|[^{separator}]*')
     text, cells, at = line.rstrip("\r\n"), [], 0
     while at <= len(text) and (found := cell.match(text, at)):
         cells.append(_unquote(found[0]))
         at = found.end() + 1
-    if len(cells) < width == text.count(separator) + 1:  # two stray quotes, in different cells
+    if len(cells) < widths[0] <= text.count(separator) + 1:  # two stray quotes, in different cells
         return [_unquote(each) for each in text.split(separator)]
     return cells
+
+
+def _fits(cells: list[str], widths: range) -> bool:
+    return len(cells) >= widths[0] and not any(map(str.strip, cells[widths[-1] :]))
 
 
 def _unquote(cell: str) -> str:
@@ -146,35 +153,41 @@ def _quoted_record(
         ) from None
 
 
-def _doubt(used: list[str], separator: str, width: int, multiline: bool | None) -> str | None:
-    """One person's open quote, and another's 5'11", would make one cell of all the records between them.
-
-    The line that closes such a cell is either a record or the end of a text. It is taken for a record if it
-    looks like one, and a file is refused wherever it would have to be taken for the other. So a file with
-    that open quote and the same file without it are never both read.
-    """
-    last = _SPACE_AFTER_QUOTE.sub("", used[-1])
-    closing = re.match(rf'(?:[^"]|"")*+"(?=[{separator}\r\n]|$)', last)
-    if closing is None:
-        return None
-    *before, cell = closing[0].split(separator)
-    others = before + last[closing.end() :].split(separator)[1:]
-    opens = cell.strip() == '"'  # in a record, this quote would open a cell that starts with a separator
-    like_a_record = width > _NARROW or any(map(_DIGIT.search, others))
+def _doubt(
+    cells: list[str], used: list[str], separator: str, widths: range, multiline: bool | None
+) -> str | None:
+    """One person's open quote, and a later one such as in 5'11", would make one cell of all rows between."""
     if len(used) == 1:
-        if opens or (like_a_record and not multiline):
+        # In the first column, such a quote cannot be told from the end of a text, so that is what it means.
+        before = f'(?:[^"]|"")*[{separator}]' if multiline else ""
+        stray = rf'(?:{before})? *[^" {separator}](?:[^"{separator}]|"")*+"\s*?(?=[{separator}]|$)'
+        if not re.match(stray, used[0]):
             return None
         return (
             f'a quote ends a cell that none opened. Quote the cell, and double that one (""); or, {_ONE_LINE}'
         )
-    inner = (len(_cells_of_one_line(line, separator, width)) for line in used[1:-1] if line.strip())
-    whole = all(cells >= width for cells in inner) and (len(others) + 1 >= width or (opens and bool(before)))
-    if multiline is None and whole and (like_a_record or (opens and bool(before))):
-        return (
-            "a quoted cell runs on over lines that look like records. "
-            f"Close it; or, {_ONE_LINE}; or, {_MANY_LINES}"
-        )
+    if multiline:
+        return None
+    spanning = [at for at, cell in enumerate(cells) if "\n" in cell or "\r" in cell]
+    others = [at for at in range(widths[0]) if at not in spanning]
+    for number, line in enumerate(used[1:], start=2):
+        found = _cells_of_one_line(line, separator, widths)
+        # What follows the closing quote is this record's own, and says nothing about the line.
+        telling = others if number < len(used) else range(min(spanning, default=0))
+        pairs = zip(found, cells, strict=False)
+        if _fits(found, widths) and any(_alike(*pair) for at, pair in enumerate(pairs) if at in telling):
+            return (
+                "a quoted cell runs on over a line that looks like a record. "
+                f"Close it; or, {_ONE_LINE}; or, {_MANY_LINES}"
+            )
     return None
+
+
+def _alike(cell: str, model: str) -> bool:
+    """Whether `cell` could stand in the column of `model`. Prose cannot stand among numbers and codes."""
+    if not _DIGIT.search(model) or _WORDS.search(model):
+        return True
+    return bool(_DIGIT.search(cell)) and not _WORDS.search(cell)
 
 
 def _sample(text: str, separator: str, multiline: bool | None) -> list[Row]:
@@ -182,7 +195,8 @@ def _sample(text: str, separator: str, multiline: bool | None) -> list[Row]:
         line.count(separator) for line in islice(lines_of(text), SAMPLE_ROWS) if separator in line
     )
     width = max(counts, key=counts.__getitem__, default=0) + 1
-    return list(islice(records(lines_of(text), None, separator, width, multiline), SAMPLE_ROWS))
+    rows = records(lines_of(text), None, separator, range(width, width + 1), multiline)
+    return list(islice(rows, SAMPLE_ROWS))
 
 
 def _separator(

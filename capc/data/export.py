@@ -112,9 +112,8 @@ def _people(table: Table, person: str | None, labels: Selection, ignore: Selecti
 def _write(path: Path, table: Table, rows: Iterable[Iterable[str]]) -> None:
     with _private(path) as file:
         # Semicolons stay, since they tell readers to expect decimal commas.
-        writer = csv.writer(
-            file, delimiter="," if table.expects_decimal_point else ";", quoting=csv.QUOTE_ALL
-        )
+        point = table.decimal == "." if table.decimal else table.expects_decimal_point
+        writer = csv.writer(file, delimiter="," if point else ";", quoting=csv.QUOTE_ALL)
         writer.writerow(_as_text(column.name) for column in table.columns)
         writer.writerows(rows)
 

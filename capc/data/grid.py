@@ -1,5 +1,6 @@
 """From rows of cells to a Table: find the header under any titles, and check each row against it."""
 
+import fnmatch
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -44,7 +45,8 @@ def named_header(sample: list[Row], expected: Sequence[str]) -> Row | None:
     """The first row that names every expected column. No record below it has a say in that."""
     wanted = set(map(loose, expected))
     for line, cells in sample if wanted else ():
-        if len(cells) > 1 and wanted <= {loose(tidy(cell)) for cell in cells}:
+        names = {loose(tidy(cell)) for cell in cells}
+        if len(cells) > 1 and all("*" in name and fnmatch.filter(names, name) for name in wanted - names):
             return line, cells
     return None
 

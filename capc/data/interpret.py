@@ -15,7 +15,7 @@ from capc.data.encode import MAX_CATEGORIES, has_too_many_categories
 from capc.data.hashing import rehash
 from capc.data.numbers import read_numbers
 from capc.data.outcomes import InferredDataset, read_outcomes
-from capc.data.people import hash_ids, hash_rows
+from capc.data.people import count_merged, hash_ids, hash_rows
 from capc.data.pixels import read_pixels
 from capc.data.selection import Selection, assign
 from capc.data.table import UNNAMED, Column, Kind, Table
@@ -58,6 +58,8 @@ def interpret(
     )
     kinds: dict[str, Kind] = {c.name: "numeric" if c.name in numbers else "category" for c in plain}
     people = hash_ids(table, columns[id_column]) if id_column else None
+    if id_column and people is not None and (merged := count_merged(columns[id_column], people)):
+        notes.append(f"{merged:,} ids differ from another only in their form, and count as the same person.")
 
     # This can take long, so every other column has been checked first.
     embedding = None

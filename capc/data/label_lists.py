@@ -102,9 +102,10 @@ def read_lists(
     if alone and not table.lists and table.omitted is None:
         _check_indicators(table, column, keys, len(declared), width is not None)
     if width is not None:
-        names = table.label_names or tuple(map(str, range(width)))
+        # A site's lists follow the schema's order only if the site says that they are indicators.
+        names = (declared if table.lists else table.label_names) or tuple(map(str, range(width)))
         if len(names) != width:
-            raise InputError(f"--label-names has {len(names):,} names for lists of {width:,} zeros and ones.")
+            raise InputError(f"{len(names):,} labels are declared for lists of {width:,} zeros and ones.")
         notes.append(f"Each list in {column.name!r} is read as a 0 or 1 for each of {width:,} labels.")
         return Lists(names, np.array([[key == "1" for key in own] or [False] * width for own in keys]), known)
 
@@ -275,11 +276,11 @@ def _check_items(
 
 
 def _other_mark(table: Table, column: Column, rows: NDArray[np.intp]) -> InputError:
-    marks = "".join(mark for mark in "|;," if any(mark in text for text in column.texts))
+    marks = "".join(mark for mark in "|;" if any(mark in text for text in column.texts))
     return InputError(
         f"{table.locate(column, rows)}: the labels are separated by another mark than in other rows. Use | "
         f'in all of them, or give the marks that separate labels: `lists = "{marks}"` under [data] in the '
-        "config, or --lists. Leave out a mark that belongs to a label's name."
+        "config, or --lists. Add a comma if it separates too; leave out a mark that is part of a name."
     )
 
 

@@ -27,7 +27,7 @@ _DOUBTFUL = re.compile(r"-?[1-9]\d{0,2}\.\d{3}(?:e-\d+)?", re.ASCII)
 _BOUND = re.compile(r"(?:[<>]=?|[≤≥]) ?-?[\d.,]+")
 _MONTH = re.compile(r"(?:0?[1-9]|1[0-2])\.(?:19|20)\d\d")
 _ICD9 = re.compile(r"\d{3}\.?\d{0,2}|(?:v\d\d|e\d{3})\.?\d{0,2}")
-_PADDED = re.compile(r"0\d+")
+_PADDED = re.compile(r"0+[1-9]\d+")
 # So many different numbers are measurements, even if most rows say "not measured".
 _MANY_NUMBERS = 10
 _MINUS = str.maketrans("−–", "--")
@@ -111,6 +111,11 @@ def _filled(texts: list[str]) -> NDArray[np.bool_]:
 def _read_column(table: Table, column: Column, notes: list[str], insist: bool) -> _Readings | None:
     if column.declared == "category" or (not insist and not column.declared and _holds_codes(column)):
         return None
+    if insist and not column.declared and _holds_months(column):
+        raise InputError(
+            f"{table.name}, column {column.name!r}: a month such as 12.2020 is not a number, and the schema "
+            "needs one. Write the number that the schema means."
+        )
     if (shown := _plain_marks(column)) is not None:
         plain = np.fromiter((float(text or "nan") for text in column.texts), float, len(column.texts))
         return _Readings(column, dict.fromkeys(_GRAMMARS, plain), shown)
@@ -165,6 +170,10 @@ def _holds_codes(column: Column) -> bool:
         return True
     if _all_match(_ICD9, column) and any(fold(text)[:1].isalpha() for text in column.texts):
         return True
+    return _holds_months(column)
+
+
+def _holds_months(column: Column) -> bool:
     return _all_match(_MONTH, column) and sum(bool(fold(text)) for text in column.texts) > 1
 
 
@@ -185,7 +194,11 @@ def _is_measured(
     column: Column, is_number: NDArray[np.bool_], is_word: NDArray[np.bool_], is_bound: NDArray[np.bool_]
 ) -> bool:
     """Beside numbers, a laboratory's >60 is a measurement too. Among bands such as 30-60, it is a name."""
-    if is_number.any():
+    # 0, 1, >2 is a scale of counts.
+    if any(
+        number and not re.fullmatch(r"\s*\d\s*", text)
+        for number, text in zip(is_number, column.texts, strict=True)
+    ):
         is_number, is_word = is_number | is_bound, is_word & ~is_bound
     if is_number.sum() >= max(_MANY_NUMBERS, is_word.sum()):
         return True
@@ -216,7 +229,9 @@ def _settle(
     else:
         chosen, evident = _by_schema(table, values, has_comma, plausible)
         agrees = chosen == values[mark] if mark else np.False_
-        unsettled = doubtful & ~agrees & ~(evident & (not readings.shown))
+        # The schema outweighs what other columns show only where it bears out the usual reading.
+        usual = chosen == values["." if table.expects_decimal_point else ","]
+        unsettled = doubtful & ~agrees & ~(evident & (usual | (mark is None)) & (not readings.shown))
     if len(rows := column.rows_where(unsettled)):
         form = "1,234" if has_comma[column.codes[rows[0]]] else "1.234"
         raise InputError(

@@ -41,7 +41,10 @@ def declare_labels(data: Dataset, public: NDArray[np.intp]) -> Dataset:
             f"The {len(public):,} rows that the labels are taken from list none. "
             "Declare them with --label-names, or raise --querier-records or --pool."
         )
-    return replace(data, label_names=tuple(data.label_names[at] for at in seen.tolist()), y=data.y[:, seen])
+    names, known = tuple(data.label_names[at] for at in seen.tolist()), data.known
+    return replace(
+        data, label_names=names, y=data.y[:, seen], known=None if known is None else known[:, seen]
+    )
 
 
 def read_outcomes(table: Table, columns: list[Column], classes: bool | None, notes: list[str]) -> Outcomes:

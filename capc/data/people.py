@@ -40,8 +40,14 @@ def hash_ids(table: Table, column: Column, otherwise: Hashes | None = None) -> H
     return hashes if otherwise is None else np.where(empty[column.codes], otherwise, hashes)
 
 
+def count_merged(column: Column, people: Hashes) -> int:
+    return len(pd.unique(column.codes)) - len(pd.unique(people))
+
+
 def refuse_rounded_ids(table: Table, column: Column) -> None:
-    rounded = [not text.isdigit() and _is_rounded(fold(text)) for text in column.texts]
+    rounded = [
+        not text.isdigit() and not text[:1].isalpha() and _is_rounded(fold(text)) for text in column.texts
+    ]
     if len(rows := column.rows_where(rounded)):
         raise InputError(
             f"{table.locate(column, rows)}: the id has been rounded, as in 1.2E+15, so it may be another "

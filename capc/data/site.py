@@ -29,9 +29,10 @@ from capc.schema import CategoryFeature, EmbeddedFeature, NumericFeature, Schema
 
 __all__ = ["Finding", "SiteMap", "SiteTable", "read_site"]
 
+_LEADING = 3  # the columns in which a spreadsheet names a row
 _SUMMARY = re.compile(
-    r"(?:\S+ ){0,2}(?:average|avg|mean|median|(?:sub)?total|sum)s?|overall|minimum|maximum|variance"
-    r"|(?:st|std|standard)\.? ?(?:dev|deviation)|std|mittelwert|summe|gesamt|moyenne|promedio"
+    r"(?:\S+ ){0,2}(?:average|(?:sub)?total)s?|(?:average|total|avg|mean|median)s?(?: \S+){0,2}|sum|overall|minimum|maximum|variance"
+    r"|(?:st|std|standard)\.? ?(?:dev|deviation)|mittelwert|summe|gesamt|moyenne|promedio"
 )
 
 
@@ -110,7 +111,15 @@ def read_site(
         people = hash_ids(table, person)
     else:
         people = hash_ids(table, ids, hash_rows(features)) if ids and labels else hash_rows(features)
-    is_summary = _summary_rows(table, ids or person, [column.name for column in columns.values()])
+    missing = features.isna().to_numpy()
+    own = [columns[each.name].name if each.name in columns else "" for each in schema.features]
+    is_summary = _summary_rows(
+        table,
+        ids or person,
+        own,
+        [columns[name].name for name in schema.label_columns if name in columns],
+        missing,
+    )
     if len(rows := np.flatnonzero(is_summary & known.any(axis=1))):
         where = table.locate(ids or person or table.columns[0], rows)
         message = f"{where}: this looks like a row of averages or totals, which everyone sways. Remove it"
@@ -120,10 +129,10 @@ def read_site(
         Records(encode(schema, features, embedding), y, people, None if known.all() else known),
         [ids.texts[code].strip() for code in ids.codes] if ids else list(map(str, table.positions.tolist())),
         ids is not None,
-        _count_clipped(schema, features),
+        _count_clipped(schema, features[~is_summary]),
         tuple(sorted(findings, key=lambda finding: not finding.blocking)),
         {name: column.name for name, column in columns.items()},
-        features.isna().to_numpy(),
+        missing,
         is_summary,
     )
     if strict:
@@ -140,23 +149,34 @@ def _expected(schema: Schema, site_map: SiteMap, labels: bool) -> tuple[str, ...
     return tuple(map(tidy, own + [name for name in (site_map.person, site_map.labels) if name and labels]))
 
 
-def _summary_rows(table: Table, ids: Column | None, read: list[str]) -> NDArray[np.bool_]:
-    """A spreadsheet writes "Average" or "Total" in place of the id, or in the first column."""
+def _summary_rows(
+    table: Table, ids: Column | None, read: list[str], labels: list[str], missing: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """A spreadsheet writes "Average" or "Total" in place of the id, or in a column of text."""
 
     def named_in(column: Column) -> NDArray[np.bool_]:
-        texts = ["" if text.isdigit() else fold(text).rstrip(":. ") for text in column.texts]
+        texts = [fold(text).rstrip(":. ") if text[:1].isalpha() else "" for text in column.texts]
         # "Average" may be a rating, which many rows have.
         once = (np.bincount(column.codes % len(texts), minlength=len(texts)) == 1) | (column is ids)
         found = once & np.array([bool(_SUMMARY.fullmatch(text)) for text in texts])
-        if found.any():  # with no such row beside it, Max is a name
-            found |= once & np.array([text in ("min", "max", "sd", "n", "count") for text in texts])
+        # Max is a name, unless there is another such row, or every other id has a digit.
+        doubtful = np.array([text in ("min", "max", "sd", "std", "n", "count") for text in texts])
+        if doubtful.any() and (found.any() or (column is ids and _numbered(column.texts, doubtful))):
+            found |= once & doubtful
         return found[column.codes]
 
-    first = table.columns[0]
-    in_first = np.zeros(len(table.positions), bool) if first.name in read or first is ids else named_in(first)
+    found = np.zeros(len(table.positions), bool)
+    for column in table.columns[:_LEADING]:
+        if column is not ids and column.declared != "numeric" and column.name not in labels:
+            # In a feature, the word counts only where it is no category of the schema's.
+            found |= named_in(column) & (missing[:, read.index(column.name)] if column.name in read else True)
     if ids is None:
-        return in_first
-    return named_in(ids) | (in_first & np.array([not text.strip() for text in ids.texts])[ids.codes])
+        return found
+    return named_in(ids) | (found & np.array([not text.strip() for text in ids.texts])[ids.codes])
+
+
+def _numbered(ids: list[str], but: NDArray[np.bool_]) -> bool:
+    return not but.all() and all(skip or re.search(r"\d", text) for text, skip in zip(ids, but, strict=True))
 
 
 def _spread_lists(table: Table, schema: Schema, site_map: SiteMap) -> Table:

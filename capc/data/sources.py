@@ -1,5 +1,6 @@
 """The one way from a user's source to a Table. A file's format is judged by its content."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -24,6 +25,7 @@ from capc.data.workbook import is_workbook, read_workbook
 from capc.errors import InputError
 from capc.files import user_path
 
+_REDCAP = re.compile(r"(?:redcap_)?repeat[ _](?:instrument|instance)", re.IGNORECASE)
 _FOR_ANY_TABLE = ("label_names", "images", "uncertain", "unmentioned")
 
 
@@ -37,6 +39,12 @@ def read_table(source: Any, options: Options | None = None) -> Table:
         raise InputError(f"--unmentioned must be no or unknown; got {options.unmentioned!r}.")
     blank_is_no = options.unmentioned == "no" and not table.blank_is_unknown
     table = replace(table, decimal=options.decimal, lists=options.lists, blank_is_no=blank_is_no)
+    if repeat := tuple(column.name for column in table.columns if _REDCAP.fullmatch(column.name)):
+        note = (
+            "REDCap's repeating rows are read as they stand, with their other forms empty. "
+            "For a model to see two forms together, join them into one row."
+        )
+        table = replace(table, ignore=(*table.ignore, *repeat), notes=(*table.notes, note))
     # With their names declared, listed labels are columns like any others, and --labels can pick some.
     lists = [column for column in table.columns if column.lists and (column.name,) == table.labels]
     return spread(table, lists[0]) if lists and table.label_names else table

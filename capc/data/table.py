@@ -24,6 +24,7 @@ MOST_SPARSE_CELLS = 500_000_000
 # A saved index has no name, or the one that pandas gives it on reading it back.
 UNNAMED = re.compile(r"|Unnamed: \d+")
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
+LIKE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
 
 
@@ -146,4 +147,6 @@ def _flat(cell: Any, text_of: Callable[[Any], str]) -> Any:
         items = sorted(cell, key=str) if isinstance(cell, set | frozenset) else cell
         items = np.ravel(items) if isinstance(items, np.ndarray) else items
         return json.dumps([text_of(item) for item in items], ensure_ascii=False)
+    if isinstance(cell, float) and LIKE_THOUSANDS.fullmatch(str(cell)):
+        return f"{cell}0"  # still a fraction, where another cell is a text with a decimal comma
     return cell if isinstance(cell, Hashable) else str(cell)

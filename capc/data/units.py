@@ -49,6 +49,7 @@ _BY_NAME: dict[str, Family] = {
     r"bun|nitrogen": _substance(28.014),
     r"calcium": _substance(40.078),
     r"ha?emoglobin|hgb": _substance(16_114),
+    r"sodium|potassium|chloride|bicarbonate": _family(("mmol/L", 1), ("mEq/L", 1)),
     r"weight": _WEIGHT,
     r"height|waist|length|circumference": _LENGTH,
     r"temp|temperature": _TEMPERATURE,
@@ -66,6 +67,8 @@ _ALIASES = {
 }
 _ALIASES |= {"celsius": "c", "fahrenheit": "f", "degc": "c", "degf": "f", "year": "years"}
 _ALIASES |= {"usd": "$", "eur": "€", "gbp": "£", "/min": "bpm", "1/min": "bpm", "beats/min": "bpm"}
+_ALIASES |= {"y": "years", "yr": "years", "yrs": "years", "mm/hr": "mm/h"}
+_ALIASES |= {"ng/ml": "ug/l", "pg/ml": "ng/l", "ug/ml": "mg/l", "mg/ml": "g/l", "mcg/l": "ug/l"}
 _TOO_SHORT_FOR_A_SUFFIX = {"c", "f", "g", "m", "in"}
 
 
@@ -76,7 +79,7 @@ class Conversion:
 
 
 def _key(unit: str) -> str:
-    key = re.sub(r"[\s°]", "", unit.casefold()).replace("μ", "u").replace("²", "2")
+    key = re.sub(r"[\s°^\[\]]", "", unit.casefold()).replace("μ", "u").replace("²", "2")
     return _ALIASES.get(key, key)
 
 
@@ -111,6 +114,7 @@ def unit_in_name(name: str) -> str | None:
     """The unit that ends a name, as in weight_kg, glucose_mg_dl or "Glucose (mmol/L)"."""
     words = _words(name)
     endings = {_key(mark.join(words[-n:])) for n in (1, 2) if len(words) > n for mark in ("/", "")}
+    endings -= {"years"} if words[-1:] == ["y"] else set()  # pandas' suffix for a merged column
     endings.discard("ul")  # microlitres, as in wbc_1000_ul, and not U/L
     named = list(_named_family(name))
     general = [u for family in _GENERAL for u in family if _key(u) not in _TOO_SHORT_FOR_A_SUFFIX]

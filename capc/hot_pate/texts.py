@@ -89,7 +89,7 @@ def _lines(path: Path, column: str | None, options: Options) -> list[str] | None
         if fold(column) in headings:
             if headings[0] != fold(column):
                 return None
-            rows = records(lines_of(text), path.name, "\0", 1, options.spans_lines)
+            rows = records(lines_of(text), path.name, "\0", range(1, 2), options.spans_lines)
             return [row[0] for _, row in list(rows)[at + 1 :] if row[0].strip() != "```"]
     if not re.search("[,;|\t]", "".join(lines[:_MOST_TITLE_LINES])):
         raise InputError(f"{path.name} has no heading {column!r}; check --column")

@@ -100,6 +100,11 @@ def test_a_label_that_only_a_private_row_names_is_not_declared():
     assert declare_labels(given, public).label_names == (*NAMES, "anthrax")
 
 
+def test_an_unknown_list_stays_unknown_among_the_declared_labels():
+    declared = declare_labels(load(table(["flu|gout", "NA", "mumps"]), labels="dx"), np.arange(2))
+    assert declared.known.tolist() == [[1, 1], [0, 0], [1, 1]]
+
+
 def test_a_site_lists_the_schemas_labels_and_others():
     schema, _ = draft(table(NAMED["bars"]), labels="dx")
     site = read_site(table(["Gout|Anthrax", "No Finding"]), schema, SiteMap(labels="dx"), labels=True)

@@ -36,7 +36,7 @@ ODD = [
     *("70,5", "1,234", "1.234", "1.234,5", "1,234.5", "2.5", "5.5 mmol/L", "90 mg/dL", "5%", "01.2020"),
     *("asthma|flu", "gout;asthma", "gout,asthma", "[gout]", "[]", "[0, 1]", "0,1", "0", "NA", "", "-", "++"),
     *("0042", "42", "NORTH", "a;b;c;d;e;f;g;h", "a\tb", "x|y|z", "id", "Total", "caf\udce9", "two\nlines"),
-    *('"open', '5"', '"', '"a" b', '",x"', '"\n', "\ufeff1"),
+    *('"open', '"open\nmore', 'end"', '5"', '"', '"a" b', '",x"', '"\n', "\ufeff1"),
 ]
 
 
@@ -89,7 +89,7 @@ def neighbours(rng, people):
             cells[rng.choice([1, 2, 3, 4, 5, 6, 6])] = rng.choice(ODD)
             own.append(line(cells, quoted=rng.random() < 0.6))
         at = rng.choice([0, rng.integers(people), people])
-        yield top + "".join(lines[:at] + own[:1] * len(own) + lines[at:])
+        yield top + "".join(lines[:at] + own[:1] * len(own) + lines[at:] + own[1:2])
 
 
 def agree(tmp_path, seeds, others_of):
@@ -108,9 +108,7 @@ def agree(tmp_path, seeds, others_of):
     return pairs
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"multiline": False, "decimal": ",", "lists": "|;,"}, {"multiline": True}]
-)
+@pytest.mark.parametrize("settings", [{}, {"multiline": False, "decimal": ",", "lists": "|;,"}])
 def test_a_sites_other_rows_are_encoded_alike(tmp_path, settings):
     def others_of(path, people):
         table = read_site(path, SCHEMA, SiteMap(**MAP, id="id", **settings), labels=True)
@@ -262,3 +260,53 @@ def test_an_edited_row_stays_with_its_ids_teacher():
         for each in (frame, frame.assign(dose=0.5))
     )
     assert np.array_equal(before, after) and len(set(before)) > 10
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'id,dose,note\n99,1,"Dear doctor\nit hurts\n1,1,ok\n6,6,tall 6"\n7,7,ok\n',
+        'id,dose,note,\n99,1,"open\n,,\n1,1,ok\n6,6,tall 6"\n',
+        'id,dose,note\n99,1,"open\n1,1,ok\nend"\n',
+        'id,note\nann,"open\nbob,hello\nann,he said no"\n',
+        'note,id\n"open,99\ntall 6",6\nok,7\n',
+    ],
+)
+def test_an_open_quote_swallows_nobody(tmp_path, text):
+    (path := tmp_path / "notes.csv").write_text(text)
+    if text.startswith("note"):  # here it is the file without that person that is refused
+        path.write_text(text.replace('"open,99\n', ""))
+    with pytest.raises(capc.InputError, match="multiline = false"):
+        read_texts(path, "note", "id")
+
+
+@pytest.mark.parametrize(
+    "row", ['1,"1 High St\nLeeds, UK",3,1', '1,"Visit\nBP 120/80, pulse 70",3,1', '"a\nb",c,3,1']
+)
+def test_well_formed_cells_of_several_lines_are_read(tmp_path, row):
+    (path := tmp_path / "t.csv").write_text(f"id,address,v,sick\n{row}\n2,5'6\",4,0\n")
+    assert capc.load(path, labels="sick", person="id").features["v"].tolist() == [3, 4]
+
+
+def test_the_schema_does_not_turn_a_point_into_thousands_against_the_file(tmp_path):
+    schema = Schema(features=[NumericFeature(name="v", centre=900, scale=100)], labels=["dx"])
+    (path := tmp_path / "t.tsv").write_text("id\tv\n1\t1.125\n")
+    with pytest.raises(capc.InputError, match="decimal"):
+        read_site(path, schema, labels=False)
+
+
+def test_a_stored_fraction_stays_one_beside_a_decimal_comma():
+    frame = pd.DataFrame({"id": [1, 2], "v": [1.125, "70,5"]})
+    assert capc.load(frame, person="id", decimal=",").features["v"].tolist() == [1.125, 70.5]
+
+
+def test_a_site_may_say_that_its_lists_are_indicators():
+    frame = pd.DataFrame(
+        [[i, 1, 1, 99, "north", cell, ""] for i, cell in enumerate(["0,1", "1,0"])], columns=HEADER
+    )
+    with pytest.raises(capc.InputError, match='lists = "indicators"'):
+        read_site(frame, SCHEMA, SiteMap(**MAP), labels=True)
+    assert read_site(frame, SCHEMA, SiteMap(**MAP, lists="indicators"), labels=True).records.y.tolist() == [
+        [0, 1],
+        [1, 0],
+    ]

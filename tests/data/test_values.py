@@ -36,6 +36,7 @@ def categories(cells, declared, **column):
         ["250", "250.0", "250.00", "V70.0"],
         ["137L.", "137l.", "H33.."],
         ["XaIQi", "XaIQI", "Ub0oo"],
+        ["E....", "e....", "Eu..."],
         ["AA", "Aa", "aa"],
         ["+", "-", "++"],
         ["-", "1+", "2+", "trace"],
@@ -73,7 +74,11 @@ def test_a_site_tells_its_codes_from_the_schemas():
     assert categories(["-", "+"], ["-", "+"], missing=["-"]) == ["", "+"]
     # Release 0.1 drafted these names.
     assert categories(["007", "7.0", "H33..", "Male."], ["7", "h33", "male"]) == ["7", "7", "h33", "male"]
-    for cells, declared in [(["42"], ["042", "0042"]), (["042", "0042"], ["42", "x"])]:
+    for cells, declared in [
+        (["42"], ["042", "0042"]),
+        (["042", "0042"], ["42", "x"]),
+        (["137L.", "137l."], ["137l", "x"]),
+    ]:
         with pytest.raises(capc.InputError, match="cannot tell which is meant"):
             categories(cells, declared)
 
@@ -99,6 +104,7 @@ def test_marks_for_empty_among_numbers(mark):
 def test_a_laboratorys_limits_never_make_categories_of_numbers(limit):
     with pytest.raises(capc.InputError, match="a limit such as >60"):
         load([limit, limit, "45", limit, "58"])
+    assert values(["0", ">2", ">2"]) == ["0", ">2", ">2"]
     assert values(["<30", "30-60", ">60"]) == ["<30", "30-60", ">60"]
 
 
@@ -158,7 +164,7 @@ def test_redcaps_ticks_and_repeating_rows(tmp_path):
     ("encoding", "words"),
     [
         ("cp1251", ["возраст", "мужской"]),
-        ("koi8-r", ["возраст", "женский"]),
+        ("koi8-r", ["пол", "жен"]),
         ("shift_jis", ["患者年齢", "男性"]),
     ],
 )
@@ -186,7 +192,12 @@ def test_a_wrong_encoding(tmp_path, encoding, message):
 def test_summary_rows_are_told_from_records():
     frame = pd.DataFrame({"case": ["7", "Max", "Average", "Ward A total"], "glucose": [90, 130, 100, 300]})
     assert read_site(frame, GLUCOSE, SiteMap(id="case"), labels=False).is_summary.tolist() == [0, 1, 1, 1]
-    assert not read_site(frame[:2], GLUCOSE, SiteMap(id="case"), labels=False).is_summary.any()
+    names = frame.assign(case=["Ann", "Max", "Wai Sum", "Bob"])
+    assert not read_site(names, GLUCOSE, SiteMap(id="case"), labels=False).is_summary.any()
+    more = frame.assign(case=["7", "8", "9", "Count"])
+    assert read_site(more, GLUCOSE, SiteMap(id="case"), labels=False).is_summary.tolist() == [0, 0, 0, 1]
+    unnamed = frame.assign(case=["7", "8", "Total (n=2)", "Average age"]).iloc[:, ::-1]
+    assert read_site(unnamed, GLUCOSE, labels=False).is_summary.tolist() == [0, 0, 1, 1]
     with pytest.raises(capc.InputError, match="averages or totals"):
         read_site(frame.assign(dx=1), GLUCOSE, SiteMap(id="case"), labels=True)
 
