@@ -31,7 +31,8 @@ __all__ = ["Finding", "SiteMap", "SiteTable", "read_site"]
 
 _LEADING = 3  # the columns in which a spreadsheet names a row
 _SUMMARY = re.compile(
-    r"(?:\S+ ){0,2}(?:average|(?:sub)?total)s?|(?:average|total|avg|mean|median)s?(?: \S+){0,2}|sum|overall|minimum|maximum|variance"
+    r"(?:\S+ ){0,2}(?:average|(?:sub)?total)s?|(?:average|total|avg|mean|median)s?(?: \S+){0,2}"
+    r"|sum|overall|minimum|maximum|variance"
     r"|(?:st|std|standard)\.? ?(?:dev|deviation)|mittelwert|summe|gesamt|moyenne|promedio"
 )
 
