@@ -30,11 +30,16 @@ from capc.schema import CategoryFeature, EmbeddedFeature, NumericFeature, Schema
 __all__ = ["Finding", "SiteMap", "SiteTable", "read_site"]
 
 _LEADING = 3  # the columns in which a spreadsheet names a row
+_STATISTIC = r"(?:average|(?:sub)?total|avg|mean|median)s?"
 _SUMMARY = re.compile(
-    r"(?:\S+ ){0,2}(?:average|(?:sub)?total)s?|(?:average|total|avg|mean|median)s?(?: \S+){0,2}"
-    r"|sum|overall|minimum|maximum|variance"
-    r"|(?:st|std|standard)\.? ?(?:dev|deviation)|mittelwert|summe|gesamt|moyenne|promedio"
+    r"(?!above |below )(?:\S+ ){0,2}(?:average|(?:sub)?total)s?|(?:average|avg|mean|median)s?(?: \S+){0,2}"
+    rf"|(?:(?:grand|group|overall|column|cohort) )?{_STATISTIC}(?: ?/ ?{_STATISTIC})?"
+    r"(?: ?\(.*| (?:of|for|all|n|count|patients|cases)\b.*)?"
+    r"|sum|summary|overall|minimum|maximum|variance|(?:st|std|standard)\.? ?(?:dev|deviation)"
+    r"|mittelwert|durchschnitt|summe|gesamt|moyenne|promedio|итого|среднее|合計|平均"
 )
+# This counts only where a row has no id of its own, since "Total knee replacement" may be a person's.
+_TOTAL = re.compile(r"totals?(?: \S+){1,2}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,10 +161,17 @@ def _summary_rows(
     """A spreadsheet writes "Average" or "Total" in place of the id, or in a column of text."""
 
     def named_in(column: Column) -> NDArray[np.bool_]:
-        texts = [fold(text).rstrip(":. ") if text[:1].isalpha() else "" for text in column.texts]
-        # "Average" may be a rating, which many rows have.
+        texts = [
+            fold(text).strip("(*").rstrip(":.)* ") if text.lstrip(" (*")[:1].isalpha() else ""
+            for text in column.texts
+        ]
         once = (np.bincount(column.codes % len(texts), minlength=len(texts)) == 1) | (column is ids)
-        found = once & np.array([bool(_SUMMARY.fullmatch(text)) for text in texts])
+        found = np.array(
+            [bool(_SUMMARY.fullmatch(text) or (ids and _TOTAL.fullmatch(text))) for text in texts]
+        )
+        # "Average" may be a rating, which many rows have, unless the column's other cells look like ids.
+        if not (found.any() and once[~found].all() and _numbered(column.texts, found)):
+            found &= once
         # Max is a name, unless there is another such row, or every other id has a digit.
         doubtful = np.array([text in ("min", "max", "sd", "std", "n", "count") for text in texts])
         if doubtful.any() and (found.any() or (column is ids and _numbered(column.texts, doubtful))):

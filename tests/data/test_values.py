@@ -189,6 +189,22 @@ def test_a_wrong_encoding(tmp_path, encoding, message):
         capc.load(path, encoding=encoding)
 
 
+@pytest.mark.parametrize("word", ["Total knee replacement", "Total hysterectomy", "below average"])
+def test_a_word_in_an_unused_column_does_not_make_a_record_a_summary(word):
+    frame = pd.DataFrame({"history": ["none", word, "bypass"], "glucose": [90, 130, 100]})
+    assert not read_site(frame, GLUCOSE, labels=False).is_summary.any()
+
+
+@pytest.mark.parametrize("site_map", [None, SiteMap(id="case")])
+@pytest.mark.parametrize(
+    "word",
+    ["Average", "Average of all patients", "Total/Average", "Group mean", "(Average)", "Итого", "合計"],
+)
+def test_each_group_may_end_in_a_summary(word, site_map):
+    frame = pd.DataFrame({"case": ["7", word, "8", word], "glucose": [90, 90, 100, 100]})
+    assert read_site(frame, GLUCOSE, site_map, labels=False).is_summary.tolist() == [0, 1, 0, 1]
+
+
 def test_summary_rows_are_told_from_records():
     frame = pd.DataFrame({"case": ["7", "Max", "Average", "Ward A total"], "glucose": [90, 130, 100, 300]})
     assert read_site(frame, GLUCOSE, SiteMap(id="case"), labels=False).is_summary.tolist() == [0, 1, 1, 1]
