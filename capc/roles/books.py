@@ -332,6 +332,8 @@ class AnswererBooks:
         self._directory, self._rounds = directory, rounds
         self.starting: set[str] = set()
         self._syncing = asyncio.Lock()
+        self._shown = False
+        """Whether this sync has given the guardian every outcome that the answerer holds."""
 
     async def keep_in_step(self) -> None:
         """For ever. So no reservation waits on a querier's word."""
@@ -350,6 +352,7 @@ class AnswererBooks:
 
     async def sync(self) -> None:
         async with self._syncing:
+            self._shown = False
             while await self._exchange():
                 pass
 
@@ -377,6 +380,7 @@ class AnswererBooks:
                 await guardian.call("Recover", pb.RecoverRequest(of_former=page))
             for page in (pages := _pages(self._own_charges())):
                 await guardian.call("Recover", pb.RecoverRequest(charges=page, last=page is pages[-1]))
+            self._shown = True
             return True
         if reply.behind:
             raise Refused("".join(filter(str.isprintable, reply.behind[:1000])))
@@ -387,6 +391,11 @@ class AnswererBooks:
             self._settle(signed, unresolved)
         if reply.charges:
             read = [(messages.verify(self._roster.current, pb.Outcome, s), s) for s in reply.charges]
+            # A charge that comes again was recovered, and does not vouch for the ones before it.
+            if not self._shown and any(ledger.has_witnessed(each.round) for each, _ in read):
+                for page in _pages(map(pb.SignedOutcome.FromString, ledger.witnessed())):
+                    await guardian.call("Witness", pb.WitnessRequest(proofs=page))
+                self._shown = True
             ledger.witness((each.round, each.sequence, s.SerializeToString()) for each, s in read)
         if not (reply.in_doubt or ledger.sealed):
             ledger.seal()

@@ -86,7 +86,7 @@ class Guardian:
             "Tally": ("querier", self.tally),
             "Sync": ("answerer", self.sync),
             "Recover": ("answerer", self.books.recover),
-            "Witness": ("querier", self.books.witness),
+            "Witness": (None, self.books.witness),
             "Hello": (None, self.hello),
             **Switchboard().routes,
         }

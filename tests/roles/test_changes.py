@@ -218,6 +218,22 @@ async def test_a_restored_guardian_waits_for_the_hospital_that_is_down(witness, 
         assert 0.9 * CAP < oracle.loss("a0") == parties.ledgers["a0"].spent() <= CAP
 
 
+async def test_a_recovered_charge_does_not_hide_an_earlier_one_that_a_bystander_holds(teachers, tmp_path):
+    async with cluster(tmp_path, teachers, epsilon=8, min_voters=1) as parties:
+        oracle, copies = Oracle(parties), back_up(parties, "g", "a0")
+        parties.parties["a1"].teach([])
+        await oracle.ask(0.6, "rival"), await oracle.ask(0.1)
+        await hear(parties), await parties.stop("a1")
+        await restore(parties, copies)
+        # The querier brings back the later charge, and the operator goes on without a1.
+        await parties.connect(resuming=True).status()
+        parties.ledgers["g"].begin_recovery(["a0"])
+        await hear(parties)
+        assert parties.ledgers["g"].spent("a0") < oracle.loss("a0")
+        await parties.start("a1")
+        assert (await parties.spent())[0] == (oracle.loss("a0"),) * 2
+
+
 async def test_a_plain_restart_does_not_wait_for_the_hospital_that_is_down(teachers, tmp_path):
     async with cluster(tmp_path, teachers, epsilon=8, min_voters=1) as parties:
         oracle = Oracle(parties)

@@ -23,10 +23,13 @@ class WitnessLedger(Ledger):
         """Oldest first."""
         return [proof for _, proof in self._witnessed("WHERE sequence > ? ORDER BY sequence", after)]
 
+    def has_witnessed(self, round_id: str) -> bool:
+        return bool(self._witnessed("WHERE round = ?", round_id))
+
     def last_witnessed(self) -> tuple[int, bytes]:
         return next(iter(self._witnessed("ORDER BY sequence DESC LIMIT 1")), (0, b""))
 
-    def _witnessed(self, clause: str, *arguments: int) -> list[tuple[int, bytes]]:
+    def _witnessed(self, clause: str, *arguments: int | str) -> list[tuple[int, bytes]]:
         if not self._rows("SELECT 1 FROM sqlite_master WHERE name = 'witnessed'"):
             return []
         return self._rows(f"SELECT sequence, proof FROM witnessed {clause}", *arguments)
