@@ -12,9 +12,9 @@ import peers
 from measure import Figures, NotRun
 from workloads import Workload
 
+from capc.engines.crypten import adapter
 from capc.errors import InputError
-from capc.study.crypten import adapter
-from capc.study.processes import Children, Message
+from capc.processes import Children, Message
 
 _PARTIES = ("CrypTen's party 0", "CrypTen's party 1")
 

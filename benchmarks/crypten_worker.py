@@ -4,12 +4,12 @@ from pathlib import Path
 
 import numpy as np
 
+from capc.engines.crypten import adapter
+from capc.engines.crypten.network import SharedTeachers, relu
+from capc.engines.crypten.operations import decided, summed_ballots
 from capc.mechanisms import Binary, GNMax
 from capc.models.ensemble import Ensemble
-from capc.study.crypten import adapter
-from capc.study.crypten.network import SharedTeachers, relu
-from capc.study.crypten.operations import decided, summed_ballots
-from capc.study.processes import Message, Parent
+from capc.processes import Message, Parent
 
 # Only their ballots and decisions are used, so sigma plays no part.
 _SIGNS, _ARGMAX = Binary(1.0), GNMax(1.0)

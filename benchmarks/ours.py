@@ -15,9 +15,9 @@ from noiseless import Signs, Top
 from workloads import INPUT_BOUND, ROUND_SIGMA, Workload
 
 import capc
-from capc.study import local
-from capc.study.engine import Setup
-from capc.study.secure import SecureEngine
+from capc.engines import local
+from capc.engines.base import Setup
+from capc.engines.secure import SecureEngine
 
 ANSWERERS = 4
 TALLY_SIGMA = 200.0

@@ -15,7 +15,7 @@ from measure import Figures, NotRun, cpu_seconds, peak_bytes
 from workloads import ROUND_SIGMA, Workload
 
 from capc.errors import PeerFailed
-from capc.study.processes import Children, Message
+from capc.processes import Children, Message
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 THREADS = sorted({1, max(2, CORES // 2)})

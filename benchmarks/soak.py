@@ -21,7 +21,7 @@ import numpy as np
 import psutil
 
 import capc
-from capc.party.connection import Connection
+from capc.party.querier.connection import Connection
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
 from capc.schema import NumericFeature
 
@@ -30,7 +30,7 @@ SERVICES = {"guardian": "guard", "steady": "serve", "shaky": "serve"}
 QUERIES, MECHANISM = 16, capc.Binary(64.0)
 PRICE = Fraction(MECHANISM.price(2, QUERIES))
 ROUNDS_BETWEEN_KILLS = 30
-MOST_GROWTH = {"MiB": 20, "threads": 8, "files": 8}
+MAX_GROWTH = {"MiB": 20, "threads": 8, "files": 8}
 
 
 def found(home: Path) -> None:
@@ -125,7 +125,7 @@ def soak(home: Path, services: Services, rounds: int) -> list[str]:
         services.calm()
         time.sleep(8)
     for name, used in now.items():
-        faults += [f"{name}'s {k} grew" for k, most in MOST_GROWTH.items() if used[k] > first[name][k] + most]
+        faults += [f"{name}'s {k} grew" for k, most in MAX_GROWTH.items() if used[k] > first[name][k] + most]
     with closing(GuardianLedger(home / "guardian/state/guardian.sqlite")) as guardians:
         for name, answers in voted.items():
             with closing(AnswererLedger(home / name / "state/answerer.sqlite")) as own:

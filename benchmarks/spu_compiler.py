@@ -12,7 +12,7 @@ from spu import libspu
 from spu.utils import frontend
 from spu_worker import configured, load_share, log_to, save_share
 
-from capc.study.processes import Message, Parent
+from capc.processes import Message, Parent
 
 _SECRET = libspu.Visibility.VIS_SECRET
 

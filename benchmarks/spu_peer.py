@@ -14,12 +14,12 @@ import peers
 from measure import Figures, NotRun
 from workloads import Workload
 
-from capc.study.processes import Children, Message
+from capc.processes import Children, Message
 
 _ROOT = Path(__file__).resolve().parent.parent
 _ENVIRONMENT = _ROOT / ".venv-spu"
 _PARTIES, _COMPILER = ("SPU's party 0", "SPU's party 1"), ("SPU's compiler",)
-_LEAST_AGREEMENT = 0.998
+_MIN_AGREEMENT = 0.998
 """Below this, the 32-bit ring has not done the same job."""
 
 
@@ -107,6 +107,6 @@ def _measure(
         peers.tell(children, _PARTIES, "save")
     peers.tell(compiler, _COMPILER, "open")
     decisions = peers.decisions(workload, job)
-    if settings.ring == 32 and (agreement := (decisions == workload.decisions()).mean()) < _LEAST_AGREEMENT:
+    if settings.ring == 32 and (agreement := (decisions == workload.decisions()).mean()) < _MIN_AGREEMENT:
         raise NotRun(f"in its 32-bit ring only {agreement:.1%} of SPU's decisions are right")
     return replace(figures, decisions=decisions)

@@ -9,7 +9,7 @@ import numpy as np
 import spu
 from spu import libspu
 
-from capc.study.processes import Message, Parent
+from capc.processes import Message, Parent
 
 _LINK_DETAILS = re.compile(r"total send bytes (\d+), recv bytes (\d+), send actions (\d+)")
 

@@ -9,14 +9,14 @@ import time
 from contextlib import closing
 from statistics import median
 
+from capc.engines.base import Setup
+from capc.engines.secure import SecureEngine
 from capc.hot_pate.prompting import Prompting
 from capc.hot_pate.texts import read_texts
 from capc.hot_pate.transformer import Prompted, Transformer
 from capc.mechanisms.tokens import Prompt, Tokens
 from capc.net.consortium import NO_TASK, Policy
 from capc.progress import silent
-from capc.study.engine import Setup
-from capc.study.secure import SecureEngine
 
 MODEL, TEACHERS, REPEATS = "HuggingFaceTB/SmolLM2-135M-Instruct", 512, 3
 

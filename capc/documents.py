@@ -11,17 +11,15 @@ from typing import Any, Literal
 from capc.decoding import decode
 from capc.errors import InputError
 
-MOST_SETTINGS_BYTES = 1 << 20
-MOST_SCHEMA_BYTES = 1 << 26
+MAX_SETTINGS_BYTES = 1 << 20
+MAX_SCHEMA_BYTES = 1 << 26
 """A schema may hold a backbone's axes, and a consortium file holds the schema."""
-MOST_DEPTH = 32
+MAX_DEPTH = 32
 
-_TOO_DEEP = f"it nests more than {MOST_DEPTH} levels deep"
+_TOO_DEEP = f"it nests more than {MAX_DEPTH} levels deep"
 _TOO_LONG = "it holds a whole number of more than 64 bits"
 # tomllib takes memory that grows with the square of a dotted key's length.
-_LONG_KEY = re.compile(
-    rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MOST_DEPTH}}}"""
-)
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{MAX_DEPTH}}}""")
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _HINTS = {
     r"^\s*```": "Remove the lines of ``` around it",
@@ -34,7 +32,7 @@ _HINTS = {
 }
 
 
-def read_text(path: Path, if_missing: str = "check the path", most: int = MOST_SETTINGS_BYTES) -> str:
+def read_text(path: Path, if_missing: str = "check the path", most: int = MAX_SETTINGS_BYTES) -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(most + 1)
@@ -94,7 +92,7 @@ def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _check(value: object, depth: int) -> None:
     """Refuse, once for all, what would fail far from here: in a path, in numpy, or on being written."""
     if isinstance(value, dict | list):
-        if depth == MOST_DEPTH:
+        if depth == MAX_DEPTH:
             raise InputError(_TOO_DEEP)
         for each in [*value, *value.values()] if isinstance(value, dict) else value:
             _check(each, depth + 1)

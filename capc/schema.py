@@ -17,13 +17,13 @@ from pydantic import (
     model_validator,
 )
 
-from capc.documents import MOST_SCHEMA_BYTES, check_version, parse, read_text
+from capc.documents import MAX_SCHEMA_BYTES, check_version, parse, read_text
 from capc.errors import InputError
 from capc.files import user_path
 
 # An even coin's standard deviation. Dividing by a rare indicator's own would blow it up past the bound.
 INDICATOR_SCALE: Final = 0.5
-MOST_INPUTS: Final = 1 << 24
+MAX_INPUTS: Final = 1 << 24
 
 Name = Annotated[str, Field(min_length=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -154,8 +154,8 @@ class Schema(_Frozen):
         _refuse_repeats("label", self.labels)
         if self.single_label and len(self.labels) < 2:
             raise ValueError("single_label needs two or more classes as labels")
-        if self.input_shape[0] > MOST_INPUTS:
-            raise ValueError(f"a record may have at most {MOST_INPUTS:,} inputs")
+        if self.input_shape[0] > MAX_INPUTS:
+            raise ValueError(f"a record may have at most {MAX_INPUTS:,} inputs")
         return self
 
     @property
@@ -200,7 +200,7 @@ class Schema(_Frozen):
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read a schema file, in TOML or JSON."""
         path = user_path(path)
-        text = read_text(path, "draft a schema with `capc schema`", MOST_SCHEMA_BYTES)
+        text = read_text(path, "draft a schema with `capc schema`", MAX_SCHEMA_BYTES)
         is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
         content = parse(text, "JSON" if is_json else "TOML", f"The schema {path}")
         check_version({"version": 1} | content, 1, f"The schema {path}")

@@ -73,7 +73,7 @@ def once(step: Callable[..., Any]) -> Callable[..., Any]:
 
 def measure(setting: Setting, epsilons: list[float], seed: int, args: argparse.Namespace) -> list[Any]:
     """One simulation for each ε. The split and the pooled model do not depend on ε, so they are made once."""
-    steps: Any = import_module("capc.study.simulate")
+    steps: Any = import_module("capc.simulation.simulate")
     results = []
     with patch.multiple(steps, split=once(steps.split), train_pooled=once(steps.train_pooled)):
         for epsilon in epsilons:

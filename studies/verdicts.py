@@ -16,10 +16,10 @@ from threadpoolctl import threadpool_limits
 
 import capc
 from capc.data.records import Records
+from capc.learn.bayes.student import train_alone
 from capc.learn.comparison import Comparison, CrossValidation
-from capc.learn.queries import choose_queries
-from capc.learn.student import train_alone
-from capc.learn.teachers import train_teachers
+from capc.learn.queries.choosing import choose_queries
+from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Binary
 from capc.privacy.accounting import rho_for
 

@@ -244,7 +244,7 @@ class Cluster:
         """Each answerer's total, once they have compared ledgers: as the guardian has it, and as it has."""
         names = [name for name in self.teachers if name in self.running]
         for name in names * 2:
-            await self.parties[name].books.sync()
+            await self.parties[name].reconciler.sync()
         return [(self.ledgers["g"].spent(name), self.ledgers[name].spent()) for name in names]
 
 

@@ -20,7 +20,7 @@ from typing import Any, Self, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from capc.backbones.cache import Cache, default_folder
+from capc.backbones.cache import EmbeddingCache, default_folder
 from capc.backbones.source import Source, locate
 from capc.backbones.text_steps import read_steps
 from capc.device import choose_device, fall_back
@@ -29,7 +29,7 @@ from capc.progress import Progress, silent
 from capc.schema import BackboneIdentity, Recipe
 
 PHASE = "embedding"
-LEAST_IMAGE_SIZE, MOST_IMAGE_SIZE = 32, 2048
+MIN_IMAGE_SIZE, MAX_IMAGE_SIZE = 32, 2048
 _SAVE_SECONDS = 5
 
 
@@ -66,10 +66,10 @@ class Backbone:
         if not isinstance(name, str | PathLike):
             raise InputError(f"A backbone is a name or a folder's path, not {type(name).__name__}.")
         if image_size is not None and not (
-            isinstance(image_size, Integral) and LEAST_IMAGE_SIZE <= image_size <= MOST_IMAGE_SIZE
+            isinstance(image_size, Integral) and MIN_IMAGE_SIZE <= image_size <= MAX_IMAGE_SIZE
         ):
             raise InputError(
-                f"--image-size must be {LEAST_IMAGE_SIZE} to {MOST_IMAGE_SIZE} pixels; got {image_size!r}."
+                f"--image-size must be {MIN_IMAGE_SIZE} to {MAX_IMAGE_SIZE} pixels; got {image_size!r}."
             )
         if recipe not in (None, *get_args(Recipe)):
             raise InputError(f"recipe must be 1 or 2, as in a schema, or be left out; got {recipe!r}.")
@@ -99,10 +99,10 @@ class Backbone:
         other._cache, other._encoder = other._open_cache(), None
         return other
 
-    def _open_cache(self) -> Cache:
+    def _open_cache(self) -> EmbeddingCache:
         used = self.identity
         recipe = f"-recipe{used.recipe}" if used.recipe > 1 else ""
-        return Cache(self._folder, f"{used.fingerprint}-{used.image_size or 0}{recipe}")
+        return EmbeddingCache(self._folder, f"{used.fingerprint}-{used.image_size or 0}{recipe}")
 
     def embed(self, records: Iterable[Any], *, progress: Progress = silent) -> NDArray[np.float32]:
         """Return (records, width) for texts, or for images: paths, PIL images or arrays."""

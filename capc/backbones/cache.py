@@ -27,7 +27,7 @@ def default_folder() -> Path | None:
     return Path(chosen or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "capc", "embeddings"))
 
 
-class Cache:
+class EmbeddingCache:
     """One backbone's embeddings. With no folder, it keeps nothing."""
 
     def __init__(self, folder: Path | None, backbone: str) -> None:

@@ -15,7 +15,7 @@ _CHANNELS = (1, 3, 4)
 _FILE = str | PathLike | bytes
 _PHOTOMETRIC = 262
 _BARE_DICOM = (b"\x02\0\0\0", b"\x08\0\0\0", b"\x08\0\x05\0", b"\x08\0\x08\0")  # usual first tags
-MOST_PIXELS = 1 << 26
+MAX_PIXELS = 1 << 26
 DICOM_MARK_ENDS = 132
 DICOM = (
     "is DICOM, which capc does not read, as its windowing is yours to choose. Convert it to 8-bit or 16-bit "
@@ -91,13 +91,13 @@ def _read(path: str | PathLike[str] | bytes) -> bytes:
 def _decode(content: bytes) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
-        if image.width * image.height > MOST_PIXELS:
+        if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         # A camera's JPEG (MPO) may hold a preview as its second frame.
         frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
         image.load()
     except Image.DecompressionBombError:
-        raise BadImage(f"has too many pixels: more than {MOST_PIXELS:,}. Scale it down") from None
+        raise BadImage(f"has too many pixels: more than {MAX_PIXELS:,}. Scale it down") from None
     except Exception:  # Pillow's decoders raise many kinds
         if is_dicom(content) or content.startswith(_BARE_DICOM):
             raise BadImage(DICOM) from None

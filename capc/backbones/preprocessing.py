@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from capc.backbones.images import MOST_PIXELS, BadImage
+from capc.backbones.images import MAX_PIXELS, BadImage
 from capc.schema import Recipe
 
 _CONVNEXT_WARPS_FROM = 384
@@ -82,7 +82,7 @@ class Preprocessing:
 
 def check_proportions(image: Image.Image, shorter_side: int) -> None:
     """The libraries enlarge a whole image before they crop it, so a thin strip would fill the memory."""
-    if shorter_side**2 * max(image.size) > MOST_PIXELS * min(image.size):
+    if shorter_side**2 * max(image.size) > MAX_PIXELS * min(image.size):
         raise BadImage("is too long and thin for this backbone. Crop it")
 
 

@@ -8,27 +8,27 @@ from typing import NoReturn
 
 import typer
 
-from capc.cli import consortium, ledger
-from capc.cli.ask import ask
 from capc.cli.audit import audit
-from capc.cli.evaluate import evaluate
 from capc.cli.generate import generate
 from capc.cli.import_model import import_model
-from capc.cli.init import init, renew
 from capc.cli.inspect import inspect
-from capc.cli.pause import pause, resume
+from capc.cli.party import consortium, ledger
+from capc.cli.party.ask import ask
+from capc.cli.party.evaluate import evaluate
+from capc.cli.party.init import init, renew
+from capc.cli.party.pause import pause, resume
+from capc.cli.party.retrain import retrain
+from capc.cli.party.serve import guard, serve
+from capc.cli.party.status import doctor, status
+from capc.cli.party.train import train
 from capc.cli.plan import plan
 from capc.cli.predict import predict
-from capc.cli.retrain import retrain
 from capc.cli.schema import schema
-from capc.cli.serve import guard, serve
 from capc.cli.shard import shard
 from capc.cli.shared import errors, print_json, say
 from capc.cli.simulate import simulate
-from capc.cli.status import doctor, status
 from capc.cli.stopping import Stopped
 from capc.cli.study import study
-from capc.cli.train import train
 from capc.cli.train_private import train_private
 from capc.errors import CapcError
 from capc.extras import beyond_slim

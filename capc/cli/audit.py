@@ -9,7 +9,7 @@ from capc.cli.shared import Json, console, print_json, progress_bars, say
 from capc.cli.stopping import stoppable
 
 if TYPE_CHECKING:
-    from capc.study.audit import Audit
+    from capc.auditing.audit import Audit
 
 BROKEN = 1
 """The exit status when the claim is broken."""
@@ -24,7 +24,7 @@ def audit(
 ) -> None:
     """Run the secure protocol on neighbouring sets of teachers, and try to tell them apart."""
     with progress_bars() as bars, stoppable(bars) as progress:
-        from capc.study.audit import audit as run
+        from capc.auditing.audit import audit as run
 
         found = run(mechanism, sigma=sigma, decisions=decisions, false_alarm=false_alarm, progress=progress)
     if json:

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capc.cli.party_options import report
-from capc.cli.querier_options import Overwrite
+from capc.cli.party.options import report
+from capc.cli.party.querier_options import Overwrite
 from capc.cli.reading import FLAGS
 from capc.cli.shared import Json, Person, progress_bars
 from capc.cli.stopping import stoppable
 from capc.errors import CapcError
 from capc.rounding import at_least
-from capc.study.wording import counted
+from capc.wording import counted
 
 _PROMPT, _VOTE = "The prompt", "The vote"
 
@@ -64,8 +64,8 @@ def generate(
 ) -> None:
     """Write private, diverse texts like the records. It stops at the budget, and keeps what it has."""
     from capc.files import check_output
+    from capc.hot_pate import generation
     from capc.hot_pate.prompting import read_template
-    from capc.study import generation
 
     if template:
         check_output(out, overwrite=overwrite, inputs=[template])

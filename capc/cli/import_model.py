@@ -41,7 +41,7 @@ def import_model(
     json: Json = False,
 ) -> None:
     """Turn your own model into a teacher's model file."""
-    from capc.study import importing
+    from capc.learn.teachers import importing
 
     # A model in a Python file is named as file.py:name.
     given = (model, str(model).rpartition(":")[0], weights, schema, calibrate)

@@ -71,8 +71,8 @@ def inspect(
         inspect_site(data, schema, config, person, Options(**reading), cases=cases, json=json)
         return
 
+    from capc.data.features.pixels import NeedsImageSize
     from capc.data.load import load
-    from capc.data.pixels import NeedsImageSize
 
     with progress_bars() as progress:
         read = partial(

@@ -9,10 +9,10 @@ from typer import Option
 from capc.cli.shared import Delta, Json, console, print_json, say
 from capc.errors import InputError
 from capc.rounding import at_least
-from capc.study.wording import counted
+from capc.wording import counted
 
 if TYPE_CHECKING:
-    from capc.study.outlook import Outlook
+    from capc.planning.plan import Outlook
 
 _MOST = 10**9
 _MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary, confident-gnmax or tokens."
@@ -81,12 +81,12 @@ def plan(
             if ensemble
             else "give --num-labels: how many labels a query has"
         )
-    from capc.study.flips import POSITIVES
-    from capc.study.outlook import Request
+    from capc.planning.flips import POSITIVES
+    from capc.planning.plan import PlanRequest
 
     if positives is not None and (mechanism != "clipped" or positives > num_labels):
         raise InputError("--positives is for the clipped mechanism, and cannot exceed --num-labels")
-    request = Request(
+    request = PlanRequest(
         mechanism=mechanism,
         options={
             "tau": tau,
@@ -103,7 +103,7 @@ def plan(
     )
     outlook = request.plan(epsilon=epsilon, sigma=_sigma(mechanism, sigma, gamma), queries=queries)
     if plot is not None:
-        from capc.study.plan_chart import save
+        from capc.planning.chart import save
 
         save(outlook, plot, overwrite=overwrite)
     if json:

@@ -1,12 +1,12 @@
 """`capc plan --mechanism tokens`: how many tokens a budget buys."""
 
-from capc.cli.party_options import report
+from capc.cli.party.options import report
 from capc.errors import InputError
 from capc.hot_pate import budget
 from capc.mechanisms import Tokens
 from capc.privacy.accounting import Budget
 from capc.rounding import at_least
-from capc.study.wording import counted
+from capc.wording import counted
 
 _USUAL_VOCABULARY = 50_000
 

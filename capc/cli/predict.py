@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 from typer import Argument, Option
 
-from capc.cli.party_options import CONFIG, ConfigFile, report
-from capc.cli.querier_options import Overwrite, warning_lines
+from capc.cli.party.options import CONFIG, ConfigFile, report
+from capc.cli.party.querier_options import Overwrite, warning_lines
 from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json
 from capc.data.options import Options
 from capc.errors import InputError
-from capc.study.wording import counted
+from capc.wording import counted
 
 if TYPE_CHECKING:
     import numpy as np
@@ -33,9 +33,9 @@ def predict(
     reading: Reading,
 ) -> None:
     """Score cases with a trained model. Nothing leaves this host."""
-    from capc.data.gaps import Gaps
+    from capc.data.site.gaps import Gaps
     from capc.files import check_output, write_private
-    from capc.party.clinic import ids_of
+    from capc.party.querier.files import ids_of
     from capc.spreadsheets import as_csv, unused
 
     scored = (_by_private if _is_private(model) else _by_student)(model, cases, config, Options(**reading))
@@ -92,10 +92,10 @@ def _is_private(model: Path) -> bool:
 
 
 def _by_student(model: Path, cases: Path, config: Path, options: Options) -> _Scored:
-    from capc.party.clinic import Clinic
-    from capc.party.student_file import student_scores
+    from capc.party.querier.files import QuerierFiles
+    from capc.party.querier.student_file import student_scores
 
-    clinic = Clinic(config, options)
+    clinic = QuerierFiles(config, options)
     table = clinic.read(cases, labels=False)
     scores = student_scores(model, clinic.fingerprint, table.records.x)
     return _Scored(
@@ -106,15 +106,15 @@ def _by_student(model: Path, cases: Path, config: Path, options: Options) -> _Sc
 def _by_private(model: Path, cases: Path, config: Path, options: Options) -> _Scored:
     """The file has its own schema. A party that shares it reads its exports through its map."""
     from capc.label_dp import load_model
-    from capc.party.clinic import Clinic
+    from capc.party.querier.files import QuerierFiles
 
     private, clinic = load_model(model), None
     if config != CONFIG:
-        clinic = Clinic(config, options)
+        clinic = QuerierFiles(config, options)
     elif config.exists():
         # Nobody asked for this one, and it may belong to other work.
         with suppress(InputError):
-            clinic = Clinic(config, options)
+            clinic = QuerierFiles(config, options)
     if clinic and clinic.schema == private.schema:
         table, warnings = clinic.read(cases, labels=False), clinic.warnings
     else:

@@ -12,7 +12,7 @@ from rich import progress as bars
 from rich.console import Console
 
 from capc.progress import Progress
-from capc.study.wording import printable
+from capc.wording import printable
 
 console = Console(highlight=False)
 errors = Console(stderr=True, highlight=False)

@@ -12,10 +12,10 @@ from typer import Argument, Option
 
 from capc.cli.shared import Json, print_json, progress_bars, say
 from capc.cli.stopping import Stopped, stoppable
-from capc.study.wording import counted, printable
+from capc.wording import counted, printable
 
 if TYPE_CHECKING:
-    from capc.study.grid.results import StudyResults
+    from capc.study.results.results import StudyResults
 
 
 def study(
@@ -44,7 +44,7 @@ def study(
     try:
         # What a plug-in prints must not end up among the results.
         with progress_bars() as bars, stoppable(bars) as progress, redirect_stdout(sys.stderr):
-            from capc.study.grid.run import run_study
+            from capc.study.run import run_study
 
             results = run_study(
                 file, out=out, data_dir=data_dir, workers=workers, scheduler=scheduler, progress=progress
@@ -56,7 +56,7 @@ def study(
 
 
 def _show_grid(file: Path, data_dir: Path | None, json: bool) -> None:
-    from capc.study.grid.file import read_study
+    from capc.study.file import read_study
 
     with redirect_stdout(sys.stderr):
         plan = read_study(file, data_dir=data_dir)
@@ -97,7 +97,7 @@ def _show_results(results: "StudyResults", out: Path, json: bool) -> None:
 
 def _show_first_table(results: "StudyResults") -> list[str]:
     """The result is the notes that were shown with it."""
-    from capc.study.grid.tables import build
+    from capc.study.results.tables import build
 
     table = build(results.tidy, results.tables[0])
     shown = Table(box=None, pad_edge=False)

@@ -6,18 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from capc.cli import querier_options, shared
-from capc.cli.party_options import CONFIG, report
+from capc.cli import shared
+from capc.cli.party import querier_options
+from capc.cli.party.options import CONFIG, report
 from capc.cli.reading import Reading, reads_records
 from capc.cli.stopping import stoppable
 from capc.data.options import Options
 from capc.errors import InputError
 from capc.rounding import at_least
-from capc.study.wording import counted, score
+from capc.wording import counted, score
 
 if TYPE_CHECKING:
     from capc.label_dp.holding_out import Parts
-    from capc.party.clinic import Clinic
+    from capc.party.querier.files import QuerierFiles
 
 _METHODS = "altconv, selfconv, selfspan, dp-sgd, rr, rr-debiased, rr-with-prior, lp-2st, alibi or pate-fm"
 _QUERIER = "A querier's model"
@@ -79,7 +80,7 @@ def train_private(
     from capc.files import check_output, write_private
     from capc.label_dp import train
     from capc.label_dp.holding_out import Parts
-    from capc.label_dp.model_file import Card, PrivateModel, shaped
+    from capc.label_dp.model_file import PrivacyCard, PrivateModel, shaped
     from capc.label_dp.training import budget_of, method_named
     from capc.learn.metrics import evaluate
     from capc.study.named_network import network_named
@@ -133,7 +134,7 @@ def train_private(
             progress=progress,
             **options,
         )
-    card = Card(
+    card = PrivacyCard(
         model=name,
         method=method,
         epsilon=trained.epsilon,
@@ -175,18 +176,18 @@ def _options(settings: list[str], method: str) -> dict[str, Any]:
     return options
 
 
-def _clinic(config: Path | None, loading: dict[str, Any], reading: Reading) -> "Clinic":
-    from capc.party.clinic import Clinic
+def _clinic(config: Path | None, loading: dict[str, Any], reading: Reading) -> "QuerierFiles":
+    from capc.party.querier.files import QuerierFiles
 
     if given := [name for name, value in loading.items() if value is not None]:
         raise InputError(
             f"leave out --{given[0].replace('_', '-')}: a querier's records are read by the consortium's "
             "schema and the config's [data] table"
         )
-    return Clinic(config or Path(os.environ.get("CAPC_CONFIG") or CONFIG), Options(**reading))
+    return QuerierFiles(config or Path(os.environ.get("CAPC_CONFIG") or CONFIG), Options(**reading))
 
 
-def _querier_parts(clinic: "Clinic", data: list[Path], held_out: float | None) -> "Parts":
+def _querier_parts(clinic: "QuerierFiles", data: list[Path], held_out: float | None) -> "Parts":
     from capc.label_dp.holding_out import Parts
 
     if len(data) != 1:

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from capc.data.embedding import Embedding
-from capc.data.hashing import Hashes
+from capc.data.features.embedding import Embedding
+from capc.data.parsing.hashing import Hashes
 from capc.data.table import Kind, Table
 from capc.errors import InputError
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import pandas as pd
 
-from capc.data.classes import looks_binary
 from capc.data.dataset import Dataset
 from capc.data.encode import draft_schema
-from capc.data.label_lists import holds_lists
 from capc.data.load import load
 from capc.data.options import Options
-from capc.data.selection import Selection, assign
+from capc.data.parsing.classes import looks_binary
+from capc.data.parsing.label_lists import holds_lists
+from capc.data.parsing.selection import Selection, assign
+from capc.data.parsing.units import unit_in_name
 from capc.data.sources import read_table
 from capc.data.table import Table
-from capc.data.units import unit_in_name
 from capc.errors import InputError
 from capc.schema import CategoryFeature, Feature, NumericFeature, Schema
 

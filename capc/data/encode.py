@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from capc.data.codes import Vocabulary, spell
-from capc.data.embedding import Embedding
-from capc.data.pixels import draft_pixels, encode_pixels
-from capc.data.reduction import draft_embedded, encode_embedded
+from capc.data.features.embedding import Embedding
+from capc.data.features.pixels import draft_pixels, encode_pixels
+from capc.data.features.reduction import draft_embedded, encode_embedded
+from capc.data.parsing.codes import Vocabulary, spell
 from capc.data.table import Kind
 from capc.errors import InputError
 from capc.schema import (

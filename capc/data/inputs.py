@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from capc.data.numpy_files import read_arrays
+from capc.data.formats.numpy_files import read_arrays
 from capc.errors import InputError
 from capc.files import user_path
 from capc.schema import Schema
@@ -51,7 +51,7 @@ def _read_table(source: Any, schema: Schema | None) -> np.ndarray:
     # These load pandas, which arrays do not need.
     from capc.data.encode import encode
     from capc.data.interpret import interpret
-    from capc.data.selection import select
+    from capc.data.parsing.selection import select
     from capc.data.sources import read_table
 
     table = read_table(source)

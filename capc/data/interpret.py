@@ -8,16 +8,16 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from capc.data.codes import near_duplicates, spellings
 from capc.data.dataset import Dataset
-from capc.data.embedding import Request, embed_column, find_column
 from capc.data.encode import MAX_CATEGORIES, has_too_many_categories
-from capc.data.hashing import rehash
-from capc.data.numbers import read_numbers
-from capc.data.outcomes import InferredDataset, read_outcomes
-from capc.data.people import count_merged, hash_ids, hash_rows
-from capc.data.pixels import read_pixels
-from capc.data.selection import Selection, assign
+from capc.data.features.embedding import EmbeddingRequest, embed_column, find_column
+from capc.data.features.pixels import read_pixels
+from capc.data.parsing.codes import near_duplicates, spellings
+from capc.data.parsing.hashing import rehash
+from capc.data.parsing.numbers import read_numbers
+from capc.data.parsing.outcomes import InferredDataset, read_outcomes
+from capc.data.parsing.people import count_merged, hash_ids, hash_rows
+from capc.data.parsing.selection import Selection, assign
 from capc.data.table import UNNAMED, Column, Kind, Table
 from capc.errors import InputError
 from capc.progress import Progress, silent
@@ -33,7 +33,7 @@ def interpret(
     person: str | None,
     ignore: Selection,
     classes: bool | None = None,
-    request: Request | None = None,
+    request: EmbeddingRequest | None = None,
     image_size: int | None = None,
     progress: Progress = silent,
 ) -> Dataset:
@@ -125,7 +125,7 @@ def interpret(
 
 
 def _embedded_column(
-    table: Table, features: list[Column], request: Request | None, image_size: int | None
+    table: Table, features: list[Column], request: EmbeddingRequest | None, image_size: int | None
 ) -> Column | None:
     """The one column that goes through the backbone or, with none, is read as pixels."""
     images = [column for column in features if column.images is not None]

@@ -6,12 +6,12 @@ from os import PathLike
 from typing import Any
 
 from capc.backbones.backbone import Backbone
-from capc.data import rand
 from capc.data.dataset import Dataset
-from capc.data.embedding import DEFAULT_COMPONENTS, Request
+from capc.data.features.embedding import DEFAULT_COMPONENTS, EmbeddingRequest
+from capc.data.formats import rand
 from capc.data.interpret import interpret
 from capc.data.options import Options
-from capc.data.selection import Selection, select
+from capc.data.parsing.selection import Selection, select
 from capc.data.sources import read_table
 from capc.errors import InputError
 from capc.progress import Progress, silent
@@ -82,7 +82,7 @@ def load(
             progress(_FETCHING, 0, 1)
             backbone = Backbone(backbone, image_size=image_size)
             progress(_FETCHING, 1, 1)
-        request = Request(backbone, embed, components or DEFAULT_COMPONENTS, progress)
+        request = EmbeddingRequest(backbone, embed, components or DEFAULT_COMPONENTS, progress)
     return interpret(
         table,
         labels=labels,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from capc.data.hashing import Hashes, rehash
+from capc.data.parsing.hashing import Hashes, rehash
 from capc.errors import InputError
 
 

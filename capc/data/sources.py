@@ -10,18 +10,18 @@ from typing import Any
 import pandas as pd
 
 from capc.data import image_sets
-from capc.data.arff import is_arff, read_arff
-from capc.data.delimited import read_delimited
-from capc.data.files import decode, read_bytes
-from capc.data.goemotions import is_goemotions, read_goemotions, refuse_if_partly_goemotions
-from capc.data.joining import files_in, join
-from capc.data.label_lists import read_names, spread
-from capc.data.libsvm import is_libsvm, read_libsvm
+from capc.data.formats.arff import is_arff, read_arff
+from capc.data.formats.delimited import read_delimited
+from capc.data.formats.files import decode, read_bytes
+from capc.data.formats.goemotions import is_goemotions, read_goemotions, refuse_if_partly_goemotions
+from capc.data.formats.joining import files_in, join
+from capc.data.formats.libsvm import is_libsvm, read_libsvm
+from capc.data.formats.stats_files import is_stats_file, read_stats_file
+from capc.data.formats.typed_files import PARQUET, is_json, read_json, read_parquet
+from capc.data.formats.workbook import is_workbook, read_workbook
 from capc.data.options import Options
-from capc.data.stats_files import is_stats_file, read_stats_file
+from capc.data.parsing.label_lists import read_names, spread
 from capc.data.table import Table, from_frame
-from capc.data.typed_files import PARQUET, is_json, read_json, read_parquet
-from capc.data.workbook import is_workbook, read_workbook
 from capc.errors import InputError
 from capc.files import user_path
 

@@ -13,14 +13,14 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from capc.data.memory import check_room
-from capc.data.text import SAS_ZERO, tidy
+from capc.data.parsing.text import SAS_ZERO, tidy
 from capc.decoding import decode
 from capc.errors import InputError
 
 Kind = Literal["numeric", "category", "text", "image"]
 
-MOST_COLUMNS = 100_000
-MOST_SPARSE_CELLS = 500_000_000
+MAX_COLUMNS = 100_000
+MAX_SPARSE_CELLS = 500_000_000
 # A saved index has no name, or the one that pandas gives it on reading it back.
 UNNAMED = re.compile(r"|Unnamed: \d+")
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal")
@@ -93,19 +93,19 @@ class Table:
 
 
 def check_columns(name: str, columns: int) -> None:
-    if columns > MOST_COLUMNS:
+    if columns > MAX_COLUMNS:
         raise InputError(
-            f"{name} has {columns:,} columns, and capc reads {MOST_COLUMNS:,} at most. "
+            f"{name} has {columns:,} columns, and capc reads {MAX_COLUMNS:,} at most. "
             "Keep fewer features or labels."
         )
 
 
 def check_size(name: str, rows: int, columns: int) -> None:
     """A small sparse file can stand for a table that no memory holds."""
-    if rows * columns > MOST_SPARSE_CELLS:
+    if rows * columns > MAX_SPARSE_CELLS:
         raise InputError(
             f"{name} has {rows:,} rows and {columns:,} columns, and capc holds every cell of a table: "
-            f"{MOST_SPARSE_CELLS:,} at most. Keep fewer features or labels."
+            f"{MAX_SPARSE_CELLS:,} at most. Keep fewer features or labels."
         )
     check_columns(name, columns)
     check_room(4 * rows * columns, f"{name}: {rows:,} rows of {columns:,} columns", "Keep fewer of either.")

@@ -6,7 +6,7 @@ from functools import partial
 
 from capc.mechanisms.tokens import Tokens
 from capc.privacy.accounting import Budget
-from capc.privacy.planner import MOST_QUERIES, plan
+from capc.privacy.planner import MAX_QUERIES, plan
 
 STRAY_CHANCE = 1e-3
 """At the default noise, the most that one attempt may give a token for which nobody voted."""
@@ -48,7 +48,7 @@ def plan_tokens(
     within = partial(plan, price, epsilon=budget.epsilon, delta=budget.delta)
     if sigma is None:
         sigma = min(_most_sigma(kind), within(queries=wanted).sigma if wanted else math.inf)
-    attempts = min(within(sigma=sigma).queries, wanted or MOST_QUERIES)
+    attempts = min(within(sigma=sigma).queries, wanted or MAX_QUERIES)
     return TokenPlan(replace(kind, sigma=sigma), attempts, budget.spent(price(sigma, attempts)), budget.delta)
 
 

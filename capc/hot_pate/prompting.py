@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 
-from capc.data.files import read_text
+from capc.data.formats.files import read_text
 from capc.errors import InputError
 from capc.learn.settings import check_count
-from capc.mechanisms.tokens import MOST_PREFIX
+from capc.mechanisms.tokens import MAX_PREFIX
 
 PLACEHOLDER = "{record}"
 TEMPLATE = f"A list of texts of one kind, each on its own line:\n\n{PLACEHOLDER}\n"
-_LEAST_ROOM = 8
+_MIN_ROOM = 8
 _LETTERS_PER_TOKEN = 16  # at most, so that a huge record is not tokenised whole
 
 Encode = Callable[[str], Sequence[int]]
@@ -38,8 +38,8 @@ class Prompting:
             raise InputError(f"the template must hold {PLACEHOLDER} once, on the line that each record gets")
         check_count("context", self.context, least=1)
         check_count("max_tokens", self.max_tokens, least=1)
-        if self.max_tokens > MOST_PREFIX:
-            raise InputError(f"max_tokens must be at most {MOST_PREFIX}, got {self.max_tokens}")
+        if self.max_tokens > MAX_PREFIX:
+            raise InputError(f"max_tokens must be at most {MAX_PREFIX}, got {self.max_tokens}")
         if not (isinstance(self.temperature, Real) and 0.01 <= self.temperature <= 100):
             raise InputError(f"temperature must be a number from 0.01 to 100, got {self.temperature!r}")
 
@@ -52,7 +52,7 @@ class Prompting:
         start, end = [*markup(head + newline)], [*markup(tail + ("" if tail else opening.rstrip()))]
         left, right, space = markup(opening.rstrip()), markup(closing + "\n"), " " * (opening[-1:] == " ")
         room = self.context - 1 - len(start) - len(end)
-        if (longest := room - len(left) - len(right)) < _LEAST_ROOM:
+        if (longest := room - len(left) - len(right)) < _MIN_ROOM:
             raise InputError(
                 f"the template leaves no room in {self.context} tokens; shorten it, or raise context"
             )
@@ -61,6 +61,6 @@ class Prompting:
             tokens = text(space + record[: longest * _LETTERS_PER_TOKEN])[: min(longest, self.max_tokens)]
             if len(lines) + len(line := [*left, *tokens, *right]) <= room:
                 lines += line
-            if room - len(lines) < _LEAST_ROOM:
+            if room - len(lines) < _MIN_ROOM:
                 break
         return start + lines + end

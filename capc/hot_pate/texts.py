@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from capc.data.delimited import records
-from capc.data.files import decode, lines_of, read_bytes
-from capc.data.hashing import Hashes, hash_texts, rehash
+from capc.data.formats.delimited import records
+from capc.data.formats.files import decode, lines_of, read_bytes
+from capc.data.formats.typed_files import PARQUET, is_json
+from capc.data.formats.workbook import is_workbook
 from capc.data.options import Options
-from capc.data.people import hash_ids
+from capc.data.parsing.hashing import Hashes, hash_texts, rehash
+from capc.data.parsing.people import hash_ids
+from capc.data.parsing.text import fold, tidy
 from capc.data.records import shard_of
 from capc.data.sources import read_table
 from capc.data.table import Column, Table
-from capc.data.text import fold, tidy
-from capc.data.typed_files import PARQUET, is_json
-from capc.data.workbook import is_workbook
 from capc.errors import InputError
 from capc.files import user_path
 
-_MOST_TITLE_LINES = 6
+_MAX_TITLE_LINES = 6
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,14 +84,14 @@ def _lines(path: Path, column: str | None, options: Options) -> list[str] | None
             raise InputError(f"give --column: the heading of the texts in {path.name}")
         return lines
     # The first line that names the column decides, so no record can.
-    for at, line in enumerate(lines[:_MOST_TITLE_LINES]):
+    for at, line in enumerate(lines[:_MAX_TITLE_LINES]):
         headings = [fold(each.strip().strip('"')) for each in (line, *re.split("[,;|\t]", line))]
         if fold(column) in headings:
             if headings[0] != fold(column):
                 return None
             rows = records(lines_of(text), path.name, "\0", range(1, 2), options.spans_lines)
             return [row[0] for _, row in list(rows)[at + 1 :] if row[0].strip() != "```"]
-    if not re.search("[,;|\t]", "".join(lines[:_MOST_TITLE_LINES])):
+    if not re.search("[,;|\t]", "".join(lines[:_MAX_TITLE_LINES])):
         raise InputError(f"{path.name} has no heading {column!r}; check --column")
     return None
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from capc.data.dataset import Dataset
 from capc.data.encode import draft_schema, encode
-from capc.data.hashing import Hashes, rehash
-from capc.data.people import hash_rows
+from capc.data.parsing.hashing import Hashes, rehash
+from capc.data.parsing.people import hash_rows
 from capc.data.records import Records
 from capc.errors import InputError
 from capc.label_dp.declaring import declared

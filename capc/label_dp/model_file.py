@@ -14,17 +14,17 @@ from safetensors.torch import save
 from scipy.special import log_softmax
 from torch import nn
 
-from capc.data.gaps import Gaps
 from capc.data.memory import check_room
 from capc.data.options import Options
 from capc.data.site import SiteTable, read_site
+from capc.data.site.gaps import Gaps
 from capc.device import choose_device
 from capc.errors import InputError
 from capc.files import user_path
-from capc.learn import networks
-from capc.learn.edges import edges
-from capc.learn.supervised import logits_of, seeded
-from capc.learn.whitening import whitened
+from capc.learn.networks import architectures as networks
+from capc.learn.networks.edges import edges
+from capc.learn.networks.supervised import logits_of, seeded
+from capc.learn.networks.whitening import whitened
 from capc.schema import Schema
 
 FORMAT: Final = "capc-label-dp"
@@ -39,7 +39,7 @@ NETWORKS: Final[dict[str, Callable[[tuple[int, ...], int], nn.Module]]] = {
 }
 
 
-class Card(BaseModel):
+class PrivacyCard(BaseModel):
     """Published with the weights, so nothing here may be computed from a protected label."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -56,7 +56,7 @@ class Card(BaseModel):
 class PrivateModel:
     module: nn.Module = field(repr=False)
     schema: Schema = field(repr=False)
-    card: Card
+    card: PrivacyCard
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         """Of encoded rows: (cases, labels) of log-odds or, for classes, log-probabilities."""
@@ -114,7 +114,7 @@ def load_model(path: str | PathLike[str], module: nn.Module | None = None) -> Pr
             if header["version"] != VERSION:
                 raise InputError(f"{path} has a newer format; upgrade capc")
             schema = Schema.model_validate_json(header["schema"])
-            card = Card.model_validate_json(header["card"])
+            card = PrivacyCard.model_validate_json(header["card"])
             weights = {name: file.get_tensor(name) for name in list(file.keys())}
     except OSError:
         raise InputError(f"cannot read {path}; check its name and permissions") from None

@@ -13,7 +13,7 @@ from torch.func import functional_call, grad, vmap
 from capc.errors import InputError
 from capc.label_dp.projection import Gradients, onto_hull, onto_span
 from capc.label_dp.released import ReleasedLoss
-from capc.label_dp.task import Task, Trained, rows_of
+from capc.label_dp.task import Trained, TrainingTask, rows_of
 from capc.privacy.sampled import epsilon_of, least_multiplier
 
 _MOMENTUM = 0.9
@@ -26,7 +26,7 @@ _LARGEST_SHARE = 0.25  # of the people, in one batch
 class Flat:
     """The model as a function of one vector: its trainable parameters."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: TrainingTask) -> None:
         self._task = task
         self.parameters = {name: each for name, each in task.model.named_parameters() if each.requires_grad}
 
@@ -77,7 +77,7 @@ class DPSGD:
     amplified: ClassVar[bool] = True
     """Whether the batches stay secret. A denoiser that uses the batch's own features gives it away."""
 
-    def train(self, task: Task) -> Trained:
+    def train(self, task: TrainingTask) -> Trained:
         budget, people = task.budget, len(task.people)
         size = max(1, min(self.batch_size, int(_LARGEST_SHARE * people)))
         if self.amplified:
@@ -92,7 +92,9 @@ class DPSGD:
         spent = epsilon_of([multiplier] * releases, rate, budget.delta, task.adjacency)
         return Trained(spent, budget.delta, task.adjacency)
 
-    def _descend(self, task: Task, samples: Iterator[np.ndarray], size: int, multiplier: float) -> None:
+    def _descend(
+        self, task: TrainingTask, samples: Iterator[np.ndarray], size: int, multiplier: float
+    ) -> None:
         # No dropout, and no statistics of a secret batch in BatchNorm's buffers.
         task.model.eval()
         flat, extra = Flat(task), ReleasedLoss(task) if task.released else None
@@ -118,7 +120,9 @@ class DPSGD:
             task.progress("training", step + 1, self.steps)
         flat.load(mean)
 
-    def _denoised(self, task: Task, flat: Flat, vector: Tensor, noisy: Tensor, batch: np.ndarray) -> Tensor:
+    def _denoised(
+        self, task: TrainingTask, flat: Flat, vector: Tensor, noisy: Tensor, batch: np.ndarray
+    ) -> Tensor:
         return noisy
 
     def _released_gradient(self, flat: Flat, extra: ReleasedLoss) -> Tensor:
@@ -128,7 +132,7 @@ class DPSGD:
         gradient = torch.cat([part.flatten() for part in parts])
         return gradient * (self.clip_norm / gradient.norm()).clamp(max=1)
 
-    def _check(self, task: Task, flat: Flat, vector: Tensor) -> None:
+    def _check(self, task: TrainingTask, flat: Flat, vector: Tensor) -> None:
         """On people who are in no secret batch yet, so that a failure tells nothing."""
         try:
             self._denoised(task, flat, vector, torch.ones_like(vector), task.people[:2])
@@ -146,17 +150,19 @@ class Projected(DPSGD):
 
     amplified = False
 
-    def _gradients(self, task: Task, flat: Flat, vector: Tensor, batch: np.ndarray) -> Gradients:
+    def _gradients(self, task: TrainingTask, flat: Flat, vector: Tensor, batch: np.ndarray) -> Gradients:
         x = task.own.x[task.tensor(self._rows(task, batch))]
         return Gradients(lambda at: flat.losses(at, x), vector)
 
-    def _rows(self, task: Task, batch: np.ndarray) -> np.ndarray:
+    def _rows(self, task: TrainingTask, batch: np.ndarray) -> np.ndarray:
         return rows_of(batch)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SelfSpan(Projected):
-    def _denoised(self, task: Task, flat: Flat, vector: Tensor, noisy: Tensor, batch: np.ndarray) -> Tensor:
+    def _denoised(
+        self, task: TrainingTask, flat: Flat, vector: Tensor, noisy: Tensor, batch: np.ndarray
+    ) -> Tensor:
         return onto_span(self._gradients(task, flat, vector, batch), noisy, self.iterations)
 
 
@@ -164,7 +170,9 @@ class SelfSpan(Projected):
 class SelfConv(Projected):
     smoothing: float = 1.0
 
-    def _denoised(self, task: Task, flat: Flat, vector: Tensor, noisy: Tensor, batch: np.ndarray) -> Tensor:
+    def _denoised(
+        self, task: TrainingTask, flat: Flat, vector: Tensor, noisy: Tensor, batch: np.ndarray
+    ) -> Tensor:
         if self.smoothing > 1:
             raise InputError(f"smoothing must be at most 1, got {self.smoothing!r}")
         gradients = self._gradients(task, flat, vector, batch)
@@ -178,17 +186,17 @@ class AltConv(SelfConv):
 
     amplified = True
 
-    def _rows(self, task: Task, batch: np.ndarray) -> np.ndarray:
+    def _rows(self, task: TrainingTask, batch: np.ndarray) -> np.ndarray:
         # Drawn without a look at the batch, so the projection is post-processing.
         return task.chance.permutation(len(task.own.x))[: self.projection_rows]
 
 
-def _poisson(task: Task, rate: float) -> Iterator[np.ndarray]:
+def _poisson(task: TrainingTask, rate: float) -> Iterator[np.ndarray]:
     while True:
         yield task.people[task.chance.uniform(len(task.people)) < rate]
 
 
-def _disjoint(task: Task, size: int) -> Iterator[np.ndarray]:
+def _disjoint(task: TrainingTask, size: int) -> Iterator[np.ndarray]:
     whole = len(task.people) // size * size
     while True:
         yield from task.people[task.chance.permutation(len(task.people))[:whole].reshape(-1, size)]

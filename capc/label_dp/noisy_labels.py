@@ -10,8 +10,8 @@ from torch import Tensor
 from capc.errors import InputError
 from capc.label_dp import randomizers
 from capc.label_dp.released import ReleasedLoss
-from capc.label_dp.task import Task, Trained, rows_of
-from capc.learn.supervised import batches
+from capc.label_dp.task import Trained, TrainingTask, rows_of
+from capc.learn.networks.supervised import batches
 
 _ROWS_AT_ONCE = 4096
 
@@ -23,17 +23,17 @@ class RR:
     learning_rate: float = 0.01
     weight_decay: float = 0.1
 
-    def train(self, task: Task) -> Trained:
+    def train(self, task: TrainingTask) -> Trained:
         self._train(task)
         return Trained(task.budget.epsilon, 0.0)
 
-    def _train(self, task: Task) -> None:
+    def _train(self, task: TrainingTask) -> None:
         self._fit(task, task.rows, _one_hot(task, _responses(task, task.people)))
 
     def _soft_labels(self, released: Tensor, log_chances: Tensor) -> Tensor:
         return released
 
-    def _fit(self, task: Task, rows: np.ndarray, released: Tensor) -> None:
+    def _fit(self, task: TrainingTask, rows: np.ndarray, released: Tensor) -> None:
         """AdamW with a cosine schedule. It sees `released`, and never the true labels."""
         own, model, index = task.own, task.model.train(), task.tensor(rows)
         extra = ReleasedLoss(task) if task.released else None
@@ -58,7 +58,7 @@ class RR:
 class DebiasedRR(RR):
     """On average, the loss is that of the true labels."""
 
-    def _train(self, task: Task) -> None:
+    def _train(self, task: TrainingTask) -> None:
         classes = task.own.classes
         redrawn = task.tensor(randomizers.redraw_chance(_shares(task, task.people), classes))[..., None]
         seen = _one_hot(task, _responses(task, task.people))
@@ -72,7 +72,7 @@ class RRWithPrior(RR):
     clusters: int = 100
     prior_share: float = 0.3
 
-    def _train(self, task: Task) -> None:
+    def _train(self, task: TrainingTask) -> None:
         _check_share("prior_share", self.prior_share)
         rows, y = task.rows, _labels(task, task.people)
         features = task.own.x[task.tensor(rows)].flatten(1).float().cpu().numpy()
@@ -93,7 +93,7 @@ class TwoStages(RR):
     first_share: float = 0.6
     temperature: float = 0.1
 
-    def _train(self, task: Task) -> None:
+    def _train(self, task: TrainingTask) -> None:
         _check_share("first_share", self.first_share)
         if len(task.people) < 2:
             raise InputError("lp-2st needs at least two people, one for each stage")
@@ -114,7 +114,7 @@ class TwoStages(RR):
 class Alibi(RR):
     """Each step's soft label is the posterior, with the model's own prediction as the prior."""
 
-    def _train(self, task: Task) -> None:
+    def _train(self, task: TrainingTask) -> None:
         evidence = randomizers.laplace_evidence(
             _labels(task, task.people), task.own.classes, _shares(task, task.people), task.chance
         )
@@ -124,23 +124,23 @@ class Alibi(RR):
         return (released + log_chances).softmax(2)
 
 
-def _shares(task: Task, people: np.ndarray) -> np.ndarray:
+def _shares(task: TrainingTask, people: np.ndarray) -> np.ndarray:
     """(rows, 1): a person's ε, divided evenly among the labels of their rows."""
     rows = (people >= 0).sum(1)
     return np.repeat(task.budget.epsilon / (rows * task.own.y.shape[1]), rows)[:, None]
 
 
-def _labels(task: Task, people: np.ndarray) -> np.ndarray:
+def _labels(task: TrainingTask, people: np.ndarray) -> np.ndarray:
     return task.own.y.cpu().numpy()[rows_of(people)]
 
 
-def _responses(task: Task, people: np.ndarray) -> np.ndarray:
+def _responses(task: TrainingTask, people: np.ndarray) -> np.ndarray:
     return randomizers.randomized_response(
         _labels(task, people), task.own.classes, _shares(task, people), task.chance
     )
 
 
-def _one_hot(task: Task, y: np.ndarray) -> Tensor:
+def _one_hot(task: TrainingTask, y: np.ndarray) -> Tensor:
     return task.own.one_hot(task.tensor(y))
 
 

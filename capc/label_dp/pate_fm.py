@@ -8,9 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from capc.errors import InputError
-from capc.label_dp.task import UNKNOWN, Task, Trained, rows_of
+from capc.label_dp.task import UNKNOWN, Trained, TrainingTask, rows_of
 from capc.learn.fixmatch import fixmatch
-from capc.learn.supervised import seeded
+from capc.learn.networks.supervised import seeded
 from capc.mechanisms import Answer, ConfidentBinary, ConfidentGNMax, Mechanism
 from capc.privacy.planner import plan
 
@@ -28,14 +28,14 @@ class PateFM:
     steps: int = 1000
     learning_rate: float = 0.005
 
-    def train(self, task: Task) -> Trained:
+    def train(self, task: TrainingTask) -> Trained:
         asked = self.choose(task)
         return self.learn(task, asked, self.counts(task, asked))
 
-    def choose(self, task: Task) -> Tensor:
+    def choose(self, task: TrainingTask) -> Tensor:
         return task.own.x[task.tensor(task.chance.permutation(len(task.own.x))[: self.queries])]
 
-    def counts(self, task: Task, asked: Tensor) -> np.ndarray:
+    def counts(self, task: TrainingTask, asked: Tensor) -> np.ndarray:
         """The true votes (classes or labels, queries)."""
         if self.teachers > len(task.people):
             raise InputError(f"{self.teachers:,} teachers need as many people; got {len(task.people):,}")
@@ -52,7 +52,7 @@ class PateFM:
             task.progress("teachers", teacher + 1, self.teachers)
         return torch.stack(votes).sum(0).cpu().numpy()
 
-    def learn(self, task: Task, asked: Tensor, counts: np.ndarray) -> Trained:
+    def learn(self, task: TrainingTask, asked: Tensor, counts: np.ndarray) -> Trained:
         budget, labels = task.budget, len(counts)
 
         def price(sigma: float, queries: int) -> float:
@@ -68,12 +68,12 @@ class PateFM:
         self._fixmatch(task, task.model, x, y, self.steps)
         return Trained(budget.spent(price(sigma, len(asked))), budget.delta)
 
-    def _mechanism(self, task: Task, sigma: float) -> Mechanism:
+    def _mechanism(self, task: TrainingTask, sigma: float) -> Mechanism:
         kind = ConfidentGNMax if task.own.single_label else ConfidentBinary
         test = min(_TEST_NOISE * sigma, 1e12)
         return kind(sigma, threshold=self.agreement * self.teachers, sigma_threshold=test)
 
-    def _fixmatch(self, task: Task, model: nn.Module, x: Tensor, y: Tensor, steps: int) -> None:
+    def _fixmatch(self, task: TrainingTask, model: nn.Module, x: Tensor, y: Tensor, steps: int) -> None:
         usable = (y != UNKNOWN).any(1)
         targets = task.own.targets(y[usable])
         fixmatch(model, x[usable], targets, pool=task.own.x, steps=steps, learning_rate=self.learning_rate)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from capc.label_dp.chance import Chance
+from capc.label_dp.secure_random import SecureRandom
 from capc.label_dp.task import UNKNOWN
 from capc.privacy.noise import Laplace
 
@@ -15,13 +15,15 @@ def redraw_chance(epsilon: np.ndarray, classes: np.ndarray | int) -> np.ndarray:
     return classes / (np.expm1(epsilon) + classes)
 
 
-def randomized_response(y: np.ndarray, classes: int, epsilon: np.ndarray, chance: Chance) -> np.ndarray:
+def randomized_response(y: np.ndarray, classes: int, epsilon: np.ndarray, chance: SecureRandom) -> np.ndarray:
     """An unknown label is always drawn anew. That is a mixture of the known ones' outputs, so ε covers it."""
     redrawn = (chance.uniform(*y.shape) < redraw_chance(epsilon, classes)) | (y == UNKNOWN)
     return np.where(redrawn, chance.below(np.full(y.shape, classes)), y)
 
 
-def response_with_prior(y: np.ndarray, prior: np.ndarray, epsilon: np.ndarray, chance: Chance) -> np.ndarray:
+def response_with_prior(
+    y: np.ndarray, prior: np.ndarray, epsilon: np.ndarray, chance: SecureRandom
+) -> np.ndarray:
     """RRWithPrior (Ghazi et al. 2021): randomized response among the classes that `prior` finds likeliest."""
     ranked = np.argsort(-prior, axis=-1, kind="stable")
     mass = np.take_along_axis(prior, ranked, -1).cumsum(-1)
@@ -31,7 +33,7 @@ def response_with_prior(y: np.ndarray, prior: np.ndarray, epsilon: np.ndarray, c
     return np.take_along_axis(ranked, np.where(redrawn, chance.below(top), rank)[..., None], -1)[..., 0]
 
 
-def laplace_evidence(y: np.ndarray, classes: int, epsilon: np.ndarray, chance: Chance) -> np.ndarray:
+def laplace_evidence(y: np.ndarray, classes: int, epsilon: np.ndarray, chance: SecureRandom) -> np.ndarray:
     """ALIBI's release (Malek et al. 2021), one-hot + Laplace(2/ε), as each class's log-likelihood."""
     seen = _ONE * (y[..., None] == np.arange(classes))
     scale = np.nextafter(2 * _ONE / np.broadcast_to(epsilon, y.shape), np.inf)
@@ -42,7 +44,7 @@ def laplace_evidence(y: np.ndarray, classes: int, epsilon: np.ndarray, chance: C
 
 
 def group_priors(
-    y: np.ndarray, group: np.ndarray, classes: int, epsilon: float, chance: Chance
+    y: np.ndarray, group: np.ndarray, classes: int, epsilon: float, chance: SecureRandom
 ) -> np.ndarray:
     """Each row's prior (rows, heads, classes): a noisy histogram of the labels in its public group."""
     counts = np.zeros((group.max() + 1, y.shape[1], classes), np.int64)

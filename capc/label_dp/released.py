@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor, nn
 
-from capc.label_dp.task import UNKNOWN, Task
-from capc.learn.supervised import fit
+from capc.label_dp.task import UNKNOWN, TrainingTask
+from capc.learn.networks.supervised import fit
 
 _BATCH = 256
 
 
-def warm_start(task: Task) -> None:
+def warm_start(task: TrainingTask) -> None:
     if (released := task.released) is not None:
         usable = (released.y != UNKNOWN).any(1)
         fit(task.model, released.x[usable], released.targets(released.y[usable]))
@@ -18,7 +18,7 @@ def warm_start(task: Task) -> None:
 class ReleasedLoss:
     """Teachers vote "riskier than average", not "ill", so their labels get a bias of their own."""
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: TrainingTask) -> None:
         assert task.released is not None
         self._model, self._released = task.model, task.released
         outputs = task.own.classes if task.own.single_label else task.own.y.shape[1]

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from capc.errors import InputError
-from capc.label_dp.chance import Chance
+from capc.label_dp.secure_random import SecureRandom
 from capc.learn.settings import check_count
 from capc.privacy.accounting import Budget
 from capc.privacy.sampled import Adjacency
@@ -33,7 +33,7 @@ class Trained:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Examples:
+class LabelledRows:
     x: Tensor
     y: Tensor
     """(rows, heads): classes, or UNKNOWN."""
@@ -88,16 +88,16 @@ class Examples:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Task:
+class TrainingTask:
     model: nn.Module
-    own: Examples
+    own: LabelledRows
     people: np.ndarray
     """(people, rows each): row numbers, with -1 after the last. Public, as the features are."""
-    released: Examples | None
+    released: LabelledRows | None
     """Labels that need no protection here."""
     budget: Budget
     adjacency: Adjacency
-    chance: Chance
+    chance: SecureRandom
     progress: Progress
 
     @property
@@ -113,7 +113,7 @@ def rows_of(people: np.ndarray) -> np.ndarray:
     return people[people >= 0]
 
 
-def group_rows(person: Any, rows: int, rows_per_person: int | None, chance: Chance) -> np.ndarray:
+def group_rows(person: Any, rows: int, rows_per_person: int | None, chance: SecureRandom) -> np.ndarray:
     """People and their rows come in a secret order."""
     order = chance.permutation(rows)
     if person is None:
@@ -134,7 +134,7 @@ def group_rows(person: Any, rows: int, rows_per_person: int | None, chance: Chan
     return people[chance.permutation(len(people))]
 
 
-def shuffled(own: Examples, people: np.ndarray, chance: Chance) -> tuple[Examples, np.ndarray]:
+def shuffled(own: LabelledRows, people: np.ndarray, chance: SecureRandom) -> tuple[LabelledRows, np.ndarray]:
     """The rows in a secret order, so that a file which is sorted by label tells no method anything."""
     order = chance.permutation(len(own.x))
     index = torch.as_tensor(order, device=own.x.device)

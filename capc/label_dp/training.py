@@ -11,15 +11,15 @@ from torch import nn
 
 from capc.device import choose_device
 from capc.errors import InputError
-from capc.label_dp.chance import Chance
-from capc.label_dp.front import split_front, through
+from capc.label_dp.frozen_layers import split_front, through
 from capc.label_dp.noisy_gradients import DPSGD, AltConv, SelfConv, SelfSpan
 from capc.label_dp.noisy_labels import RR, Alibi, DebiasedRR, RRWithPrior, TwoStages
 from capc.label_dp.pate_fm import PateFM
 from capc.label_dp.released import warm_start
-from capc.label_dp.task import Examples, Task, Trained, group_rows, shuffled
+from capc.label_dp.secure_random import SecureRandom
+from capc.label_dp.task import LabelledRows, Trained, TrainingTask, group_rows, shuffled
+from capc.learn.networks.supervised import seeded
 from capc.learn.settings import check_choice, check_count
-from capc.learn.supervised import seeded
 from capc.privacy.accounting import Budget
 from capc.privacy.sampled import Adjacency
 from capc.progress import Progress, silent
@@ -75,7 +75,7 @@ def train(
         person=person,
         rows_per_person=rows_per_person,
         released=released,
-        chance=Chance(),
+        chance=SecureRandom(),
         seed=seed,
         progress=progress,
     )
@@ -113,7 +113,7 @@ def method_named(name: str, options: Mapping[str, Any]) -> Method:
 
 
 def run(
-    method: Callable[[Task], Trained],
+    method: Callable[[TrainingTask], Trained],
     model: nn.Module,
     x: Any,
     y: Any,
@@ -122,7 +122,7 @@ def run(
     person: Any,
     rows_per_person: int | None,
     released: tuple[Any, Any] | None,
-    chance: Chance,
+    chance: SecureRandom,
     seed: int,
     adjacency: Adjacency = "replace",
     progress: Progress = silent,
@@ -135,11 +135,13 @@ def run(
     device = choose_device()
     copy = deepcopy(model).float().to(device)
     with seeded(seed):
-        own = Examples.checked(copy, x, y, device)
+        own = LabelledRows.checked(copy, x, y, device)
         people = group_rows(person, len(own.x), rows_per_person, chance)
         if chance.seeded is None:
             own, people = shuffled(own, people, chance)
-        task = Task(copy, own, people, _released(copy, released, own), budget, adjacency, chance, progress)
+        task = TrainingTask(
+            copy, own, people, _released(copy, released, own), budget, adjacency, chance, progress
+        )
         task = _past_the_front(task)
         warm_start(task)
         trained = method(task)
@@ -149,19 +151,19 @@ def run(
     return trained
 
 
-def _past_the_front(task: Task) -> Task:
+def _past_the_front(task: TrainingTask) -> TrainingTask:
     front, rest = split_front(task.model)
     own = replace(task.own, x=through(front, task.own.x))
     released = task.released and replace(task.released, x=through(front, task.released.x))
     return replace(task, model=rest, own=own, released=released)
 
 
-def _released(model: nn.Module, released: tuple[Any, Any] | None, own: Examples) -> Examples | None:
+def _released(model: nn.Module, released: tuple[Any, Any] | None, own: LabelledRows) -> LabelledRows | None:
     if released is None:
         return None
     if not (isinstance(released, tuple | list) and len(released) == 2):
         raise InputError("released must be a pair: the cases, and their labels")
-    checked = Examples.checked(model, *released, str(own.x.device), "the released cases and labels")
+    checked = LabelledRows.checked(model, *released, str(own.x.device), "the released cases and labels")
     if (checked.single_label, checked.x.shape[1:]) != (own.single_label, own.x.shape[1:]):
         raise InputError("the released cases and labels must have the same form as x and y")
     return checked

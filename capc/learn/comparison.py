@@ -9,15 +9,15 @@ from scipy.stats import rankdata
 
 from capc.data.records import Records
 from capc.errors import InputError
-from capc.learn.fitting import targets_of
+from capc.learn.bayes.fitting import targets_of
+from capc.learn.bayes.student import Student, control, retrain, train_alone
 from capc.learn.metrics import MIN_PEOPLE, Gain, Metrics, evaluate, gain_interval, people_on_each_side
 from capc.learn.settings import check_count
-from capc.learn.student import Student, control, retrain, train_alone
-from capc.learn.validation import FEWEST_JUDGES
+from capc.learn.validation import MIN_JUDGES
 from capc.mechanisms import Answer
 from capc.progress import Progress, silent
 
-FEWEST_IN_CLASS = MIN_PEOPLE
+MIN_IN_CLASS = MIN_PEOPLE
 """People. A label with fewer on either side has too few to tell, and is not judged."""
 
 Verdict = Literal["better", "worse", "cannot tell"]
@@ -60,7 +60,7 @@ class CrossValidation:
         check_count("folds", folds, least=2)
         check_count("seed", seed, least=0)
         people, person = np.unique(records.person, return_inverse=True)
-        if len(people) < (least := max(FEWEST_JUDGES, folds)):
+        if len(people) < (least := max(MIN_JUDGES, folds)):
             raise InputError(f"a comparison needs {least} people or more, and has {len(people)}; add records")
         self._records, self._judged = records, _judged(records, single_label)
         self._people, self._folds, self._seed, self._single_label = len(people), folds, seed, single_label
@@ -126,10 +126,10 @@ class CrossValidation:
 def _judged(records: Records, single_label: bool) -> Records:
     """The records, with all that cannot be judged marked as unknown."""
     y = targets_of(records)
-    enough = people_on_each_side(records).min(axis=1) >= FEWEST_IN_CLASS
+    enough = people_on_each_side(records).min(axis=1) >= MIN_IN_CLASS
     if enough.sum() < (2 if single_label else 1):
         raise InputError(
-            f"no label has {FEWEST_IN_CLASS} people with it and {FEWEST_IN_CLASS} without, so nothing can be "
+            f"no label has {MIN_IN_CLASS} people with it and {MIN_IN_CLASS} without, so nothing can be "
             "judged; add records"
         )
     # Classes are judged together, so a rare one is left out by its rows.

@@ -14,7 +14,7 @@ from torch.nn import functional
 from capc.data.records import Records
 from capc.device import choose_device
 from capc.errors import InputError
-from capc.learn.clipping import Clipper
+from capc.learn.networks.clipping import Clipper
 from capc.learn.settings import check_count, check_positive
 from capc.privacy.sampled import epsilon_of, least_multiplier, schedule
 
@@ -25,7 +25,7 @@ _AVERAGED = 0.5
 
 
 @dataclass(frozen=True)
-class Trained:
+class PrivateTraining:
     epsilon: float  # an upper bound, for replacing, adding or removing one person
     multiplier: float  # the first step's noise deviation over the clip norm
     steps: int
@@ -46,7 +46,7 @@ def train_dp_sgd(
     noise_decay: float = 1.0,
     label_weights: np.ndarray | None = None,
     seed: int,
-) -> Trained:
+) -> PrivateTraining:
     """Train `model`, which maps rows to logits, in place, at a cost of (ε, δ) to each person.
 
     This is a baseline for studies: a trusted curator sees every record in the clear, and the noise is
@@ -104,7 +104,7 @@ def train_dp_sgd(
     with torch.no_grad():
         for target, mean in zip((p for p in model.parameters() if p.requires_grad), means, strict=True):
             target.copy_(mean)
-    return Trained(epsilon_of(multipliers, rate, delta), first, steps)
+    return PrivateTraining(epsilon_of(multipliers, rate, delta), first, steps)
 
 
 def _sampler(records: Records, rate: float, rng: np.random.Generator) -> Callable[[], NDArray[np.intp]]:

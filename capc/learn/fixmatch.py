@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from capc.errors import InputError
-from capc.learn import augment
+from capc.learn.networks import augment
+from capc.learn.networks.supervised import batches, label_loss, optimiser_for
 from capc.learn.settings import check_count, check_positive, check_share
-from capc.learn.supervised import batches, label_loss, optimiser_for
 
 _NO_GUESS = -100  # what cross_entropy ignores
 _SPREAD_SHARE = 0.93
@@ -86,7 +86,7 @@ def _guesses(logits: Tensor, confidence: float, *, classes: bool) -> Tensor:
 
 def _from_neighbours(x: Tensor, y: Tensor, pool: Tensor) -> Tensor:
     """The graph's guesses, less the least clear ones of each class."""
-    from capc.learn.neighbours import spread_labels
+    from capc.learn.networks.neighbours import spread_labels
 
     scores = torch.tensor(spread_labels(x.cpu().numpy(), y.cpu().numpy(), pool.cpu().numpy()))
     clear, guesses = scores.max(1)

@@ -11,7 +11,7 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 from capc.data.records import Records
 from capc.errors import InputError
-from capc.learn.fitting import has_both_classes, targets_of
+from capc.learn.bayes.fitting import has_both_classes, targets_of
 from capc.learn.settings import as_cases
 from capc.models.ensemble import Ensemble
 

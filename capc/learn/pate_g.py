@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from capc.learn import augment
+from capc.learn.networks import augment
+from capc.learn.networks.supervised import batches, label_loss, optimiser_for
 from capc.learn.settings import check_count, check_positive
-from capc.learn.supervised import batches, label_loss, optimiser_for
 
 _SEEDS, _HIDDEN = 64, 256
 _MOMENTUM = 0.5  # each player's target moves, so old gradients mislead

@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from capc.data.records import Records
-from capc.learn.fitting import base_log_odds, log_loss, targets_of
-from capc.learn.predictor import Predictor
+from capc.learn.bayes.fitting import base_log_odds, log_loss, targets_of
+from capc.learn.bayes.predictor import Predictor
 
 FOLDS = 5
 NO_FOLD = -1
-FEWEST_JUDGES = 30  # with fewer people, not even the standard error can be trusted
+MIN_JUDGES = 30  # with fewer people, not even the standard error can be trusted
 TEMPERATURES = np.geomspace(0.5, 4, 10)
 
 Fit = Callable[[np.ndarray, np.ndarray, int], Predictor]
@@ -86,7 +86,7 @@ def best(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
 
 def unless_beaten(default: Candidate, rivals: Sequence[Candidate]) -> Candidate:
     """Keep `default` unless a rival wins by a standard error: small queriers' losses are mostly noise."""
-    if len(default.losses) < FEWEST_JUDGES:
+    if len(default.losses) < MIN_JUDGES:
         return default
 
     def regret(candidate: Candidate) -> float:

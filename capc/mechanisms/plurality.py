@@ -16,7 +16,7 @@ from capc.mpc.shared import Operations, Shared
 from capc.privacy.noise import Gaussian, Laplace, Noise
 
 ABSTAINED = -1
-MOST_CLASSES = 4096
+MAX_CLASSES = 4096
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class Plurality(Mechanism):
         return await ops.one_hot(await argmax(ops, logits), len(logits))
 
     def cells(self, labels: int) -> int:
-        if not 2 <= labels <= MOST_CLASSES:
-            raise InputError(f"{self.name} takes 2 to {MOST_CLASSES:,} classes; got {labels:,}")
+        if not 2 <= labels <= MAX_CLASSES:
+            raise InputError(f"{self.name} takes 2 to {MAX_CLASSES:,} classes; got {labels:,}")
         return labels
 
     def squared_sensitivity(self, labels: int) -> Fraction:

@@ -11,7 +11,7 @@ import numpy as np
 
 from capc.errors import InputError
 from capc.mechanisms.ballots import all_patterns, as_number, top_positives
-from capc.mechanisms.plurality import MOST_CLASSES, Plurality
+from capc.mechanisms.plurality import MAX_CLASSES, Plurality
 from capc.mpc.shared import Operations, Shared, slots
 
 
@@ -40,10 +40,10 @@ class Powerset(Plurality):
         classes = 0
         for size in range(self._cap(labels) + 1):
             classes += comb(labels, size)
-            if classes > MOST_CLASSES:
+            if classes > MAX_CLASSES:
                 cap = f"a cap of {self.tau}" if self.tau else "no cap"
                 raise InputError(
-                    f"Powerset on {labels:,} labels with {cap} has more than {MOST_CLASSES:,} classes; set a "
+                    f"Powerset on {labels:,} labels with {cap} has more than {MAX_CLASSES:,} classes; set a "
                     "lower cap with tau (20 labels with a cap of 3 make 1,351), or use Binary"
                 )
         return classes

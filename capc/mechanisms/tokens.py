@@ -19,9 +19,9 @@ from capc.mpc.prg import SEED_BYTES
 SAMPLINGS = ("hot", "cold")
 ENSEMBLES = ("homogeneous", "heterogeneous")
 DRAW_BITS = 16
-MOST_VOCABULARY = 1 << 19
-MOST_PREFIX = 496
-PROMPT_VALUES = SEED_BYTES + MOST_PREFIX
+MAX_VOCABULARY = 1 << 19
+MAX_PREFIX = 496
+PROMPT_VALUES = SEED_BYTES + MAX_PREFIX
 
 
 @dataclass(frozen=True)
@@ -32,12 +32,12 @@ class Prompt:
     seed: bytes = field(default_factory=lambda: secrets.token_bytes(SEED_BYTES))
 
     def as_row(self) -> np.ndarray:
-        return np.array([*self.seed, *self.prefix, *[-1] * (MOST_PREFIX - len(self.prefix))], np.float32)
+        return np.array([*self.seed, *self.prefix, *[-1] * (MAX_PREFIX - len(self.prefix))], np.float32)
 
     @classmethod
     def of(cls, row: np.ndarray, vocabulary: int) -> Self:
         """Any row gives a valid prompt."""
-        values = np.nan_to_num(row).clip(-1, MOST_VOCABULARY).astype(np.int64).tolist()
+        values = np.nan_to_num(row).clip(-1, MAX_VOCABULARY).astype(np.int64).tolist()
         prefix = takewhile(lambda token: 0 <= token < vocabulary, values[SEED_BYTES:])
         return cls(tuple(prefix), bytes(value % 256 for value in values[:SEED_BYTES]))
 
@@ -81,8 +81,8 @@ class Tokens(GNMax):
         for name, choices in (("sampling", SAMPLINGS), ("ensemble", ENSEMBLES)):
             if getattr(self, name) not in choices:
                 raise InputError(f"{name} must be {' or '.join(choices)}; got {getattr(self, name)!r}")
-        if not (type(self.vocabulary) is int and 2 <= self.vocabulary <= MOST_VOCABULARY):
-            raise InputError(f"the vocabulary must have 2 to {MOST_VOCABULARY:,} tokens")
+        if not (type(self.vocabulary) is int and 2 <= self.vocabulary <= MAX_VOCABULARY):
+            raise InputError(f"the vocabulary must have 2 to {MAX_VOCABULARY:,} tokens")
         if not (type(self.draw) is int and 0 <= self.draw < 1 << DRAW_BITS):
             raise InputError(f"draw must be a whole number below {1 << DRAW_BITS}")
         if not (isinstance(self.tokenizer, str) and len(self.tokenizer) <= 64):

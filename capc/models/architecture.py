@@ -8,9 +8,9 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
 from capc.models.layers import Concat, Layer, Linear, Shape, Sum, Weighted
 
-MOST_LAYERS = 4000
-MOST_VALUES = 1 << 26
-MOST_MULTIPLICATIONS = 1 << 36
+MAX_LAYERS = 4000
+MAX_VALUES = 1 << 26
+MAX_MULTIPLICATIONS = 1 << 36
 """For one query. A ResNet-50 has 2^20 values in its widest layer, and 2^32 multiplications."""
 
 
@@ -20,16 +20,16 @@ class Architecture(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     input_shape: tuple[PositiveInt, ...] = Field(min_length=1, max_length=4)
-    layers: tuple[Layer, ...] = Field(min_length=1, max_length=MOST_LAYERS)
+    layers: tuple[Layer, ...] = Field(min_length=1, max_length=MAX_LAYERS)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if any(max(layer.inputs) > at for at, layer in enumerate(self.layers)):
             raise ValueError("a layer takes a value that is not yet computed")
-        if min(map(min, self.shapes)) < 1 or max(self.sizes[0], self.width) > MOST_VALUES:
-            raise ValueError(f"every layer must hold 1 to {MOST_VALUES:,} values")
-        if self.multiplications > MOST_MULTIPLICATIONS:
-            raise ValueError(f"a query may take at most {MOST_MULTIPLICATIONS:,} multiplications")
+        if min(map(min, self.shapes)) < 1 or max(self.sizes[0], self.width) > MAX_VALUES:
+            raise ValueError(f"every layer must hold 1 to {MAX_VALUES:,} values")
+        if self.multiplications > MAX_MULTIPLICATIONS:
+            raise ValueError(f"a query may take at most {MAX_MULTIPLICATIONS:,} multiplications")
         if len(self.shapes[-1]) != 1:
             raise ValueError(f"the model must give one logit for each label, and gives {self.shapes[-1]}")
         # Weights bring a value from the querier's scale to the teacher's.

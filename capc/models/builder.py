@@ -15,7 +15,7 @@ from pydantic import ValidationError
 
 from capc.errors import InputError
 from capc.models import layers
-from capc.models.architecture import MOST_VALUES, Architecture
+from capc.models.architecture import MAX_VALUES, Architecture
 from capc.models.ensemble import Ensemble
 from capc.models.layers import Layer, Shape, Weighted
 
@@ -23,7 +23,7 @@ Padding = Sequence[Sequence[int]]
 """Above and below, then left and right."""
 NO_PADDING = ((0, 0), (0, 0))
 _LARGEST_ROUNDED_DIVISOR = 128
-_MOST_WINDOWS = 1 << 20
+_MAX_WINDOWS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -237,8 +237,8 @@ def _node(kind: Callable[..., Layer], *inputs: Node, **options: Any) -> Node:
     shape = _checked(layer.output_shape, *(each.shape for each in inputs))
     if min(shape) < 1:
         raise InputError(f"a window does not fit into the shape {inputs[0].shape}")
-    if prod(shape) > MOST_VALUES:
-        raise InputError(f"every layer must hold 1 to {MOST_VALUES:,} values")
+    if prod(shape) > MAX_VALUES:
+        raise InputError(f"every layer must hold 1 to {MAX_VALUES:,} values")
     return Node(shape, layer, inputs, unweighted=inputs[0].unweighted and not isinstance(layer, Weighted))
 
 
@@ -279,8 +279,8 @@ def _starts(side: int, reach: int, step: int, zeros: Sequence[int], ceil: bool) 
     if step < 1:
         raise InputError("a pooling's stride must be 1 or more")
     last = side + zeros[1] - reach
-    if (last + zeros[0]) // step >= _MOST_WINDOWS:
-        raise InputError(f"a pooling may have at most {_MOST_WINDOWS:,} windows along a side")
+    if (last + zeros[0]) // step >= _MAX_WINDOWS:
+        raise InputError(f"a pooling may have at most {_MAX_WINDOWS:,} windows along a side")
     return range(-zeros[0], min(last + step, side) if ceil else last + 1, step)
 
 

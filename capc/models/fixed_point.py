@@ -14,7 +14,7 @@ from capc.mpc import ring
 
 TOLERANCE = 1e-2
 """The most that rounding may move a logit, on the probes."""
-MARGIN, LEAST_MARGIN = 16, 4
+MARGIN, MIN_MARGIN = 16, 4
 """Without a proof, the ring has room for this many times the largest value seen in calibration. The lesser is
 for a teacher that would otherwise lose half the tolerance to rounding."""
 
@@ -49,7 +49,7 @@ class Fit:
     def margin(self) -> int | None:
         """The least room above a calibrated teacher's largest value. None if all are proven."""
         room = (ring.LIMIT / self.scale / self.reach.clip(1e-9))[~self.proven]
-        return None if not room.size else MARGIN if room.min() >= MARGIN else LEAST_MARGIN
+        return None if not room.size else MARGIN if room.min() >= MARGIN else MIN_MARGIN
 
 
 def input_scale(input_bound: float) -> float:
@@ -104,7 +104,7 @@ def fit(ensemble: Ensemble, input_bound: float) -> Fit:
             reach = np.where(proven, reach, ensemble.peaks)
             # Noise drives a deep network to logits that no real input gives, and the error grows with them.
             tolerance = np.maximum(TOLERANCE, 1e-4 * np.abs(expected).max(2, keepdims=True))
-            for margin, allowed in ((MARGIN, tolerance / 2), (LEAST_MARGIN, tolerance)):
+            for margin, allowed in ((MARGIN, tolerance / 2), (MIN_MARGIN, tolerance)):
                 if not fits.all():
                     scale = np.where(fits, scale, _halvings(margin * ensemble.peaks))
                     fits = fits | precise(scale, allowed)

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from capc.mpc.ring import WEIGHT_ONE
 
-_MOST_INPUTS = 256
+_MAX_INPUTS = 256
 
 Shape = tuple[int, ...]
 Step = Annotated[int, Field(ge=1, le=1 << 26)]
@@ -84,7 +84,7 @@ class Sum(_Layer):
     """Adds or subtracts its inputs, and adds a bias for each channel."""
 
     op: Literal["sum"] = "sum"
-    inputs: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=_MOST_INPUTS)
+    inputs: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=_MAX_INPUTS)
     signs: tuple[Literal[1, -1], ...]
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
@@ -97,7 +97,7 @@ class Concat(_Layer):
     """Along the channels."""
 
     op: Literal["concat"] = "concat"
-    inputs: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=_MOST_INPUTS)
+    inputs: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=_MAX_INPUTS)
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         if any(other[1:] != shape[1:] for other in others):

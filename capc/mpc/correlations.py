@@ -18,7 +18,7 @@ from capc.mpc.ring import BLOCK, blocks, from_blocks
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Comparison:
+class ComparisonMasks:
     """For comparing the opened c with r, where the secret is c - r."""
 
     masks: np.ndarray
@@ -38,7 +38,7 @@ class Correlations(Protocol):
     def opening_mask(self, blocks: int) -> np.ndarray:
         """What this party adds to its share to open it. The two masks, less the third share, are r."""
 
-    async def comparison(self, blocks: int) -> Comparison:
+    async def comparison(self, blocks: int) -> ComparisonMasks:
         """For the value that was opened last."""
 
     async def selection(self, blocks: int) -> tuple[np.ndarray, np.ndarray]:
@@ -72,9 +72,9 @@ class FromDealer:
     def opening_mask(self, blocks: int) -> np.ndarray:
         return self._prg.draw((blocks, BLOCK), np.uint32)
 
-    async def comparison(self, blocks: int) -> Comparison:
+    async def comparison(self, blocks: int) -> ComparisonMasks:
         masks = self._prg.draw((blocks, MASK_BITS), np.uint64)
-        return Comparison(
+        return ComparisonMasks(
             masks, await self._share((blocks, DEALT_BITS), np.uint64), await self._narrow(blocks)
         )
 

@@ -22,7 +22,7 @@ Rule = Callable[[Integers], Mapping[str, Bits | Integers]]
 """From counts (cells, queries) to named outputs whose last axis is the queries."""
 
 BATCH_CELLS = 1 << 12
-_MOST_TABLE_WORDS = 1 << 28
+_MAX_TABLE_WORDS = 1 << 28
 
 
 def _batches(share: np.ndarray) -> list[np.ndarray]:
@@ -84,7 +84,7 @@ async def evaluate(channel: Channel, share: np.ndarray, width: int, rule: Rule) 
         gates = Evaluator(bytes(await channel.receive((SEED_BYTES,), np.uint8)))
         for batch in batches:
             words = int((await channel.receive((1,), np.uint64))[0])
-            if words > _MOST_TABLE_WORDS:
+            if words > _MAX_TABLE_WORDS:
                 raise ProtocolError("the garbled circuit is too large")
             gates.tables = await channel.receive((words,), np.uint64)
             labels = receiver.labels(_wires(width) * batch.size).reshape(_wires(width), *batch.shape, 2)

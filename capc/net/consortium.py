@@ -16,14 +16,14 @@ from pydantic import (
     model_validator,
 )
 
-from capc.documents import MOST_SCHEMA_BYTES, check_version, parse, read_text
+from capc.documents import MAX_SCHEMA_BYTES, check_version, parse, read_text
 from capc.errors import InputError
 from capc.fingerprint import fingerprint_of
 from capc.net.identity import canonical
 from capc.privacy.accounting import Budget
-from capc.schema import MOST_INPUTS, Schema
+from capc.schema import MAX_INPUTS, Schema
 
-MOST_MEMBERS = 500
+MAX_MEMBERS = 500
 
 
 def _check_address(address: str) -> str:
@@ -80,8 +80,8 @@ class Task(_Agreed):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if prod(self.input_shape) > MOST_INPUTS:
-            raise ValueError(f"a record may have at most {MOST_INPUTS:,} inputs")
+        if prod(self.input_shape) > MAX_INPUTS:
+            raise ValueError(f"a record may have at most {MAX_INPUTS:,} inputs")
         return self
 
     @classmethod
@@ -124,7 +124,7 @@ class Consortium(_Agreed):
     id: str = Field(default_factory=lambda: secrets.token_hex(16), max_length=64)
     """It stays the same while members come and go."""
     policy: Policy
-    members: tuple[Member, ...] = Field(max_length=MOST_MEMBERS)
+    members: tuple[Member, ...] = Field(max_length=MAX_MEMBERS)
     task: Task
     agreed_schema: Schema | None = None
 
@@ -142,7 +142,7 @@ class Consortium(_Agreed):
 
     @classmethod
     def load(cls, path: Path) -> Self:
-        content = parse(read_text(path, "copy the consortium file there", MOST_SCHEMA_BYTES), "JSON", path)
+        content = parse(read_text(path, "copy the consortium file there", MAX_SCHEMA_BYTES), "JSON", path)
         if content.get("format") != "capc-consortium" or "id" not in content:
             raise InputError(f"{path} is not a consortium file; make one with `capc consortium create`")
         check_version(content, 1, path)

@@ -17,7 +17,7 @@ from capc.net.client import Peer
 from capc.net.loop import until_first
 from capc.net.server import Call, Routes
 
-MOST_TUNNELS = 16
+MAX_TUNNELS = 16
 """From one querier to one answerer."""
 _PIECE_BYTES = 1 << 20
 _ANSWER_SECONDS, _REDIAL_SECONDS, _HEARTBEAT_SECONDS = 5, 0.5, 10
@@ -64,8 +64,8 @@ class Switchboard:
     async def dial(self, call: Call) -> None:
         pair = querier, answerer = call.caller.name, call.round_id
         mine = [tunnel for tunnel in self._tunnels.values() if (tunnel.querier, tunnel.answerer) == pair]
-        if len(mine) >= MOST_TUNNELS:
-            raise Refused(f"{querier} has {MOST_TUNNELS} connections to that answerer already")
+        if len(mine) >= MAX_TUNNELS:
+            raise Refused(f"{querier} has {MAX_TUNNELS} connections to that answerer already")
         key, far_end = secrets.token_hex(16), asyncio.get_running_loop().create_future()
         tunnel = self._tunnels[key] = _Tunnel(querier, answerer, far_end, asyncio.Event())
         try:

@@ -48,7 +48,7 @@ Routes = Mapping[str, tuple[Role | None, Handler]]
 Observer = Callable[[str, str, str, float], None]
 """Told of each call's method, caller, outcome ("ok", or the error's type) and seconds."""
 
-MOST_CALLS = 4096
+MAX_CALLS = 4096
 """Under way at once, from one member."""
 IDLE_SECONDS = 900
 
@@ -114,8 +114,8 @@ class _Gate:
                 self._under_way[name] += 1
                 if role and role not in caller.roles:
                     raise Refused(f"only the consortium's {role}s may make this call")
-                if self._under_way[name] > MOST_CALLS:
-                    raise Refused(f"{name} has {MOST_CALLS:,} calls under way")
+                if self._under_way[name] > MAX_CALLS:
+                    raise Refused(f"{name} has {MAX_CALLS:,} calls under way")
                 round_id, chunk = _read_metadata(method.name, dict(context.invocation_metadata()))
                 reply = await handler(Call(caller, round_id, chunk, _parsed(parse, request), channel))
                 outcome = "ok"

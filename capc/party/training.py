@@ -5,16 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
-from capc.data.export import MOST_SHARDS
-from capc.data.hashing import hash_texts
 from capc.data.options import Options
+from capc.data.parsing.hashing import hash_texts
 from capc.data.records import Records, shard_of
 from capc.data.site import SiteMap, SiteTable, read_site
+from capc.data.site.shards import MAX_SHARDS
 from capc.errors import InputError
 from capc.files import writing
 from capc.fingerprint import fingerprint_of
 from capc.learn.settings import ROWS_PER_TEACHER, check_count, check_model
-from capc.learn.teachers import default_teachers, train_teachers
+from capc.learn.teachers.training import default_teachers, train_teachers
 from capc.models.ensemble import Ensemble
 from capc.models.shards import Shard
 from capc.party.config import Config
@@ -25,7 +25,7 @@ FILE = "trained.safetensors"
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedTeachers:
     """For the site's own operator. Only `teachers` and `model` are ever seen by others."""
 
     path: Path
@@ -57,7 +57,7 @@ def train_site(
     model: str | None = None,
     options: Options | None = None,
     progress: Progress = silent,
-) -> Trained:
+) -> TrainedTeachers:
     """Without `teachers`, `rough_rows` or `model`, the new teachers take the shape of the old ones."""
     if "answerer" not in config.roles:
         raise InputError(
@@ -89,7 +89,9 @@ def train_site(
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
     replace(ensemble, shards=shards, schema=fingerprint_of(schema).hex()).save(path)
     idle = zip(schema.labels, _idle(table.records, teachers), strict=True)
-    return Trained(path, teachers, model, replaced, table, {k: n for k, n in idle if k not in site_map.lacks})
+    return TrainedTeachers(
+        path, teachers, model, replaced, table, {k: n for k, n in idle if k not in site_map.lacks}
+    )
 
 
 def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: str | None) -> tuple[int, str]:
@@ -113,8 +115,8 @@ def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: s
             "others see how many teachers you have, so capc does not work that out from your records. Give "
             "--rough-rows, a round number that you would say in public, such as 10000; or --teachers"
         )
-    if not 1 <= teachers <= MOST_SHARDS:
-        raise InputError(f"--teachers must be from 1 to {MOST_SHARDS:,}; got {teachers:,}")
+    if not 1 <= teachers <= MAX_SHARDS:
+        raise InputError(f"--teachers must be from 1 to {MAX_SHARDS:,}; got {teachers:,}")
     return teachers, model
 
 

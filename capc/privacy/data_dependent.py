@@ -15,7 +15,7 @@ from scipy.special import log_ndtr, logsumexp
 ORDERS = 1 + np.geomspace(1e-2, 1e4, 400)
 
 # A larger chance of a miss only loosens the bounds, and this floor keeps their terms finite and accurate.
-_LEAST_LOG = -1e9
+_MIN_LOG = -1e9
 
 
 def gnmax_log_miss(counts: ArrayLike, sigma: float) -> np.ndarray:
@@ -42,7 +42,7 @@ def threshold_log_pass(largest: ArrayLike, threshold: float, sigma_threshold: fl
 
 def gaussian_rdp(log_miss: ArrayLike, sigma: float, orders: np.ndarray = ORDERS) -> np.ndarray:
     """The cost of a decision whose worst case is order / sigma² (Theorem 6)."""
-    log_q = np.maximum(log_miss, _LEAST_LOG)[..., None]
+    log_q = np.maximum(log_miss, _MIN_LOG)[..., None]
     mu2 = sigma * np.sqrt(-log_q)
     mu1 = mu2 + 1
     eps1, eps2 = mu1 / sigma**2, mu2 / sigma**2
@@ -57,7 +57,7 @@ def gaussian_rdp(log_miss: ArrayLike, sigma: float, orders: np.ndarray = ORDERS)
 
 def laplace_rdp(log_miss: ArrayLike, gamma: float, orders: np.ndarray = ORDERS) -> np.ndarray:
     """The cost of an LNMax decision, which is 2·gamma-DP (2017, Theorem 1) and gamma²-zCDP."""
-    log_q, pure = np.maximum(log_miss, _LEAST_LOG)[..., None], 2 * gamma
+    log_q, pure = np.maximum(log_miss, _MIN_LOG)[..., None], 2 * gamma
     with np.errstate(all="ignore"):
         bound = _mixture(log_q, _log_not(log_q) - _log_not(log_q + pure), pure, orders)
     applies = log_q <= -np.logaddexp(0, pure)

@@ -11,8 +11,8 @@ from capc.privacy.accounting import Budget, epsilon_for
 Price = Callable[[float, int], float]
 """The ρ of a round, from its σ and its number of queries. It falls with σ and rises with the queries."""
 
-MOST_QUERIES = 10**15
-LEAST_SIGMA, MOST_SIGMA = 1e-12, 1e12
+MAX_QUERIES = 10**15
+MIN_SIGMA, MAX_SIGMA = 1e-12, 1e12
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,15 +50,15 @@ def plan(
 def _check(epsilon: float | None, sigma: float | None, queries: int | None) -> None:
     if epsilon == math.inf:
         raise InputError("epsilon must be finite: with no cap there is nothing to plan")
-    if sigma is not None and not (isinstance(sigma, Real) and LEAST_SIGMA <= sigma <= MOST_SIGMA):
+    if sigma is not None and not (isinstance(sigma, Real) and MIN_SIGMA <= sigma <= MAX_SIGMA):
         raise InputError(f"sigma must be a number from 1e-12 to 1e12, such as 7; got {sigma!r}")
-    if queries is not None and not (isinstance(queries, Integral) and 1 <= queries <= MOST_QUERIES):
+    if queries is not None and not (isinstance(queries, Integral) and 1 <= queries <= MAX_QUERIES):
         raise InputError(f"queries must be a whole number from 1 to 1e15; got {queries!r}")
 
 
 def _least_sigma(price: Price, budget: Budget, queries: int) -> float:
     # Budget.rho leaves room for rounding, so the queries may also be asked in several rounds.
-    refused, allowed = LEAST_SIGMA, MOST_SIGMA
+    refused, allowed = MIN_SIGMA, MAX_SIGMA
     if price(allowed, queries) > budget.rho:
         raise InputError(
             f"no usable noise fits {queries:,} queries into ε = {budget.epsilon:g}; ask fewer, "
@@ -76,7 +76,7 @@ def _most_queries(price: Price, budget: Budget, sigma: float) -> int:
 
     allowed, refused = 0, 1
     while affords(refused):
-        if refused >= MOST_QUERIES:
+        if refused >= MAX_QUERIES:
             raise InputError(f"sigma = {sigma:g} affords over 1e15 queries; use less noise")
         allowed, refused = refused, 2 * refused
     while refused - allowed > 1:

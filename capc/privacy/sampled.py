@@ -29,7 +29,7 @@ _SHIFTS = {"replace": 2, "add-remove": 1}
 # Each distinct multiplier needs a distribution of its own.
 LEVELS = 8
 # Below this, a step's privacy loss overflows when exponentiated.
-_LEAST_MULTIPLIER = 0.05
+_MIN_MULTIPLIER = 0.05
 _TOLERANCE = 1e-3
 
 
@@ -49,7 +49,7 @@ def epsilon_of(
     _check(rate, delta, adjacency)
     levels = Counter(multipliers)
     for multiplier in levels:
-        _check_range("a noise multiplier", multiplier, _LEAST_MULTIPLIER, 1e9)
+        _check_range("a noise multiplier", multiplier, _MIN_MULTIPLIER, 1e9)
     return _epsilon(tuple(sorted(levels.items())), rate, delta, adjacency) if levels else 0.0
 
 
@@ -73,7 +73,7 @@ def least_multiplier(
     # Many steps act like one Gaussian, which gives a close first guess.
     shift = _SHIFTS[adjacency] * rate * math.sqrt(sum(z**-2 for z in shape))
     guess = shift * dp.get_sigma_gaussian(epsilon, delta)
-    floor = math.log(_LEAST_MULTIPLIER / shape[-1]) + _TOLERANCE
+    floor = math.log(_MIN_MULTIPLIER / shape[-1]) + _TOLERANCE
     low = high = math.log(max(guess, 0.5 / shape[-1]))
     while excess(high) > 0:
         low, high = high, high + 0.25

@@ -27,10 +27,10 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import AnswererLedger
 from capc.roles import messages
-from capc.roles.books import AnswererBooks
 from capc.roles.clear_vote import Teachers, clear_counts
 from capc.roles.losses import planned
 from capc.roles.messages import Terms
+from capc.roles.reconciliation import AnswererReconciler
 from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds
 from capc.roles.vote import Vote, add_ballots, hand_over_mask
 
@@ -82,7 +82,7 @@ class _Staff:
 
 
 @dataclass(repr=False)
-class _Round:
+class _AnswererRound:
     ticket: pb.Ticket
     terms: Terms
     staff: _Staff
@@ -120,8 +120,10 @@ class Answerer:
         self._waiting: set[asyncio.Task[None]] = set()
         self.teach(teachers, lacks)
         self.directory = Directory(identity, roster, deadline)
-        self.rounds: OpenRounds[_Round] = OpenRounds()
-        self.books = AnswererBooks(self._name, roster, ledger, self.directory, self.rounds, self._withdrawn)
+        self.rounds: OpenRounds[_AnswererRound] = OpenRounds()
+        self.reconciler = AnswererReconciler(
+            self._name, roster, ledger, self.directory, self.rounds, self._withdrawn
+        )
         self.routes: Routes = {
             "Start": ("querier", self.start),
             "Weights": ("querier", self.weights),
@@ -165,7 +167,7 @@ class Answerer:
         shapes = messages.declare(stacks) or [pb.Shape(teachers=sum(map(len, staff.voting(terms))))]
         guardian = self.directory.guardian()
         await guardian.ready(_GUARDIAN_SECONDS)
-        await self.books.sync()
+        await self.reconciler.sync()
         self.rounds.make_room(ticket.querier)
         budgets = consortium.policy.budget, consortium.allowance_of(ticket.querier)
         if refusal := self._past_the_cap(consortium, ticket):
@@ -175,14 +177,14 @@ class Answerer:
         self._ledger.reserve(
             ticket.round, ticket.querier, terms.price, *budgets, **messages.summarise(ticket)
         )
-        self.books.starting.add(ticket.round)
+        self.reconciler.starting.add(ticket.round)
         try:
             joined = await guardian.call(
                 "Join", pb.JoinRequest(shapes=shapes, lacks=lacks, confirms=True), round_id=ticket.round
             )
         finally:
-            self.books.starting.discard(ticket.round)
-        state = _Round(
+            self.reconciler.starting.discard(ticket.round)
+        state = _AnswererRound(
             ticket, terms, staff, lacks, vote, joined.seed, np.zeros(terms.counts_shape, np.uint32)
         )
         self.rounds.add(ticket.round, ticket.querier, state)
@@ -195,7 +197,7 @@ class Answerer:
         tickets += [each for each, _ in self._handed_over.values() if each.round in unresolved]
         under_way = [planned(consortium, each.price, each.answerers) for each in tickets]
         voters = list(ticket.answerers)
-        return self.books.losses.refusals(consortium, ticket.price, voters, under_way).get(self._name)
+        return self.reconciler.losses.refusals(consortium, ticket.price, voters, under_way).get(self._name)
 
     def _check_standing(self, ticket: pb.Ticket, staff: _Staff) -> None:
         """What let the round start must hold until it is charged."""
@@ -211,7 +213,7 @@ class Answerer:
             others = self._ledger.spent() - Fraction(ticket.price)
             consortium.policy.budget.check("this answerer", others, ticket.price)
 
-    def _round(self, call: Call) -> _Round:
+    def _round(self, call: Call) -> _AnswererRound:
         state = self.rounds.get(call.round_id, call.caller.name)
         self._check_standing(state.ticket, state.staff)
         return state
@@ -232,7 +234,7 @@ class Answerer:
         with suppress(Exception):
             patience = IDLE_SECONDS / self._deadline
             await self.directory.guardian().call("Closing", round_id=round_id, patience=patience)
-            await self.books.sync()
+            await self.reconciler.sync()
 
     async def weights(self, call: Call) -> None:
         state = self._round(call)
@@ -288,7 +290,7 @@ class Answerer:
         return pb.FinishReply(dealer_bytes=state.dealer_bytes + channel.sent)
 
     async def settle(self, call: Call) -> pb.Empty:
-        await self.books.sync()
+        await self.reconciler.sync()
         return pb.Empty()
 
     async def hello(self, call: Call) -> pb.HelloReply:

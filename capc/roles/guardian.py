@@ -24,9 +24,9 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import Entry, GuardianLedger
 from capc.roles import messages
-from capc.roles.books import SYNC_SECONDS, GuardianBooks
 from capc.roles.losses import planned
 from capc.roles.messages import Terms
+from capc.roles.reconciliation import SYNC_SECONDS, GuardianReconciler
 from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds, Pace
 from capc.roles.vote import Vote
 
@@ -52,7 +52,7 @@ class _Voter:
 
 
 @dataclass(repr=False)
-class _Round:
+class _GuardianRound:
     ticket: pb.Ticket
     terms: Terms
     task: Task
@@ -73,8 +73,8 @@ class Guardian:
 
     def __init__(self, identity: Identity, roster: Roster, ledger: GuardianLedger) -> None:
         self._identity, self._roster, self._ledger, self._pace = identity, roster, ledger, Pace()
-        self.rounds: OpenRounds[_Round] = OpenRounds()
-        self.books = GuardianBooks(identity, roster, ledger, self.rounds)
+        self.rounds: OpenRounds[_GuardianRound] = OpenRounds()
+        self.reconciler = GuardianReconciler(identity, roster, ledger, self.rounds)
         self.routes: Routes = {
             "Open": ("querier", self.open),
             "Join": ("answerer", self.join),
@@ -85,8 +85,8 @@ class Guardian:
             "Abandon": ("querier", self.abandon),
             "Tally": ("querier", self.tally),
             "Sync": ("answerer", self.sync),
-            "Recover": ("answerer", self.books.recover),
-            "Witness": (None, self.books.witness),
+            "Recover": ("answerer", self.reconciler.recover),
+            "Witness": (None, self.reconciler.witness),
             "Hello": (None, self.hello),
             **Switchboard().routes,
         }
@@ -94,7 +94,7 @@ class Guardian:
     async def open(self, call: Call) -> pb.OpenReply:
         querier, ask = call.caller.name, call.request.ask
         self._pace.take(querier)
-        self.books.check_against(querier, call.request.witnessed)
+        self.reconciler.check_against(querier, call.request.witnessed)
         consortium = self._roster.current
         if call.request.consortium != consortium.fingerprint:
             raise Refused("your consortium file differs from the guardian's; compare fingerprints")
@@ -107,7 +107,7 @@ class Guardian:
         self.rounds.make_room(querier)
         answerers, left_out = self._invite(consortium, querier, terms.price)
         ticket = pb.Ticket(
-            round=self.books.new_round(),
+            round=self.reconciler.new_round(),
             querier=querier,
             consortium=consortium.fingerprint,
             mechanism=messages.describe(terms.mechanism),
@@ -122,7 +122,9 @@ class Guardian:
         self._ledger.open(
             ticket.round, querier, terms.price, ticket.SerializeToString(), **messages.summarise(ticket)
         )
-        state = _Round(ticket, terms, consortium.task, querier, ask, {name: _Voter() for name in answerers})
+        state = _GuardianRound(
+            ticket, terms, consortium.task, querier, ask, {name: _Voter() for name in answerers}
+        )
         self.rounds.add(ticket.round, querier, state)
         state.noise = asyncio.create_task(self._draw_noise(ticket.round, terms))
         return pb.OpenReply(
@@ -155,7 +157,7 @@ class Guardian:
                 left_out[name] = f"{error}" + f" (this counts rounds under way by {holders})" * bool(held)
         able = [name for name in answerers if name not in left_out]
         releases = [planned(consortium, state.terms.price, state.voters) for state in under_way]
-        left_out |= self.books.losses.refusals(consortium, price, able, releases)
+        left_out |= self.reconciler.losses.refusals(consortium, price, able, releases)
         if len(answerers) - len(left_out) < needed:
             raise BudgetExceeded(next(iter(left_out.values())))
         return [name for name in answerers if name not in left_out], left_out
@@ -177,10 +179,10 @@ class Guardian:
         return state.terms, state.voters[call.caller.name]
 
     async def join(self, call: Call) -> pb.JoinReply:
-        await self.books.roll_call()
+        await self.reconciler.roll_call()
         terms, voter = self._voter(call)
         name, task = call.caller.name, self.rounds.get(call.round_id).task
-        self.books.check(name)
+        self.reconciler.check(name)
         voter.once.take("the seed")
         teachers = messages.count_teachers(name, call.request.shapes)
         voter.lacks = messages.read_lacks(name, call.request.lacks, terms, task)
@@ -218,13 +220,13 @@ class Guardian:
         for round_id, state in self.rounds.items():
             if round_id in call.request.withdrawn and (voter := state.voters.get(call.caller.name)):
                 voter.withdrawn = call.request.withdrawn[round_id][:500]
-        return await self.books.sync(call)
+        return await self.reconciler.sync(call)
 
     async def close(self, call: Call) -> pb.SignedOutcome:
-        self.books.check()
+        self.reconciler.check()
         if self._own_entry(call) and call.round_id in self.rounds:
             await self._charge(call.round_id, sorted(set(call.request.voters)))
-        return self.books.outcome(call.round_id)
+        return self.reconciler.outcome(call.round_id)
 
     async def _charge(self, round_id: str, names: list[str]) -> None:
         state = self.rounds.get(round_id)
@@ -244,9 +246,11 @@ class Guardian:
         offset = teachers * size // 2 - declaring * size // 2
         share = sum(shares, await asyncio.shield(state.noise)) + offset[:, None]
         state.closing.set()
-        await self.books.heard_anew([name for name in names if state.voters[name].confirms], _CONFIRM_SECONDS)
+        await self.reconciler.heard_anew(
+            [name for name in names if state.voters[name].confirms], _CONFIRM_SECONDS
+        )
         # Nothing is awaited from here to the charge, so what is checked now still holds then.
-        self.books.check()
+        self.reconciler.check()
         if round_id in self.rounds:
             consortium = self._roster.current
             self._check_charge(consortium, state, names)
@@ -259,7 +263,7 @@ class Guardian:
                 share=(share & NARROW_MASK).astype("<u4").tobytes(),
             )
             self.rounds.drop(round_id)
-            self.books.check()
+            self.reconciler.check()
             fields = {
                 "round": round_id,
                 "querier": state.querier,
@@ -268,7 +272,7 @@ class Guardian:
             }
             log.info("charged", extra={"fields": fields})
 
-    def _check_charge(self, consortium: Consortium, state: _Round, names: list[str]) -> None:
+    def _check_charge(self, consortium: Consortium, state: _GuardianRound, names: list[str]) -> None:
         if len(names) < (needed := consortium.voters_needed(state.querier)):
             raise Refused(f"a round needs {needed} voter(s), and this one has {len(names)}")
         messages.check_still_allowed(consortium, state.ticket)
@@ -279,7 +283,7 @@ class Guardian:
                 raise PeerFailed(f"{name} restarted during the round, so nothing is charged; ask again")
             if why:
                 raise Refused(f"{name} took its vote back, so nothing is charged: {why}")
-        self.books.losses.check(consortium, state.terms.price, names)
+        self.reconciler.losses.check(consortium, state.terms.price, names)
 
     async def abandon(self, call: Call) -> pb.SignedOutcome:
         return self._end(call.round_id) if self._own_entry(call) else pb.SignedOutcome()
@@ -290,7 +294,7 @@ class Guardian:
         stored = self._ledger.share(entry.round) if entry else None
         if entry is None or stored is None:
             raise Refused("this round has not been charged")
-        await self.books.witnessed(entry)
+        await self.reconciler.witnessed(entry)
         terms, teachers = Terms.of(pb.Ticket.FromString(entry.ticket)), entry.result["teachers"]
         share = np.frombuffer(stored, "<u4").reshape(terms.counts_shape)
         rule = partial(terms.mechanism.outputs, teachers=teachers)
@@ -308,8 +312,8 @@ class Guardian:
             consortium,
             spent=totals(None),
             spent_by_caller=totals(call.caller.name),
-            behind=self.books.behind() or (self.books.doubt() if self._ledger.copied else None),
-            lost={name: round_up(rho) for name, rho in self.books.losses.of(consortium).items()},
+            behind=self.reconciler.behind() or (self.reconciler.doubt() if self._ledger.copied else None),
+            lost={name: round_up(rho) for name, rho in self.reconciler.losses.of(consortium).items()},
             max_price=self._max_price(consortium, call.caller.name),
         )
 
@@ -322,7 +326,7 @@ class Guardian:
 
         def fits(price: float) -> bool:
             able = [name for name in left if left[name] >= price]
-            after = self.books.losses.of(consortium, [planned(consortium, price, able)])
+            after = self.reconciler.losses.of(consortium, [planned(consortium, price, able)])
             return sum(after[name] <= cap * (1 + 1e-12) for name in able) >= needed
 
         low, high = 0.0, next(iter(sorted(left.values(), reverse=True)[needed - 1 :]), 0.0)
@@ -343,4 +347,4 @@ class Guardian:
         if round_id in self.rounds:
             self.rounds.get(round_id).closing.set()
         self.rounds.drop(round_id)
-        return self.books.outcome(round_id)
+        return self.reconciler.outcome(round_id)

@@ -25,7 +25,7 @@ from capc.roles.guardian import Guardian
 from capc.roles.hosting import hosting
 
 
-class Settings(BaseModel):
+class HostSettings(BaseModel):
     consortium: Consortium
     identity: Path
     ledger: Path
@@ -35,7 +35,7 @@ class Settings(BaseModel):
     listen: str = "127.0.0.1:0"
 
 
-async def _serve(settings: Settings) -> None:
+async def _serve(settings: HostSettings) -> None:
     for path in settings.mechanisms:
         load_mechanisms(path)
     identity, roster = Identity.load(settings.identity), Roster(settings.consortium)
@@ -63,7 +63,7 @@ def _exit_with_parent() -> None:
 def main() -> None:
     if line := sys.stdin.readline():
         threading.Thread(target=_exit_with_parent, daemon=True).start()
-        uvloop.run(_serve(Settings.model_validate_json(line)))
+        uvloop.run(_serve(HostSettings.model_validate_json(line)))
 
 
 if __name__ == "__main__":

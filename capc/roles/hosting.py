@@ -34,7 +34,7 @@ async def hosting(
         tasks, address = [], listen
         if isinstance(role, Answerer):
             stack.push_async_callback(role.directory.close)
-            tasks.append(asyncio.create_task(role.books.keep_in_step()))
+            tasks.append(asyncio.create_task(role.reconciler.keep_in_step()))
             if listen is None:
                 socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="capc-")), "socket")
                 tasks.append(asyncio.create_task(relay.answer_dials(role.directory.guardian, socket)))

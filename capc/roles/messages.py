@@ -21,12 +21,12 @@ from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
 from capc.roles.vote import Shapes
 
-MOST_EFFORT = 1 << 19
-MOST_PUBLIC_VALUES = 1 << 27
-MOST_CELLS = 1 << 24
+MAX_EFFORT = 1 << 19
+MAX_PUBLIC_VALUES = 1 << 27
+MAX_CELLS = 1 << 24
 """In one round."""
-MOST_TEACHERS = 1 << 20
-MOST_WEIGHTS = 1 << 30
+MAX_TEACHERS = 1 << 20
+MAX_WEIGHTS = 1 << 30
 """At one answerer."""
 
 Statement = TypeVar("Statement", pb.Ticket, pb.Outcome)
@@ -83,17 +83,17 @@ class Terms:
             raise InputError("a round of tokens takes one prefix")
         labels = len(consortium.task.labels)
         shape = mechanism.cells(labels), asked.queries
-        if prod(shape) > MOST_CELLS:
-            raise InputError(f"a round holds at most {MOST_CELLS // shape[0]:,} queries; ask in several")
-        if mechanism.effort(labels) > MOST_EFFORT:
+        if prod(shape) > MAX_CELLS:
+            raise InputError(f"a round holds at most {MAX_CELLS // shape[0]:,} queries; ask in several")
+        if mechanism.effort(labels) > MAX_EFFORT:
             raise InputError(
                 f"{mechanism.name} cannot rank {labels:,} labels; use binary, or clip to L2 norm"
             )
         if (
             asked.public_queries
-            and asked.queries * shown_values(mechanism, consortium.task) > MOST_PUBLIC_VALUES
+            and asked.queries * shown_values(mechanism, consortium.task) > MAX_PUBLIC_VALUES
         ):
-            raise InputError(f"a round shows at most {MOST_PUBLIC_VALUES:,} input values; ask in several")
+            raise InputError(f"a round shows at most {MAX_PUBLIC_VALUES:,} input values; ask in several")
         mechanism.count_bits(teachers=1)
         check_policy(consortium.policy, mechanism, labels, asked.public_queries)
         if mechanism.plaintext_only:
@@ -190,8 +190,8 @@ def declare(shapes: Shapes) -> list[pb.Shape]:
 
 def count_teachers(answerer: str, declared: Iterable[pb.Shape]) -> int:
     teachers = sum(shape.teachers for shape in declared)
-    if not 0 < teachers <= MOST_TEACHERS:
-        raise ProtocolError(f"{answerer} must have 1 to {MOST_TEACHERS:,} teachers")
+    if not 0 < teachers <= MAX_TEACHERS:
+        raise ProtocolError(f"{answerer} must have 1 to {MAX_TEACHERS:,} teachers")
     return teachers
 
 
@@ -205,6 +205,6 @@ def read_shapes(answerer: str, declared: Iterable[pb.Shape], task: Task) -> Shap
     if any((a.input_shape, a.outputs) != (task.input_shape, len(task.labels)) for a, _ in shapes):
         raise ProtocolError(f"{answerer}'s teachers do not fit the consortium's inputs and labels")
     weights = sum(count * prod(shape) for a, count in shapes for shape in a.weight_shapes.values())
-    if weights > MOST_WEIGHTS:
-        raise ProtocolError(f"{answerer}'s teachers have more than {MOST_WEIGHTS:,} weights")
+    if weights > MAX_WEIGHTS:
+        raise ProtocolError(f"{answerer}'s teachers have more than {MAX_WEIGHTS:,} weights")
     return shapes

@@ -21,7 +21,7 @@ from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.ledger import QuerierLedger, Saved
 from capc.progress import Progress, silent
-from capc.roles import books, memory, messages
+from capc.roles import memory, messages, reconciliation
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
 
@@ -143,11 +143,11 @@ class Querier:
 
     async def _open(self, guardian: Peer, request: pb.OpenRequest) -> pb.OpenReply:
         if self._ledger:
-            request.witnessed.CopyFrom(books.last_witnessed(self._ledger))
+            request.witnessed.CopyFrom(reconciliation.last_witnessed(self._ledger))
         try:
             return await guardian.call("Open", request)
         except Refused:
-            if not (self._ledger and await books.testify(self._ledger, guardian)):
+            if not (self._ledger and await reconciliation.testify(self._ledger, guardian)):
                 raise
         return await guardian.call("Open", request)
 
@@ -244,7 +244,7 @@ class Querier:
         guardian = self._directory.guardian()
         await guardian.ready(self._wait)
         if self._ledger:
-            await books.testify(self._ledger, guardian)
+            await reconciliation.testify(self._ledger, guardian)
         return await guardian.call("Hello")
 
     async def spent(self) -> float:

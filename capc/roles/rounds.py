@@ -9,7 +9,7 @@ State = TypeVar("State")
 
 IDLE_SECONDS = 900
 LONGEST_SECONDS = 24 * 3600
-MOST_OPEN = 16
+MAX_OPEN = 16
 ROUNDS_A_SECOND, BURST = 50, 500
 """For each querier."""
 
@@ -27,8 +27,8 @@ class OpenRounds(Generic[State]):
 
     def make_room(self, querier: str) -> None:
         self._expire()
-        if sum(owner == querier for owner, _ in self._rounds.values()) >= MOST_OPEN:
-            raise Refused(f"{querier} has {MOST_OPEN} rounds under way; finish one first")
+        if sum(owner == querier for owner, _ in self._rounds.values()) >= MAX_OPEN:
+            raise Refused(f"{querier} has {MAX_OPEN} rounds under way; finish one first")
 
     def items(self) -> list[tuple[str, State]]:
         self._expire()

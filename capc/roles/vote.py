@@ -25,7 +25,7 @@ CHUNK_VALUES = 1 << 18
 CHUNK_QUERIES = 128
 """Where there are teachers enough to fill a chunk."""
 BLOCK_WEIGHTS = 1 << 22
-MOST_CHUNKS = 1 << 18
+MAX_CHUNKS = 1 << 18
 
 Shapes = Sequence[tuple[Architecture, int]]
 """What an answerer declares: each architecture, and how many teachers have it."""
@@ -99,7 +99,7 @@ class Vote:
             step = max(1, min(max(CHUNK_QUERIES, filling), CHUNK_VALUES // each, queries))
             together = max(1, min(CHUNK_VALUES // (widest * step), BLOCK_WEIGHTS // weights))
             load = max(1, each // CHUNK_VALUES, weights // BLOCK_WEIGHTS)
-            if len(self.chunks) + count / together * max(1, queries / step) > MOST_CHUNKS:
+            if len(self.chunks) + count / together * max(1, queries / step) > MAX_CHUNKS:
                 raise InputError("this round is too large for these teachers; ask in several")
             for teachers in _slices(count, together):
                 self.blocks.append(Block(len(self.blocks), ensemble, architecture, teachers, load))

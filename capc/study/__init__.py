@@ -1,1 +1,1 @@
-"""Simulations of a whole consortium on one machine, and their reports."""
+"""Studies: a grid of simulations from one file, cached, resumable and summarised."""

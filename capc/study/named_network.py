@@ -7,10 +7,10 @@ from torch import nn
 
 from capc.errors import InputError
 from capc.label_dp.model_file import NETWORKS, shape_of
-from capc.learn.supervised import logits_of, seeded
+from capc.learn.networks.supervised import logits_of, seeded
 from capc.schema import Schema
-from capc.study.grid.networks import new_module
-from capc.study.grid.plugins import plugin
+from capc.study.methods.networks import new_module
+from capc.study.plugins import plugin
 
 
 def network_named(name: str, schema: Schema, seed: int) -> tuple[str, nn.Module]:

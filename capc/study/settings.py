@@ -1,168 +1,153 @@
-"""What a user asks of a simulation, checked before any work starts."""
+"""From settings as a user writes them to a cell."""
 
-import math
+import difflib
+import inspect
+import json
 import os
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from functools import partial
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-import numpy as np
+from pydantic import ValidationError
 
-from capc.data.partition import PARTITIONS
+from capc.data.load import load
 from capc.errors import InputError
-from capc.learn.pool_student import STUDENTS
-from capc.learn.queries import ASKS, STRATEGIES
-from capc.learn.settings import MODELS, check_count
-from capc.mechanisms import Mechanism, named
-from capc.privacy.accounting import Budget
-from capc.study.local import check_engine
+from capc.files import user_path
+from capc.study.cell import LABEL_DP, METHODS, NETWORKS, TRAININGS, Cell, is_network
+from capc.study.plugins import Plugin, plugin
 
-CHOICES: dict[str, tuple[str | None, ...]] = {
-    "ask": (*ASKS, None),
-    "choose": (*STRATEGIES, None),
-    "student": (*STUDENTS, None),
-    "release": ("labels", "scores"),
-    "queries_are": ("secret", "public"),
-    "partition": PARTITIONS,
+READING = tuple(name for name in inspect.signature(load).parameters if name not in ("source", "progress"))
+SETTINGS = (*(name for name in Cell.model_fields if name != "reading"), *READING)
+_PLUGINS = {
+    "method": "capc",
+    "model": None,
+    "student_model": None,
+    "train": "supervised",
+    "student": "supervised",
+    "choose": None,
 }
-_LEAST_PARTY_BYTES = 50 << 20
+_MAYBE_PATHS = ("images", "label_names", "backbone")
+_READING_KINDS: dict[str, tuple[Any, str]] = {
+    **dict.fromkeys(
+        ("labels", "ignore", "columns", "label_names"), (str | list | tuple, "one or more texts")
+    ),
+    **dict.fromkeys(("components", "image_size"), (int, "a whole number")),
+    **dict.fromkeys(("classes", "multiline"), (bool, "true or false")),
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
-    """The arguments of `simulate`, as given. None stands for a default that follows from the split."""
+def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """A later layer wins. A table of options with no `use` of its own adds to the earlier one."""
+    merged: dict[str, Any] = {}
+    for key, value in (item for layer in layers for item in layer.items()):
+        if key in merged and isinstance(value, Mapping) and not {"use", "tune"} & value.keys():
+            earlier = merged[key]
+            value = {**(earlier if isinstance(earlier, Mapping) else {"use": earlier}), **value}
+        merged[key] = value
+    return merged
 
-    answerers: int | None
-    teachers: int | None
-    queriers: int
-    querier_records: int | None
-    pool: int | None
-    partition: str
-    split_by: str | None
-    model: str
-    student: str | None
-    mechanism: str | type[Mechanism] | None
-    tau: float | None
-    clip: str | None
-    threshold: float | None
-    sigma_threshold: float | None
-    release: str
-    publish: bool
-    epsilon: float
-    delta: float
-    queries: int | None
-    ask: str | None
-    choose: str | None
-    rounds: int
-    queries_are: str
-    report_by: str | None
-    engine: str
-    seed: int
 
-    def __post_init__(self) -> None:
-        problems = []
-        for check in self._checks():
-            try:
-                check()
-            except InputError as error:
-                problems.append(str(error))
-        if len(problems) > 1:
-            problems.insert(0, f"the settings have {len(problems)} problems:")
-        if problems:
-            raise InputError("\n  ".join(problems))
+def make_cell(given: Mapping[str, Any], folder: Path, data_dir: Path) -> Cell:
+    settings: dict[str, Any] = {"reading": {}}
+    for name, value in given.items():
+        if name not in SETTINGS:
+            raise unknown(name)
+        if value is None or (isinstance(value, str) and value == "default"):
+            continue
+        try:
+            if name in READING:
+                settings["reading"][name] = _reading(name, value, data_dir)
+            else:
+                settings[name] = _setting(name, value, folder, data_dir)
+        except InputError as error:
+            raise InputError(f"{name}: {error}") from None
+    try:
+        cell = Cell(**settings)
+    except ValidationError as error:
+        raise InputError(problem_of(error)) from None
+    _check_plugins(cell)
+    return cell
 
-    def _checks(self) -> list[Callable[[], object]]:
-        optional = {
-            "--teachers": self.teachers,
-            "--querier-records": self.querier_records,
-            "--queries": self.queries,
-        }
-        return [
-            self._check_answerers,
-            *(partial(check_count, flag, n, least=1) for flag, n in optional.items() if n is not None),
-            partial(check_count, "--pool", 0 if self.pool is None else self.pool, least=0),
-            partial(check_count, "--queriers", self.queriers, least=1),
-            partial(check_count, "--rounds", self.rounds, least=1),
-            partial(check_count, "--seed", self.seed, least=0),
-            self._check_model,
-            self._check_mechanism,
-            self._check_choose,
-            self._check_student,
-            partial(check_engine, str(self.engine)),
-            *(partial(_check_choice, name, getattr(self, name)) for name in CHOICES),
-            partial(_check_epsilon, self.epsilon),
-            partial(Budget, math.inf, self.delta),
-        ]
 
-    @property
-    def teacher_models(self) -> tuple[str, ...]:
-        """The answerers take these in turn."""
-        names = MODELS if self.model == "mixed" else str(self.model).split(",")
-        return tuple(dict.fromkeys(name.strip() for name in names))
+def _reading(name: str, value: Any, data_dir: Path) -> Any:
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    kinds, wanted = _READING_KINDS.get(name, (str, "a text in quotes"))
+    if not isinstance(value, kinds) or (
+        isinstance(value, list) and not all(isinstance(v, str) for v in value)
+    ):
+        raise InputError(f"must be {wanted}")
+    if name in _MAYBE_PATHS and isinstance(value, str):
+        path = data_dir / os.path.expanduser(value)  # noqa: PTH111
+        # A comma list of names may be too long for a path, and Path's own methods then raise.
+        return str(path) if name == "images" or os.path.exists(path) else value  # noqa: PTH110
+    return _json(value)
 
-    @property
-    def teacher_model(self) -> str:
-        return "mixed" if len(self.teacher_models) > 1 else self.teacher_models[0]
 
-    @property
-    def student_model(self) -> str:
-        return self.teacher_models[0] if self.teacher_models[0] in MODELS else "linear"
-
-    def _check_model(self) -> None:
-        if not set(self.teacher_models) <= {*MODELS, "trees"}:
-            raise InputError(
-                f"--model must be {', '.join(MODELS)}, trees, mixed or a list such as linear,mlp; "
-                f"got {self.model!r}. A torch model of your own goes in a file for `capc study`"
+def _setting(name: str, value: Any, folder: Path, data_dir: Path) -> Any:
+    if name == "data":
+        paths = value if isinstance(value, list | tuple) else [value]
+        if not paths or any(isinstance(path, str) and not path.strip() for path in paths):
+            raise InputError("name a file or folder, or leave it out for the built-in table")
+        if all(isinstance(path, str | os.PathLike) and ".py:" not in str(path) for path in paths):
+            return tuple(str(data_dir / user_path(path)) for path in paths)
+        made = _plugin(value, folder)
+        if isinstance(made.options.get("path"), str):
+            return made.model_copy(
+                update={"options": made.options | {"path": str(data_dir / made.options["path"])}}
             )
-        if "trees" in self.teacher_models and self.queries_are != "public":
-            raise InputError(
-                "trees cannot run on secret queries; add --queries-are public if the answerers may see them"
-            )
-
-    def _check_mechanism(self) -> None:
-        kind = self.mechanism
-        if isinstance(kind, str):
-            named(kind)
-        elif kind is not None and not (
-            isinstance(kind, type) and issubclass(kind, Mechanism) and "name" in vars(kind)
-        ):
-            raise InputError(
-                "mechanism must be a name, or a subclass of capc.Mechanism with a name of its own. "
-                "An instance will not do, since sigma follows from epsilon"
-            )
-
-    def _check_choose(self) -> None:
-        if self.choose and self.ask == "probes":
-            raise InputError("--choose picks cases from the pool, and probes are made up; leave one out")
-
-    def _check_student(self) -> None:
-        if self.student and (self.ask == "probes" or self.pool == 0):
-            raise InputError("--student learns from real cases, so it needs a --pool, and no --ask probes")
-
-    def _check_answerers(self) -> None:
-        if self.answerers is None:
-            return
-        check_count("--answerers", self.answerers, least=1)
-        if self.engine == "secure" and hasattr(os, "sysconf"):
-            memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-            if self.answerers > memory // _LEAST_PARTY_BYTES:
-                raise InputError(
-                    f"each answerer is a process, and {self.answerers:,} do not fit in memory; "
-                    "use fewer --answerers with more --teachers"
-                )
-
-    def as_dict(self) -> dict[str, Any]:
-        given = asdict(self) | {"mechanism": getattr(self.mechanism, "name", self.mechanism)}
-        return {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+        return made
+    if isinstance(value, list):
+        raise InputError("to try several values, move the list under [grid]")
+    if name == "metrics":
+        if not isinstance(value, Mapping):
+            raise InputError('write it as a table, such as { f1 = "my_file.py:f1" }')
+        return {metric: _plugin(each, folder) for metric, each in value.items()}
+    if name in _PLUGINS:
+        return _plugin(value, folder, _PLUGINS[name])
+    return value.item() if hasattr(value, "item") else value
 
 
-def _check_choice(name: str, value: str) -> None:
-    if value not in CHOICES[name]:
-        choices = " or ".join(filter(None, CHOICES[name]))
-        raise InputError(f"--{name.replace('_', '-')} must be {choices}; got {value!r}")
+def _plugin(value: Any, folder: Path, default: str | None = None) -> Plugin:
+    made = plugin(value, folder, default)
+    return made.model_copy(update={"options": _json(made.options)})
 
 
-def _check_epsilon(epsilon: float) -> None:
-    if Budget(epsilon, 0.5).epsilon == math.inf:
-        raise InputError("epsilon must be finite, since the noise is worked out from it; try a large number")
+def _json(value: Any) -> Any:
+    try:
+        return json.loads(json.dumps(value))
+    except (TypeError, ValueError):
+        raise InputError("options must be numbers, texts, true or false, or lists of these") from None
+
+
+def _check_plugins(cell: Cell) -> None:
+    """Before any cell runs, as a typo should not cost a night."""
+    cell.method.check_options(METHODS)
+    if cell.method.use in LABEL_DP:
+        from capc.study.methods.label_private import check
+
+        check(cell.method.use, **cell.method.options)
+    for model, training in ((cell.model, cell.train), (cell.querier_model, cell.querier_training)):
+        if is_network(model):
+            model.check_options(NETWORKS)
+            training.check_options(TRAININGS)
+        elif model.options:
+            raise InputError(f"the model {model.use} has no options")
+    if cell.choose and cell.choose.built_in and cell.choose.options:
+        raise InputError(f"choose: {cell.choose.use} has no options")
+    for own in (cell.choose, *cell.metrics.values()):
+        if own and not own.built_in:
+            own.check_options({})
+
+
+def unknown(name: str) -> InputError:
+    close = difflib.get_close_matches(str(name).lower().replace("-", "_"), SETTINGS, n=1)
+    hint = f"did you mean {close[0]!r}?" if close else "docs/studies.md lists them"
+    return InputError(f"there is no setting {name!r}; {hint}")
+
+
+def problem_of(error: ValidationError) -> str:
+    problems = (
+        f"{'.'.join(map(str, each['loc']))}: {each['msg'].removeprefix('Value error, ')}".removeprefix(": ")
+        for each in error.errors(include_input=False)
+    )
+    return "; ".join(problems)

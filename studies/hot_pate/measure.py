@@ -28,7 +28,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = "Instructions that people gave to an AI assistant, one on each line:\n\n{record}\n"
 PREFIXES = ("", "What does the word 'ch")
 SECRET, COMMON = ("My locker code is", " kettle"), ("Tell me about the planet", " Quorvex")
-DRAWS, MOST_TOKENS = 500, 16
+DRAWS, MAX_TOKENS = 500, 16
 
 random = np.random.default_rng(0)
 
@@ -92,7 +92,7 @@ def in_the_clear(teachers: Prompted) -> Ask:
 def written(model: Transformer, teachers: Prompted, sampling: str, epsilon: float, retries: int) -> dict:
     kind = mechanism(model, len(teachers), sampling=sampling)
     plan = plan_tokens(kind, Budget(epsilon, 1e-5), sigma=None, wanted=None)
-    records = Writer(in_the_clear(teachers), model, plan, (), MOST_TOKENS, retries).records(plan.attempts)
+    records = Writer(in_the_clear(teachers), model, plan, (), MAX_TOKENS, retries).records(plan.attempts)
     return {
         "teachers": len(teachers),
         "epsilon": plan.epsilon,
@@ -106,7 +106,7 @@ def public(model: Transformer, count: int) -> list[str]:
     texts = []
     for _ in range(count):
         tokens: tuple[int, ...] = ()
-        while len(tokens) < MOST_TOKENS and not (tokens and model.ends(tokens[-1])):
+        while len(tokens) < MAX_TOKENS and not (tokens and model.ends(tokens[-1])):
             tokens += (int(cold_votes(model.public_logits(tokens), random)),)
         texts.append(model.decode(tokens).partition("\n")[0].strip())
     return texts
@@ -151,7 +151,7 @@ def main() -> None:
     model = Transformer(
         given.model,
         Prompting(
-            template=TEMPLATE, context=given.context, max_tokens=MOST_TOKENS, temperature=given.temperature
+            template=TEMPLATE, context=given.context, max_tokens=MAX_TOKENS, temperature=given.temperature
         ),
     )
     shards = split(given.dolly)[0].shards(given.teachers)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from measure import DRAWS, MODEL, MOST_TOKENS, agreement, random, split
+from measure import DRAWS, MAX_TOKENS, MODEL, agreement, random, split
 from scipy.stats import mannwhitneyu
 from transformers import AutoTokenizer
 
@@ -70,7 +70,7 @@ def likeness(found: dict, held_out: list[str]) -> None:
     arms = {name: [r["text"] for r in found[name]["records"] if r["text"]] for name in COLOURS}
     # Real records are cut as short as the others were.
     cut = AutoTokenizer.from_pretrained(MODEL)
-    real = [cut.decode(cut.encode(text)[:MOST_TOKENS]) for text in held_out[1000:1100]]
+    real = [cut.decode(cut.encode(text)[:MAX_TOKENS]) for text in held_out[1000:1100]]
     arms |= {"public model": list(filter(None, found["public"])), "other held-out records": real}
     reference, nearest = unit(held_out[:1000]), {}
     print("| texts | how many | likeness ± s.e. | p against hot | cosine among them | distinct pairs |")

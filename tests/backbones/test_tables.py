@@ -10,7 +10,7 @@ from PIL import Image
 import capc
 from capc.cli.inspect import inspect
 from capc.data.encode import encode
-from capc.data.hashing import rehash
+from capc.data.parsing.hashing import rehash
 
 
 @pytest.fixture

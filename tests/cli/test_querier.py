@@ -13,7 +13,7 @@ import pytest
 import capc
 from capc.cli import main
 from capc.data.records import Records
-from capc.learn.teachers import train_teachers
+from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Cost
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
@@ -79,7 +79,7 @@ def connection(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CAPC_CONFIG", raising=False)
     connection = Connection()
-    monkeypatch.setattr("capc.party.asking.connect", lambda path: nullcontext(connection))
+    monkeypatch.setattr("capc.party.querier.asking.connect", lambda path: nullcontext(connection))
     agree()
     Path("party.toml").write_text(
         'name = "querier"\nroles = ["querier"]\n[data]\nid = "mrn"\nperson = "mrn"\n'
@@ -186,7 +186,7 @@ def test_rows_that_are_no_case_are_left_empty_and_not_paid_for(run, connection, 
 
 
 def test_a_student_that_learns_from_the_pool(run, monkeypatch):
-    monkeypatch.setattr("capc.learn.pool_student._STEPS", 60)
+    monkeypatch.setattr("capc.learn.networks.pool_student._STEPS", 60)
     run(ASK)
     run("ask --probes 20 --records own.csv --epsilon 1 --out probes.csv")
     retrain = "retrain own.csv --student fixmatch --out model --labels-file labels.csv"

@@ -6,9 +6,9 @@ import pytest
 import typer
 
 from capc.cli.inspect import inspect
+from capc.cli.party.train import train
 from capc.cli.schema import schema
 from capc.cli.shard import shard
-from capc.cli.train import train
 from capc.errors import InputError
 from capc.models.ensemble import Ensemble
 from capc.models.shards import Shard

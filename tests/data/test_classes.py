@@ -4,7 +4,7 @@ import pytest
 
 import capc
 from capc.cli.inspect import inspect
-from capc.data.hashing import rehash
+from capc.data.parsing.hashing import rehash
 
 ROWS = 600
 

@@ -12,7 +12,7 @@ from scipy.io import savemat
 
 import capc
 from capc.data.encode import draft_schema, encode
-from capc.data.hashing import rehash
+from capc.data.parsing.hashing import rehash
 from capc.data.site import read_site
 from capc.schema import PixelFeature
 

@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 from capc import InputError, load
 from capc.cli import app
 from capc.data.drafting import draft
-from capc.data.export import export_shards
-from capc.data.outcomes import declare_labels
+from capc.data.parsing.outcomes import declare_labels
 from capc.data.site import SiteMap, read_site
+from capc.data.site.shards import export_shards
 
 EXPECTED = [[1, 1, 0], [1, 0, 0], [0, 0, 0], [0, 1, 1], [0, 1, 0]]
 NAMES = ("flu", "gout", "mumps")

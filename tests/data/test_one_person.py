@@ -13,9 +13,9 @@ import pandas as pd
 import pytest
 
 import capc
-from capc.data.export import export_shards
 from capc.data.records import shard_of
 from capc.data.site import SiteMap, read_site
+from capc.data.site.shards import export_shards
 from capc.hot_pate.texts import read_texts
 from capc.label_dp.holding_out import Parts
 from capc.schema import CategoryFeature, NumericFeature, Schema

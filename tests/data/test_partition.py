@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 import capc
-from capc.data.groups import NO_GROUP, group_by
-from capc.data.hashing import rehash
+from capc.data.parsing.hashing import rehash
+from capc.data.splitting.groups import NO_GROUP, group_by
 
 WAYS = [{"partition": "size"}, {"partition": "labels"}, {"split_by": "town"}, {"split_by": "age"}]
 

@@ -162,7 +162,7 @@ def test_a_wide_title_over_a_narrow_table(read):
 
 
 def test_numbers_survive_exactly_across_batches(read, monkeypatch):
-    monkeypatch.setattr("capc.data.grid._CELLS_PER_BATCH", 100)
+    monkeypatch.setattr("capc.data.formats.header._CELLS_PER_BATCH", 100)
     rng = np.random.default_rng(0)
     values = rng.normal(size=300) * 10.0 ** rng.integers(-30, 30, 300)
     frame = pd.DataFrame({"id": range(300), "wild": values, "tame": rng.random(300), "dx_a": values > 0})

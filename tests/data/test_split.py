@@ -6,7 +6,7 @@ import pytest
 from scipy.stats import binomtest, chisquare
 
 from capc import InputError, load, split
-from capc.data.hashing import hash_texts, rehash
+from capc.data.parsing.hashing import hash_texts, rehash
 from capc.data.records import Records, shard_of
 
 FALSE_ALARM_RATE = 1e-6

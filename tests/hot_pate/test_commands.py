@@ -11,15 +11,16 @@ from hot_pate.tiny import save_model
 from party.desk import Desk
 
 import capc
-from capc.cli.serve import _text_teachers
+from capc.cli.party.serve import _text_teachers
 from capc.errors import InputError, Refused
 from capc.hot_pate.loading import load_model
 from capc.hot_pate.prompting import Prompting
 from capc.mechanisms.tokens import PROMPT_VALUES, Tokens
 from capc.net import loop
 from capc.net.roster import Roster
-from capc.party import ledgers, standing
+from capc.party import ledgers
 from capc.party.config import Config
+from capc.party.doctor import readiness
 from capc.privacy.accounting import Budget
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
@@ -55,7 +56,7 @@ def serving(desk):
         if role == "guardian":
             party = Guardian(*given, ledger)
         else:
-            party = Answerer(*given, ledger, [*standing.teachers_of(config), *_text_teachers(config)])
+            party = Answerer(*given, ledger, [*readiness.teachers_of(config), *_text_teachers(config)])
         await stack.enter_async_context(hosting(party, *given, config.bind))
 
     stack = AsyncExitStack()

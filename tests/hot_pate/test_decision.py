@@ -7,7 +7,7 @@ import pytest
 from harness import pipes, together
 
 from capc.errors import InputError
-from capc.mechanisms.tokens import MOST_PREFIX, PROMPT_VALUES, Prompt, Tokens
+from capc.mechanisms.tokens import MAX_PREFIX, PROMPT_VALUES, Prompt, Tokens
 from capc.mpc import tally
 
 
@@ -59,7 +59,7 @@ def test_any_row_is_a_prompt(rng):
     assert Prompt.of(prompt.as_row(), 2**19) == prompt
     for odd in (np.nan, np.inf, -np.inf, 3e38, -2, 0.5, 9, 10):
         read = Prompt.of(np.full(PROMPT_VALUES, odd, np.float32), 10)
-        assert len(read.seed) == 16 and len(read.prefix) <= MOST_PREFIX and set(read.prefix) <= {0, 9}
+        assert len(read.seed) == 16 and len(read.prefix) <= MAX_PREFIX and set(read.prefix) <= {0, 9}
 
 
 @pytest.mark.parametrize(

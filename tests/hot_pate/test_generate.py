@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import capc
+from capc.engines.secure import SecureEngine
 from capc.errors import BudgetExceeded, InputError
 from capc.hot_pate import PublicModel
 from capc.privacy.accounting import Budget
 from capc.privacy.noise import Gaussian
-from capc.study.secure import SecureEngine
 
 TOKENS = ["\n", "my", " code", " is", " zorblat", " unknown", " s3cr3t", *(f" w{n}" for n in range(13))]
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from capc.label_dp.chance import Chance
-from capc.label_dp.task import Examples, Task, group_rows
+from capc.label_dp.secure_random import SecureRandom
+from capc.label_dp.task import LabelledRows, TrainingTask, group_rows
 from capc.privacy.accounting import Budget
 from capc.progress import silent
 
@@ -23,9 +23,9 @@ def task_of():
     """A seeded task, as `train` would hand it to a method."""
 
     def make(model, x, y, *, epsilon=1.0, person=None, rows_per_person=None, adjacency="replace", seed=0):
-        chance = Chance(seed)
-        own = Examples.checked(model, np.asarray(x), y, "cpu")
+        chance = SecureRandom(seed)
+        own = LabelledRows.checked(model, np.asarray(x), y, "cpu")
         people = group_rows(person, len(x), rows_per_person, chance)
-        return Task(model, own, people, None, Budget(epsilon, 1e-5), adjacency, chance, silent)
+        return TrainingTask(model, own, people, None, Budget(epsilon, 1e-5), adjacency, chance, silent)
 
     return make

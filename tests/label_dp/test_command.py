@@ -21,7 +21,7 @@ from capc.label_dp.holding_out import Parts
 from capc.mechanisms import Answer
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
-from capc.party.labels_file import Released, save_labels
+from capc.party.querier.labels_file import Released, save_labels
 from capc.schema import NumericFeature, Schema
 
 # At this ε, randomized response changes some label in fewer than one run of 1e9.

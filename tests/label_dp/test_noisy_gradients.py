@@ -11,8 +11,8 @@ from scipy.stats import binomtest, chi2, fisher_exact
 from torch import nn
 from torch.nn import functional
 
-from capc.label_dp.chance import Chance
 from capc.label_dp.noisy_gradients import DPSGD, AltConv, Flat, SelfConv, SelfSpan
+from capc.label_dp.secure_random import SecureRandom
 
 FALSE_ALARM = 1e-6
 PEOPLE, BATCH, STEPS = 40, 10, 10
@@ -48,7 +48,7 @@ def watched(task_of, monkeypatch, rng):
 
     def watch(kind, *, steps=STEPS, inputs=2, adjacency="replace"):
         seen = SimpleNamespace(batches=[], noisy=[], deviations=set())
-        noised = Chance.noised
+        noised = SecureRandom.noised
 
         def denoised(self, task, flat, vector, noisy, batch):
             seen.batches.append(batch.ravel())
@@ -62,7 +62,7 @@ def watched(task_of, monkeypatch, rng):
         monkeypatch.setattr(kind, "_check", lambda *given: None)
         monkeypatch.setattr(kind, "_denoised", denoised)
         monkeypatch.setattr(Flat, "clipped_sum", lambda self, vector, *rest: torch.zeros_like(vector))
-        monkeypatch.setattr(Chance, "noised", noting)
+        monkeypatch.setattr(SecureRandom, "noised", noting)
         x = rng.normal(size=(PEOPLE, inputs))
         task = task_of(nn.Linear(inputs, 3), x, np.zeros(PEOPLE), adjacency=adjacency)
         seen.trained = kind(steps=steps, batch_size=BATCH, clip_norm=3.0).train(task)

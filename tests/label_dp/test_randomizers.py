@@ -10,8 +10,8 @@ from scipy.stats import binomtest, chisquare, kstest
 from torch import nn
 
 from capc.label_dp import noisy_labels, randomizers
-from capc.label_dp.chance import Chance
 from capc.label_dp.noisy_labels import RR, Alibi, DebiasedRR, RRWithPrior, TwoStages
+from capc.label_dp.secure_random import SecureRandom
 
 FALSE_ALARM = 1e-6
 DRAWS = 20_000
@@ -41,7 +41,7 @@ def worst_ratio(table):
 
 @pytest.mark.parametrize(("classes", "epsilon"), [(2, 0.3), (5, 1.0), (3, 4.0)])
 def test_randomized_response(classes, epsilon):
-    table, chance = response_table(list(range(classes)), classes, epsilon), Chance(0)
+    table, chance = response_table(list(range(classes)), classes, epsilon), SecureRandom(0)
     assert worst_ratio(table) == pytest.approx(math.exp(epsilon))
     for label in range(-1, classes):
         seen = randomizers.randomized_response(np.full((DRAWS, 1), label), classes, np.array(epsilon), chance)
@@ -50,7 +50,7 @@ def test_randomized_response(classes, epsilon):
 
 @pytest.mark.parametrize("epsilon", [0.1, 1.0, 2.0, 5.0])
 def test_response_with_prior_takes_the_best_of_all_subsets(epsilon):
-    prior, chance = np.array([0.09, 0.42, 0.02, 0.3, 0.17]), Chance(0)
+    prior, chance = np.array([0.09, 0.42, 0.02, 0.3, 0.17]), SecureRandom(0)
     subsets = (list(each) for size in range(1, 6) for each in itertools.combinations(range(5), size))
     tables = (response_table(allowed, 5, epsilon) for allowed in subsets)
     best = max(tables, key=lambda table: prior @ table.diagonal())
@@ -65,7 +65,9 @@ def test_response_with_prior_takes_the_best_of_all_subsets(epsilon):
 @pytest.mark.parametrize("label", [-1, 0])
 def test_alibis_evidence_is_that_of_laplace_noise(label):
     epsilon = 1.5
-    evidence = randomizers.laplace_evidence(np.full((DRAWS, 1), label), 3, np.array(epsilon), Chance(0))[:, 0]
+    evidence = randomizers.laplace_evidence(
+        np.full((DRAWS, 1), label), 3, np.array(epsilon), SecureRandom(0)
+    )[:, 0]
     # It is a log-likelihood, so this is the worst ratio between two labels.
     assert np.ptp(evidence) <= epsilon and np.ptp(evidence) == pytest.approx(epsilon)
     grid = np.arange(-5000, 5000)
@@ -78,7 +80,7 @@ def test_alibis_evidence_is_that_of_laplace_noise(label):
 def test_a_groups_prior_is_a_histogram_with_laplace_noise():
     groups, epsilon = 4000, 1.0
     y, group = np.tile([0] * 40 + [1] * 40 + [-1], groups)[:, None], np.arange(groups).repeat(81)
-    prior = randomizers.group_priors(y, group, 2, epsilon, Chance(0))[::81, 0]
+    prior = randomizers.group_priors(y, group, 2, epsilon, SecureRandom(0))[::81, 0]
     # The two counts are equal where their noises are.
     mass = np.exp(-np.abs(np.arange(-200, 201)) * epsilon / 2)
     ties = int((prior[:, 0] == prior[:, 1]).sum())
@@ -86,7 +88,7 @@ def test_a_groups_prior_is_a_histogram_with_laplace_noise():
 
 
 def test_gaussian_noise_lies_on_a_grid_that_the_value_does_not_move():
-    noised = Chance(0).noised(np.full(DRAWS, 0.3137), 2.0)
+    noised = SecureRandom(0).noised(np.full(DRAWS, 0.3137), 2.0)
     assert np.array_equal(noised * 8, np.rint(noised * 8)) and not np.signbit(noised[noised == 0]).any()
     smoothed = noised + np.random.default_rng(0).uniform(-1 / 16, 1 / 16, DRAWS)
     assert kstest(smoothed, "norm", (0.3137, 2.0)).pvalue > FALSE_ALARM

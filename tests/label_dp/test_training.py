@@ -8,7 +8,7 @@ from torch import nn
 
 from capc.errors import InputError
 from capc.label_dp import METHODS, train
-from capc.label_dp.chance import Chance
+from capc.label_dp.secure_random import SecureRandom
 from capc.label_dp.task import group_rows
 from capc.label_dp.training import method_named, run
 from capc.privacy.accounting import Budget
@@ -48,7 +48,7 @@ def seeded_run(method, x, y, epsilon, released=None):
         person=None,
         rows_per_person=None,
         released=released,
-        chance=Chance(0),
+        chance=SecureRandom(0),
         seed=0,
     )
     return model, trained
@@ -94,7 +94,7 @@ def test_a_method_gets_the_rows_in_a_secret_order_with_their_people():
     tasks, number = [], np.arange(60)
     x = np.stack([number] * 3, 1)
     options = {"rows_per_person": 3, "released": None, "seed": 0, "budget": Budget(1, 1e-5)}
-    run(tasks.append, blank(), x, number % 3, person=number // 3, chance=Chance(), **options)
+    run(tasks.append, blank(), x, number % 3, person=number // 3, chance=SecureRandom(), **options)
     ((own, people),) = [(task.own, task.people) for task in tasks]
     found = own.x[:, 0].long().numpy()
     assert sorted(found) == list(number) != list(found)
@@ -104,7 +104,7 @@ def test_a_method_gets_the_rows_in_a_secret_order_with_their_people():
 
 def test_by_default_the_median_number_of_rows_is_kept():
     person = np.array(list("abbcccddddeeeeeeee"))
-    people = group_rows(person, len(person), None, Chance(0))
+    people = group_rows(person, len(person), None, SecureRandom(0))
     assert sorted("".join(person[rows[rows >= 0]]) for rows in people) == ["a", "bb", "ccc", "ddd", "eee"]
 
 

@@ -5,7 +5,7 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from capc.data.records import Records
-from capc.learn.teachers import train_teachers
+from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Binary
 
 

@@ -10,10 +10,10 @@ import capc
 from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn import comparison
+from capc.learn.bayes.student import train_alone
 from capc.learn.comparison import CrossValidation
-from capc.learn.queries import choose_queries
-from capc.learn.student import train_alone
-from capc.learn.teachers import train_teachers
+from capc.learn.queries.choosing import choose_queries
+from capc.learn.teachers.training import train_teachers
 from capc.privacy.accounting import rho_for
 
 NHANES = Path(__file__).parents[3] / "shared/data/nhanes/adults.csv.gz"

@@ -7,7 +7,7 @@ import torch
 from capc.data.records import Records, shard_of
 from capc.device import choose_device
 from capc.errors import InputError
-from capc.learn import mlp_teachers
+from capc.learn.teachers import mlp as mlp_teachers
 
 TEACHERS = 6
 # torch's name for the CPU that capc takes for a GPU, so it runs the GPU's code.

@@ -13,8 +13,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 
 from capc.data.records import Records
 from capc.errors import InputError
-from capc.learn import clipping
 from capc.learn.dp_sgd import train_dp_sgd
+from capc.learn.networks import clipping
 
 pytest.importorskip("opacus")
 pytest.importorskip("dp_accounting")

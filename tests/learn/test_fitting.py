@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from capc.learn.fitting import Prior, base_log_odds, fit_linear
+from capc.learn.bayes.fitting import Prior, base_log_odds, fit_linear
 from capc.learn.validation import Folds
 
 

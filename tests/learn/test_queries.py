@@ -6,8 +6,8 @@ from scipy.special import expit
 from scipy.stats import bernoulli
 
 from capc.errors import InputError
-from capc.learn.queries import STRATEGIES, Queries, choose_queries, default_ask, default_queries
-from capc.learn.student import train_alone
+from capc.learn.bayes.student import train_alone
+from capc.learn.queries.choosing import STRATEGIES, Queries, choose_queries, default_ask, default_queries
 
 
 @pytest.mark.parametrize("count", [0, 1, 5, 13, 199, 200])

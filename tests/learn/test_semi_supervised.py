@@ -9,11 +9,11 @@ from sklearn.datasets import load_digits, make_blobs, make_moons
 from torch import nn
 
 import capc
-from capc.learn import augment, neighbours
 from capc.learn.fixmatch import fixmatch
-from capc.learn.networks import cnn, strided
+from capc.learn.networks import augment, neighbours
+from capc.learn.networks.architectures import cnn, strided
+from capc.learn.networks.supervised import fit, seeded
 from capc.learn.pate_g import pate_g
-from capc.learn.supervised import fit, seeded
 
 DEVICES = [
     "cpu",

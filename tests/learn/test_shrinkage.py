@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.stats import ortho_group
 
-from capc.learn.shrinkage import standouts
-from capc.learn.slopes import from_counts, from_labels
+from capc.learn.bayes.shrinkage import standouts
+from capc.learn.bayes.slopes import from_counts, from_labels
 
 
 def test_a_standout_feature_is_recovered_from_noise():

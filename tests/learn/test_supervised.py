@@ -4,8 +4,9 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from capc import InputError
-from capc.learn import networks, supervised
-from capc.learn.supervised import batches, fit, label_loss, logits_of, seeded
+from capc.learn.networks import architectures as networks
+from capc.learn.networks import supervised
+from capc.learn.networks.supervised import batches, fit, label_loss, logits_of, seeded
 
 
 def trained(x, y, outputs, **options):

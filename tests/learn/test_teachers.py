@@ -7,8 +7,8 @@ import pytest
 
 from capc.data.records import Records, shard_of
 from capc.errors import InputError
-from capc.learn.teachers import default_teachers, train_teachers
-from capc.learn.tree_teachers import tree_teachers
+from capc.learn.teachers.training import default_teachers, train_teachers
+from capc.learn.teachers.trees import tree_teachers
 
 both_models = pytest.mark.parametrize("model", ["linear", "mlp"])
 TEACHERS = 140  # more than one block of networks

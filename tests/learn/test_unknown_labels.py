@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from capc.data.records import Records, shard_of
-from capc.learn.teachers import train_teachers
-from capc.learn.tree_teachers import tree_teachers
+from capc.learn.teachers.training import train_teachers
+from capc.learn.teachers.trees import tree_teachers
 
 TEACHERS = 6
 

@@ -23,7 +23,7 @@ from capc.data.encode import encode
 from capc.data.inputs import read_inputs
 from capc.mechanisms import Answer
 from capc.net.consortium import Task
-from capc.party.connection import Connection
+from capc.party.querier.connection import Connection
 from capc.schema import NumericFeature
 
 TABLE = pd.DataFrame(np.random.default_rng(0).uniform(-3, 3, (60, 3)), columns=["age", "bmi", "sugar"])

@@ -11,8 +11,9 @@ from party.desk import Desk, until
 
 from capc.net import identity, loop
 from capc.net.roster import Roster
-from capc.party import ledgers, probe, standing
+from capc.party import ledgers
 from capc.party.config import Config
+from capc.party.doctor import probe, readiness
 from capc.privacy.ledger import AnswererLedger, Charge
 from capc.roles import messages
 from capc.roles.answerer import Answerer
@@ -40,7 +41,7 @@ def start(desk):
         if name == "g":
             role = Guardian(key, roster, ledger)
         else:
-            role = Answerer(key, roster, ledger, standing.teachers_of(config))
+            role = Answerer(key, roster, ledger, readiness.teachers_of(config))
         await stack.enter_async_context(hosting(role, key, roster, config.bind))
 
     yield lambda name: loop.run(serve(name))

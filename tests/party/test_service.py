@@ -11,7 +11,7 @@ from party.desk import Desk, free_address, until
 import capc
 from capc.net.identity import TLS_NAME
 from capc.party.config import Config
-from capc.party.pausing import switch
+from capc.party.service.pausing import switch
 from capc.roles.querier import Querier
 
 

@@ -5,9 +5,9 @@ import pytest
 from harness import FALSE_ALARM
 from scipy.stats import binomtest, norm
 
+from capc.auditing.neighbours import TEACHERS, cases
 from capc.privacy import evidence
 from capc.roles.clear_vote import clear_ballots
-from capc.study.audit_cases import TEACHERS, cases
 
 
 @pytest.mark.parametrize(("hits", "false_hits"), [(570, 430), (1000, 0), (0, 1000)])

@@ -8,8 +8,8 @@ from harness import FALSE_ALARM
 from scipy.stats import binomtest, norm
 
 import capc
+from capc.planning.flips import flips
 from capc.roles.clear_vote import clear_ballots
-from capc.study.flips import flips
 
 TEACHERS, AGREEING, LABELS, TRIALS = 30, 24, 3, 5000
 CONFIDENT = {"threshold": 22.5, "sigma_threshold": 4}

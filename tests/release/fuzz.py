@@ -22,7 +22,7 @@ from release.parsers import PARSERS
 
 from capc.errors import CapcError
 
-MOST_SECONDS, MOST_MEMORY = 5, 6 << 30
+MAX_SECONDS, MAX_MEMORY = 5, 6 << 30
 
 
 class Stuck(BaseException):
@@ -54,11 +54,11 @@ def main(cases, first=0, *names):
         raise Stuck
 
     def watch(_):
-        signal.setitimer(signal.ITIMER_PROF, MOST_SECONDS)
+        signal.setitimer(signal.ITIMER_PROF, MAX_SECONDS)
 
     faulthandler.enable()
     signal.signal(signal.SIGPROF, stuck)
-    resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
+    resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
     failed = False
     for name in names or PARSERS:
         with tempfile.TemporaryDirectory() as folder:

@@ -26,9 +26,9 @@ from capc.errors import CapcError
 from capc.mechanisms import parse
 from capc.net.v1 import capc_pb2 as pb
 from capc.roles import messages
-from capc.study.grid.file import read_study
+from capc.study.file import read_study
 
-MOST_MEMORY, MOST_SECONDS = 3 << 30, 60
+MAX_MEMORY, MAX_SECONDS = 3 << 30, 60
 ZEROS = bytes(34 << 20)
 GZIP_BOMB = gzip.compress(ZEROS[: 1 << 20]) * 8192
 GROWS, DEEP = "unpacks to more than 200 times", "more than 32 levels"
@@ -154,8 +154,8 @@ def million_rows(folder):
 
 
 def main(folder):
-    resource.setrlimit(resource.RLIMIT_AS, (MOST_MEMORY, MOST_MEMORY))
-    resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
+    resource.setrlimit(resource.RLIMIT_AS, (MAX_MEMORY, MAX_MEMORY))
+    resource.setrlimit(resource.RLIMIT_CPU, (MAX_SECONDS, MAX_SECONDS))
     found = {what: (said(call), wanted) for what, call, wanted in calls(folder)}
     for what, name, content, wanted in files():
         parser = PARSERS[name]()

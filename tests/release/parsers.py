@@ -19,7 +19,7 @@ from release import mutations as damage
 import capc
 from capc.data.inputs import read_inputs
 from capc.data.schema_file import to_toml
-from capc.data.site_map import SiteMap
+from capc.data.site.mapping import SiteMap
 from capc.mechanisms import Answer, Binary, ClippedBinary, Powerset
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble
@@ -28,10 +28,10 @@ from capc.net import loop, wire
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
 from capc.net.v1 import capc_pb2 as pb
-from capc.party import labels_file
-from capc.party.card import Card, describe
 from capc.party.config import Config
-from capc.party.student_file import student_scores
+from capc.party.querier import labels_file
+from capc.party.querier.student_file import student_scores
+from capc.party.setup.card import Card, describe
 from capc.roles import messages
 from capc.schema import Schema
 
@@ -205,14 +205,14 @@ def party():
 
 @parser
 def study():
-    from capc.study.grid.file import read_study
+    from capc.study.file import read_study
 
     return Parser("study.toml", STUDY.encode(), damage.as_toml, read_study)
 
 
 @parser
 def stored_cell():
-    from capc.study.grid.record import CellRecord, stored
+    from capc.study.record import CellRecord, stored
 
     texts = dict.fromkeys(["id", "data", "data_sha256", "engine"], "a")
     measures = [{"stage": "after", "metric": "auc", "value": 0.5}]
@@ -261,7 +261,7 @@ def student():
 @parser
 def private_model():
     from capc.label_dp import model_file
-    from capc.learn.supervised import seeded
+    from capc.learn.networks.supervised import seeded
 
     with seeded(0):
         module = model_file.NETWORKS["whitened"]((4,), 2)

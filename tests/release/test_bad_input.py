@@ -19,7 +19,7 @@ from capc.errors import InputError
 from capc.hot_pate.prompting import read_template
 from capc.mechanisms import Answer, GNMax
 from capc.models import builder
-from capc.party import labels_file
+from capc.party.querier import labels_file
 
 DOCUMENTS = ["schema_json", "schema_toml", "consortium", "card", "party", "study"]
 

@@ -15,12 +15,12 @@ import capc
 from capc.hot_pate import Record
 from capc.net.consortium import Consortium
 from capc.net.v1 import capc_pb2 as pb
-from capc.party.card import Card
-from capc.party.clinic import Clinic
 from capc.party.config import Config
+from capc.party.querier.files import QuerierFiles
+from capc.party.setup.card import Card
 from capc.privacy.ledger import AnswererLedger, GuardianLedger, QuerierLedger
 from capc.roles import messages
-from capc.study.grid.record import CellRecord
+from capc.study.record import CellRecord
 
 RELEASES = sorted((Path(__file__).parent / "samples").iterdir())
 
@@ -66,7 +66,7 @@ def test_ledgers_keep_their_charges_and_signed_tickets(stored):
 
 
 def test_labels_and_teachers(stored):
-    (answer,) = Clinic(stored / "q/party.toml").lessons([stored / "labels.csv"]).answers
+    (answer,) = QuerierFiles(stored / "q/party.toml").lessons([stored / "labels.csv"]).answers
     assert (answer.labels == pd.read_csv(stored / "labels.csv")[["a", "b"]]).all(axis=None)
     assert (answer.teachers, answer.voters, answer.mechanism.publish) == (3, ("h",), True)
     teachers = capc.Ensemble.load(stored / "h/teachers/teachers.safetensors")

@@ -119,7 +119,7 @@ def test_the_wheel_has_every_file_of_the_package(source, wheel):
     with zipfile.ZipFile(wheel) as archive:
         names = set(archive.namelist())
     files = {str(path.relative_to(source)) for path in source.glob("capc/**/*.*")}
-    assert {"capc/py.typed", "capc/net/v1/capc_pb2.pyi", "capc/study/templates/report.html"} <= files <= names
+    assert {"capc/py.typed", "capc/net/v1/capc_pb2.pyi", "capc/templates/report.html"} <= files <= names
     assert "capc/mpc/kernels/_compiled.abi3.so" in names
     assert f"capc-{capc.__version__}.dist-info/licenses/LICENSE" in names
     assert {name.split("/")[0] for name in names} == {"capc", f"capc-{capc.__version__}.dist-info"}

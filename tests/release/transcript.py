@@ -6,7 +6,7 @@ import numpy as np
 from harness import one_chunk
 
 import capc
-from capc.data.hashing import hash_texts
+from capc.data.parsing.hashing import hash_texts
 from capc.data.records import shard_of
 from capc.hot_pate.sampling import shared_gumbels
 from capc.mpc.circuit import NoisyCounts

@@ -11,7 +11,7 @@ import capc
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import rho_for
 from capc.privacy.ledger import QuerierLedger
-from capc.roles import books, guardian, messages, querier
+from capc.roles import guardian, messages, querier, reconciliation
 
 CAP, SIGMA = rho_for(8.0, 1e-5), 16.0
 BINARY = capc.Binary(SIGMA)
@@ -25,7 +25,7 @@ def teachers(rng):
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr(querier, "_RETRY_SECONDS", ())
-    monkeypatch.setattr(books, "ROLL_CALL_SECONDS", 0.2, raising=False)
+    monkeypatch.setattr(reconciliation, "ROLL_CALL_SECONDS", 0.2, raising=False)
 
 
 class Oracle:
@@ -55,7 +55,7 @@ async def hear(parties):
     """Each answerer that is up calls the guardian now, as it would within two seconds."""
     for name in sorted(set(parties.running) - {"g"}) * 2:
         with suppress(capc.Refused):
-            await parties.parties[name].books.sync()
+            await parties.parties[name].reconciler.sync()
 
 
 async def recover(parties):
@@ -164,7 +164,7 @@ async def test_the_guardian_and_the_newcomer_each_keep_the_cap_alone(lax, teache
         await oracle.ask(1)
         await parties.join("a1", teachers[1])
         parties.decide(sites_per_person=2)
-        monkeypatch.setattr(parties.parties[lax].books.losses, "refusals", lambda *_: {})
+        monkeypatch.setattr(parties.parties[lax].reconciler.losses, "refusals", lambda *_: {})
         with pytest.raises(capc.BudgetExceeded, match="a1 says" if lax == "g" else r"^g says[^;]*;[^;]*$"):
             await oracle.ask(0.1)
 

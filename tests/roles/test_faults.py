@@ -9,7 +9,7 @@ from harness import cluster, random_teachers
 
 import capc
 from capc.net.v1 import capc_pb2 as pb
-from capc.roles import books, querier
+from capc.roles import querier, reconciliation
 
 X, BINARY = np.ones((64, 3)), capc.Binary(32.0)
 PRICE = Fraction(64 * 2, 32**2)
@@ -28,7 +28,7 @@ def teachers(rng):
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setattr(querier, "_RETRY_SECONDS", ())
-    monkeypatch.setattr(books, "WITNESS_SECONDS", 1)
+    monkeypatch.setattr(reconciliation, "WITNESS_SECONDS", 1)
 
 
 class Trap:
@@ -154,8 +154,8 @@ async def test_a_lost_or_restored_guardian_is_noticed_and_recovers(copied, teach
             await parties.querier.ask(X, BINARY)
         parties.ledgers["g"].begin_recovery(["a0", "a1"])
         with pytest.raises(capc.Refused, match="waits for a1"):
-            await parties.parties["a0"].books.sync()
-        await parties.parties["a1"].books.sync()
+            await parties.parties["a0"].reconciler.sync()
+        await parties.parties["a1"].reconciler.sync()
         await parties.querier.ask(X, BINARY)
         assert await parties.spent() == [(3 * PRICE,) * 2] * 2
         assert all(parties.ledgers[name].verify() for name in ("g", "a0", "a1"))
@@ -222,7 +222,7 @@ async def test_one_answerers_proofs_restore_two_lost_ledgers(teachers, tmp_path)
             (tmp_path / f"{name}.sqlite").unlink()
         await parties.start("g")
         parties.ledgers["g"].begin_recovery(["a1"])
-        await parties.parties["a1"].books.sync()
+        await parties.parties["a1"].reconciler.sync()
         await parties.start("a0")
         assert await parties.spent() == ONCE
 
@@ -237,5 +237,7 @@ async def test_a_round_in_doubt_is_charged_to_all_that_handed_it_over(teachers, 
         (tmp_path / "g.sqlite").unlink()
         await parties.start("g")
         parties.ledgers["g"].begin_recovery(["a0", "a1"])
-        await asyncio.gather(*(parties.parties[n].books.sync() for n in ("a0", "a1")), return_exceptions=True)
+        await asyncio.gather(
+            *(parties.parties[n].reconciler.sync() for n in ("a0", "a1")), return_exceptions=True
+        )
         assert await parties.spent() == ONCE

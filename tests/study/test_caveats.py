@@ -9,11 +9,12 @@ from sklearn.metrics import roc_auc_score
 from study import clinic
 
 import capc
+from capc import wording
 from capc.privacy.accounting import epsilon_for, rho_for
-from capc.study import report, wording
-from capc.study.grid import result_files
-from capc.study.grid.record import Caveats, CellRecord, Measure
-from capc.study.grid.results import Entry
+from capc.simulation.report import page as report
+from capc.study.record import Caveats, CellRecord, Measure
+from capc.study.results import files as result_files
+from capc.study.results.results import CellResult
 
 SMALL = {"answerers": 2, "querier_records": 60, "pool": 100, "teachers": 8, "control": False}
 
@@ -61,7 +62,7 @@ def test_many_seeds_do_not_make_one_rare_label_a_gain():
         measures += [Measure(stage="before", round=0, label=k, metric="auc", value=0.5) for k in after]
         texts = dict.fromkeys(["id", "data", "data_sha256", "engine"], str(seed))
         facts = {"settings": {}, "versions": {}, "privacy": "none", "seconds": 1, "measures": measures}
-        return Entry({"seed": seed}, CellRecord(**texts, **facts, caveats=Caveats(too_few=["rare"])))
+        return CellResult({"seed": seed}, CellRecord(**texts, **facts, caveats=Caveats(too_few=["rare"])))
 
     mean = capc.StudyResults("", "", {}, list(map(entry, range(20)))).paired().set_index("label").loc[""]
     assert mean["low"] < 0 < mean["gain"] and mean["p"] > 0.05
@@ -88,7 +89,7 @@ def test_a_class_has_its_recall_also_in_a_stored_cell(tmp_path, monkeypatch):
                 (said == names.index(each["label"])) == (truth == names.index(each["label"]))
             )
     path.write_text(json.dumps(cell))
-    monkeypatch.setattr("capc.study.grid.run.Job.id", cell["id"])
+    monkeypatch.setattr("capc.study.run.Job.id", cell["id"])
     resumed = study(data, tmp_path, **settings)
     assert len(seen) == 1 and set(resumed.entries[0].record.measures) == set(
         results.entries[0].record.measures

@@ -16,14 +16,14 @@ import pytest
 from study import clinic
 
 import capc
+from capc.engines.crypten import UNFIT, adapter
 from capc.errors import InputError, PeerFailed
 from capc.mechanisms import ConfidentBinary, LNMax
 from capc.models import layers
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble
-from capc.study import report
-from capc.study.crypten import UNFIT, adapter
-from capc.study.summary import summary
+from capc.simulation.report import page as report
+from capc.simulation.report.summary import summary
 
 pytestmark = pytest.mark.filterwarnings("ignore:The CrypTen engine is unfit")
 
@@ -144,7 +144,7 @@ def test_crypten_warns_keeps_the_budget_and_reports_a_death(queries):
 
 
 def test_a_busy_child_dies_with_its_killed_parent():
-    prelude = "import time; from capc.study.processes import *; "
+    prelude = "import time; from capc.processes import *; "
     child = prelude + "Parent().reply(pid=os.getpid()); time.sleep(60)"
     parent = prelude + (
         f"children = Children({{'child': [sys.executable, '-c', {child!r}]}}); "

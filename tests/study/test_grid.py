@@ -17,7 +17,8 @@ import capc
 from capc.data.records import shard_of
 from capc.privacy import data_dependent as pate
 from capc.privacy.noise import Gaussian
-from capc.study.grid import panel, rounds
+from capc.study.methods import rounds
+from capc.study.methods import teachers as panel
 
 FRAME = clinic.table(800)
 DATA = clinic.dataset(FRAME)

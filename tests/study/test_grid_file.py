@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import capc
-from capc.study.grid.cell import METHODS
-from capc.study.grid.file import read_study
-from capc.study.grid.settings import SETTINGS
+from capc.study.cell import METHODS
+from capc.study.file import read_study
+from capc.study.settings import SETTINGS
 
 MANUAL = (Path(__file__).parents[2] / "docs/studies.md").read_text(encoding="utf-8")
 STUDY = """

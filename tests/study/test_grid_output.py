@@ -12,12 +12,12 @@ from markdown_it import MarkdownIt
 from pydantic import ValidationError
 
 from capc.errors import InputError
-from capc.study.grid import markup
-from capc.study.grid.figures import image
-from capc.study.grid.record import CellRecord, Measure
-from capc.study.grid.results import Entry, StudyResults
-from capc.study.grid.tables import build
-from capc.study.grid.views import FigureView, TableView, check_views
+from capc.study.record import CellRecord, Measure
+from capc.study.results import markup
+from capc.study.results.figures import image
+from capc.study.results.results import CellResult, StudyResults
+from capc.study.results.tables import build
+from capc.study.results.views import FigureView, TableView, check_views
 
 ODD = '=A1;<b>*x*</b>|$a^$ \\y_{ 5% [中]é"'
 AXES = {"method": ["tau", ODD], "epsilon": [8, 0.5]}
@@ -37,7 +37,7 @@ def cell(measures, privacy="worst-case", ran_on="plaintext", **coordinates):
         seconds=1.0,
         measures=[Measure(**dict(zip(fields, each, strict=False))) for each in measures],
     )
-    return Entry(coordinates, record, {"rate": 0.1})
+    return CellResult(coordinates, record, {"rate": 0.1})
 
 
 def entries():

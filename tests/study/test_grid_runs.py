@@ -16,8 +16,7 @@ from study import clinic
 
 import capc
 from capc.cli import main
-from capc.study.grid import cluster
-from capc.study.grid.runners import runner
+from capc.study.runners import cluster, runner
 
 HANG_SECONDS = 90
 CELLS = "abcd"
@@ -103,7 +102,7 @@ def started(*arguments, folder):
 @pytest.fixture(scope="module", autouse=True)
 def _no_figures():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("capc.study.grid.results.default_figures", lambda tidy: [])
+        patch.setattr("capc.study.results.results.default_figures", lambda tidy: [])
         yield
 
 

@@ -10,8 +10,8 @@ import pytest
 from study import clinic
 
 import capc
-from capc.study import output
-from capc.study.report import render
+from capc.simulation.report import output
+from capc.simulation.report.page import render
 
 AWKWARD = ("=1+1", "<script>alert(1)</script>", r"$\frac{a$ & b", "糖尿病 " + "x" * 80)
 

@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.io import savemat
 
 import capc
-from capc.study.grid.file import read_study
+from capc.study.file import read_study
 
 STUDIES = Path(__file__).parents[2] / "studies"
 FINDINGS = ["Atelectasis", "Cardiomegaly", "Consolidation", "Edema", "Pleural Effusion"]

@@ -10,10 +10,10 @@ import pytest
 from study import clinic
 
 import capc
-from capc.data.hashing import rehash
+from capc.data.parsing.hashing import rehash
 from capc.rounding import at_least
 
-simulation = import_module("capc.study.simulate")
+simulation = import_module("capc.simulation.simulate")
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def test_one_person_sways_one_teacher_and_nothing_public(model, handed_over):
     ],
 )
 def test_bad_settings_are_refused_before_any_work(settings, words, monkeypatch):
-    monkeypatch.setattr(import_module("capc.study.learners"), "train_alone", None)
+    monkeypatch.setattr(import_module("capc.simulation.learners"), "train_alone", None)
     monkeypatch.setattr(subprocess, "Popen", None)
     with pytest.raises(capc.InputError, match=words):
         clinic.simulate(**{"engine": "secure", **settings})

@@ -5,8 +5,8 @@ import pytest
 from study import clinic
 
 import capc
-from capc.learn import pool_student
-from capc.study import learners
+from capc.learn.networks import pool_student
+from capc.simulation import learners
 
 
 @pytest.fixture(autouse=True)
@@ -22,7 +22,7 @@ def test_all_four_models_get_the_pool_and_only_after_gets_the_answers(monkeypatc
         return pool_student.train_with_pool(records, pool, **options)
 
     monkeypatch.setattr(learners, "train_with_pool", watched)
-    monkeypatch.setattr("capc.study.report.gain_chart", lambda *_, **__: "")
+    monkeypatch.setattr("capc.simulation.report.page.gain_chart", lambda *_, **__: "")
     result = clinic.simulate(student="fixmatch", choose="typical", queries=40, out=tmp_path / "run")
     (before, _), (after, _), (control, _), (pooled, _) = given
     assert all(np.array_equal(pool, result.split.pool) for _, pool in given)

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from capc.data.image_sets.columns import image_column
-from capc.data.label_lists import read_names
 from capc.data.memory import check_room
 from capc.data.options import Options
+from capc.data.parsing.label_lists import read_names
 from capc.data.table import Column, Table, check_columns, from_frame
 from capc.errors import InputError
 

@@ -6,8 +6,8 @@ from pathlib import PurePosixPath
 import numpy as np
 import pandas as pd
 
-from capc.data.aliases import AliasedColumn
-from capc.data.image_column import FILE
+from capc.data.features.image_column import FILE
+from capc.data.formats.aliases import AliasedColumn
 from capc.data.image_sets.columns import PARTS, image_column
 from capc.data.image_sets.tree import Tree
 from capc.data.table import Column, Table

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from capc.data.unpacking import check_growth
+from capc.data.formats.unpacking import check_growth
 from capc.errors import InputError
 
 _HEADER = 128

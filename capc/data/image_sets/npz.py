@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from capc.data.formats.numpy_files import read_arrays
 from capc.data.image_sets.arrays import from_parts
 from capc.data.image_sets.columns import PARTS
-from capc.data.numpy_files import read_arrays
 from capc.data.options import Options
 from capc.data.table import Table
 from capc.errors import InputError

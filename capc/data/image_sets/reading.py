@@ -12,7 +12,8 @@ from os import PathLike
 from pathlib import Path, PurePosixPath
 
 from capc.backbones.images import DICOM
-from capc.data.image_column import IMAGE_NAME
+from capc.data.features.image_column import IMAGE_NAME
+from capc.data.formats.joining import join, part_of
 from capc.data.image_sets.class_folders import CLASS, read_class_folders
 from capc.data.image_sets.columns import IMAGE, noting
 from capc.data.image_sets.finding import BATCH, Finder, attach, has_images
@@ -23,9 +24,8 @@ from capc.data.image_sets.torch_dataset import is_torch_dataset, read_torch_data
 from capc.data.image_sets.tree import ARCHIVES, File, Tree, starts_as_dicom
 from capc.data.image_sets.voc import VOC_FILE, read_voc
 from capc.data.image_sets.xrays import Beside, is_xrays, read_xrays
-from capc.data.joining import join, part_of
 from capc.data.options import Options
-from capc.data.selection import named
+from capc.data.parsing.selection import named
 from capc.data.table import Table
 from capc.errors import InputError
 from capc.files import user_path

@@ -10,14 +10,14 @@ import numpy as np
 from defusedxml import ElementTree
 from numpy.typing import NDArray
 
-from capc.data.files import decode
-from capc.data.image_column import FILE
+from capc.data.features.image_column import FILE
+from capc.data.formats.files import decode
 from capc.data.image_sets.columns import IMAGE, policy, text_column
 from capc.data.image_sets.finding import Finder
 from capc.data.image_sets.tree import Tree
 from capc.data.options import Options
+from capc.data.parsing.text import tidy
 from capc.data.table import Column, Table
-from capc.data.text import tidy
 from capc.errors import InputError
 from capc.files import user_path
 

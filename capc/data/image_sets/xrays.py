@@ -10,9 +10,9 @@ import pandas as pd
 from capc.data.image_sets.columns import IMAGE, PARTS, cells_of, noting, policy, text_column
 from capc.data.image_sets.finding import Finder, all_found
 from capc.data.options import Options
-from capc.data.selection import named
+from capc.data.parsing.selection import named
+from capc.data.parsing.text import fold, fold_code, tidy
 from capc.data.table import Column, Table
-from capc.data.text import fold, fold_code, tidy
 from capc.errors import InputError
 
 FINDINGS = (
@@ -20,7 +20,7 @@ FINDINGS = (
     *("Consolidation", "Pneumonia", "Atelectasis", "Pneumothorax", "Pleural Effusion", "Pleural Other"),
     *("Fracture", "Support Devices"),
 )
-_FEWEST_FINDINGS = 5  # many studies keep only those of CheXpert's competition
+_MIN_FINDINGS = 5  # many studies keep only those of CheXpert's competition
 _METADATA = (
     *("Sex", "Age", "Frontal/Lateral", "AP/PA", "ViewPosition"),
     *("Patient Age", "Patient Gender", "Patient Sex", "View Position"),
@@ -61,7 +61,7 @@ def _needed(table: Table, name: str) -> Column:
 
 
 def _has_findings(table: Table) -> bool:
-    return sum(bool(_column(table, name)) for name in FINDINGS) >= _FEWEST_FINDINGS
+    return sum(bool(_column(table, name)) for name in FINDINGS) >= _MIN_FINDINGS
 
 
 def _is_nih(table: Table) -> bool:

@@ -17,7 +17,7 @@ from capc.models.builder import Node, Padding
 
 Head = Literal["sigmoid", "softmax", "log_softmax"]
 MIXES_ROWS = "it moves or mixes the rows of a batch"
-_MOST_PICKED = 1 << 22
+_MAX_PICKED = 1 << 22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -279,7 +279,7 @@ def _in_order(x: Value) -> Node:
         # From channels last to channels first, as Keras' graphs begin.
         pixels = builder.reshape(x.base, (1, size // channels, channels))
         return builder.conv(pixels, np.eye(channels)[:, None, None])
-    if size * len(x.order) > _MOST_PICKED:
+    if size * len(x.order) > _MAX_PICKED:
         raise InputError("its input is a slice or a permutation of too many values")
     return builder.linear(x.base, x.order[:, None] == np.arange(size))
 

@@ -1,0 +1,1 @@
+"""An empirical test of the privacy claim. (`capc.audit` is the function.)"""

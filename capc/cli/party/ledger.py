@@ -1,0 +1,132 @@
+"""`capc ledger`: read, check, copy and mend a party's ledgers."""
+
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from capc.cli.party.options import CONFIG, ConfigFile, columns, report, spending
+from capc.cli.shared import Json
+from capc.errors import InputError
+from capc.files import user_path
+from capc.rounding import at_least
+
+app = typer.Typer()
+
+Role = Annotated[str | None, typer.Option(help="Which ledger, for a party that both answers and asks.")]
+
+
+@app.callback(invoke_without_command=True)
+def ledger(
+    context: typer.Context,
+    last: Annotated[int | None, typer.Option(min=1, help="Show only this many rounds.")] = None,
+    role: Role = None,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
+    """Who asked for what at which price, and the ε spent."""
+    if context.invoked_subcommand:
+        # Ignoring a misplaced --config would act on another party's ledger.
+        for name in context.params:
+            if (given := context.get_parameter_source(name)) and given.name == "COMMANDLINE":
+                raise InputError(f"put --{name} after `capc ledger {context.invoked_subcommand}`")
+        return
+    from capc.party import ledgers
+    from capc.party.config import Config
+
+    party = Config.load(config)
+    consortium = party.load_consortium()
+    policy, rounds, lines = consortium.policy, [], []
+    spent: dict[str, float] = {}
+    for each in ledgers.chosen(party, role):
+        with closing(ledgers.opened(party, each)) as book:
+            spent |= ledgers.spent(party, book, consortium)
+            own = ledgers.rounds(book)[-(last or 0) :]
+        for entry in own:
+            price = entry.pop("price", 0)
+            entry |= {"ledger": each, "rho": price, "epsilon": ledgers.epsilon(price, policy.delta)}
+        rounds += own
+        head = ["time (UTC)", "round", "querier", "mechanism", "queries", "ε alone", "state", "voters"]
+        lines.append(f"As {each}:" if own else f"As {each}: no rounds yet.")
+        lines += columns([head, *(_row(entry, party.name) for entry in own)]) if own else []
+    report(
+        json,
+        {"rounds": rounds, "spent": spent, "epsilon": policy.epsilon, "delta": policy.delta},
+        *lines,
+        *spending(spent, policy.epsilon, policy.delta),
+    )
+
+
+def _row(entry: dict[str, Any], party: str) -> list[str]:
+    return [
+        entry["time"][:19].replace("T", " "),
+        entry["round"][-8:],
+        entry.get("querier", party),
+        str(entry.get("mechanism", "-")),
+        str(entry.get("queries", "-")),
+        f"{at_least(entry['epsilon'])}",
+        entry["state"],
+        ",".join(entry["voters"]),
+    ]
+
+
+@app.command()
+def verify(role: Role = None, config: ConfigFile = CONFIG, json: Json = False) -> None:
+    """Check the hash chain and the totals. Note the head elsewhere: it vouches for all before it."""
+    from capc.party import ledgers
+    from capc.party.config import Config
+
+    party, heads = Config.load(config), {}
+    for each in ledgers.chosen(party, role):
+        with closing(ledgers.opened(party, each)) as book:
+            heads[each] = book.verify()
+    report(json, {"heads": heads}, *(f"The {r}'s ledger is sound. Its head: {h}" for r, h in heads.items()))
+
+
+@app.command()
+def backup(file: Path, role: Role = None, config: ConfigFile = CONFIG, json: Json = False) -> None:
+    """Copy the ledger to a new file, also while the service runs."""
+    from capc.party import ledgers
+    from capc.party.config import Config
+
+    party = Config.load(config)
+    each = ledgers.chosen(party, role)[0]
+    with closing(ledgers.opened(party, each)) as book:
+        book.backup(user_path(file))
+    report(json, {"file": str(file), "role": each}, f"Copied the {each}'s ledger to {file}. Keep it private.")
+
+
+@app.command()
+def recover(
+    source: Annotated[Path | None, typer.Option("--from", help="A backup to start from.")] = None,
+    without: Annotated[
+        list[str] | None, typer.Option(help="An answerer that is gone for good, and not to be awaited.")
+    ] = None,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
+    """Mend a ledger that is missing, damaged or behind, to the highest charge that any party holds."""
+    from capc.party import recovery
+    from capc.party.config import Config
+
+    mended = recovery.recover(Config.load(config), source and user_path(source), without or [])
+    actions = {"kept": "is sound, and stays", "restored": "is restored", "created": "starts empty"}
+    lines = []
+    for each in mended:
+        lines.append(f"The {each.role}'s ledger {actions[each.action]}.")
+        if each.set_aside:
+            lines.append(f"The old file is now {each.set_aside}")
+        if each.awaited:
+            lines.append(f"`capc guard` takes rounds again once it has heard from {', '.join(each.awaited)}.")
+        elif each.role == "answerer":
+            lines.append("`capc serve` takes any charges that it lacks from the guardian.")
+    if any(each.role == "guardian" for each in mended):
+        lines.append(
+            "If the answerers' ledgers are old too, have every querier run `capc status` before anyone asks: "
+            "that hands the guardian the charges that only they hold."
+        )
+    if without:
+        lines.append(f"A charge that only {', '.join(without)} knew of is not recovered.")
+    report(json, {"ledgers": list(map(asdict, mended))}, *lines)

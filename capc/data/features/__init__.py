@@ -1,0 +1,1 @@
+"""Texts and images as features: pixels, or the embeddings of a backbone."""

@@ -1,0 +1,1 @@
+"""What the texts in a column mean: numbers, categories, labels and ids."""

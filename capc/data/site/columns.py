@@ -1,0 +1,249 @@
+"""Read one column of a site's export as the schema means it. A cell's value depends on that cell alone."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from capc.data.parsing import units
+from capc.data.parsing.codes import Vocabulary, spell
+from capc.data.parsing.labels import is_no, is_yes
+from capc.data.parsing.numbers import Numbers, Plausible, check_one_unit, read_numbers, units_of
+from capc.data.parsing.text import fold, fold_code
+from capc.data.parsing.units import Conversion
+from capc.data.site.findings import Finding, beyond_bounds, unit_findings
+from capc.data.site.mapping import SiteMap, setting
+from capc.data.table import Column, Table
+from capc.errors import InputError
+from capc.schema import NumericFeature
+
+_SHOWN, _LONGEST_SHOWN = 5, 24
+_NUMBER = re.compile(r"[-+]?\d+(?:\.\d+|,\d{1,2})?")
+
+
+class ColumnReader:
+    def __init__(self, table: Table, site_map: SiteMap, findings: list[Finding]) -> None:
+        self._table, self._map, self._findings = table, site_map, findings
+
+    def numbers(
+        self, columns: Sequence[tuple[NumericFeature, Column]], input_bound: float
+    ) -> dict[str, NDArray[np.float64]]:
+        """In the schema's units, unclipped. They are read together, since they share a decimal mark."""
+        notes: list[str] = []
+        coded, bare, scales, plausible = {}, [], {}, {}
+        for feature, column in columns:
+            coded[feature.name], rest = self._coded_numbers(feature, column)
+            bare.append(
+                replace(
+                    column, texts=rest, declared=None if column.declared == "category" else column.declared
+                )
+            )
+            scales[feature.name] = self._scales(feature, bare[-1], notes)
+            plausible[column.name] = _plausible(feature, scales[feature.name], input_bound)
+        read = read_numbers(self._table, bare, notes, plausible)
+        self._findings += [Finding("note", "", note) for note in notes]
+        values = {}
+        for feature, column in columns:
+            written, used = read[column.name], self._conversion(feature, column)
+            factor, offset = scales[feature.name][:, column.codes]
+            own = np.where(np.isnan(written), coded[feature.name], written * factor + offset)
+            # A cell that names another unit than the column's has been converted by it.
+            usual = written[(factor == used.factor) & (offset == used.offset)]
+            doubts = list(unit_findings(feature, self._map.of(feature.name), usual, used, input_bound))
+            self._findings += doubts
+            beyond = np.flatnonzero(beyond_bounds(feature, own, input_bound))
+            if len(beyond) and feature.bounds and not doubts:
+                message = (
+                    f"{self._table.locate(column, beyond)}: outside {feature.bounds[0]:g} to "
+                    f"{feature.bounds[1]:g}, and clipped. If that is a code for unknown, set "
+                    f"{setting(feature.name, 'missing = [...]')}"
+                )
+                self._findings.append(Finding("bounds", feature.name, message))
+            values[feature.name] = own
+        return values
+
+    def categories(self, name: str, column: Column, categories: Sequence[str]) -> pd.Categorical:
+        """A category that the schema lacks is read as empty."""
+        vocabulary = Vocabulary(categories)
+        self._check_codes(
+            name, lambda meaning: vocabulary.find(meaning) is not None, ", ".join(categories[:12])
+        )
+        texts = self._decoded(name, column)
+        self._refuse_merging(name, column, vocabulary, texts)
+        found = np.array([-1 if (at := vocabulary.find(text)) is None else at for text in texts])
+        unknown = [bool(fold_code(text)) and at < 0 for text, at in zip(texts, found, strict=True)]
+        if len(rows := column.rows_where(unknown)):
+            example = 'codes = { "yours" = "' + categories[0] + '" }'
+            message = (
+                f"{self._table.locate(column, rows)}: {_quote(column, unknown)} not among "
+                f"{', '.join(categories[:12])}{', ...' * (len(categories) > 12)}, and read as empty. "
+                f"Set {setting(name, example)}, or missing there"
+            )
+            # With most of it unread, the column is as good as absent.
+            lost = len(rows) >= 10 and len(rows) > (found[column.codes] >= 0).sum()
+            self._findings.append(Finding("category", name, message, lost and not self._map.of(name).accept))
+        index: pd.Index[Any] = pd.Index(categories)
+        return pd.Categorical.from_codes(found[column.codes], index)
+
+    def label(self, name: str, column: Column) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        """Each row's answer, and whether it has one."""
+        self._check_codes(
+            name, lambda meaning: is_yes(fold_code(meaning)) or is_no(fold_code(meaning)), "yes, no"
+        )
+        texts = list(map(fold_code, self._decoded(name, column)))
+        if self._table.blank_is_no:
+            texts = [
+                text if fold(own) else text or "no" for text, own in zip(texts, column.texts, strict=True)
+            ]
+        yes, no = (np.array([spelled(text) for text in texts]) for spelled in (is_yes, is_no))
+        other = [bool(text) and not (is_yes(text) or is_no(text)) for text in texts]
+        known = (yes | no)[column.codes]
+        if len(rows := column.rows_where(other)):
+            example = 'codes = { 1 = "yes", 2 = "no" }'
+            message = (
+                f"{self._table.locate(column, rows)}: {_quote(column, other)} neither yes nor no. "
+                f"Set {setting(name, example)}, or missing there for a code that means unknown"
+            )
+            self._findings.append(Finding("label", name, message, blocking=True))
+        elif known.any() and not known.all() and not no[column.codes].any():
+            example = 'codes = { "" = "no" }'
+            message = f"all yes or empty, and empty is unknown. If it is no, set {setting(name, example)}"
+            self._findings.append(Finding("label", name, message))
+        return yes[column.codes], known
+
+    def _decoded(self, name: str, column: Column) -> list[str]:
+        """What each text stands for: itself, its meaning in the config, or "" for unknown."""
+        meanings = self._meanings(name, column, amounts=False)
+        return [
+            text if meaning is None else meaning for text, meaning in zip(column.texts, meanings, strict=True)
+        ]
+
+    def _meanings(self, name: str, column: Column, *, amounts: bool) -> list[str | None]:
+        """What the config says of each text, if anything."""
+        own = self._map.of(name)
+        codes = own.codes | {code: "" for code in (*own.missing, *self._map.missing) if code not in own.codes}
+        if not codes:
+            return [None] * len(column.texts)
+        vocabulary, meanings = Vocabulary(list(codes), amounts=amounts), list(codes.values())
+        if not amounts:
+            self._refuse_merging(name, column, vocabulary, column.texts)
+        # "NA" may be given a meaning without giving one to every other spelling of empty.
+        empty = {code.strip().casefold(): meaning for code, meaning in codes.items() if not fold(code)}
+        return [
+            empty.get(text.strip().casefold()) if (at := vocabulary.find(text)) is None else meanings[at]
+            for text in column.texts
+        ]
+
+    def _refuse_merging(self, name: str, column: Column, vocabulary: Vocabulary, texts: list[str]) -> None:
+        doubtful = np.array(vocabulary.merges(texts)) | np.array(list(map(vocabulary.is_ambiguous, texts)))
+        if len(rows := column.rows_where(doubtful)):
+            example = 'codes = { "042" = "...", "0042" = "..." }'
+            raise InputError(
+                f"{self._table.locate(column, rows)}: {_quote(column, doubtful.tolist())} so like "
+                f"another code that capc cannot tell which is meant. Set {setting(name, example)}"
+            )
+
+    def _check_codes(self, name: str, allowed: Callable[[str], bool], shown: str) -> None:
+        for code, meaning in self._map.of(name).codes.items():
+            if fold_code(meaning) and not allowed(meaning):
+                raise InputError(
+                    f"data.columns.{name}.codes: {code!r} stands for {meaning!r}, which the schema has not. "
+                    f"Write your code on the left, and on the right one of {shown}"
+                )
+
+    def _coded_numbers(
+        self, feature: NumericFeature, column: Column
+    ) -> tuple[NDArray[np.float64], list[str]]:
+        """Each row's value where a code gives it, and the texts that are left to be read as numbers."""
+        own, indicator = self._map.of(feature.name), feature.bounds == (0, 1)
+        values, rest = np.full(len(column.texts), np.nan), list(column.texts)
+        if not (own.codes or own.missing or self._map.missing or indicator):
+            return values[column.codes], rest
+        for code, meaning in own.codes.items():
+            if fold(meaning) and np.isnan(_as_number(meaning)):
+                raise InputError(f"data.columns.{feature.name}.codes: {code!r} must stand for a number")
+        for at, given in enumerate(self._meanings(feature.name, column, amounts=True)):
+            word = fold_code(rest[at])
+            if given is not None or (indicator and word.isalpha() and (is_yes(word) or is_no(word))):
+                values[at], rest[at] = _as_number(word if given is None else given), ""
+        return values[column.codes], rest
+
+    def _scales(self, feature: NumericFeature, column: Column, notes: list[str]) -> Numbers:
+        """Each text's factor and offset to the schema's unit. A cell's own unit wins over the column's."""
+        own, usual = self._map.of(feature.name), self._conversion(feature, column)
+        written, agreed = units_of(column), feature.unit or units.unit_in_name(feature.name)
+        found = {
+            unit: units.conversion(feature.name, unit, agreed) for unit in set(written) if unit and agreed
+        }
+        if agreed is None or (None in found.values() and (own.factor or own.offset or own.accept)):
+            check_one_unit(self._table, column, notes)
+            found = {}
+        elif len(rows := column.rows_where([bool(unit) and found[unit] is None for unit in written])):
+            raise InputError(
+                f"{self._table.locate(column, rows)}: capc cannot convert this number's unit to {agreed}. "
+                f"Write the column in one unit, and set {setting(feature.name, 'factor = ...')}: "
+                "the schema's value = yours * factor"
+            )
+        elif other := [unit for unit, each in found.items() if each != usual]:
+            bare = [
+                not unit and any(map(str.isdigit, text))
+                for unit, text in zip(written, column.texts, strict=True)
+            ]
+            if len(rows := column.rows_where(bare)) and not (own.unit or own.factor or own.offset):
+                line = f'unit = "{agreed}"'
+                raise InputError(
+                    f"{self._table.locate(column, rows)}: the number has no unit, and others are in "
+                    f"{other[0]}. Name the unit of those that have none, as in {setting(feature.name, line)}"
+                )
+            notes.append(
+                f"In {column.name!r}, numbers in {', '.join(sorted(other))} were converted to {agreed}."
+            )
+        used = [found.get(unit) or usual for unit in written]
+        return np.array([[each.factor for each in used], [each.offset for each in used]])
+
+    def _conversion(self, feature: NumericFeature, column: Column) -> Conversion:
+        """For the column's bare numbers: by the config, or else by a unit in its heading."""
+        own = self._map.of(feature.name)
+        heading = units.unit_in_name(column.name)
+        if (
+            own.column
+            and feature.unit
+            and heading
+            and not (own.unit or own.factor or own.offset or own.accept)
+        ):
+            return units.conversion(feature.name, heading, feature.unit) or Conversion()
+        if own.unit is None:
+            return Conversion(own.factor or 1.0, own.offset or 0.0)
+        if feature.unit and (known := units.conversion(feature.name, own.unit, feature.unit)):
+            return known
+        why = "the schema names no unit for it"
+        if feature.unit:
+            choices = ", ".join(units.conversions(feature.name, feature.unit))
+            why = f"capc cannot convert {own.unit!r} to {feature.unit!r}, only {choices}"
+        raise InputError(
+            f"data.columns.{feature.name}.unit: {why}. Give factor (and offset) instead: "
+            "the schema's value = yours * factor + offset"
+        )
+
+
+def _plausible(feature: NumericFeature, scales: Numbers, input_bound: float) -> Plausible:
+    return lambda written: ~beyond_bounds(feature, written * scales[0] + scales[1], input_bound)
+
+
+def _as_number(text: str) -> float:
+    text = fold_code(text).replace("−", "-")
+    if _NUMBER.fullmatch(text):
+        return float(text.replace(",", "."))
+    return 1.0 if is_yes(text) else 0.0 if is_no(text) else np.nan
+
+
+def _quote(column: Column, chosen: Sequence[bool]) -> str:
+    """A few short codes help to write the map. Many or long texts may be names or notes, and are counted."""
+    texts = sorted({spell(text) for text, wanted in zip(column.texts, chosen, strict=True) if wanted})
+    if len(texts) > _SHOWN or max(map(len, texts)) > _LONGEST_SHOWN:
+        return f"{len(texts):,} different texts are" if len(texts) > 1 else "a long text is"
+    return ", ".join(map(repr, texts)) + (" are" if len(texts) > 1 else " is")

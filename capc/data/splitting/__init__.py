@@ -1,0 +1,1 @@
+"""A table's people, dealt out to the parts of a simulation."""

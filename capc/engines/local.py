@@ -1,0 +1,186 @@
+"""A whole consortium on this machine, for scripts and for `simulate`."""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from pydantic import ValidationError
+
+from capc.data.named_inputs import in_order
+from capc.engines.base import Engine, Setup
+from capc.engines.data_dependent import data_dependent_epsilon
+from capc.engines.plaintext import PlaintextEngine
+from capc.engines.secure import SecureEngine
+from capc.engines.teachers import LocalTeachers
+from capc.errors import InputError, PeerFailed
+from capc.mechanisms import Answer, Mechanism, custom
+from capc.models.importers.outputs import RANKS_ONLY
+from capc.net.consortium import Policy, Task
+from capc.privacy.accounting import Budget
+from capc.progress import Progress, silent
+from capc.roles.queries import as_rows
+from capc.schema import Schema
+
+
+def _crypten_engine(setup: Setup) -> Engine:
+    from capc.engines.crypten.engine import CrypTenEngine
+
+    return CrypTenEngine(setup)
+
+
+ENGINES: dict[str, Callable[[Setup], Engine]] = {
+    "secure": SecureEngine,
+    "plaintext": PlaintextEngine,
+    "crypten": _crypten_engine,
+}
+
+
+def check_engine(engine: str) -> None:
+    if engine not in ENGINES:
+        raise InputError(f"there is no engine {engine!r}; choose from {', '.join(ENGINES)}")
+
+
+class LocalConsortium:
+    """A guardian and one answerer for each entry of `teachers`, with you as the querier.
+
+    An entry is one ensemble, or a list of torch modules, scikit-learn classifiers, ensembles, and paths of
+    model or ONNX files. A teacher gives one logit for each label. `calibration` holds public inputs like the
+    queries, for teachers whose fixed-point range cannot be proven; without it, made-up ones stand in.
+
+    `epsilon` caps what all asks together may cost one person, and `math.inf` lifts the cap.
+    `sites_per_person` is at how many answerers one person may be known.
+    `engine="plaintext"` skips the cryptography: the same answers, and no confidentiality.
+
+    With `queries_are="public"` the answerers see the queries, and a teacher may be any callable.
+    `mechanisms` lists classes of your own. `trusting` names the mechanisms that are allowed even where
+    their price rests on the querier following the protocol; here that querier is you.
+    """
+
+    def __init__(
+        self,
+        teachers: Sequence[Any],
+        *,
+        schema: Schema | None = None,
+        input_shape: Sequence[int] | None = None,
+        input_bound: float | None = None,
+        labels: Sequence[str] | None = None,
+        calibration: Any = None,
+        epsilon: float = 8.0,
+        delta: float = 1e-5,
+        sites_per_person: int = 1,
+        engine: str = "secure",
+        queries_are: str = "secret",
+        mechanisms: Sequence[type[Mechanism]] = (),
+        trusting: Sequence[str] = ("clipped",),
+        progress: Progress = silent,
+    ) -> None:
+        check_engine(engine)
+        if queries_are not in ("secret", "public"):
+            raise InputError(f"queries_are must be 'secret' or 'public'; got {queries_are!r}")
+        if not (isinstance(sites_per_person, int) and 1 <= sites_per_person <= 10**6):
+            raise InputError(f"sites_per_person must be 1, 2, ...; got {sites_per_person!r}")
+        self.engine, self._budget, self._sites_per_person = engine, Budget(epsilon, delta), sites_per_person
+        self._task = _task(schema, input_shape, input_bound, labels)
+        public = queries_are == "public"
+        holdings = LocalTeachers(teachers, self._task, schema, public=public, calibration=calibration)
+        self._ranks_only, self._schema, self._fitted = holdings.ranks_only, schema, holdings.fitted
+        if math.isfinite(epsilon):
+            _warn_of_repeats(teachers)
+        policy = Policy(
+            epsilon=epsilon,
+            delta=delta,
+            sites_per_person=sites_per_person,
+            scores=True,
+            public_queries=public,
+            trusting=tuple(trusting),
+        )
+        files = list(dict.fromkeys(map(custom.file_of, mechanisms)))
+        self._own_mechanisms, self._spent, self._closed = tuple(mechanisms), 0.0, False
+        self._engine = ENGINES[engine](Setup(holdings.held, self._task, policy, files, progress))
+
+    def ask(self, x: Any, mechanism: Mechanism) -> Answer:
+        """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted.
+
+        A table's columns go by name: the schema's, or else those that the teachers were fitted on.
+        """
+        if self._closed:
+            raise InputError("this consortium is closed; ask inside its `with` block")
+        if not isinstance(mechanism, Mechanism):
+            raise InputError("the second argument must be a mechanism, such as capc.Binary(sigma=7.0)")
+        if self._ranks_only and not mechanism.single_label:
+            raise InputError(f"a teacher cannot vote in {type(mechanism).__name__}: {RANKS_ONLY}; use GNMax")
+        kind = type(mechanism)
+        if not kind.__module__.startswith("capc."):
+            if kind not in self._own_mechanisms:
+                raise InputError(f"the parties must know {kind.__name__}; pass mechanisms=[{kind.__name__}]")
+            custom.check(mechanism, len(self._task.labels))
+        queries, bound = as_rows(in_order(x, self._schema, self._fitted), self._task), self._task.input_bound
+        try:
+            answer = self._engine.ask(queries.clip(-bound, bound), mechanism)
+        finally:
+            # A round that failed late has still been charged.
+            with suppress(PeerFailed):
+                self._spent = self._engine.spent()
+        return replace(answer, clipped=int((np.abs(queries) > bound).sum()))
+
+    @property
+    def spent(self) -> float:
+        """The ε that the asks so far have cost any one person, at the consortium's δ."""
+        return self._budget.spent(self._spent)
+
+    @property
+    def data_dependent_epsilon(self) -> float | None:
+        """PATE 2018's ε for the asks so far, from the true votes: a diagnostic, and no guarantee.
+
+        It is never above `spent`. None on the secure engine, where nobody has the votes, and where
+        a person can sway more than one teacher.
+        """
+        if not isinstance(self._engine, PlaintextEngine) or self._sites_per_person > 1:
+            return None
+        found = data_dependent_epsilon(self._engine.history, len(self._task.labels), self._budget.delta)
+        return min(found, self.spent)
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self._engine.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"LocalConsortium(engine={self.engine!r}, spent={self.spent:.4g})"
+
+
+def _task(schema: Schema | None, shape: Any, bound: Any, labels: Any) -> Task:
+    given = [value is not None for value in (shape, bound, labels)]
+    if any(given) if schema else not all(given):
+        raise InputError("give either schema=, or all of input_shape=, input_bound= and labels=")
+    if schema:
+        shape, bound, labels = schema.input_shape, schema.input_bound, schema.labels
+    try:
+        task = Task(input_shape=shape, input_bound=bound, labels=labels)
+    except ValidationError:
+        raise InputError(
+            "input_shape must be a tuple of sizes, input_bound a positive number, labels a list of names"
+        ) from None
+    if not task.labels or len(set(task.labels)) < len(task.labels):
+        raise InputError("labels must be one or more distinct names")
+    return task
+
+
+def _warn_of_repeats(teachers: Sequence[Any]) -> None:
+    lists = (own if isinstance(own, Sequence) and not isinstance(own, str) else [own] for own in teachers)
+    everyone = [Path(t).resolve() if isinstance(t, str | PathLike) else id(t) for own in lists for t in own]
+    if len(set(everyone)) < len(everyone):
+        message = "one teacher votes more than once, so its people lose more than the ε that is reported"
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,118 @@
+"""Turn what a script passes as teachers into what each answerer holds."""
+
+import warnings
+from collections.abc import Sequence
+from os import PathLike
+from typing import Any
+
+from capc.data.inputs import read_inputs
+from capc.errors import InputError
+from capc.learn.teachers.importing import ImportedModel
+from capc.models.callables import CallableTeacher
+from capc.models.columns import check_fitted, check_one_order
+from capc.models.ensemble import Ensemble
+from capc.models.fixed_point import MIN_MARGIN, Unproven, calibrate, fit
+from capc.models.importers.outputs import align, picks_one_class
+from capc.models.importers.sources import read_model
+from capc.models.made_up import made_up_inputs
+from capc.models.shards import check_disjoint
+from capc.net.consortium import Task
+from capc.roles.clear_vote import Teachers
+from capc.schema import Schema
+
+_AS_DATA = (Ensemble, ImportedModel, str, PathLike)
+
+
+class LocalTeachers:
+    """Every teacher, imported and checked before any party starts."""
+
+    def __init__(
+        self, teachers: Sequence[Any], task: Task, schema: Schema | None, *, public: bool, calibration: Any
+    ) -> None:
+        if not isinstance(teachers, Sequence) or isinstance(teachers, str) or not teachers:
+            raise InputError("teachers must be a list with one list of teachers for each answerer")
+        self._task, self._public, self._guessed = task, public, 0
+        self._schema, self._single_label = schema, schema.single_label if schema else None
+        self._calibration = (
+            None if calibration is None else read_inputs(calibration, task.input_shape, schema)
+        )
+        self.ranks_only = False
+        """Whether some teacher's logits have an order, but no yes or no."""
+        self.fitted: list[tuple[str, ...]] = []
+        """Each list of column names that some teacher was fitted on."""
+        self.held = [self._held(f"answerer-{i + 1}", own) for i, own in enumerate(teachers)]
+        check_one_order(self.fitted)
+        if self._guessed:
+            warnings.warn(
+                f"the fixed-point range of {self._guessed} teacher(s) cannot be proven, so it was "
+                f"calibrated on made-up inputs with a margin of {MIN_MARGIN} or more; a query beyond that "
+                "gets a wrong vote. Pass calibration= with public inputs like your queries",
+                stacklevel=3,
+            )
+
+    def _held(self, answerer: str, own: Any) -> list[Teachers]:
+        own = [own] if isinstance(own, _AS_DATA) else own
+        if not isinstance(own, Sequence) or not own:
+            raise InputError(
+                f"{answerer} needs a list of one or more teachers, as in [[net_a, net_b], [net_c]]"
+            )
+        try:
+            callables = [self._callable(t) for t in own if self._public and not isinstance(t, _AS_DATA)]
+            ensembles = [self._ensemble(t) for t in own if not self._public or isinstance(t, _AS_DATA)]
+            shards = [shard for each in ensembles for shard in each.shards or ()]
+            check_disjoint(shards, len(callables) + sum(map(len, ensembles)))
+            return [*map(self._fitting, Ensemble.stack(ensembles)), *callables]
+        except InputError as error:
+            raise InputError(f"{answerer}: {error}") from None
+
+    def _callable(self, teacher: Any) -> CallableTeacher:
+        if hasattr(teacher, "state_dict"):
+            from capc.models.importers.from_torch import as_function
+
+            teacher = as_function(teacher)
+        function = teacher if callable(teacher) else getattr(teacher, "predict", None)
+        if function is None:
+            raise InputError(
+                f"a teacher must be callable, or have a predict method; got {type(teacher).__name__}"
+            )
+        estimator = getattr(function, "__self__", teacher)
+        if hasattr(estimator, "fit"):
+            from capc.models.importers.from_sklearn import wrap_estimator
+
+            function, columns = wrap_estimator(estimator, function, self._task.labels, self._single_label)
+            self._note_columns(columns)
+        wrapped = CallableTeacher(function, self._task.input_shape, self._task.labels)
+        if wrapped.check(self._task.input_bound):
+            if self._single_label is False:
+                raise picks_one_class()
+            self.ranks_only = True
+        return wrapped
+
+    def _note_columns(self, columns: tuple[str, ...] | None) -> None:
+        check_fitted(columns, self._schema)
+        if columns and columns not in self.fitted:
+            self.fitted.append(columns)
+
+    def _ensemble(self, teacher: Any) -> Ensemble:
+        if isinstance(teacher, ImportedModel):
+            self._note_columns(teacher.columns)
+            teacher = teacher.ensemble
+        imported = read_model(teacher, self._task.input_shape, self._task.input_bound)
+        self._note_columns(imported.columns)
+        imported = align(imported, self._task.labels, self._single_label)
+        self.ranks_only |= imported.ranks_only
+        return imported.ensemble
+
+    def _fitting(self, ensemble: Ensemble) -> Ensemble:
+        bound = self._task.input_bound
+        try:
+            fit(ensemble, bound)
+            return ensemble
+        except Unproven:
+            x = self._calibration
+        ensemble = calibrate(
+            ensemble, made_up_inputs(ensemble.architecture, bound) if x is None else x.clip(-bound, bound)
+        )
+        unproven = int((~fit(ensemble, bound).proven).sum())
+        self._guessed += unproven if x is None else 0
+        return ensemble

@@ -1,0 +1,200 @@
+"""`capc.generate`: Hot PATE with a consortium on this machine, or with a deployed one."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capc.data.options import Options
+from capc.engines.base import Setup
+from capc.engines.local import ENGINES
+from capc.errors import BudgetExceeded, CapcError, InputError
+from capc.files import check_output, user_path, write_private
+from capc.hot_pate.budget import default_threshold, plan_tokens
+from capc.hot_pate.language import Distribution, Language
+from capc.hot_pate.loading import load_model, prompt_teachers
+from capc.hot_pate.prompting import TEMPLATE, Prompting
+from capc.hot_pate.teachers import Callables
+from capc.hot_pate.texts import read_texts
+from capc.hot_pate.writing import Ask, Generated, Record, Writer
+from capc.learn.settings import check_choice, check_count
+from capc.mechanisms.tokens import PROMPT_VALUES, Tokens, TokenTeachers
+from capc.net.consortium import NO_TASK, Policy
+from capc.party.querier.connection import connect
+from capc.privacy.accounting import Budget
+from capc.progress import Progress, silent
+
+_DEFAULT_TEACHERS = 512
+_DEFAULT_ANSWERERS = 2
+
+
+@dataclass(frozen=True)
+class _Deployed:
+    ask: Ask
+    teachers: int
+    policy: Policy
+
+
+def generate(
+    records: Any = None,
+    *,
+    model: str | PathLike[str] | Language,
+    count: int,
+    epsilon: float,
+    delta: float | None = None,
+    teachers: int | Sequence[Distribution] | None = None,
+    column: str | None = None,
+    person: str | None = None,
+    template: str = TEMPLATE,
+    prefix: str = "",
+    context: int = Prompting.context,
+    max_tokens: int = Prompting.max_tokens,
+    temperature: float = Prompting.temperature,
+    sampling: str = "hot",
+    ensemble: str = "homogeneous",
+    threshold: float | None = None,
+    sigma: float | None = None,
+    retries: int = 0,
+    answerers: int | None = None,
+    engine: str = "secure",
+    config: str | PathLike[str] | None = None,
+    out: str | PathLike[str] | None = None,
+    overwrite: bool = False,
+    encoding: str | None = None,
+    multiline: bool | str | None = None,
+    progress: Progress = silent,
+) -> Generated:
+    """Write up to `count` texts like `records`, at a cost of (ε, δ) to each text, or to each `person`.
+
+    `model` is a name at huggingface.co, a folder or a `PublicModel`. `teachers` is how many shards to prompt
+    it with, or a list of callables that each saw a shard of their own. With `config`, a querier's party.toml,
+    the teachers are its consortium's. `out` gets each record, as a line of JSON, as soon as it is written.
+    """
+    check_count("count", count, least=1)
+    check_count("retries", retries, least=0)
+    check_choice("engine", engine, ("secure", "plaintext"))
+    _check_teachers(records, teachers, answerers, config, engine)
+    if not isinstance(model, str | PathLike | Language):
+        raise InputError("model must be a name at huggingface.co, a folder or a PublicModel")
+    if not (isinstance(prefix, str) and prefix.encode(errors="replace").decode() == prefix):
+        raise InputError("the prefix must be a text in valid Unicode")
+    prompting = Prompting(template=template, context=context, max_tokens=max_tokens, temperature=temperature)
+    budget = Budget(epsilon, 1e-5 if delta is None else delta)
+    if out is not None:
+        inputs = [user_path(each) for each in (records, config) if isinstance(each, str | PathLike)]
+        check_output(user_path(out), overwrite=overwrite, inputs=inputs)
+    reading = Options(encoding=encoding, multiline=multiline)
+    texts = None if records is None else read_texts(records, column, person, reading)
+    language = model if isinstance(model, Language) else load_model(fspath(model), prompting)
+    if len(start := language.encode(prefix)) >= max_tokens or any(map(language.ends, start)):
+        raise InputError(f"the prefix must be one line of fewer than max_tokens = {max_tokens} tokens")
+
+    def kind(least: float) -> Tokens:
+        settings: dict[str, Any] = {"sampling": sampling, "ensemble": ensemble, "threshold": least}
+        return Tokens(1.0, vocabulary=len(language.tokens), tokenizer=language.fingerprint, **settings)
+
+    with _deployed(config, kind(1)) as deployed:
+        if deployed and delta not in (None, deployed.policy.delta):
+            raise InputError(f"this consortium's δ is {deployed.policy.delta:g}; leave delta out")
+        policy = (
+            deployed.policy if deployed else Policy(epsilon=epsilon, delta=budget.delta, public_queries=True)
+        )
+        size = deployed.teachers if deployed else _how_many(teachers)
+        plan = plan_tokens(
+            kind(default_threshold(size, ensemble) if threshold is None else threshold),
+            Budget(epsilon, policy.delta),
+            sigma=sigma,
+            wanted=count * (max_tokens - len(start)) * (1 + retries),
+            sites_per_person=policy.sites_per_person,
+        )
+        if not plan.attempts:
+            raise BudgetExceeded(
+                f"ε = {epsilon:g} buys no token from {size:,} teachers. Twice the teachers buy "
+                "four times the tokens; see `capc plan --mechanism tokens`"
+            )
+        if plan.mechanism.threshold > size:
+            raise InputError(f"{size:,} teachers can never reach the threshold; lower it")
+
+        def held() -> Iterator[TokenTeachers]:
+            shards = teachers if isinstance(teachers, Sequence) else texts.shards(size) if texts else ()
+            sites = min(answerers or _DEFAULT_ANSWERERS, size)
+            for own in (shards[site::sites] for site in range(sites)):
+                yield prompt_teachers(language, own, progress) if texts else Callables(language, own)  # type: ignore[arg-type]
+
+        with _asking(deployed, held(), policy, engine) as ask:
+            writer = Writer(ask, language, plan, start, max_tokens, retries, progress)
+            written = _keep(writer.records(count), None if out is None else user_path(out))
+    if not written:
+        raise BudgetExceeded(writer.stopped)
+    return Generated(
+        records=tuple(written),
+        epsilon=plan.epsilon,
+        delta=plan.delta,
+        sigma=plan.mechanism.sigma,
+        threshold=plan.mechanism.threshold,
+        teachers=size,
+        attempts=writer.attempts,
+        engine=engine,
+        stopped=writer.stopped,
+    )
+
+
+def _keep(records: Iterator[Record], out: Path | None) -> list[Record]:
+    """They have been paid for, so an error carries those so far, as its `records`."""
+    written: list[Record] = []
+    try:
+        for record in records:
+            written.append(record)
+            if out:
+                write_private(out, "".join(each.as_line() for each in written).encode())
+    except CapcError as error:
+        vars(error)["records"] = tuple(written)
+        raise
+    return written
+
+
+def _how_many(teachers: int | Sequence[Distribution] | None) -> int:
+    return len(teachers) if isinstance(teachers, Sequence) else teachers or _DEFAULT_TEACHERS
+
+
+def _check_teachers(records: Any, teachers: Any, answerers: int | None, config: Any, engine: str) -> None:
+    if config is not None:
+        if any(given is not None for given in (records, teachers, answerers)) or engine != "secure":
+            raise InputError(
+                "a deployed consortium has its own records, teachers and engine; give only config"
+            )
+    elif isinstance(teachers, Sequence):
+        if records is not None or not teachers or not all(map(callable, teachers)):
+            raise InputError("teachers must be a number, with records, or a list of callables, with none")
+    elif records is None:
+        raise InputError("give the records, or the --config of a querier in a deployed consortium")
+    elif teachers is not None:
+        check_count("teachers", teachers, least=1)
+    if answerers is not None:
+        check_count("answerers", answerers, least=1)
+
+
+@contextmanager
+def _deployed(config: str | PathLike[str] | None, kind: Tokens) -> Iterator[_Deployed | None]:
+    if config is None:
+        yield None
+        return
+    with connect(config) as connection:
+        # A round of no queries is free. It shows that all can vote, and with how many teachers.
+        teachers = connection.ask_tokens(np.empty((0, PROMPT_VALUES)), kind).teachers
+        yield _Deployed(connection.ask_tokens, teachers, connection.consortium.policy)
+
+
+@contextmanager
+def _asking(
+    deployed: _Deployed | None, held: Iterator[TokenTeachers], policy: Policy, engine: str
+) -> Iterator[Ask]:
+    if deployed:
+        yield deployed.ask
+        return
+    with closing(ENGINES[engine](Setup([[own] for own in held], NO_TASK, policy, (), silent))) as local:
+        yield local.ask

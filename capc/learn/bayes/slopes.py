@@ -1,0 +1,59 @@
+"""Regress what was released on the queries' directions, in units of the noise on one count."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from capc.learn.bayes.fitting import minimise
+
+INTERCEPT_SPREAD = 3.0
+
+
+class Slopes(NamedTuple):
+    """Each label's slope along each direction, its error variance, and the fitted probit of each cell."""
+
+    values: np.ndarray
+    error: np.ndarray
+    fitted: np.ndarray
+
+
+def from_labels(
+    directions: np.ndarray, labels: np.ndarray, answered: np.ndarray, prior_variance: np.ndarray
+) -> Slopes:
+    """Probit regression. The columns of `directions` are orthogonal, so the errors nearly are too."""
+    # An intercept absorbs teachers that lean to yes or to no.
+    design = np.column_stack([directions, np.ones(len(directions))])
+    precision = np.vstack([1 / prior_variance, np.full(labels.shape[1], INTERCEPT_SPREAD**-2)])
+    sign = np.where(labels, 1.0, -1.0)
+    unit = (np.square(design).T @ answered + precision) ** -0.5
+
+    def log_density(z: np.ndarray) -> np.ndarray:
+        return -(z * z + np.log(2 * np.pi)) / 2
+
+    def objective(scaled: np.ndarray) -> tuple[float, list[np.ndarray]]:
+        slopes = scaled * unit
+        agreement = sign * (design @ slopes)
+        log_chance = log_ndtr(agreement)
+        error = -sign * answered * np.exp(log_density(agreement) - log_chance)
+        loss = (precision * slopes**2).sum() / 2 - log_chance[answered].sum()
+        return loss, [(design.T @ error + precision * slopes) * unit]
+
+    slopes = minimise(objective, [np.zeros(unit.shape)])[0] * unit
+    fitted = design @ slopes
+    per_cell = answered * np.exp(2 * log_density(fitted) - log_ndtr(fitted) - log_ndtr(-fitted))
+    information = (np.square(design).T @ per_cell).clip(1e-9 * precision)
+    # The loose prior only kept the fit finite. Take its pull out again: the real prior comes next.
+    unshrunk = slopes * (1 + precision / information)
+    return Slopes(unshrunk[:-1], 1 / information[:-1], fitted)
+
+
+def from_counts(directions: np.ndarray, counts: np.ndarray) -> Slopes:
+    """Least squares. The columns of `directions` are orthogonal and centred."""
+    information = np.square(directions).sum(axis=0).clip(1e-9)[:, None]
+    centred = counts - counts.mean(axis=0)
+    slopes = directions.T @ centred / information
+    fitted = directions @ slopes
+    # What a line leaves unexplained is noise too, whatever the mechanism says.
+    freedom = max(len(counts) - directions.shape[1] - 1, 1)
+    return Slopes(slopes, (np.square(centred - fitted).sum(axis=0) / freedom).clip(1) / information, fitted)

@@ -1,0 +1,211 @@
+"""The querier's model: its best alone, and retrained on the teachers' noisy labels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from capc.data.records import Records
+from capc.errors import InputError
+from capc.learn.bayes.evidence import DAMPINGS, weigh
+from capc.learn.bayes.fitting import Prior, base_log_odds, fit_linear
+from capc.learn.bayes.predictor import Predictor
+from capc.learn.bayes.tuning import Tuned, tune_hidden_layer, tune_linear
+from capc.learn.bayes.votes import Votes, read_rounds
+from capc.learn.queries.axes import Axes, covariance_of
+from capc.learn.settings import (
+    ROWS_PER_TEACHER,
+    as_cases,
+    check_choice,
+    check_count,
+    check_model,
+    check_positive,
+)
+from capc.learn.validation import NO_FOLD, Candidate, Folds, blend, unless_beaten
+from capc.mechanisms import Answer
+from capc.models.ensemble import Ensemble
+
+if TYPE_CHECKING:
+    from capc.learn.queries.choosing import Queries
+
+WEAK_VOTES = 0.15  # of the scores' variance explained
+MAX_NEW = 0.85  # even strong votes measure the weights with some bias, which the old model offsets
+
+NO_ANSWERS = "The teachers answered no query."
+NO_VARIETY = "The querier's cases do not vary, so it cannot tell what the answers measure."
+TOO_NOISY = "The answers are too noisy to teach anything: this budget needs more teachers, or fewer labels."
+TOO_FEW = "The answers are too few to teach anything: ask more queries than there are features."
+ALL_NO = "Nearly every answer is no. If ballots are clipped or capped, raise --tau."
+NO_HELP = "Cross-validation on the querier's own records found no help in the answers."
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class OwnKnowledge:
+    """What the querier has before it asks anything. Every retraining starts from here."""
+
+    alone: Candidate
+    cases: np.ndarray
+    axes: Axes
+    linear: Tuned
+
+
+@dataclass(frozen=True, eq=False)
+class Student:
+    """The querier's model. Where retraining found no help and changed nothing, `reason` says why."""
+
+    kind: str
+    predictor: Predictor = field(repr=False)
+    own: OwnKnowledge = field(repr=False)
+    single_label: bool = False
+    reason: str = ""
+    taught: np.ndarray | None = field(default=None, repr=False)
+    """The labels on which the teachers' answers went into this model."""
+
+    @property
+    def kept_old(self) -> bool:
+        return bool(self.reason)
+
+    @property
+    def untaught(self) -> list[int]:
+        """The labels that neither the querier's records nor the teachers told it anything about."""
+        unseen = np.isnan(self.own.alone.folds.y).all(axis=0)
+        return [
+            int(label) for label in np.flatnonzero(unseen if self.taught is None else unseen & ~self.taught)
+        ]
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        """One score for each case and label. The balanced decision is `score > 0`, or the top class."""
+        return self.predictor.scores(x)
+
+    @property
+    def model(self) -> Ensemble:
+        """The weights alone, with none of the querier's records."""
+        return self.predictor.model
+
+
+def train_alone(
+    records: Records,
+    *,
+    pool: np.ndarray | None = None,
+    model: str = "linear",
+    single_label: bool = False,
+    seed: int = 0,
+) -> Student:
+    """The best model that the querier can train by itself, tuned by cross-validation over its people."""
+    check_model(model)
+    check_count("seed", seed, least=0)
+    if not records.known_cells.any():
+        raise InputError("the querier has no labelled records to train on; give it at least one")
+    cases = as_cases("the querier's records", records.x)
+    if pool is not None:
+        cases = np.vstack([cases, as_cases("the pool", pool, cases.shape[1])])
+    linear = tune_linear(Folds(records, seed=seed), covariance_of(cases))
+    alone = tune_hidden_layer(linear.model, seed=seed) if model == "mlp" else linear.model
+    return Student(model, alone.final, OwnKnowledge(alone, cases, Axes.of(cases), linear), single_label)
+
+
+def retrain(
+    student: Student,
+    queries: Queries | np.ndarray,
+    answer: Answer | Sequence[Answer],
+    *,
+    shard_size: float | None = None,
+    teacher_model: str | None = None,
+    seed: int = 0,
+) -> Student:
+    """Learn from the querier's own records and the answered cells of `answer`.
+
+    `teacher_model` is the teachers' kind, if not the student's: linear, mlp, trees or mixed. `shard_size` is
+    their declared rows each, if not that kind's default. To learn from several rounds, pass all their
+    queries and a list of their answers: a student keeps no earlier answer.
+    """
+    return _learn(student, _votes(student, queries, answer, shard_size, teacher_model), seed)
+
+
+def control(
+    student: Student,
+    queries: Queries | np.ndarray,
+    answer: Answer | Sequence[Answer],
+    *,
+    shard_size: float | None = None,
+    teacher_model: str | None = None,
+    seed: int = 0,
+) -> Student:
+    """Retrain on the querier's own guesses at the released labels. Any gain here owes nothing to teachers."""
+    votes = _votes(student, queries, answer, shard_size, teacher_model)
+    axes, alone = student.own.axes, student.own.alone.final
+    guesses = axes.directions(votes.x) @ axes.whitened(alone.weights) > 0
+    return _learn(student, replace(votes, labels=guesses, counts=None), seed)
+
+
+def _votes(
+    student: Student,
+    queries: Queries | np.ndarray,
+    answer: Answer | Sequence[Answer],
+    shard_size: float | None,
+    teacher_model: str | None,
+) -> Votes:
+    features, labels = student.predictor.weights.shape
+    rows: Any = getattr(queries, "x", queries)
+    x = as_cases("the queries", rows, features)
+    teacher_model = teacher_model or student.kind
+    check_choice("teacher_model", teacher_model, ROWS_PER_TEACHER)
+    if shard_size is None:
+        shard_size = ROWS_PER_TEACHER[teacher_model]
+    check_positive("shard_size", shard_size)
+    answers = [answer] if isinstance(answer, Answer) else answer
+    return read_rounds(x, answers, labels=labels, shard_size=shard_size, teacher_model=teacher_model)
+
+
+def _learn(student: Student, votes: Votes, seed: int) -> Student:
+    check_count("seed", seed, least=0)
+    own, old = student.own, student.own.alone
+
+    def unchanged(reason: str) -> Student:
+        return replace(student, predictor=old.final, reason=reason, taught=None)
+
+    if not votes.answered.any():
+        return unchanged(NO_ANSWERS)
+    if not own.axes.variances.size:
+        return unchanged(NO_VARIETY)
+    evidence = weigh(votes, own.axes, base_log_odds(old.folds.y), own.linear.label_prior(NO_FOLD))
+
+    @cache
+    def priors(fold: int) -> list[Prior]:
+        return evidence.priors(own.linear.relevance(old.without(fold).weights), own.linear.label_prior(fold))
+
+    def informed(damping: int) -> Candidate:
+        return Candidate(old.folds, lambda x, y, fold: fit_linear(x, y, priors(fold)[damping]))
+
+    explained = evidence.explained(priors(NO_FOLD)[0])
+    # Votes with no linear trend may still teach a hidden layer.
+    if explained < WEAK_VOTES and student.kind == "linear":
+        return unchanged(_why_weak(votes))
+
+    default, *rivals = map(informed, range(len(DAMPINGS)))
+    new = unless_beaten(default, rivals)
+    if student.kind == "mlp":
+        new = tune_hidden_layer(new, seed=seed, released=evidence.released)
+
+    # The old model is shrunk harder, so it is brought to the same size before the two are mixed.
+    new_size, old_size = (c.final.scores(own.cases).std(axis=0).mean() + 1e-12 for c in (new, old))
+    # Cross-validation on few records sees only large differences, so the votes' strength sets the mix.
+    share = min(explained, MAX_NEW)
+    shares = [share, share / 2, *([1.0] if student.kind == "mlp" else [])]
+    mixes = [blend([new, old], [each, (1 - each) * new_size / old_size]) for each in shares]
+    favourite = mixes[0] if explained >= WEAK_VOTES and votes.faithful else old
+    chosen = unless_beaten(favourite, [*mixes, old])
+    if chosen is old:
+        return unchanged(_why_weak(votes) if explained < WEAK_VOTES else NO_HELP)
+    return replace(student, predictor=chosen.final, reason="", taught=votes.answered.sum(axis=0) > 0)
+
+
+def _why_weak(votes: Votes) -> str:
+    if votes.answered.any(axis=1).sum() <= votes.x.shape[1]:
+        return TOO_FEW
+    # Balanced teachers say yes half the time, and so does pure noise.
+    return ALL_NO if votes.labels[votes.answered].mean() < 0.02 else TOO_NOISY

@@ -1,0 +1,1 @@
+"""Torch networks as students, and the ways to train them."""

@@ -1,0 +1,1 @@
+"""What the querier asks: real cases from its pool, or made-up probes."""

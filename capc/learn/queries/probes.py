@@ -1,0 +1,43 @@
+"""Made-up queries, which measure linear teachers better than real cases do."""
+
+import numpy as np
+
+from capc.learn.bayes.student import Student
+
+PRECISION_PER_PROBE = 40.0
+"""About what one answer adds, where the scores have unit variance and the noise is the default plan's."""
+RESERVE = 0.1  # for directions that the prior may have underrated
+
+
+def make_probes(student: Student, count: int, *, input_bound: float, seed: int) -> np.ndarray:
+    """Spread `count` queries over all directions, and most over those where the weights may be large.
+
+    They come in orthogonal blocks, so that no direction is measured twice while another waits.
+    """
+    axes, cases = student.own.axes, student.own.cases
+    rank = len(axes.variances)
+    if not count or not rank:
+        return np.zeros((count, cases.shape[1]), np.float32)
+    loadings = axes.loadings(student.own.linear.relevance(student.predictor.weights))
+    variances, rotation = np.linalg.eigh(loadings.T @ loadings)
+
+    rng = np.random.default_rng(seed)
+    blocks = np.linalg.qr(rng.standard_normal((-(-count // rank), rank, rank))).Q
+    # QR fixes a sign in each block, which would lean the probes one way.
+    even = blocks.reshape(-1, rank)[:count] * rng.choice([-1, 1], (count, 1))
+    directions = even * np.sqrt(_shares(variances.clip(1e-12), count)) @ rotation.T
+    x = directions / np.sqrt(axes.variances) @ axes.vectors.T
+
+    # A linear teacher ignores a query's length. Other teachers know best the length of a real case.
+    to_typical = np.sqrt(axes.variances.sum()) / np.linalg.norm(x, axis=1)
+    x *= np.minimum(to_typical, input_bound / np.abs(x).max(axis=1))[:, None]
+    return x.astype(np.float32).clip(-input_bound, input_bound)
+
+
+def _shares(variances: np.ndarray, count: int) -> np.ndarray:
+    """Each direction's share of the probes, by water-filling: a few probes go only where most is unknown."""
+    variances = variances / variances.sum()
+    precisions = np.sort(1 / variances)
+    levels = (PRECISION_PER_PROBE * count + precisions.cumsum()) / np.arange(1, len(precisions) + 1)
+    shares = (levels.min() - 1 / variances).clip(0) * np.sqrt(variances)
+    return shares / shares.sum() + RESERVE * variances

@@ -1,0 +1,1 @@
+"""An answerer's teachers: trained on its shards, or imported."""

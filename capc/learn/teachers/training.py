@@ -1,0 +1,163 @@
+"""Train one site's teachers, each on its own shard of the site's people.
+
+The privacy guarantee rests on this file: a teacher is a function of its shard, its random stream and
+the arguments, bit for bit. No sum runs over two shards, and no shape depends on the records.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from capc.data.records import Records, shard_of
+from capc.errors import InputError
+from capc.learn.settings import ROWS_PER_TEACHER, check_choice, check_count, check_model, check_positive
+from capc.learn.teachers.mlp import train_mlps
+from capc.mechanisms import Binary, named
+from capc.models.ensemble import Ensemble
+from capc.progress import Progress, silent
+
+PHASE = "train"
+MAX_DEFAULT_TEACHERS = 4000
+LARGEST_VALUE = 900.0
+"""No layer's output can pass this for inputs in bounds, so teachers fit the fixed-point range."""
+
+Layers = list[tuple[np.ndarray, np.ndarray]]
+
+
+def default_teachers(rough_rows: int, model: str = "linear") -> int:
+    """How many teachers a consortium should train in all, given the rough number of rows it declares."""
+    check_choice("model", model, ROWS_PER_TEACHER)
+    check_count("rough_rows", rough_rows, least=0)
+    return int(np.clip(round(rough_rows / ROWS_PER_TEACHER[model]), 1, MAX_DEFAULT_TEACHERS))
+
+
+def train_teachers(
+    records: Records,
+    *,
+    teachers: int,
+    shard_size: float,
+    model: str = "linear",
+    mechanism: str = "binary",
+    single_label: bool = False,
+    seed: int = 0,
+    site: int = 0,
+    hidden: int = 16,
+    input_bound: float = 4.0,
+    progress: Progress = silent,
+) -> Ensemble:
+    """Train `teachers` models as one batch. A teacher votes yes where its logit is positive.
+
+    `shard_size` is the declared, rough number of rows in a shard: never work it out from the records.
+    Sites that share a `seed` must differ in `site`, or their idle votes would not cancel out.
+    `hidden` is the width of an MLP. `mechanism` names how they will vote. `single_label` records are
+    one-hot, and train like any others. A label's unknown cells play no part in it.
+    """
+    check_model(model)
+    voting = named(mechanism)
+    check_count("teachers", teachers, least=1)
+    check_count("hidden", hidden, least=1)
+    check_count("seed", seed, least=0)
+    check_count("site", site, least=0)
+    check_positive("shard_size", shard_size)
+    check_positive("input_bound", input_bound)
+
+    if voting.single_label and records.y.shape[1] < 2:
+        raise InputError(f"{mechanism} picks one of several classes, but the records have only one label")
+
+    progress(PHASE, 0, teachers)
+    shard = np.asarray(shard_of(records.person, teachers), np.intp)
+    streams = [np.random.default_rng([seed, site, index]) for index in range(teachers)]
+    widths = [records.x.shape[1], *([hidden] if model == "mlp" else []), records.y.shape[1]]
+    random = _random_layers(streams, widths)
+    # One path whether or not a label is unknown: otherwise a gap in one shard could round another's sums.
+    known, ones = records.known_cells, np.ones(len(shard))
+    prevalence = _shard_sums(shard, teachers, ones, records.y & known)
+    prevalence /= _shard_sums(shard, teachers, ones, known).clip(1)
+
+    # A warning about one shard's arithmetic is of no use: that teacher is replaced below.
+    with np.errstate(all="ignore"):
+        if model == "linear":
+            trained = _mean_differences(records, shard, prevalence)
+        else:
+            trained = train_mlps(
+                records,
+                shard,
+                prevalence,
+                start=random,
+                streams=streams,
+                shard_size=shard_size,
+                report=lambda done: progress(PHASE, done, teachers),
+            )
+    # Where ballots compare labels, a fixed logit would always win or always lose.
+    idle = [*random[:-1], _fixed_votes(random[-1], site)] if issubclass(voting, Binary) else random
+    layers = _idle_where_untrained(trained, idle, both_classes=(prevalence > 0) & (prevalence < 1))
+    progress(PHASE, teachers, teachers)
+    return Ensemble.dense(_scaled_for_fixed_point(layers, input_bound))
+
+
+def _random_layers(streams: list[np.random.Generator], widths: list[int]) -> Layers:
+    """Weights whose sign is a fair coin, so that any query gets a yes from half of such teachers."""
+    layers = []
+    for inputs, outputs in pairwise(widths):
+        weight = np.stack([stream.standard_normal((outputs, inputs), np.float32) for stream in streams])
+        layers.append((weight / np.float32(np.sqrt(inputs)), np.zeros((len(streams), outputs), np.float32)))
+    return layers
+
+
+def _fixed_votes(like: tuple[np.ndarray, np.ndarray], site: int) -> tuple[np.ndarray, np.ndarray]:
+    """An output layer with which teachers take turns to say yes, or no, to every query.
+
+    Random weights would cancel out only on average, and leave a false trend in the counts.
+    """
+    weight, bias = like
+    return np.zeros_like(weight), np.where((np.indices(bias.shape).sum(axis=0) + site) % 2, 1.0, -1.0)
+
+
+def _shard_sums(shard: np.ndarray, teachers: int, row_weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    # A sparse product adds up each shard's rows one by one, in order, whatever the other shards hold.
+    members = csr_array((row_weights, (shard, np.arange(len(shard)))), shape=(teachers, len(shard)))
+    return members @ np.asarray(values, np.float64)
+
+
+def _mean_differences(records: Records, shard: np.ndarray, prevalence: np.ndarray) -> Layers:
+    """Point each label's weights from the mean of the shard's negatives to the mean of its positives.
+
+    There is no bias: the inputs are centred, so a teacher says yes to half of them however rare the label.
+    """
+    x = records.x.astype(np.float64)
+    centred = np.where(records.known_cells, records.y - prevalence[shard], 0)
+    weight = np.stack([_shard_sums(shard, len(prevalence), label, x) for label in centred.T], axis=1)
+    return [(weight, np.zeros(prevalence.shape))]
+
+
+def _idle_where_untrained(trained: Layers, idle: Layers, *, both_classes: np.ndarray) -> Layers:
+    """Voting no for want of positives would drown a rare label; idle votes cancel out."""
+    sound = np.asarray(both_classes.any(axis=1))
+    for weight, bias in trained:
+        sound &= np.isfinite(weight).all(axis=(1, 2)) & np.isfinite(bias).all(axis=1)
+    layers = []
+    for at, ((weight, bias), (idle_weight, idle_bias)) in enumerate(zip(trained, idle, strict=True)):
+        keep = sound[:, None] & (np.abs(weight).max(axis=2) > 1e-9)
+        if at == len(trained) - 1:
+            keep &= both_classes
+        layers.append((np.where(keep[..., None], weight, idle_weight), np.where(keep, bias, idle_bias)))
+    return layers
+
+
+def _scaled_for_fixed_point(layers: Layers, input_bound: float) -> Layers:
+    """Give each unit weights of length 2, or less where its output could pass LARGEST_VALUE.
+
+    A positive scale passes through a ReLU and is undone in the next layer, so no vote changes.
+    """
+    teachers, _, features = layers[0][0].shape
+    bound, scale = np.full((teachers, features), float(input_bound)), np.ones((teachers, features))
+    scaled = []
+    for weight, bias in layers:
+        weight = weight / scale[:, None, :]
+        reach = (np.abs(weight) * bound[:, None, :]).sum(axis=2) + np.abs(bias)
+        length = np.linalg.norm(weight, axis=2)
+        scale = np.minimum(2 / np.where(length > 0, length, 2), LARGEST_VALUE / reach)
+        bound = reach * scale
+        scaled.append((weight * scale[..., None], bias * scale))
+    return scaled

@@ -1,0 +1,1 @@
+"""`capc doctor`: checks of all that a round needs."""

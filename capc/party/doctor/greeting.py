@@ -1,0 +1,91 @@
+"""Say hello to a peer, and when that fails, find out why."""
+
+import asyncio
+import time
+from dataclasses import dataclass, field
+
+from capc.errors import CapcError, PeerFailed
+from capc.net import wire
+from capc.net.consortium import Consortium, Member
+from capc.net.directory import Directory
+from capc.net.v1 import capc_pb2 as pb
+from capc.party.doctor import probe, readiness
+from capc.party.doctor.finding import Diagnosis
+
+_SKEW = 60
+_SAME_FILE = "compare `capc consortium show` on both hosts, and copy the newer file over the older"
+
+
+@dataclass(frozen=True)
+class Greeting:
+    reply: pb.HelloReply | None = None
+    findings: list[Diagnosis] = field(default_factory=list)
+
+
+async def greet(directory: Directory, consortium: Consortium, member: Member) -> Greeting:
+    name = member.name
+    if member.address and (finding := await asyncio.to_thread(_knock, member, member.address)):
+        return Greeting(None, [finding])
+    try:
+        peer = directory.guardian() if "guardian" in member.roles else await directory.answerer(name)
+        sent = time.time()
+        reply = await peer.call("Hello")
+    except CapcError as error:
+        return Greeting(None, [_failure(member, error)])
+    return Greeting(reply, _compare(name, reply, consortium, sent, time.time()))
+
+
+def _knock(member: Member, address: str) -> Diagnosis | None:
+    name, command = member.name, "guard" if "guardian" in member.roles else "serve"
+    try:
+        shown = probe.certificate_at(address)
+    except PeerFailed as error:
+        fix = f"start `capc {command}` at {name}, and check the address and the firewalls"
+        return Diagnosis(name, "unreachable", f"{name} cannot be reached: {error}", fix)
+    if shown is None:
+        fix = f"check the address, that `capc {command}` is not hung, and that no proxy or firewall cuts TLS"
+        return Diagnosis(name, "unreachable", f"{address} takes connections, but completes no TLS", fix)
+    if shown != member.certificate:
+        fix = f"if {name} has renewed, get the new consortium file; else check the address, and any TLS proxy"
+        return Diagnosis(name, "other-key", f"{address} shows another key than that of {name}", fix)
+    return None
+
+
+def _failure(member: Member, error: CapcError) -> Diagnosis:
+    name = member.name
+    if not isinstance(error, PeerFailed):
+        return Diagnosis(name, "rejected", str(error), f"check the clock at {name}; {_SAME_FILE}")
+    if error.status == "UNIMPLEMENTED":
+        return Diagnosis(
+            name, "other-protocol", f"{name} speaks another protocol", "install the same release"
+        )
+    if member.address and error.status == "DEADLINE_EXCEEDED":
+        return Diagnosis(name, "unreachable", str(error), f"see the log at {name}, and restart its service")
+    if member.address:
+        message = f"{name} is up and rejects this party's key: in its file, this party is not a member"
+        return Diagnosis(name, "rejected", message, f"{_SAME_FILE}; if they agree, check the clock at {name}")
+    fix = f"start `capc serve` at {name}; if it runs, `capc doctor` there will say whether its file is old"
+    return Diagnosis(name, "unreachable", f"{name} does not answer through the guardian's relay", fix)
+
+
+def _compare(
+    name: str, reply: pb.HelloReply, consortium: Consortium, sent: float, received: float
+) -> list[Diagnosis]:
+    found = []
+    if reply.protocol != wire.VERSION:
+        message = f"{name} speaks protocol version {reply.protocol}, and this party {wire.VERSION}"
+        found.append(Diagnosis(name, "other-protocol", message, "install the same release of capc on both"))
+    elif reply.schema != consortium.schema_fingerprint:
+        fix = f"{_SAME_FILE}; then train the teachers again"
+        found.append(Diagnosis(name, "other-schema", f"{name} has another schema", fix))
+    elif reply.consortium != consortium.fingerprint:
+        theirs, ours = reply.consortium[:16].hex("-", 2), consortium.short_fingerprint
+        message = f"{name} has another consortium file: {theirs}, not {ours}"
+        found.append(Diagnosis(name, "other-consortium", message, _SAME_FILE))
+    if not sent - _SKEW <= reply.clock <= received + _SKEW:
+        off = reply.clock - received
+        message = f"the clock at {name} is {abs(off):,.0f} s {'ahead of' if off > 0 else 'behind'} this one"
+        found.append(Diagnosis(name, "clock", message, "turn on time synchronisation (NTP) on both hosts"))
+    if reply.behind:
+        found.append(readiness.behind(name, reply.behind[:1000]))
+    return found

@@ -1,0 +1,65 @@
+"""Whether a party, by its own files, is fit to take part."""
+
+import datetime
+
+from capc.errors import InputError
+from capc.models.ensemble import Ensemble
+from capc.net.consortium import Consortium
+from capc.net.identity import Identity, validity
+from capc.party.config import Config
+from capc.party.doctor.finding import Diagnosis
+
+_NOTICE = datetime.timedelta(days=30)
+
+
+def identity_of(config: Config, consortium: Consortium) -> Identity:
+    identity = config.load_identity(consortium)
+    if finding := membership(config, identity, consortium):
+        raise InputError(f"{finding.message}; {finding.fix}")
+    return identity
+
+
+def teachers_of(config: Config) -> list[Ensemble]:
+    if not (files := config.teacher_files()) and config.text is None:
+        raise InputError(
+            f"{config.path(config.teachers)} holds no teachers; run `capc train`, or add a [text] table"
+        )
+    return [Ensemble.load(file) for file in files]
+
+
+def membership(config: Config, identity: Identity, consortium: Consortium) -> Diagnosis | None:
+    """What keeps this party out, if anything."""
+    name, member = config.name, consortium.named(config.name)
+    if not member:
+        wrong, flag = f"{name} is not a member in its own consortium file", ""
+    elif member.certificate != identity.certificate:
+        wrong, flag = f"the consortium file knows {name} by another key", " --replace"
+    elif missing := set(config.roles) - set(member.roles):
+        wrong, flag = (
+            f"the consortium file does not let {name} be {' or '.join(sorted(missing))}",
+            " --replace",
+        )
+    else:
+        finding = dates(name, identity.certificate)
+        return finding if finding and finding.state == "problem" else None
+    fix = f"get the newest file, or have the card added: `capc consortium add {name}.card.json{flag}`"
+    return Diagnosis(name, "not-a-member", wrong, fix)
+
+
+def dates(name: str, certificate: str) -> Diagnosis | None:
+    (start, end), now = validity(certificate), datetime.datetime.now(datetime.UTC)
+    whose = f"the certificate of {name}"
+    renew = f"run `capc renew` at {name}, then `capc consortium add {name}.card.json --replace`"
+    if now < start:
+        fix = f"set the clocks right; if that of {name} was ahead, {renew}"
+        return Diagnosis(name, "not-yet-valid", f"{whose} is not valid until {start:%Y-%m-%d %H:%M} UTC", fix)
+    if now > end:
+        return Diagnosis(name, "expired", f"{whose} expired on {end:%Y-%m-%d}", renew)
+    if now > end - _NOTICE:
+        return Diagnosis(name, "expiring", f"{whose} expires on {end:%Y-%m-%d}", renew, "warning")
+    return None
+
+
+def behind(guardian: str, reason: str) -> Diagnosis:
+    fix = f"run `capc ledger recover` at {guardian} unless that has begun, and start every answerer"
+    return Diagnosis(guardian, "ledger-behind", reason, fix)

@@ -1,0 +1,1 @@
+"""A deployed querier's work: asking, and learning from the answers."""

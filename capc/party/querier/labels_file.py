@@ -1,0 +1,231 @@
+"""A labels file, and the sidecar that says what was asked and how the labels were made."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, Final, Literal
+
+import numpy as np
+from pydantic import BaseModel, PositiveInt
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save
+
+from capc import mechanisms
+from capc.data.formats.files import read_text
+from capc.data.parsing.text import fold_code, tidy
+from capc.errors import InputError
+from capc.files import write_private, writing
+from capc.mechanisms import Answer, Powerset
+from capc.schema import Schema
+from capc.spreadsheets import as_csv, as_text, unused
+
+FORMAT: Final = "capc-labels"
+VERSION: Final = "1"
+_MAX_TITLE_LINES = 10
+
+
+class _Facts(BaseModel):
+    consortium: str
+    schema_fingerprint: str
+    kind: Literal["cases", "probes"]
+    mechanism: str
+    parameters: str
+    teachers: PositiveInt
+    voters: tuple[str, ...]
+    left_out: dict[str, str]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Released:
+    """One round, as the querier keeps it."""
+
+    consortium: str
+    schema_fingerprint: str
+    kind: Literal["cases", "probes"]
+    x: np.ndarray = field(repr=False)
+    answer: Answer
+    asked: np.ndarray | None = field(default=None, repr=False)
+    """For each row of the cases, whether it is among `x`. None where all are."""
+
+
+def sidecar_of(path: Path) -> Path:
+    return path.with_name(path.name + ".round")
+
+
+def save_labels(
+    path: Path, released: Released, schema: Schema, ids: Sequence[str] | None, notes: Sequence[str] = ()
+) -> None:
+    answer = released.answer
+    facts = _Facts(
+        consortium=released.consortium,
+        schema_fingerprint=released.schema_fingerprint,
+        kind=released.kind,
+        mechanism=answer.mechanism.name,
+        parameters=answer.mechanism.parameters(),
+        teachers=answer.teachers,
+        voters=answer.voters,
+        left_out=dict(answer.left_out),
+    )
+    arrays = {"x": released.x, "labels": answer.labels, "answered": answer.answered, "scores": answer.scores}
+    arrays["asked"] = released.asked
+    tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None}
+    header = {"format": FORMAT, "version": VERSION, "round": facts.model_dump_json()}
+    # In this order, a kill never leaves one round's labels beside another's sidecar.
+    with writing(path):
+        path.unlink(missing_ok=True)
+    write_private(sidecar_of(path), save(tensors, header))
+    write_private(path, render(released, schema, ids, notes))
+
+
+def render(released: Released, schema: Schema, ids: Sequence[str] | None, notes: Sequence[str] = ()) -> bytes:
+    """A row that was not asked keeps its place and its number, so that the table lines up with the cases."""
+    answer = released.answer
+    mechanism, names, taken = answer.mechanism, schema.labels, schema.label_columns
+    header = [unused("query", taken), *schema.label_columns]
+    said = (
+        np.array(names, object)[answer.labels, None] if mechanism.single_label else answer.labels.astype(int)
+    )
+    cells = np.where(answer.answered.reshape(said.shape), said, np.array(None)).tolist()
+    rows: list[list[Any]] = [[number, *row] for number, row in zip(_numbers(released), cells, strict=True)]
+    if answer.scores is not None:
+        header += [unused(f"votes: {name}", taken) for name in _counts(answer, names, answer.scores.shape[1])]
+        rows = [[*row, *counts] for row, counts in zip(rows, answer.scores.tolist(), strict=True)]
+    if released.asked is not None:
+        by_number, blank = {row[0]: row for row in rows}, [None] * (len(header) - 1)
+        rows = [by_number.get(number, [number, *blank]) for number in range(1, len(released.asked) + 1)]
+    if any(notes):
+        header.append(unused("note", taken))
+        rows = [[*row, note] for row, note in zip(rows, notes, strict=True)]
+    if ids is None:
+        return as_csv(header, rows)
+    return as_csv([unused("id", taken), *header], ([i, *row] for i, row in zip(ids, rows, strict=True)))
+
+
+def _numbers(released: Released) -> list[int]:
+    """Each query's row among the cases, from 1."""
+    asked = np.ones(len(released.x), bool) if released.asked is None else released.asked
+    return (np.flatnonzero(asked) + 1).tolist()
+
+
+def _counts(answer: Answer, names: Sequence[str], cells: int) -> Sequence[str]:
+    if isinstance(answer.mechanism, Powerset):
+        return [
+            f"{{{', '.join(np.array(names)[chosen])}}}" for chosen in answer.mechanism.classes(len(names))
+        ]
+    return names if cells == len(names) else [str(cell + 1) for cell in range(cells)]
+
+
+def load_sidecar(path: Path) -> Released:
+    """What `capc ask` stored beside the labels file at `path`."""
+    sidecar = sidecar_of(path)
+    try:
+        with safe_open(sidecar, "np") as file:
+            header = file.metadata() or {}
+            if header["format"] == FORMAT and header["version"] != VERSION:
+                raise InputError(f"{sidecar} has a newer format; upgrade capc")
+            facts = _Facts.model_validate_json(header["round"])
+            x, labels, answered = (file.get_tensor(name) for name in ("x", "labels", "answered"))
+            scores, asked = (
+                file.get_tensor(n) if n in set(file.keys()) else None for n in ("scores", "asked")
+            )
+        mechanism = mechanisms.parse(facts.mechanism, facts.parameters)
+        rows = {len(each) for each in (x, labels, scores) if each is not None}
+        if len(rows) > 1 or not x.size or x.dtype.kind != "f" or not np.isfinite(x).all():
+            raise ValueError
+        if labels.ndim != (1 if mechanism.single_label else 2) or answered.shape != labels.shape:
+            raise ValueError
+        if asked is not None and (asked.dtype != bool or asked.ndim != 1 or asked.sum() != len(x)):
+            raise ValueError
+    except InputError:
+        raise
+    except OSError:
+        raise InputError(
+            f"cannot read {sidecar}, which holds the queries; keep it beside {path.name}, or repeat the "
+            "`capc ask` with --overwrite, which is free"
+        ) from None
+    except (SafetensorError, KeyError, TypeError, AttributeError, ValueError):
+        raise InputError(
+            f"{sidecar} is damaged; repeat the `capc ask` with --overwrite, which is free"
+        ) from None
+    answer = Answer(
+        labels, answered, scores, facts.teachers, mechanism, voters=facts.voters, left_out=facts.left_out
+    )
+    return Released(
+        consortium=facts.consortium,
+        schema_fingerprint=facts.schema_fingerprint,
+        kind=facts.kind,
+        x=x,
+        answer=answer,
+        asked=asked,
+    )
+
+
+def load_labels(path: Path, schema: Schema, fingerprint: str) -> Released:
+    """The labels come from the table, which may have been sorted, or had cells emptied."""
+    text, _ = read_text(path)
+    released = load_sidecar(path)
+    if released.schema_fingerprint != fingerprint:
+        raise InputError(f"{path} was asked under another schema; leave it out, or ask again under this one")
+    answer, count = released.answer, len(released.x)
+    names = [as_text(name) for name in schema.labels] if answer.mechanism.single_label else ["0", "1"]
+    code_of = _finder([*names, ""], fold_code)
+    columns = [unused("query", schema.label_columns), *schema.label_columns]
+    said: dict[str, list[int]] = {}
+    for line, (number, *cells) in _rows(path, text, columns):
+        codes = [code for cell in cells if (code := code_of(cell)) is not None]
+        if (number := fold_code(number)) in said or len(codes) < len(cells):
+            raise _changed(path, f"line {line} repeats a query, or holds something that is not a label")
+        said[number] = [-1 if code == len(names) else code for code in codes]
+    numbers, rows = (
+        list(map(str, _numbers(released))),
+        count if released.asked is None else len(released.asked),
+    )
+    # A row that was not asked teaches nothing, so it may have been deleted.
+    if not set(numbers) <= said.keys() <= set(map(str, range(1, rows + 1))):
+        raise _changed(path, f"it must have one row for each of the queries 1 to {rows:,}")
+    if count * len(schema.label_columns) != answer.labels.size:
+        raise _changed(sidecar_of(path), "it has another number of labels than the schema")
+    found = np.array([said[number] for number in numbers]).reshape(answer.labels.shape)
+    labels = found if answer.mechanism.single_label else found == 1
+    return replace(released, answer=replace(answer, labels=labels, answered=found >= 0))
+
+
+def _finder(names: Sequence[str], loosely: Callable[[str], str]) -> Callable[[str], int | None]:
+    """A name's place, however a spreadsheet or pandas has respelt it, unless that could be another name."""
+    counts = Counter(map(loosely, names))
+    exact = {name: at for at, name in enumerate(names)}
+    loose = {loosely(name): at for at, name in enumerate(names) if counts[loosely(name)] == 1}
+    return lambda cell: exact[cell] if cell in exact else loose.get(loosely(cell))
+
+
+def _rows(path: Path, text: str, columns: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    column_of = _finder([as_text(name) for name in columns], lambda name: tidy(name).casefold())
+    readers = (csv.reader(io.StringIO(text, newline=""), delimiter=d, skipinitialspace=True) for d in ",;\t")
+    try:
+        for reader in readers:
+            headers = (list(map(column_of, row)) for row in islice(reader, _MAX_TITLE_LINES))
+            if header := next((each for each in headers if len({*each} - {None}) == len(columns)), None):
+                break
+        else:
+            raise _changed(path, "it lacks the query column or a label's")
+        if len(header) - header.count(None) > len(columns):
+            raise _changed(path, "it has the query column or a label's twice")
+        places = [header.index(at) for at in range(len(columns))]
+        for row in reader:
+            if not any(map(str.strip, row)):
+                continue
+            if len(row) != len(header):
+                raise _changed(path, f"line {reader.line_num} has {len(row)} cells, not {len(header)}")
+            yield reader.line_num, [row[place].strip() for place in places]
+    except csv.Error:
+        raise _changed(path, "it is not a CSV table") from None
+
+
+def _changed(path: Path, how: str) -> InputError:
+    return InputError(
+        f"{path} cannot be used: {how}. To restore it for free, repeat the `capc ask` with --overwrite"
+    )

@@ -1,0 +1,1 @@
+"""A guardian or an answerer as a long-lived process."""

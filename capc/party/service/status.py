@@ -1,0 +1,70 @@
+"""Where a party stands: its service, and what has been spent."""
+
+from contextlib import closing, suppress
+from typing import Any
+
+from capc.errors import CapcError, InputError
+from capc.net import loop
+from capc.net.consortium import Consortium
+from capc.net.directory import Directory
+from capc.net.identity import Identity, validity
+from capc.net.roster import Roster
+from capc.net.v1 import capc_pb2 as pb
+from capc.party import ledgers
+from capc.party.config import Config
+from capc.party.doctor import probe, readiness
+from capc.privacy.ledger import GuardianLedger, QuerierLedger
+from capc.roles import messages, reconciliation
+
+
+def status_of(config: Config) -> dict[str, Any]:
+    consortium = config.load_consortium()
+    identity, policy = config.load_identity(consortium), consortium.policy
+    role, allowance = ledgers.chosen(config, None)[0], consortium.allowance_of(config.name)
+    status: dict[str, Any] = {
+        "name": config.name,
+        "roles": config.roles,
+        "fingerprint": consortium.short_fingerprint,
+        "expires": f"{validity(identity.certificate)[1]:%Y-%m-%d}",
+        "running": None if role == "querier" else ledgers.in_service(config, role),
+        "paused": config.paused,
+        "refuse": config.refuse,
+        "epsilon": policy.epsilon,
+        "delta": policy.delta,
+        "allowance": allowance and allowance.epsilon,
+        "allowance_spent": None,
+        "behind": None,
+        "problem": None,
+    }
+    if finding := readiness.membership(config, identity, consortium):
+        status["problem"] = finding.message
+    with closing(ledgers.opened(config, role)) as ledger:
+        status["spent"] = ledgers.spent(config, ledger, consortium)
+        if isinstance(ledger, GuardianLedger):
+            if ledger.copied and not ledger.behind:
+                doubt = "the ledger may be an older copy, so nobody votes until its witnesses are heard"
+                status["problem"] = status["problem"] or doubt
+            return status | {"behind": ledger.behind, "awaited": ledger.awaited()}
+    try:
+        hello = loop.run(_hello(config, identity, consortium))
+    except CapcError as error:
+        return status | {"problem": status["problem"] or str(error)}
+    if hello.consortium != consortium.fingerprint:
+        status["problem"] = "the guardian has another consortium file"
+    for name, rho in sorted(messages.spending(hello).items()):
+        status["spent"][name] = max(status["spent"].get(name, 0), ledgers.epsilon(rho, policy.delta))
+    if allowance:
+        status["allowance_spent"] = allowance.spent(max(hello.spent_by_caller.values(), default=0))
+    return status | {"behind": hello.behind or None}
+
+
+async def _hello(config: Config, identity: Identity, consortium: Consortium) -> pb.HelloReply:
+    directory = Directory(identity, Roster(consortium), probe.SECONDS)
+    try:
+        if "querier" in config.roles:
+            # `capc doctor` reports a damaged ledger. It need not hide the guardian's totals.
+            with suppress(InputError), closing(QuerierLedger(config.ledger("querier"))) as ledger:
+                await reconciliation.testify(ledger, directory.guardian())
+        return await directory.guardian().call("Hello")
+    finally:
+        await directory.close()

@@ -1,0 +1,1 @@
+"""Making a party's folder and keys, and the consortium file."""

@@ -1,0 +1,100 @@
+"""Assemble a consortium from cards, and change who is in it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from capc.errors import InputError
+from capc.net.consortium import NO_TASK, Consortium, Task, problems_of
+from capc.net.identity import out_of_date
+from capc.party.setup.card import Card
+from capc.schema import Schema
+
+
+def create(
+    cards: Sequence[Card], schema: Schema | None, policy: dict[str, Any], allowances: list[str]
+) -> Consortium:
+    """With no schema, the consortium only generates text."""
+    if schema is None and not (policy["public_queries"] and "tokens" in (policy["mechanisms"] or ["tokens"])):
+        raise InputError(
+            "give --schema; a consortium that only generates text needs none, but needs --public-queries, "
+            "and tokens among any --mechanisms"
+        )
+    task, granted = Task.of(schema) if schema else NO_TASK, _allowances(allowances, cards)
+    members = [_admitted(card, granted.get(card.name)) for card in cards]
+    return _checked({"policy": policy, "members": members, "task": task, "agreed_schema": schema})
+
+
+def add(consortium: Consortium, card: Card, *, replace: bool, allowance: str | None) -> Consortium:
+    """A member keeps its allowance through a new key. A new guardian takes the old one's place."""
+    old = consortium.named(card.name) or (consortium.guardian if "guardian" in card.roles else None)
+    if old and not replace:
+        raise InputError(f"{old.name} has that place already; add --replace to give it to this card")
+    if replace and not old:
+        raise InputError(f"no member is named {card.name}; leave out --replace to add a new one")
+    granted = old.allowance if old and "querier" in card.roles else None
+    if allowance is not None:
+        granted = _allowances([allowance if "=" in allowance else f"{card.name}={allowance}"], [card])[
+            card.name
+        ]
+    new = _admitted(card, granted)
+    members = [new if m is old else m for m in consortium.members] + ([] if old else [new])
+    return _with(consortium, members)
+
+
+def remove(consortium: Consortium, name: str) -> Consortium:
+    if not consortium.named(name):
+        raise InputError(f"no member is named {name}; see `capc consortium show`")
+    if name == consortium.guardian.name:
+        raise InputError("a consortium needs its guardian; run `capc consortium add CARD --replace` instead")
+    return _with(consortium, [member for member in consortium.members if member.name != name])
+
+
+def warnings(consortium: Consortium) -> list[str]:
+    notes = [
+        f"no member is a{'n' * (r == 'answerer')} {r} yet"
+        for r in ("answerer", "querier")
+        if not consortium.having(r)
+    ]
+    answerers, least = len(consortium.having("answerer")), consortium.policy.min_voters
+    if least and least > answerers:
+        notes.append(f"a round needs {least} voters, and only {answerers} can answer")
+    for member in consortium.members:
+        if problem := out_of_date(member.certificate):
+            notes.append(f"the certificate of {member.name} {problem}")
+    return notes
+
+
+def _admitted(card: Card, allowance: float | None) -> dict[str, Any]:
+    if problem := out_of_date(card.certificate):
+        raise InputError(f"the certificate of {card.name} {problem}")
+    if "guardian" in card.roles and not card.address:
+        raise InputError(f"the guardian {card.name} needs an address; set one in its config and its card")
+    return card.member(allowance)
+
+
+def _allowances(given: list[str], cards: Sequence[Card]) -> dict[str, float]:
+    granted = {}
+    for item in given:
+        name, _, epsilon = item.partition("=")
+        try:
+            granted[name] = float(epsilon)
+        except ValueError:
+            raise InputError(f"--allowance takes NAME=EPSILON, as in clinic=4; got {item}") from None
+        if not any(card.name == name and "querier" in card.roles for card in cards):
+            raise InputError(f"--allowance names {name}, and no querier's card given here has that name")
+    return granted
+
+
+def _with(consortium: Consortium, members: Sequence[object]) -> Consortium:
+    return _checked(
+        {name: getattr(consortium, name) for name in Consortium.model_fields} | {"members": members}
+    )
+
+
+def _checked(content: dict[str, Any]) -> Consortium:
+    try:
+        return Consortium.model_validate(content)
+    except ValidationError as error:
+        raise InputError(f"this consortium cannot be made:{problems_of(error)}") from None

@@ -1,0 +1,158 @@
+"""A plan for one mechanism, and whether its answers will be worth having."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from capc.errors import InputError
+from capc.mechanisms import ClippedBinary, Mechanism, PerLabel, Powerset, build
+from capc.planning.flips import POSITIVES, Flips, flips, yes_weight
+from capc.privacy import planner
+from capc.wording import counted
+
+AGREEMENTS = (0.6, 0.8, 1.0)
+# Many noisy answers teach more than a few clean ones, so the line is drawn where few students still gain.
+CLEAR_MAJORITY, MAX_WRONG, MIN_ANSWERED = 0.8, 0.2, 0.1
+_MAX_TEACHERS, _FEW_QUERIES = 2**40, 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanRequest:
+    """All that a plan takes as given, besides two of ε, σ and the queries."""
+
+    mechanism: str
+    options: Mapping[str, Any]
+    labels: int
+    teachers: int | None
+    delta: float
+    sites_per_person: int = 1
+    positives: int = POSITIVES
+
+    def plan(
+        self, *, epsilon: float | None = None, sigma: float | None = None, queries: int | None = None
+    ) -> "Outlook":
+        template = build(self.mechanism, 1.0, **self.options)
+
+        def price(sigma: float, queries: int) -> float:
+            return replace(template, sigma=sigma).price(self.labels, queries, self.sites_per_person)
+
+        found = planner.plan(price, epsilon=epsilon, delta=self.delta, sigma=sigma, queries=queries)
+        return Outlook(self, found, replace(template, sigma=found.sigma))
+
+
+@dataclass(frozen=True)
+class Outlook:
+    request: PlanRequest
+    plan: planner.Plan
+    mechanism: Mechanism
+
+    def at(self, agreement: float, teachers: int) -> Flips:
+        return flips(self.mechanism, self.request.labels, teachers, agreement, self.request.positives)
+
+    @property
+    def flips(self) -> list[Flips]:
+        teachers = self.request.teachers
+        return [self.at(agreement, teachers) for agreement in AGREEMENTS] if teachers else []
+
+    def _serves(self, teachers: int) -> bool:
+        found = self.at(CLEAR_MAJORITY, teachers)
+        answered = 1 - found.abstained
+        return answered >= MIN_ANSWERED and found.flipped <= MAX_WRONG * answered
+
+    @cached_property
+    def teachers_needed(self) -> int | None:
+        """How many make this noise bearable. None if no number does."""
+        few, enough = 0, _MAX_TEACHERS
+        if not self._serves(enough):
+            return None
+        while enough - few > 1:
+            middle = (few + enough) // 2
+            few, enough = (few, middle) if self._serves(middle) else (middle, enough)
+        return enough
+
+    @property
+    def agreement_means(self) -> str:
+        if isinstance(self.mechanism, PerLabel):
+            ballots = f", on ballots with {counted(self._positives, 'positive')}," if self._clips else ""
+            return f"that share of the teachers says yes to a label{ballots} and the others no"
+        what = "set of labels" if isinstance(self.mechanism, Powerset) else "class"
+        empty = self.mechanism.cells(self.request.labels) - 2
+        rest = f"; {counted(empty, 'more gets', 'more get')} only noise" if empty else ""
+        return f"that share of the teachers picks one {what}, and the others one rival{rest}"
+
+    @property
+    def _clips(self) -> bool:
+        return isinstance(self.mechanism, ClippedBinary)
+
+    @property
+    def _positives(self) -> int:
+        return min(self.request.positives, self.request.labels)
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """Why the plan is useless, if it is."""
+        found, teachers, needed = [], self.request.teachers, self.teachers_needed
+        if not self.plan.queries:
+            found.append("This ε does not pay for one query. Raise --sigma or --epsilon.")
+        try:
+            self.mechanism.count_bits(teachers or 1)
+        except InputError as error:
+            found.append(f"This round cannot be run: {error}.")
+        if needed is None:
+            found.append(self._hopeless())
+        elif teachers and teachers < needed and not self._serves(teachers):
+            found.append(self._too_few(teachers, needed))
+        return found
+
+    def _hopeless(self) -> str:
+        start = "This plan is useless with any number of teachers"
+        kept = yes_weight(self.mechanism, self._positives) / self.mechanism.vote_size
+        if kept == 1:
+            return f"{start}. Use less noise or a lower threshold."
+        return (
+            f"{start}: on a ballot with {counted(self._positives, 'positive')} a yes counts for {kept:.2f} "
+            f"of a vote, so a label that {CLEAR_MAJORITY:.0%} agree on is lost. Raise --tau, or give "
+            "--positives if ballots have fewer."
+        )
+
+    def _too_few(self, teachers: int, needed: int) -> str:
+        found = self.at(CLEAR_MAJORITY, teachers)
+        answered = 1 - found.abstained
+        if answered < MIN_ANSWERED:
+            cause, fault, fix = "this threshold", f"only {answered:.0%} get an answer", "lower --threshold"
+        else:
+            cause, fault = "this noise", f"{found.flipped / answered:.0%} of the answers are wrong"
+            fix = "use less noise: fewer queries or a larger ε" + "; or raise --tau" * self._clips
+        return (
+            f"This plan is useless: too few teachers for {cause}. Even where {CLEAR_MAJORITY:.0%} of the "
+            f"{teachers:,} agree, {fault}. It needs {needed:,} teachers or more; or {fix}."
+        )
+
+    @property
+    def notes(self) -> list[str]:
+        mechanism, labels, found = self.mechanism, self.request.labels, []
+        if 0 < self.plan.queries < _FEW_QUERIES:
+            found.append("So few queries rarely improve a model. More of them, with more noise, teach more.")
+        if mechanism.plaintext_only:
+            found.append("This runs on the plaintext engine only, and is priced as if all were answered.")
+        if mechanism.trusts_querier(labels):
+            found.append(f"On {labels:,} labels, this ε holds only if the querier follows the protocol.")
+        if self._clips and mechanism.squared_sensitivity(labels) == labels * mechanism.vote_size**2:
+            found.append("Clipping at this τ saves nothing: binary voting costs the same.")
+        return found
+
+    def as_dict(self) -> dict[str, Any]:
+        request = self.request
+        return asdict(self.plan) | {
+            "mechanism": request.mechanism,
+            "parameters": asdict(self.mechanism),
+            "num_labels": request.labels,
+            "teachers": request.teachers,
+            "sites_per_person": request.sites_per_person,
+            "flips": [asdict(found) for found in self.flips],
+            "agreement_means": self.agreement_means,
+            "teachers_needed": self.teachers_needed,
+            "useless": bool(self.warnings),
+            "notes": self.warnings + self.notes,
+        }

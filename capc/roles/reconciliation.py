@@ -1,0 +1,428 @@
+"""How the three roles' ledgers keep each other honest. docs/protocol.md has the argument."""
+
+import asyncio
+import json
+import logging
+import math
+import secrets
+import time
+from collections.abc import Callable, Container, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from capc.errors import CapcError, PeerFailed, ProtocolError, Refused
+from capc.net.client import Peer
+from capc.net.consortium import Consortium
+from capc.net.directory import Directory
+from capc.net.identity import Identity
+from capc.net.roster import Roster
+from capc.net.server import Call
+from capc.net.v1 import capc_pb2 as pb
+from capc.privacy.accounting import round_up
+from capc.privacy.ledger import AnswererLedger, Charge, Entry, GuardianLedger, QuerierLedger
+from capc.roles import messages
+from capc.roles.losses import Losses, as_outcome, read_proof, sites_in
+from capc.roles.rounds import OpenRounds
+
+log = logging.getLogger("capc")
+
+SYNC_SECONDS = 2.0
+WITNESS_SECONDS = 6.0
+ROLL_CALL_SECONDS = 6.0
+"""Long enough for every answerer that is up to connect again, and to call Sync."""
+_PAGE = 200
+_PAGE_BYTES = 1 << 20
+
+
+def _behind(cause: str) -> str:
+    return f"the guardian's ledger is behind: {cause}; its operator must run `capc ledger recover`"
+
+
+def _as_charge(outcome: pb.Outcome) -> Charge:
+    return Charge(outcome.round, outcome.querier, outcome.price, tuple(outcome.voters), outcome.sequence)
+
+
+def _tickets(outcomes: Iterable[pb.Outcome]) -> dict[str, bytes]:
+    """As much of each round's ticket as its outcome repeats."""
+    return {
+        each.round: pb.Ticket(
+            sites_per_person=each.sites_per_person, members=each.members
+        ).SerializeToString()
+        for each in outcomes
+    }
+
+
+def _former(consortium: Consortium, outcome: pb.Outcome) -> tuple[str, ...]:
+    present = {member.name for member in consortium.having("answerer")}
+    return tuple(voter for voter in outcome.voters if voter not in present)
+
+
+def _pages(items: Iterable[Any]) -> list[list[Any]]:
+    """At least one. An outcome names every answerer, so in a large consortium fewer fit in a message."""
+    pages: list[list[Any]] = [[]]
+    size = 0
+    for item in items:
+        size += item.ByteSize()
+        if len(pages[-1]) == _PAGE or size > _PAGE_BYTES:
+            pages.append([])
+            size = item.ByteSize()
+        pages[-1].append(item)
+    return pages
+
+
+def last_witnessed(ledger: AnswererLedger | QuerierLedger) -> pb.SignedOutcome:
+    return pb.SignedOutcome.FromString(ledger.last_witnessed()[1])
+
+
+async def testify(ledger: QuerierLedger, guardian: Peer) -> bool:
+    """Show the guardian the charges that a querier holds, if it wants them. Whether it did."""
+    try:
+        reply = await guardian.call("Witness", pb.WitnessRequest(witnessed=last_witnessed(ledger)))
+    except PeerFailed as error:
+        # A guardian of release 0.1 has no such call.
+        if getattr(error, "status", None) == "UNIMPLEMENTED":
+            return False
+        raise
+    if reply.wants_proofs:
+        pages = _pages(map(pb.SignedOutcome.FromString, ledger.witnessed()))
+        for page in pages:
+            await guardian.call("Witness", pb.WitnessRequest(proofs=page, last=page is pages[-1]))
+    return reply.wants_proofs
+
+
+class GuardianReconciler:
+    def __init__(
+        self, identity: Identity, roster: Roster, ledger: GuardianLedger, under_way: Container[str]
+    ) -> None:
+        self._identity, self._roster, self._ledger, self._under_way = identity, roster, ledger, under_way
+        self._run = secrets.token_hex(8)
+        self._last_sequence = 0
+        self._seen: dict[str, int] = {}
+        """The latest charge of each answerer that has found this ledger whole since the guardian started."""
+        self._heard: dict[str, float] = {}
+        """When each answerer last did."""
+        self._copies: set[str] = set()
+        """The answerers whose own ledgers may be older copies."""
+        self._queriers: set[str] = set()
+        """Those that have shown all that they hold and this ledger lacks."""
+        self._sure = False
+        self._news = asyncio.Condition()
+        self.losses = Losses(ledger)
+
+    def new_round(self) -> str:
+        return self._run + secrets.token_hex(12)
+
+    def behind(self) -> str | None:
+        last = self._ledger.last_sequence()
+        if last < self._last_sequence and not self._ledger.behind:
+            self._fall_behind("an older copy took its place")
+        self._last_sequence = last
+        return self._ledger.behind
+
+    def check(self, answerer: str | None = None) -> None:
+        if reason := self.behind():
+            raise Refused(reason)
+        if answerer and answerer not in self._seen:
+            raise ProtocolError("compare ledgers with the guardian first")
+
+    def doubt(self) -> str | None:
+        """Why the ledger may be an older copy, although no witness has said so."""
+        if self._ledger.sealed:
+            self._sure = True
+            return None
+        consortium = self._roster.current
+        answerers = {member.name for member in consortium.having("answerer")}
+        unheard, what = answerers - self._seen.keys(), "start `capc serve` there"
+        fix = " ".join(["capc ledger recover", *(f"--without {name}" for name in sorted(unheard))])
+        if not unheard and self._ledger.copied and answerers <= self._copies:
+            unheard = {member.name for member in consortium.having("querier")} - self._queriers
+            what = "so may every answerer's, so run `capc status` there"
+        if unheard and not self._sure:
+            return (
+                f"the guardian's ledger may be an older copy, and waits for {', '.join(sorted(unheard))}; "
+                f"{what}, or go on without what only they know by `{fix}` at the guardian"
+            )
+        if not self.behind():
+            self._sure = True
+            self._ledger.seal()
+        return None
+
+    def check_against(self, querier: str, witnessed: pb.SignedOutcome) -> None:
+        """No round opens on a ledger that its querier's contradicts."""
+        if self._wants_proofs(querier, witnessed):
+            raise Refused("the guardian's ledger lacks a charge that yours holds; run `capc status`")
+        self.check()
+
+    async def roll_call(self) -> None:
+        """Nobody joins a round while the ledger is in doubt. A round's start makes its answerers call."""
+        if not await self._until(lambda: self.behind() or not self.doubt(), ROLL_CALL_SECONDS):
+            raise Refused(self.doubt())
+
+    async def heard_anew(self, answerers: list[str], seconds: float) -> None:
+        """Wait for a Sync from each, but not for ever: one may be down."""
+        now = time.monotonic()
+        await self._until(lambda: all(self._heard.get(name, 0) >= now for name in answerers), seconds)
+
+    async def _until(self, condition: Callable[[], object], seconds: float) -> bool:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds), self._news:
+                await self._news.wait_for(condition)
+        return bool(condition())
+
+    async def _announce(self) -> None:
+        async with self._news:
+            self._news.notify_all()
+
+    def _proven(self, proofs: Iterable[pb.SignedOutcome]) -> list[pb.Outcome]:
+        """The charges among these that this guardian's key signed. Nobody can make one up."""
+        found = []
+        for proof in proofs:
+            with suppress(Refused):
+                found.append(messages.verify(self._roster.current, pb.Outcome, proof))
+        return [outcome for outcome in found if outcome.voters]
+
+    def _lacks(self, outcome: pb.Outcome) -> bool:
+        entry = self._ledger.entry(outcome.round)
+        return not (entry and set(outcome.voters) <= set(entry.voters))
+
+    def _wants_proofs(self, querier: str, latest: pb.SignedOutcome) -> bool:
+        for outcome in self._proven([latest] if latest.body else []):
+            entry = self._ledger.entry(outcome.round)
+            # A charge that was itself recovered does not vouch for the ones before it.
+            if self._lacks(outcome) or not (querier in self._queriers or (entry and entry.result)):
+                return True
+        self._queriers.add(querier)
+        return False
+
+    async def witness(self, call: Call) -> pb.WitnessReply:
+        name, request = call.caller.name, call.request
+        if len(request.proofs) > _PAGE:
+            raise ProtocolError(f"show at most {_PAGE} rounds at a time")
+        if lacked := list(filter(self._lacks, self._proven(request.proofs))):
+            reason = _behind(f"it lacks a charge that {name} holds")
+            log.error(reason)
+            # Taking a charge moves the sequence past all that were lost with it. So a querier that
+            # shows them one by one stops the guardian once, and not once for each.
+            stops = not self.behind() and max(o.sequence for o in lacked) > self._ledger.last_sequence()
+            self._ledger.take(map(_as_charge, lacked), _tickets(lacked), reason if stops else None)
+            if stops:
+                self._seen.clear()
+        if request.last:
+            self._queriers.add(name)
+        wanted = request.HasField("witnessed") and self._wants_proofs(name, request.witnessed)
+        await self._announce()
+        return pb.WitnessReply(wants_proofs=wanted)
+
+    def outcome(self, round_id: str) -> pb.SignedOutcome:
+        """Empty unless the round has ended. One that can no longer be charged ends here, if that is safe."""
+        entry = self._ledger.entry(round_id)
+        if (
+            entry
+            and entry.state == "open"
+            and round_id not in self._under_way
+            and self._never_released(entry)
+        ):
+            self._ledger.void(round_id)
+            entry = self._ledger.entry(round_id)
+        if entry is None or entry.state == "open":
+            return pb.SignedOutcome()
+        return self._signed(entry)
+
+    def _signed(self, entry: Entry) -> pb.SignedOutcome:
+        # Signed on demand, so that it outlives the guardian's key.
+        outcome = as_outcome(entry)
+        outcome.consortium = self._roster.current.id
+        return pb.SignedOutcome(**messages.sign(self._identity, outcome))
+
+    def _never_released(self, entry: Entry) -> bool:
+        """After a restart, the ledger might be a copy from before the charge. A witness would then say so."""
+        if self.behind():
+            return False
+        answerers = {member.name for member in self._roster.current.having("answerer")}
+        invited = answerers.intersection(pb.Ticket.FromString(entry.ticket).answerers)
+        return entry.round.startswith(self._run) or invited <= self._seen.keys()
+
+    async def witnessed(self, entry: Entry) -> None:
+        """Wait until a voter holds this charge or a later one, unless all of them have left."""
+        if not any(map(self._roster.current.named, entry.voters)):
+            return
+        if not await self._until(
+            lambda: any(self._seen.get(v, 0) >= entry.sequence for v in entry.voters), WITNESS_SECONDS
+        ):
+            raise PeerFailed("no voter has confirmed the charge; ask again once one is back, for free")
+
+    async def sync(self, call: Call) -> pb.SyncReply:
+        name, request, ledger = call.caller.name, call.request, self._ledger
+        if len(request.unresolved) > _PAGE:
+            raise ProtocolError(f"name at most {_PAGE} rounds at a time")
+        entries = {round_id: ledger.entry(round_id) for round_id in request.unresolved}
+        latest = ledger.entry(request.latest)
+        lacks_latest = request.latest and not (latest and name in latest.voters)
+        # A round that was recovered from others says nothing of this answerer's part in it.
+        known = {
+            r for r, e in entries.items() if e and (e.state != "charged" or e.result or name in e.voters)
+        }
+        lacks_handed_over = any(sent and r not in known for r, sent in request.unresolved.items())
+        lacks_some = not request.committed <= round_up(ledger.spent(name))
+        if (lacks_latest or lacks_handed_over or lacks_some) and not self.behind():
+            self._fall_behind(f"it shows less spent than {name}'s own")
+        try:
+            witnessed = pb.Outcome.FromString(request.witnessed.body)
+        except DecodeError:
+            raise ProtocolError("a message is malformed") from None
+        if self._lacks(witnessed) and self._proven([request.witnessed]) and not self.behind():
+            self._fall_behind(f"it lacks a charge that {name} holds")
+        if reason := self.behind():
+            await self._announce()
+            return pb.SyncReply(behind=reason, wants_charges=name in ledger.awaited())
+        self._seen[name], self._heard[name] = request.sequence, time.monotonic()
+        (self._copies.add if request.copied else self._copies.discard)(name)
+        await self._announce()
+        news = ledger.charged_after(witnessed.sequence, _PAGE) if request.HasField("witnessed") else []
+        # Charges go in their order, so that the answerer's latest vouches for all before it.
+        later = ledger.charged_since(name, request.sequence, _PAGE)
+        others = [
+            r for r, e in entries.items() if not (e and name in e.voters and e.sequence > request.sequence)
+        ]
+        outcomes = {round_id: self.outcome(round_id) for round_id in (*later, *others)}
+        return pb.SyncReply(
+            outcomes=[signed for signed in outcomes.values() if signed.body],
+            lost=[r for r, signed in outcomes.items() if not signed.body and r not in self._under_way],
+            charges=_pages(map(self._signed, news))[0],
+            in_doubt=bool(self.doubt()),
+        )
+
+    async def recover(self, call: Call) -> pb.Empty:
+        charges = [replace(_as_charge(own), voters=(call.caller.name,)) for own in call.request.charges]
+        for outcome in call.request.of_former:
+            if former := _former(self._roster.current, outcome):
+                charges.append(replace(_as_charge(outcome), voters=former))
+        if not all(math.isfinite(c.price) and c.price >= 0 and 0 <= c.sequence < 1 << 62 for c in charges):
+            raise ProtocolError("a charge's price or sequence is out of range")
+        proven = self._proven(call.request.proofs)
+        told = (*call.request.charges, *call.request.of_former, *proven)
+        tickets = _tickets(each for each in told if each.sites_per_person)
+        charges += map(_as_charge, proven)
+        self._ledger.recover(call.caller.name, charges, last=call.request.last, tickets=tickets)
+        return pb.Empty()
+
+    def _fall_behind(self, cause: str) -> None:
+        reason = _behind(cause)
+        log.error(reason)
+        self._seen.clear()
+        self._ledger.fall_behind(reason)
+
+
+class AnswererReconciler:
+    def __init__(
+        self,
+        name: str,
+        roster: Roster,
+        ledger: AnswererLedger,
+        directory: Directory,
+        rounds: OpenRounds[Any],
+        withdrawn: Callable[[list[str]], dict[str, str]] = lambda _: {},
+    ) -> None:
+        """`withdrawn` says which of the handed-over votes no longer stand, and why."""
+        self._withdrawn, self.losses = withdrawn, Losses(ledger)
+        self._name, self._roster, self._ledger = name, roster, ledger
+        self._directory, self._rounds = directory, rounds
+        self.starting: set[str] = set()
+        self._syncing = asyncio.Lock()
+        self._shown = False
+        """Whether this sync has given the guardian every outcome that the answerer holds."""
+
+    async def keep_in_step(self) -> None:
+        """For ever. So no reservation waits on a querier's word."""
+        trouble = None
+        while True:
+            earlier, trouble = trouble, None
+            try:
+                await self.sync()
+            except CapcError as error:
+                trouble = str(error)
+            except Exception as error:
+                trouble = f"{type(error).__name__} in the ledger; run `capc ledger verify`"
+            if trouble != earlier:
+                log.info(trouble or "in step with the guardian")
+            await asyncio.sleep(SYNC_SECONDS)
+
+    async def sync(self) -> None:
+        async with self._syncing:
+            self._shown = False
+            while await self._exchange():
+                pass
+
+    async def _exchange(self) -> bool:
+        """Whether there is more to tell the guardian."""
+        ledger, guardian = self._ledger, self._directory.guardian()
+        for round_id, handed_over in ledger.unresolved().items():
+            # The guardian never had this vote, and never will.
+            if not (handed_over or round_id in self._rounds or round_id in self.starting):
+                ledger.void(round_id)
+        (latest, sequence), unresolved = ledger.latest(), dict(list(ledger.unresolved().items())[-_PAGE:])
+        request = pb.SyncRequest(latest=latest, sequence=sequence, unresolved=unresolved)
+        request.committed = round_up(ledger.committed())
+        request.witnessed.CopyFrom(last_witnessed(ledger))
+        request.witnessed.SetInParent()
+        request.copied = ledger.copied
+        request.withdrawn.update(self._withdrawn([r for r, sent in ledger.unresolved().items() if sent]))
+        reply = await guardian.call("Sync", request)
+        if reply.wants_charges:
+            proofs = map(pb.SignedOutcome.FromString, [*ledger.witnessed(), *ledger.proofs()])
+            for page in _pages(proofs):
+                await guardian.call("Recover", pb.RecoverRequest(proofs=page))
+            witnessed = map(read_proof, ledger.witnessed())
+            for page in _pages(each for each in witnessed if _former(self._roster.current, each)):
+                await guardian.call("Recover", pb.RecoverRequest(of_former=page))
+            for page in (pages := _pages(self._own_charges())):
+                await guardian.call("Recover", pb.RecoverRequest(charges=page, last=page is pages[-1]))
+            self._shown = True
+            return True
+        if reply.behind:
+            raise Refused("".join(filter(str.isprintable, reply.behind[:1000])))
+        for round_id in reply.lost:
+            self._rounds.drop(round_id)
+            ledger.void(round_id)
+        for signed in reply.outcomes:
+            self._settle(signed, unresolved)
+        if reply.charges:
+            read = [(messages.verify(self._roster.current, pb.Outcome, s), s) for s in reply.charges]
+            # A charge that comes again was recovered, and does not vouch for the ones before it.
+            if not self._shown and any(ledger.has_witnessed(each.round) for each, _ in read):
+                for page in _pages(map(pb.SignedOutcome.FromString, ledger.witnessed())):
+                    await guardian.call("Witness", pb.WitnessRequest(proofs=page))
+                self._shown = True
+            ledger.witness((each.round, each.sequence, s.SerializeToString()) for each, s in read)
+        if not (reply.in_doubt or ledger.sealed):
+            ledger.seal()
+        return ledger.latest()[1] > sequence or bool(reply.charges)
+
+    def _own_charges(self) -> list[pb.Outcome]:
+        """With what the answerer knows of the policy behind each, in case the guardian has a new key."""
+        witnessed = {each.round: each for each in map(read_proof, self._ledger.witnessed())}
+        reserved = {e["round"]: e for e in self._ledger.log() if "mechanism" in e}
+        charges = list(map(as_outcome, self._ledger.charges()))
+        for own in charges:
+            if known := witnessed.get(own.round):
+                own.MergeFrom(pb.Outcome(sites_per_person=known.sites_per_person, members=known.members))
+            elif asked := reserved.get(own.round):
+                mechanism = asked["mechanism"], json.dumps(asked["parameters"])
+                labels = len(self._roster.current.task.labels)
+                own.sites_per_person = sites_in(own.price, *mechanism, labels, asked["queries"])
+        return charges
+
+    def _settle(self, signed: pb.SignedOutcome, unresolved: Container[str]) -> None:
+        outcome = messages.verify(self._roster.current, pb.Outcome, signed)
+        self._rounds.drop(outcome.round)
+        if self._name not in outcome.voters:
+            self._ledger.void(outcome.round, handed_over=bool(outcome.teachers) or not outcome.voters)
+            return
+        if outcome.round not in unresolved:
+            log.warning(
+                "took a charge from the guardian's ledger", extra={"fields": {"round": outcome.round}}
+            )
+        self._ledger.commit(_as_charge(outcome), signed.SerializeToString())

@@ -1,0 +1,1 @@
+"""A whole consortium on one table: teachers, queries, answers, retraining and scores."""

@@ -1,0 +1,64 @@
+"""What a reader of a simulation's figures must know about its guarantee and its plan."""
+
+from capc.data.dataset import Dataset
+from capc.data.splitting.split import Split
+from capc.engines.crypten import UNFIT
+from capc.learn.metrics import MIN_PEOPLE, people_on_each_side
+from capc.mechanisms import Binary, GNMax, LNMax, Powerset
+from capc.planning.plan import Outlook, PlanRequest
+from capc.privacy.accounting import epsilon_for
+from capc.privacy.planner import Plan
+from capc.simulation.design import Design
+from capc.simulation.settings import Settings
+from capc.wording import changed_record, counted
+
+_MAX_NAMED = 10
+
+
+def caveats(
+    data: Dataset, parts: Split, settings: Settings, design: Design, *, helped: bool
+) -> tuple[str, ...]:
+    mechanism, labels, queries = design.mechanism, len(parts.schema.labels), sum(map(sum, design.batches))
+    found = [UNFIT] if settings.engine == "crypten" else []
+    if settings.queries_are == "public":
+        found.append("The queries were public: the answerers saw them, and their own teachers' votes.")
+    elif mechanism.trusts_querier(labels):
+        found.append(
+            f"On {counted(labels, 'label')}, {mechanism.name} voting trusts the querier: "
+            "ε holds only if it follows the protocol. One that lies could learn more."
+        )
+    if settings.student:
+        found.append(
+            f"All four models are {settings.student} networks with fixed settings. The default student is "
+            "tuned and weighs the labels by their noise, and may beat them even alone. Try that one too."
+        )
+    if parts.sites_per_person > 1:
+        found.append(
+            f"Changing a person's {settings.split_by!r} moves them to another answerer and sways two "
+            "teachers. ε covers that, with twice the noise."
+        )
+    elif not data.has_ids:
+        moved = epsilon_for(mechanism.price(labels, queries, 2), settings.delta)
+        found.append(changed_record(moved))
+    scarce = people_on_each_side(parts.test).min(axis=1)
+    if few := [
+        name for name, count in zip(parts.schema.labels, scarce, strict=True) if 0 < count < MIN_PEOPLE
+    ]:
+        more = f" and {len(few) - _MAX_NAMED:,} more" * (len(few) > _MAX_NAMED)
+        found.append(
+            f"Too few to tell, with under {MIN_PEOPLE} test people on one side: "
+            f"{', '.join(few[:_MAX_NAMED])}{more}. "
+            "The mean gain includes them, and its interval is wider for it."
+        )
+    # A measured gain outweighs the rule of thumb, which for other mechanisms rests on a guess as well.
+    if type(mechanism) in (Binary, GNMax, LNMax, Powerset) and not helped:
+        request = PlanRequest(
+            mechanism=mechanism.name,
+            options={},
+            labels=labels,
+            teachers=sum(design.teachers),
+            delta=settings.delta,
+        )
+        plan = Plan(epsilon=settings.epsilon, delta=settings.delta, sigma=mechanism.sigma, queries=queries)
+        found += Outlook(request, plan, mechanism).warnings
+    return tuple(found)

@@ -1,0 +1,185 @@
+"""The shape of a simulation's rounds. Every party sees it, so it follows from declared sizes alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from capc.data.splitting.split import Split
+from capc.errors import InputError
+from capc.learn.queries.choosing import default_ask, default_queries
+from capc.learn.settings import ROWS_PER_TEACHER
+from capc.learn.teachers.training import default_teachers
+from capc.mechanisms import Mechanism
+from capc.privacy.accounting import Budget, epsilon_for
+from capc.privacy.planner import MAX_SIGMA, plan
+from capc.roles.messages import MAX_CELLS
+from capc.simulation import voting
+from capc.simulation.settings import Settings
+
+# What a run's default queries may add up to. Only wide ballots, such as Powerset's, come near.
+_MAX_DEFAULT_COUNTS = 300_000  # each needs a draw of noise and a garbled comparison
+_MAX_DEFAULT_EFFORT = 1e8  # teachers × queries × Mechanism.effort
+
+MIN_CASES = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    teachers: tuple[int, ...]  # at each answerer
+    models: tuple[str, ...]  # likewise
+    shard_sizes: tuple[float, ...]  # likewise: the rough rows of one teacher
+    ask: str
+    batches: tuple[tuple[int, ...], ...]  # the queries of each querier, in each round
+    mechanism: Mechanism
+
+    @property
+    def queries(self) -> int:
+        return sum(map(sum, self.batches))
+
+    @property
+    def shard_size(self) -> float:
+        return float(np.average(self.shard_sizes, weights=self.teachers))
+
+
+def design_round(parts: Split, settings: Settings, kind: type[Mechanism]) -> Design:
+    """Spend the whole budget, at one noise for all queriers and rounds. This never looks inside the sites."""
+    labels, models = len(parts.schema.labels), _models(parts, settings)
+    teachers = _teachers(parts, settings, models)
+    at_noise = partial(voting.build, kind, settings, teachers=sum(teachers), labels=labels)
+    # Too many classes are refused here.
+    cells = at_noise(1.0).cells(labels)
+    ask = _ask(parts, settings, kind)
+    queries = _queries(parts, settings, ask, sum(teachers), at_noise(MAX_SIGMA))
+    batches = tuple(_apportion(own, np.ones(settings.rounds)) for own in queries)
+    if batches[0][0] > (most := MAX_CELLS // cells):
+        raise InputError(f"a round on {labels:,} labels holds at most {most:,} queries; lower --queries")
+    return Design(
+        teachers=teachers,
+        models=models,
+        shard_sizes=tuple(rows / count for rows, count in zip(parts.site_sizes, teachers, strict=True)),
+        ask=ask,
+        batches=batches,
+        mechanism=_least_noise(parts, settings, at_noise, sum(queries), sum(teachers)),
+    )
+
+
+def _apportion(total: int, weights: np.ndarray) -> tuple[int, ...]:
+    """One each, and the rest by largest remainders."""
+    due = 1 + (total - len(weights)) * weights / weights.sum()
+    counts = due.astype(int)
+    counts[np.argsort(counts - due, kind="stable")[: total - counts.sum()]] += 1
+    return tuple(counts.tolist())
+
+
+def _models(parts: Split, settings: Settings) -> tuple[str, ...]:
+    kinds, answerers = settings.teacher_models, len(parts.site_sizes)
+    if answerers < len(kinds):
+        raise InputError(
+            f"each answerer trains one architecture, so --model {settings.model} needs two or more"
+        )
+    return tuple(kinds[site % len(kinds)] for site in range(answerers))
+
+
+def _teachers(parts: Split, settings: Settings, models: tuple[str, ...]) -> tuple[int, ...]:
+    answerers, teachers = len(models), settings.teachers
+    people = parts.site_people * answerers
+    shards = np.array(parts.site_sizes) / [ROWS_PER_TEACHER[model] for model in models]
+    if teachers is None:
+        # As many as these shards would be, if all were of the first model.
+        wanted = default_teachers(round(shards.sum() * ROWS_PER_TEACHER[models[0]]), models[0])
+        teachers = max(answerers, min(wanted, people))
+    elif teachers > people:
+        raise InputError(
+            f"there are more teachers ({teachers:,}) than people at the answerers (about {people:,}); "
+            "lower --teachers, or leave it out"
+        )
+    if teachers < answerers:
+        raise InputError(
+            f"{answerers:,} answerers need a teacher each, and --teachers counts them all; got {teachers:,}. "
+            "Raise --teachers or lower --answerers"
+        )
+    return _apportion(int(teachers), shards)
+
+
+def _pool(parts: Split) -> int:
+    return min(len(holding.pool) for holding in parts.queriers)
+
+
+def _ask(parts: Split, settings: Settings, kind: type[Mechanism]) -> str:
+    ask = settings.ask or ("cases" if settings.choose or settings.student else None)
+    if ask == "cases" and not _pool(parts):
+        raise InputError("the pool holds no case to ask about; set --pool to 1 or more, or --ask probes")
+    # A handful of cases teaches less than made-up queries do.
+    pool = _pool(parts) if _pool(parts) >= MIN_CASES else 0
+    return ask or default_ask(model=settings.teacher_model, mechanism=kind.name, pool=pool)
+
+
+def _queries(
+    parts: Split, settings: Settings, ask: str, teachers: int, noisiest: Mechanism
+) -> tuple[int, ...]:
+    """Each querier's, over all its rounds."""
+    queriers, pool, total = settings.queriers, _pool(parts), settings.queries
+    if total is None:
+        total = queriers * _default_queries(parts, settings, ask, teachers, noisiest)
+    if total < queriers * settings.rounds:
+        raise InputError(
+            f"{total:,} queries do not make {settings.rounds:,} round(s) for {queriers:,} querier(s); "
+            "raise --queries or lower --rounds"
+        )
+    queries = _apportion(int(total), np.ones(queriers))
+    if ask == "cases" and queries[0] > pool:
+        raise InputError(
+            f"a querier cannot ask {queries[0]:,} queries from a pool of {pool:,} cases; "
+            "lower --queries or raise --pool"
+        )
+    return queries
+
+
+def _default_queries(parts: Split, settings: Settings, ask: str, teachers: int, noisiest: Mechanism) -> int:
+    labels, queriers = len(parts.schema.labels), settings.queriers
+    rho = Budget(settings.epsilon, settings.delta).rho / queriers / parts.sites_per_person**2
+    wanted = default_queries(
+        pool=_pool(parts),
+        teachers=teachers,
+        labels=labels,
+        epsilon=max(epsilon_for(rho, settings.delta), 1e-9),
+        delta=settings.delta,
+        ask=ask,
+        inputs=len(parts.schema.columns),
+        mechanism=noisiest.name,
+    )
+    limits = [
+        wanted,
+        # A --sigma-threshold costs the same whatever sigma is. It may have half the budget.
+        rho / 2 / noisiest.price(labels, 1),
+    ]
+    if noisiest.effort(labels) > labels:
+        limits += [
+            _MAX_DEFAULT_COUNTS / noisiest.cells(labels) / queriers,
+            _MAX_DEFAULT_EFFORT / noisiest.effort(labels) / teachers / queriers,
+        ]
+    return max(settings.rounds, int(min(limits)))
+
+
+def _least_noise(
+    parts: Split, settings: Settings, at_noise: Callable[[float], Mechanism], queries: int, teachers: int
+) -> Mechanism:
+    def price(sigma: float, queries: int) -> float:
+        return at_noise(sigma).price(len(parts.schema.labels), queries, parts.sites_per_person)
+
+    if settings.sigma_threshold and price(MAX_SIGMA, queries) >= Budget(settings.epsilon, settings.delta).rho:
+        raise InputError(
+            f"at --sigma-threshold {settings.sigma_threshold:g}, the tests of {queries:,} queries alone cost "
+            f"more than ε = {settings.epsilon:g}; raise it, or lower --queries"
+        )
+    mechanism = at_noise(plan(price, epsilon=settings.epsilon, delta=settings.delta, queries=queries).sigma)
+    try:
+        mechanism.count_bits(teachers)
+    except InputError:
+        raise InputError(
+            f"ε = {settings.epsilon:g} over {queries:,} queries needs more noise than the tally can hold; "
+            "raise --epsilon or lower --queries"
+        ) from None
+    return mechanism

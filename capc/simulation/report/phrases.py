@@ -1,0 +1,56 @@
+"""How a simulation's findings are put into words, alike in the terminal and in the report."""
+
+from capc.rounding import at_least
+from capc.simulation.result import Result
+from capc.wording import MODELS, TOO_FEW, counted
+
+
+def models(result: Result) -> dict[str, str]:
+    student = result.settings.student
+    return MODELS | ({"before": f"{student} on its own records and pool"} if student else {})
+
+
+def verdict(result: Result) -> str:
+    everyone, kept = len(result.outcomes), sum(outcome.student.kept_old for outcome in result.outcomes)
+    reason = result.reason.rstrip(".")
+    if result.kept_old:
+        return f"{'The' if everyone == 1 else 'Each'} querier kept its old model: {reason}."
+    if everyone > 1:
+        taken = f"{everyone - kept} of {everyone} queriers took the retrained model."
+        return f"{taken} The rest kept the old one: {reason}." if kept else taken
+    if result.gain.too_few:
+        return (
+            f"The querier took the retrained model, but the test people are {TOO_FEW} whether it is better."
+        )
+    if result.gain.low > 0:
+        return "The querier took the retrained model, and it is better on the test people."
+    if result.gain.high < 0:
+        return "The querier took the retrained model, but it is worse on the test people."
+    return "The querier took the retrained model, but the test people cannot tell it from the old one."
+
+
+def asked(result: Result) -> str:
+    settings = result.settings
+    if result.ask == "probes":
+        what = f"{counted(result.queries, 'probe')} (made-up queries)"
+    else:
+        choose = settings.choose or "diversity"
+        how = {"random": "at random", "typical": "as typical"}.get(choose, f"by {choose}")
+        what = f"{counted(result.queries, 'case')} (real, chosen {how})"
+    return what if settings.rounds == 1 else f"{what} in {settings.rounds} rounds"
+
+
+def voting(result: Result) -> str:
+    """The mechanism, with each option that is in effect."""
+    mechanism = result.design.mechanism
+    options = [f"σ = {at_least(result.sigma)}"]
+    for name, title in (("tau", "τ ="), ("threshold", "threshold"), ("sigma_threshold", "its σ =")):
+        if value := getattr(mechanism, name, None):
+            options.append(f"{title} {at_least(value)}")
+    if clip := getattr(mechanism, "clip", None):
+        options.append(f"{clip} clipping")
+    if mechanism.release == "scores":
+        options.append("scores released")
+    if mechanism.publish:
+        options.append("noise added twice for publishing")
+    return f"{mechanism.name} voting with {', '.join(options)}"

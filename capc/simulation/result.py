@@ -1,0 +1,273 @@
+"""What a simulation found, and its form as JSON."""
+
+import math
+import platform
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+from capc import __version__
+from capc.data.splitting.split import Split
+from capc.learn.bayes.student import Student
+from capc.learn.metrics import Gain, Metrics
+from capc.learn.networks.pool_student import PoolStudent
+from capc.learn.queries.choosing import Queries
+from capc.mechanisms import Answer, Cost
+from capc.schema import EmbeddedFeature
+from capc.simulation.design import Design
+from capc.simulation.outcome import Outcome, Subgroup, mean_of
+from capc.simulation.settings import Settings
+
+FORMAT, FORMAT_VERSION = "capc-result", 1
+PLAINTEXT_WARNING = (
+    "This run used the plaintext engine. It keeps nothing confidential: "
+    "one process saw every query, weight, vote and count."
+)
+_LIBRARIES = ("numpy", "scipy", "scikit-learn", "opendp", "grpcio")
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Result:
+    """With several queriers, figures are their means, and `cases` and `answer` are theirs in turn."""
+
+    settings: Settings
+    dataset: str
+    class_column: str | None
+    split: Split
+    design: Design
+    outcomes: tuple[Outcome, ...]
+    """One for each querier."""
+    epsilon: float
+    """The most that the run cost any one person, as the consortium's ledger has it."""
+    data_dependent_epsilon: float | None
+    """Worked out from the true counts, on the plaintext engine. It is no guarantee."""
+    pooled: Metrics
+    subgroups: tuple[Subgroup, ...]
+    costs: Mapping[str, Cost]
+    total_seconds: float
+    notes: tuple[str, ...]
+    caveats: tuple[str, ...]
+
+    @cached_property
+    def cases(self) -> Queries:
+        return Queries.join([outcome.cases for outcome in self.outcomes])
+
+    @cached_property
+    def answer(self) -> Answer:
+        return Answer.join([outcome.answer for outcome in self.outcomes])
+
+    @property
+    def alone(self) -> Student | PoolStudent:
+        """The first querier's."""
+        return self.outcomes[0].alone
+
+    @property
+    def student(self) -> Student | PoolStudent:
+        """The first querier's."""
+        return self.outcomes[0].student
+
+    @cached_property
+    def before(self) -> Metrics:
+        return mean_of([outcome.before for outcome in self.outcomes])
+
+    @cached_property
+    def after(self) -> Metrics:
+        return mean_of([outcome.after for outcome in self.outcomes])
+
+    @cached_property
+    def control(self) -> Metrics:
+        return mean_of([outcome.control for outcome in self.outcomes])
+
+    @cached_property
+    def gain(self) -> Gain:
+        """In macro AUC from before to after, with its 95% interval."""
+        return mean_of([outcome.gain for outcome in self.outcomes])
+
+    @property
+    def mechanism(self) -> str:
+        return self.design.mechanism.name
+
+    @property
+    def ask(self) -> str:
+        return self.design.ask
+
+    @property
+    def answered(self) -> float:
+        """The share of the decisions on which the teachers did not abstain."""
+        return float(self.answer.answered.mean())
+
+    @property
+    def trusts_querier(self) -> bool:
+        """Whether ε holds only for a querier that follows the protocol. It has no hand in a public vote."""
+        secret = self.settings.queries_are == "secret"
+        return secret and self.design.mechanism.trusts_querier(len(self.labels))
+
+    @property
+    def engine(self) -> str:
+        return self.settings.engine
+
+    @property
+    def confidential(self) -> bool:
+        return self.engine == "secure"
+
+    @property
+    def delta(self) -> float:
+        return float(self.settings.delta)
+
+    @property
+    def sigma(self) -> float:
+        return self.answer.mechanism.sigma
+
+    @property
+    def queries(self) -> int:
+        return len(self.cases)
+
+    @property
+    def teachers(self) -> int:
+        return self.answer.teachers
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return self.split.schema.labels
+
+    @property
+    def cells(self) -> int:
+        """The decisions asked: one for each query and label, or for each query of a class column."""
+        return self.answer.answered.size
+
+    @property
+    def clipped(self) -> int:
+        """How many of the queries' values were cut to the schema's bounds."""
+        if self.ask == "probes":
+            return 0
+        # Encoding has clipped them before the consortium could count.
+        return int((abs(self.cases.x) >= self.split.schema.input_bound).sum())
+
+    @property
+    def kept_old(self) -> bool:
+        return all(outcome.student.kept_old for outcome in self.outcomes)
+
+    @property
+    def reason(self) -> str:
+        """Why the old model was kept, by any querier that did."""
+        return "; ".join(dict.fromkeys(filter(None, (each.student.reason for each in self.outcomes))))
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        return {phase: cost.seconds for phase, cost in self.costs.items()}
+
+    @property
+    def bytes(self) -> int:
+        return sum(cost.bytes for cost in self.costs.values())
+
+    @property
+    def metrics(self) -> dict[str, Metrics]:
+        return {"before": self.before, "after": self.after, "control": self.control, "pooled": self.pooled}
+
+    def as_dict(self) -> dict[str, Any]:
+        """The content of result.json. A figure that is undefined is None."""
+        return {
+            "format": FORMAT,
+            "format_version": FORMAT_VERSION,
+            "dataset": self.dataset,
+            "backbone": _of_backbone(self.split.schema.embedded),
+            "engine": self.engine,
+            "confidential": self.confidential,
+            "mechanism": self.mechanism,
+            "parameters": asdict(self.design.mechanism),
+            "trusts_querier": self.trusts_querier,
+            "queries_are": self.settings.queries_are,
+            "ask": self.ask,
+            "rounds": int(self.settings.rounds),
+            "epsilon": self.epsilon,
+            "data_dependent_epsilon": self.data_dependent_epsilon,
+            "delta": self.delta,
+            "sigma": self.sigma,
+            "queries": self.queries,
+            "teachers": self.teachers,
+            "answerers": len(self.design.teachers),
+            "labels": list(self.labels),
+            "class_column": self.class_column,
+            "cells": self.cells,
+            "answered": self.answered,
+            **{name: _figures(metrics) for name, metrics in self.metrics.items()},
+            "gain": _figures(self.gain),
+            "per_label": {label: self._of_label(index) for index, label in enumerate(self.labels)},
+            "per_querier": [_of_querier(outcome) for outcome in self.outcomes],
+            "subgroups": [_of_subgroup(group) for group in self.subgroups],
+            "sites": [
+                {"declared_rows": rows, "teachers": teachers, "model": model}
+                for rows, teachers, model in zip(
+                    self.split.site_sizes, self.design.teachers, self.design.models, strict=True
+                )
+            ],
+            "kept_old": self.kept_old,
+            "reason": self.reason or None,
+            "clipped": self.clipped,
+            "rows": {
+                "test": len(self.split.test),
+                "querier": len(self.split.querier),
+                "pool": len(self.split.pool),
+                "each_answerer_declared": self.split.site_size,
+            },
+            "seconds": self.seconds,
+            "total_seconds": self.total_seconds,
+            "bytes": self.bytes,
+            "phase_bytes": {phase: cost.bytes for phase, cost in self.costs.items()},
+            "notes": [
+                *([PLAINTEXT_WARNING] if self.engine == "plaintext" else []),
+                *self.caveats,
+                *self.notes,
+            ],
+            "settings": self.settings.as_dict(),
+            "versions": {"capc": __version__, "python": platform.python_version()}
+            | {library: version(library) for library in _LIBRARIES},
+        }
+
+    def _of_label(self, index: int) -> dict[str, Any]:
+        test = self.split.test
+        known = test.known_cells[:, index]
+        return {
+            **{name: _figures(metrics.per_label[index]) for name, metrics in self.metrics.items()},
+            "gain": _figures(self.gain.per_label[index]),
+            "test_positives": int(test.y[known, index].sum()),
+            "test_unknown": int((~known).sum()),
+            "too_few": self.gain.per_label[index].too_few,
+        }
+
+    def __repr__(self) -> str:
+        return (
+            f"Result(engine={self.engine!r}, epsilon={self.epsilon!r}, "
+            f"before.auc={self.before.auc:.3f}, after.auc={self.after.auc:.3f})"
+        )
+
+
+def _of_backbone(feature: EmbeddedFeature | None) -> dict[str, Any] | None:
+    if feature is None:
+        return None
+    sizes = {"width": len(feature.centre), "components": len(feature.axes)}
+    return {**feature.backbone.model_dump(), "column": feature.name, **sizes}
+
+
+def _of_querier(outcome: Outcome) -> dict[str, Any]:
+    return {
+        "queries": len(outcome.cases),
+        **{name: _figures(getattr(outcome, name)) for name in ("before", "after", "control", "gain")},
+        "kept_old": outcome.student.kept_old,
+        "reason": outcome.student.reason or None,
+    }
+
+
+def _of_subgroup(group: Subgroup) -> dict[str, Any]:
+    aucs = {"before": {"auc": _defined(group.before)}, "after": {"auc": _defined(group.after)}}
+    return {"name": group.name, "rows": group.rows, **aucs, "gain": _figures(group.gain)}
+
+
+def _figures(figures: Metrics | Gain) -> dict[str, float | None]:
+    return {name: _defined(value) for name, value in figures.as_dict().items()}
+
+
+def _defined(value: float) -> float | None:
+    return value if math.isfinite(value) else None

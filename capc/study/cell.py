@@ -1,0 +1,209 @@
+"""One cell of a study: every setting of one run, checked."""
+
+import hashlib
+import json
+import math
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from capc import mechanisms
+from capc.errors import InputError
+from capc.learn.queries.choosing import STRATEGIES
+from capc.learn.settings import MODELS
+from capc.privacy.accounting import Budget
+from capc.study.plugins import Plugin
+
+NETWORKS = {
+    "edges": "capc.learn.networks.edges:edges",
+    "whitened": "capc.learn.networks.whitening:whitened",
+} | {name: f"capc.learn.networks.architectures:{name}" for name in ("logistic", "dense", "cnn", "strided")}
+TRAININGS = {
+    "supervised": "capc.learn.networks.supervised:fit",
+    "fixmatch": "capc.learn.fixmatch:fixmatch",
+    "pate-g": "capc.learn.pate_g:pate_g",
+}
+LABEL_DP = (
+    "rr",
+    "rr-debiased",
+    "rr-with-prior",
+    "lp-2st",
+    "alibi",
+    "pate-fm",
+    "label-dp-sgd",
+    "selfspan",
+    "selfconv",
+    "altconv",
+)
+METHODS = {
+    "capc": "capc.study.methods.collaboration:retrain",
+    "labels": "capc.study.methods.collaboration:only_ask",
+    "non-private": "capc.study.methods.baselines:non_private",
+    "dp-sgd": "capc.study.methods.baselines:dp_sgd",
+    "adaptive-dp-sgd": "capc.study.methods.baselines:adaptive_dp_sgd",
+    **{name: f"capc.study.methods.label_private:{name.replace('-', '_')}" for name in LABEL_DP},
+}
+VOTING = ("capc", "labels")
+SPLIT = (
+    "answerers",
+    "queriers",
+    "querier_records",
+    "pool",
+    "test",
+    "validation",
+    "partition",
+    "split_by",
+    "public",
+    "seed",
+)
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Size = Annotated[int, Field(ge=0, strict=True)]
+Number = Annotated[float, Field(gt=0, strict=True)]
+
+
+class Cell(BaseModel):
+    """None stands for the default of `capc.simulate`, which follows from the split."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
+
+    data: tuple[str, ...] | Plugin = ()
+    reading: dict[str, Any] = {}
+    """The other arguments of `capc.load`."""
+
+    answerers: Count | None = None
+    queriers: Count = 1
+    querier_records: Size | None = None
+    pool: Size | None = None
+    test: Count | None = None
+    validation: float = Field(default=0.0, ge=0, le=0.5)
+    partition: Literal["even", "size", "labels"] = "even"
+    split_by: str | None = None
+    public: str | None = None
+    seed: Size = 0
+
+    method: Plugin = Plugin(use="capc")
+    teachers: Count | None = None
+    model: Plugin = Plugin(use="linear")
+    train: Plugin = Plugin(use="supervised")
+    student_model: Plugin | None = None
+    student: Plugin | None = None
+    control: bool = True
+
+    mechanism: str | None = None
+    sigma: Number | None = None
+    tau: Number | None = None
+    clip: Literal["l2", "top"] | None = None
+    threshold: float | None = None
+    sigma_threshold: Number | None = None
+    release: Literal["labels", "scores"] = "labels"
+    publish: bool = False
+    epsilon: Number = 8.0
+    delta: Number = 1e-5
+    stop: Literal["worst-case", "data-dependent"] = "worst-case"
+    queries: Count | None = None
+    ask: Literal["cases", "probes"] | None = None
+    choose: Plugin | None = None
+    rounds: Count = 1
+    engine: Literal["plaintext", "secure", "crypten"] = "plaintext"
+
+    metrics: dict[str, Plugin] = {}
+    tune_on: str = "auc"
+
+    @property
+    def querier_model(self) -> Plugin:
+        return self.student_model or (Plugin(use="linear") if self.model.use == "mixed" else self.model)
+
+    @property
+    def querier_training(self) -> Plugin:
+        return self.student or self.train
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        Budget(self.epsilon, self.delta)
+        if self.mechanism:
+            mechanisms.named(self.mechanism)
+        if self.method.use not in METHODS:
+            raise InputError(f"method must be one of {', '.join(METHODS)}; got {self.method.use!r}")
+        _check_name("model", self.model, [*MODELS, "mixed", *NETWORKS])
+        _check_name("student_model", self.student_model, [*MODELS, *NETWORKS])
+        _check_name("train", self.train, [*TRAININGS])
+        _check_name("student", self.student, [*TRAININGS])
+        _check_name("choose", self.choose, [*STRATEGIES])
+        for name, metric in self.metrics.items():
+            _check_name(f"the metric {name!r}", metric, [])
+        if taken := self.metrics.keys() & {"acc", "bac", "auc", "map", "agreement", "teacher_acc"}:
+            raise InputError(f"capc has a metric {min(taken)!r} already; give yours another name")
+        if self.tune_on not in ("acc", "bac", "auc", "map", *self.metrics):
+            raise InputError(f"tune_on must be acc, bac, auc, map or one of metrics; got {self.tune_on!r}")
+        self._check_models()
+        if self.method.use in VOTING:
+            self._check_voting()
+        return self
+
+    def _check_models(self) -> None:
+        own_student = not is_network(self.querier_model)
+        changed = self.train != Plugin(use="supervised")
+        if (changed and not is_network(self.model) and own_student) or (self.student and own_student):
+            raise InputError(
+                f"capc trains its {self.querier_model.use} model in its own way. To say how to train, "
+                f"set model to {', '.join(NETWORKS)} or a torch module of your own"
+            )
+        if own_student and self.method.use not in (*VOTING, "non-private"):
+            raise InputError(f'{self.method.use} trains a torch network; set model = "logistic", or your own')
+        if own_student and self.querier_records == 0:
+            raise InputError(f"the {self.querier_model.use} student needs querier_records of 1 or more")
+        if self.ask == "probes" and (not own_student or self.choose):
+            raise InputError('probes need the linear or mlp student, and no choose; set ask = "cases"')
+
+    def _check_voting(self) -> None:
+        if self.sigma is None and (self.stop == "data-dependent" or math.isinf(self.epsilon)):
+            raise InputError(
+                "set sigma: with a data-dependent stop, or no cap, epsilon does not fix the noise"
+            )
+        if self.stop == "data-dependent" and (self.engine != "plaintext" or self.split_by):
+            raise InputError(
+                'stop = "data-dependent" reads the true votes and assumes one teacher for each person, '
+                'so it needs engine = "plaintext" and no split_by'
+            )
+
+    def described(self) -> dict[str, Any]:
+        """As a study file would say it, with no folder of this machine."""
+        settings = {name: _plain(value) for name, value in self if name not in ("data", "reading")}
+        reading = {k: str(v).rpartition("/")[2] if str(v)[:1] == "/" else v for k, v in self.reading.items()}
+        if isinstance(self.data, Plugin):
+            settings["data"] = source = _plain(self.data)
+            if isinstance(path := self.data.options.get("path"), str):
+                source["path"] = PurePath(path).name
+        return settings | reading
+
+    def key(self, data_sha256: str, *names: str) -> str:
+        """Of the data and the named settings; by default, of all."""
+        described = self.described()
+        chosen = {name: described[name] for name in (*names, *self.reading)} if names else described
+        return digest(data_sha256, chosen)
+
+
+def is_network(model: Plugin) -> bool:
+    """As against capc's own models, which come with their training."""
+    return model.use not in (*MODELS, "mixed")
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Plugin):
+        source = {"source_sha256": value.digest} if value.digest else {}
+        return {"use": value.name, **value.options, **source} if value.options or source else value.name
+    if isinstance(value, dict):
+        return {name: _plain(each) for name, each in value.items()}
+    return "inf" if value == math.inf else value
+
+
+def _check_name(setting: str, given: Plugin | None, names: list[str]) -> None:
+    if given and given.built_in and given.use not in names:
+        choices = "".join(f"{name}, " for name in names)
+        raise InputError(f'{setting} must be {choices}"my_file.py:name" or the like; got {given.use!r}')

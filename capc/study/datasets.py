@@ -1,0 +1,100 @@
+"""A cell's records: loaded and split once for all the cells that share them."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from capc.data.dataset import Dataset
+from capc.data.load import load
+from capc.data.parsing.people import hash_rows
+from capc.data.splitting.split import Split, split
+from capc.progress import Progress, silent
+from capc.simulation import voting
+from capc.study.cell import SPLIT, Cell
+from capc.study.plugins import Plugin
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    data: Dataset
+    sha256: str
+
+
+@dataclass(frozen=True, eq=False)
+class Dealt:
+    parts: Split
+    key: str
+    memory: dict[str, Any] = field(default_factory=dict, repr=False)
+    """What cells on this split have worked out already, by its key."""
+
+
+def source_of(cell: Cell) -> str:
+    """Cells that load the same records have the same."""
+    classes = cell.reading.get("classes", voting.wants_classes(cell.mechanism))
+    return json.dumps([cell.model_dump(include={"data", "reading"}), bool(classes)], sort_keys=True)
+
+
+def load_data(cell: Cell, progress: Progress = silent) -> Loaded:
+    options: dict[str, Any] = {"classes": voting.wants_classes(cell.mechanism) or None} | cell.reading
+    source: Any = cell.data
+    if not isinstance(source, Plugin):
+        source = list(source) if len(source) > 1 else next(iter(source), None)
+    elif source.held and not callable(source.target({})):
+        source = source.target({})
+    else:
+        source = source.call({})
+    data = source if isinstance(source, Dataset) else load(source, **options, progress=progress)
+    return Loaded(data, _sha256(data))
+
+
+def _sha256(data: Dataset) -> str:
+    """Of what was read, so that a file saved in another way has the same."""
+    ignored = data.ignored.columns if data.ignored else []
+    names = [list(data.kinds.items()), data.label_names, [(each.name, each.texts) for each in ignored]]
+    backbone = data.embedding and getattr(data.embedding.backbone, "fingerprint", None)
+    if data.embedding and data.embedding.backbone and data.embedding.backbone.recipe > 1:
+        backbone = f"{backbone}-recipe{data.embedding.backbone.recipe}"
+    hashed = hashlib.sha256(json.dumps([names, backbone]).encode())
+    arrays = [hash_rows(data.features), data.y, data.person, data.known, data.part]
+    for array in (*arrays, *(each.codes.astype(np.int64) for each in ignored)):
+        hashed.update(b"none" if array is None else np.ascontiguousarray(array).tobytes())
+    return hashed.hexdigest()
+
+
+class Shelf:
+    """The latest data set and splits. Cells run in an order that makes this enough."""
+
+    def __init__(self) -> None:
+        self._loaded: tuple[str, Loaded] | None = None
+        self._deal = lru_cache(2)(_deal)
+
+    def loaded(self, cell: Cell, sha256: str | None = None, progress: Progress = silent) -> Loaded:
+        """With no `sha256`, or another one, it is read again."""
+        source = source_of(cell)
+        if not self._loaded or (self._loaded[0], self._loaded[1].sha256) != (source, sha256):
+            self.clear()
+            self._loaded = source, load_data(cell, progress)
+        return self._loaded[1]
+
+    def dealt(self, cell: Cell, loaded: Loaded) -> Dealt:
+        classes = voting.match(loaded.data, cell.mechanism)[0].single_label
+        settings = tuple((name, getattr(cell, name)) for name in SPLIT)
+        components = loaded.data.embedding and loaded.data.embedding.components
+        return self._deal(
+            loaded, classes, settings, f"{cell.key(loaded.sha256, *SPLIT)} {classes} {components}"
+        )
+
+    def clear(self) -> None:
+        self._loaded = None
+        self._deal.cache_clear()
+
+
+def _deal(loaded: Loaded, classes: bool, settings: tuple[tuple[str, Any], ...], key: str) -> Dealt:
+    return Dealt(split(loaded.data.as_classes() if classes else loaded.data, **dict(settings)), key)
+
+
+shelf = Shelf()

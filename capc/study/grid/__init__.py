@@ -1,1 +1,0 @@
-"""Studies: a grid of simulations from one file, cached, resumable and summarised."""

@@ -1,0 +1,52 @@
+"""Work out a cell's caveats, for a cell that has just run and for a stored one that lacks them."""
+
+from collections.abc import Iterator
+
+from capc.data.dataset import Dataset
+from capc.data.splitting.split import Split
+from capc.learn.metrics import MIN_PEOPLE, people_on_each_side
+from capc.privacy.changed_record import epsilon_at_four_rho
+from capc.study.cell import LABEL_DP, VOTING, Cell
+from capc.study.record import Caveats, CellRecord, Measure
+
+
+def with_caveats(record: CellRecord, cell: Cell, data: Dataset, parts: Split) -> CellRecord:
+    method = cell.method.use
+    # Label DP takes the features as public, and a vote with `split_by` has paid for two teachers already.
+    covered = method in ("non-private", *LABEL_DP) or (method in VOTING and parts.sites_per_person > 1)
+    no_id = not (data.has_ids or covered)
+    spent = [each.value for each in record.measures if (each.stage, each.metric) == ("asking", "epsilon")]
+    scarce = people_on_each_side(parts.test).min(axis=1)
+    too_few = [name for name, n in zip(parts.schema.labels, scarce, strict=True) if 0 < n < MIN_PEOPLE]
+    caveats = Caveats(
+        no_id=no_id,
+        changed_record_epsilon=epsilon_at_four_rho(max(spent), cell.delta)
+        if no_id and spent and method in VOTING
+        else None,
+        too_few=(*too_few, *[""] * bool(scarce.sum() < MIN_PEOPLE)),
+    )
+    return record.model_copy(update={"caveats": caveats})
+
+
+def migrated(record: CellRecord, cell: Cell, data: Dataset, parts: Split) -> CellRecord:
+    """A cell that release 0.1 stored, as it would be stored today. Nothing is trained again."""
+    if parts.schema.single_label:
+        record = record.model_copy(update={"measures": tuple(_with_recall(record.measures, parts))})
+    return with_caveats(record, cell, data, parts)
+
+
+def _with_recall(measures: tuple[Measure, ...], parts: Split) -> Iterator[Measure]:
+    """A class's stored ACC and BAC set it against the rest. They are two means of its recall and the rest's.
+
+    For a class that holds exactly half of the rows they are the same mean, and its recall is left out.
+    """
+    y = parts.test.y[parts.test.y.any(axis=1)]
+    rows = dict(zip(parts.schema.labels, y.sum(axis=0).tolist(), strict=True))
+    bac = {(m.querier, m.round, m.stage, m.label): m.value for m in measures if m.metric == "bac"}
+    for each in measures:
+        if not (each.label and each.metric == "acc"):
+            yield each
+        elif (own := rows.get(each.label)) and 2 * own != len(y):
+            balanced = bac[each.querier, each.round, each.stage, each.label]
+            hits = round(own * (each.value * len(y) - 2 * (len(y) - own) * balanced) / (2 * own - len(y)))
+            yield from (each.model_copy(update={"metric": m, "value": hits / own}) for m in ("acc", "recall"))

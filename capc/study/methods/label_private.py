@@ -1,0 +1,87 @@
+"""The methods that protect labels only. One party holds the answerers' records, and its noise is seeded."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from functools import partial
+from typing import Any, get_args
+
+import torch
+
+from capc.data.records import Records
+from capc.label_dp.frozen_layers import split_front, through
+from capc.label_dp.noisy_gradients import DPSGD
+from capc.label_dp.pate_fm import PateFM
+from capc.label_dp.secure_random import SecureRandom
+from capc.label_dp.task import Trained, TrainingTask
+from capc.label_dp.training import method_named, run
+from capc.learn.settings import check_choice, check_count
+from capc.privacy.accounting import Budget
+from capc.privacy.sampled import Adjacency
+from capc.study.methods.networks import Network
+from capc.study.methods.trial import Trial, measures
+from capc.study.record import Measure
+
+
+def check(name: str, /, *, rows_per_person: int = 1, adjacency: str = "replace", **options: Any) -> None:
+    check_count("rows_per_person", rows_per_person, least=1)
+    by_gradients = isinstance(method_named(name.removeprefix("label-"), options), DPSGD)
+    check_choice("adjacency", adjacency, get_args(Adjacency) if by_gradients else ["replace"])
+
+
+def _train(
+    name: str,
+    trial: Trial,
+    /,
+    *,
+    rows_per_person: int | None = None,
+    adjacency: Adjacency = "replace",
+    **options: Any,
+) -> Iterator[Measure]:
+    cell, records = trial.cell, Records.concatenate(trial.parts.sites)
+    method, y = method_named(name, options), trial.targets(records)
+    voting = isinstance(method, PateFM)
+    x = torch.from_numpy(records.x).reshape(-1, *trial.input_shape)
+    key = trial.key("front", cell.querier_model.model_dump())
+    network, features = trial.remembered(key, partial(_with_front_fitted, trial, x))
+    network = deepcopy(network)
+    trained = run(
+        partial(_pate_fm, trial, method, rows_per_person) if voting else method.train,
+        split_front(network.module)[1],
+        features,
+        y,
+        budget=Budget(cell.epsilon, cell.delta),
+        person=records.person,
+        rows_per_person=rows_per_person,
+        released=None,
+        chance=SecureRandom(trial.seed("noise", trial.tuning)),
+        seed=trial.seed("training"),
+        adjacency=adjacency,
+    )
+    yield from measures("asking", {"epsilon": trained.epsilon})
+    yield from trial.scored(network, "after")
+
+
+def _with_front_fitted(trial: Trial, x: torch.Tensor) -> tuple[Network, torch.Tensor]:
+    network = Network.new(trial, trial.cell.querier_model, trial.seed("student", 0))
+    return network, through(split_front(network.module)[0], x.to(network.device))
+
+
+def _pate_fm(trial: Trial, method: Any, rows_per_person: int | None, task: TrainingTask) -> Trained:
+    """The votes do not depend on ε, so cells share them."""
+    described, asked = trial.cell.described(), method.choose(task)
+    teachers = method.teachers, method.teacher_steps, method.learning_rate, method.queries, rows_per_person
+    key = trial.key("pate-fm", described["model"], described["student_model"], teachers, trial.tuning)
+    votes = trial.cache.get("votes", key, lambda: {"counts": method.counts(task, asked)})
+    return method.learn(task, asked, votes["counts"])
+
+
+rr = partial(_train, "rr")
+rr_debiased = partial(_train, "rr-debiased")
+rr_with_prior = partial(_train, "rr-with-prior")
+lp_2st = partial(_train, "lp-2st")
+alibi = partial(_train, "alibi")
+pate_fm = partial(_train, "pate-fm")
+label_dp_sgd = partial(_train, "dp-sgd")
+selfspan = partial(_train, "selfspan")
+selfconv = partial(_train, "selfconv")
+altconv = partial(_train, "altconv")

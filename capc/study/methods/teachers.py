@@ -1,0 +1,132 @@
+"""A cell's teachers and their true vote counts, both cached."""
+
+import hashlib
+from dataclasses import asdict, dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from capc.data.records import shard_of
+from capc.errors import InputError
+from capc.learn.teachers.training import train_teachers
+from capc.mechanisms import Binary, Mechanism
+from capc.models.callables import CallableTeacher
+from capc.models.ensemble import Ensemble
+from capc.roles.clear_vote import Teachers, clear_counts
+from capc.simulation.design import Design
+from capc.study.cache import Arrays
+from capc.study.cell import is_network
+from capc.study.methods.trial import Trial
+
+_NOT_THE_BALLOT = ("sigma", "threshold", "sigma_threshold", "release", "publish")
+_MAX_POOL_EFFORT = 5e8  # teachers × cases × Mechanism.effort
+
+
+class _Watched(CallableTeacher):
+    """The researcher owns every teacher, so a failure is shown and not hidden behind a random vote."""
+
+    def logits(self, x: np.ndarray) -> np.ndarray:
+        return self.function(x)[None]
+
+
+@dataclass(frozen=True, eq=False)
+class Panel:
+    trial: Trial
+    design: Design
+
+    def __len__(self) -> int:
+        return sum(self.design.teachers)
+
+    @cached_property
+    def _key(self) -> str:
+        described, design = self.trial.cell.described(), self.design
+        if is_network(self.trial.cell.model):
+            return self.trial.key(design.teachers, described["model"], described["train"])
+        return self.trial.key(design.teachers, design.models, isinstance(design.mechanism, Binary))
+
+    @cached_property
+    def sites(self) -> list[Any]:
+        """For each answerer, an Ensemble or a list of Networks."""
+        networks = is_network(self.trial.cell.model)
+        train = self._train_networks if networks else self._train_ensemble
+        stored = [
+            self.trial.cache.get("teachers", f"{self._key} {site}", partial(train, site))
+            for site in range(len(self.design.teachers))
+        ]
+        if networks:
+            return [self._networks(site, arrays) for site, arrays in enumerate(stored)]
+        return [
+            Ensemble.dense([(arrays[f"weight {at}"], arrays[f"bias {at}"]) for at in range(len(arrays) // 2)])
+            for arrays in stored
+        ]
+
+    def _train_ensemble(self, site: int) -> Arrays:
+        design, schema = self.design, self.trial.parts.schema
+        ensemble = train_teachers(
+            self.trial.parts.sites[site],
+            teachers=design.teachers[site],
+            shard_size=design.shard_sizes[site],
+            model=design.models[site],
+            mechanism=design.mechanism.name,
+            single_label=schema.single_label,
+            seed=self.trial.cell.seed,
+            site=site,
+            input_bound=schema.input_bound,
+        )
+        layers = list(enumerate(sorted(ensemble.weights)))
+        return {f"weight {at}": ensemble.weights[layer] for at, layer in layers} | {
+            f"bias {at}": ensemble.biases[layer] for at, layer in layers
+        }
+
+    def _untrained(self, site: int, teacher: int) -> Any:
+        from capc.study.methods.networks import Network
+
+        return Network.new(self.trial, self.trial.cell.model, self.trial.seed("teacher", site, teacher))
+
+    def _train_networks(self, site: int) -> Arrays:
+        trial, records, count = self.trial, self.trial.parts.sites[site], self.design.teachers[site]
+        shard, sample = shard_of(records.person, count), trial.parts.pool[:8]
+        arrays: Arrays = {}
+        for teacher in range(count):
+            own = records[shard == teacher]
+            # A teacher learns from its shard alone, so it gets no pool.
+            trained = self._untrained(site, teacher).trained(trial, trial.cell.train, own, own.x[:0])
+            weights = trained.weights()
+            copy = self._untrained(site, teacher).restored(weights)
+            if not np.allclose(copy.logits(sample), trained.logits(sample), rtol=1e-3, atol=1e-3):
+                raise InputError(
+                    "a teacher differs from a new one with its state_dict, so it cannot be cached; "
+                    "keep all that the model learns in parameters or buffers"
+                )
+            arrays |= {f"{teacher} {name}": value for name, value in weights.items()}
+        return arrays
+
+    def _networks(self, site: int, arrays: Arrays) -> list[Any]:
+        own: list[Arrays] = [{} for _ in range(self.design.teachers[site])]
+        for key, value in arrays.items():
+            teacher, _, name = key.partition(" ")
+            own[int(teacher)][name] = value
+        return [self._untrained(site, teacher).restored(weights) for teacher, weights in enumerate(own)]
+
+    def counts(self, x: np.ndarray, rows: np.ndarray | None, pool: np.ndarray) -> np.ndarray:
+        """(cells, queries). Cases are looked up in the votes on their whole pool, which other cells share."""
+        mechanism = self.design.mechanism
+        effort = len(self) * len(pool) * mechanism.effort(len(self.trial.parts.schema.labels))
+        if rows is None or effort > _MAX_POOL_EFFORT:
+            return self._counts(x, mechanism)
+        return self._counts(pool, mechanism)[:, rows]
+
+    def _counts(self, x: np.ndarray, mechanism: Mechanism) -> np.ndarray:
+        def count() -> Arrays:
+            labels = self.trial.parts.schema.labels
+            teachers: list[Teachers] = self.sites
+            if is_network(self.trial.cell.model):
+                teachers = [_Watched(each.logits, x.shape[1:], labels) for own in self.sites for each in own]
+            *_, (counts, _) = clear_counts(mechanism, teachers, x, len(labels))
+            return {"counts": counts.astype(np.min_scalar_type(len(self) * mechanism.vote_size))}
+
+        ballot = {name: value for name, value in asdict(mechanism).items() if name not in _NOT_THE_BALLOT}
+        queries = hashlib.sha256(np.ascontiguousarray(x).data).hexdigest()
+        key = f"{self._key} {type(mechanism).ballot.__qualname__} {ballot} {queries}"
+        return self.trial.cache.get("votes", key, count)["counts"].astype(np.int64)

@@ -1,0 +1,135 @@
+"""A study's functions: built in, in a user's file or module, or held by this process."""
+
+import importlib.util
+import inspect
+import secrets
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict
+
+from capc.errors import CapcError, InputError
+from capc.files import user_path
+from capc.study.code import digest_of, imported
+
+_HELD: dict[str, Any] = {}
+
+
+class Plugin(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    use: str
+    """A built-in name, "file.py:name", "package.module:name", or "@" and the token of a held object."""
+    options: dict[str, Any] = {}
+    digest: str = ""
+    """Of its source, so that an edit is never answered from the cache."""
+
+    @property
+    def held(self) -> bool:
+        return self.use.startswith("@")
+
+    @property
+    def built_in(self) -> bool:
+        return ":" not in self.use and not self.held
+
+    @property
+    def name(self) -> str:
+        """Without the folder, so that a study can move and still resume."""
+        return Path(self.use).name
+
+    def target(self, built_in: Mapping[str, str]) -> Any:
+        if self.held:
+            return _HELD[self.use]
+        where, _, name = (built_in[self.use] if self.built_in else self.use).rpartition(":")
+        with self._blamed():
+            module = imported(where, self.digest)
+        if not callable(found := getattr(module, name, None)):
+            raise InputError(f"{where} has no function or class named {name!r}")
+        return found
+
+    def call(self, built_in: Mapping[str, str], *arguments: Any, **offered: Any) -> Any:
+        """Of `offered`, it gets those that it names as parameters."""
+        named = {name: value for name, value in offered.items() if self.takes(built_in, name)}
+        target, keywords = self.target(built_in), named | self.options
+        try:
+            inspect.signature(target).bind(*arguments, **keywords)
+        except TypeError as error:
+            raise InputError(
+                f"{self.name} cannot be called: {error}. By name, capc passes "
+                f"{', '.join(offered) or 'nothing'}; give any other argument a default, or make it an option"
+            ) from None
+        with self._blamed():
+            return target(*arguments, **keywords)
+
+    def takes(self, built_in: Mapping[str, str], parameter: str) -> bool:
+        return parameter in inspect.signature(self.target(built_in)).parameters
+
+    def check_options(self, built_in: Mapping[str, str]) -> None:
+        parameters = inspect.signature(self.target(built_in)).parameters.values()
+        if any(each.kind == each.VAR_KEYWORD for each in parameters):
+            return
+        names = [each.name for each in parameters if each.default is not each.empty or not self.built_in]
+        if unknown := sorted(self.options.keys() - set(names)):
+            raise InputError(
+                f"{self.name} has no option {unknown[0]!r}; it takes {', '.join(names) or 'none'}"
+            )
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except CapcError:
+            raise
+        except Exception as error:
+            frames = traceback.extract_tb(error.__traceback__)
+            own = [each for each in frames if self.use.startswith(each.filename)]
+            line = f" at line {own[-1].lineno}" if own else ""
+            raise InputError(f"{self.name} failed{line}: {type(error).__name__}: {error}") from None
+
+
+def plugin(given: Any, folder: Path, default: str | None = None) -> Plugin:
+    """From a name, a Python object, or a table of `use` and its options."""
+    options = dict(given) if isinstance(given, Mapping) else {"use": given}
+    use = options.pop("use", default)
+    if use is None:
+        raise InputError('say what to use, as in { use = "my_file.py:my_function" }')
+    if not isinstance(use, str):
+        if isinstance(use, bool | int | float | list | Mapping):
+            raise InputError(f'expected a name, or "my_file.py:my_function"; got {use!r}')
+        use = _reference(use)
+    where, colon, name = use.rpartition(":")
+    if use.endswith(".py"):
+        raise InputError(f'name the function or class too, as in "{use}:name"')
+    if not colon:
+        return Plugin(use=use, options=options)
+    if where.endswith(".py"):
+        path = (folder / user_path(where)).resolve()
+        return Plugin(use=f"{path}:{name}", options=options, digest=digest_of(path))
+    try:
+        found = importlib.util.find_spec(where)
+    except (ImportError, ValueError):
+        found = None
+    if not (found and found.origin):
+        raise InputError(f"there is no module {where!r}; a file's name must end in .py")
+    return Plugin(use=use, options=options, digest=digest_of(Path(found.origin)))
+
+
+def _reference(thing: Any) -> str:
+    """By its module where another process can find it there. Otherwise this process holds it."""
+    module, name = sys.modules.get(getattr(thing, "__module__", "")), getattr(thing, "__qualname__", "")
+    file = getattr(module, "__file__", None)
+    if module and file and module.__name__ != "__main__" and getattr(module, name, None) is thing:
+        return f"{module.__name__ if module.__package__ else file}:{name}"
+    token = next((token for token, held in _HELD.items() if held is thing), None)
+    token = token or f"@{getattr(thing, '__name__', type(thing).__name__)}-{secrets.token_hex(4)}"
+    _HELD[token] = thing
+    return token
+
+
+def forget_held() -> None:
+    """An object can change between two runs, so nothing is cached under its token twice."""
+    _HELD.clear()

@@ -1,0 +1,62 @@
+"""What one cell of a study leaves behind. It travels and is stored as JSON."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+Privacy = Literal[
+    "worst-case", "labels only", "labels only, add-remove", "data-dependent: no guarantee", "none"
+]
+Stage = Literal["before", "after", "control", "labels", "asking"]
+"""The querier alone; the finished model; retrained on its own guesses; the released labels; their price."""
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class Measure(_Stored):
+    querier: int = 1
+    round: int = 1
+    """0 for "before". A later round's figures include those of the rounds before it."""
+    stage: Stage
+    label: str = ""
+    """Empty for the mean over the labels."""
+    metric: str
+    value: float
+
+
+class Caveats(_Stored):
+    """What limits a cell's figures, and follows from its data and its split."""
+
+    no_id: bool = False
+    """Whether a row's features stand for its person, so that changing them costs more than ε."""
+    changed_record_epsilon: float | None = None
+    """What that costs, where the cell's price is in ρ."""
+    too_few: tuple[str, ...] = ()
+    """The labels with too few test people on one side for an interval. "" is the mean over the labels."""
+
+
+class CellRecord(_Stored):
+    format: Literal["capc-study-cell"] = "capc-study-cell"
+    version: Literal[1] = 1
+    id: str
+    settings: dict[str, Any]
+    data: str
+    data_sha256: str
+    versions: dict[str, str]
+    engine: str
+    privacy: Privacy
+    seconds: float
+    measures: tuple[Measure, ...]
+    caveats: Caveats | None = None
+    """None in a tuning trial, and in a cell that release 0.1 stored."""
+
+
+def stored(path: Path) -> CellRecord | None:
+    """None if it is missing or damaged, and so must run again."""
+    try:
+        return CellRecord.model_validate_json(path.read_bytes())
+    except (OSError, ValidationError):
+        return None

@@ -1,0 +1,1 @@
+"""A finished study's statistics, tables, figures and files."""

@@ -1,0 +1,94 @@
+"""A finished study: its tidy table, statistics, figures and files."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+from pydantic import ValidationError
+
+from capc.errors import InputError
+from capc.study.results.captions import without_id
+from capc.study.results.default_views import default_figures, default_tables
+from capc.study.results.summary import pair, summarise
+from capc.study.results.tidy import LAST, CellResult, Tidy
+from capc.study.results.views import Axes, FigureView, TableView, check_views
+from capc.wording import counted
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+__all__ = ["CellResult", "StudyResults"]
+
+
+class StudyResults:
+    def __init__(
+        self,
+        title: str,
+        description: str,
+        axes: Axes,
+        entries: Sequence[CellResult],
+        trials: pd.DataFrame | None = None,
+        tables: Sequence[TableView] = (),
+        figures: Sequence[FigureView] = (),
+    ) -> None:
+        check_views(axes, [*tables, *figures])
+        self.title, self.description = title, description
+        self.axes = {axis: list(values) for axis, values in axes.items()}
+        self.tidy = Tidy(self.axes, entries)
+        self.entries = self.tidy.entries
+        self.caveats = tuple(without_id(self.tidy.rows))
+        """What a reader must know about the ε of these cells."""
+        self.trials = self.tidy.in_order(pd.DataFrame() if trials is None else trials)
+        self.tables = list(tables) or default_tables(self.tidy)
+        self.figures = list(figures) or default_figures(self.tidy)
+
+    def __repr__(self) -> str:
+        return f"<StudyResults {self.title!r}: {counted(len(self.entries), 'cell')}>"
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """One row for each measure of each cell."""
+        return self.tidy.public(self.tidy.rows)
+
+    def summary(self, *, per_round: bool = False, per_querier: bool = False) -> pd.DataFrame:
+        """The mean over seeds, its 95% t interval (low, high), max and n. An ε has only max and n."""
+        rows = self.tidy.rows if per_round else self.tidy.rows[self.tidy.rows[LAST]]
+        by = [*self.axes, *["querier"] * per_querier, *["round"] * per_round, "stage", "label"]
+        return self.tidy.public(summarise(rows, by))
+
+    def paired(self) -> pd.DataFrame:
+        """The gain of "after" over "before", paired by seed.
+
+        Holm's adjustment is over one metric's tests: the means over labels are one family, and the
+        single labels another.
+        """
+        return self.tidy.public(pair(self.tidy.rows, list(self.axes)))
+
+    def figure(self, name: str | FigureView | None = None, /, **fields: Any) -> Figure:
+        """One of the study's figures by name, or a new one from a `[[figure]]` entry's keys, or both."""
+        from capc.study.results.figures import draw  # matplotlib is slow to load
+
+        known = {view.name: view for view in self.figures}
+        if name is None and not fields:
+            name = next(iter(known), None)
+        if isinstance(name, str) and name not in known:
+            raise InputError(f"there is no figure {name!r}; choose from: {', '.join(known)}")
+        base = known[name] if isinstance(name, str) else name
+        given = base.model_dump(exclude_unset=True) if base else {"name": "figure"}
+        try:
+            view = FigureView.model_validate(given | fields)
+        except ValidationError as error:
+            problems = "; ".join(f"{problem['loc'][0]}: {problem['msg']}" for problem in error.errors())
+            raise InputError(f"figure: {problems}") from None
+        view.check(self.axes, own_metrics=list(self.tidy.rows["metric"].cat.categories))
+        return draw(self.tidy, view)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Write the tables, figures and report. Each replaces an earlier one whole."""
+        from capc.study.results.files import save
+
+        save(self, folder)

@@ -1,0 +1,207 @@
+"""`capc.run_study`: tune what the file leaves open, run every cell that is not done yet, and report."""
+
+import json
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+from capc.errors import CapcError, InputError, PeerFailed
+from capc.files import user_path, write_whole, writing
+from capc.learn.settings import check_count
+from capc.progress import Progress, silent
+from capc.study.cell import SPLIT, Cell
+from capc.study.datasets import shelf, source_of
+from capc.study.file import Coordinates, Point, Study, TuningChoice, place_of, read_study
+from capc.study.methods.caveats import migrated
+from capc.study.plugins import Plugin, forget_held
+from capc.study.record import CellRecord, stored
+from capc.study.results.results import CellResult, StudyResults
+from capc.study.runners import runner
+from capc.study.runners.worker import Job
+
+
+def run_study(
+    study: str | PathLike[str] | Mapping[str, Any],
+    *,
+    out: str | PathLike[str] | None = None,
+    data_dir: str | PathLike[str] | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    progress: Progress = silent,
+) -> StudyResults:
+    """Run a study file, or a dict with the same keys, in which functions and data may be Python objects.
+
+    `out` keeps each finished cell, so the same call resumes; with none, nothing is kept. `workers` defaults
+    to the number of cores. `scheduler` is the address of a Dask scheduler to use in their place.
+    """
+    with ExitStack() as stack:
+        stack.callback(forget_held)
+        stack.callback(shelf.clear)
+        plan = read_study(study, data_dir=data_dir)
+        workers = _workers(plan, workers, scheduler)
+        hashes = _data_hashes(plan, progress)
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="capc-")) if out is None else out
+        )
+        folder = user_path(folder).absolute()
+        stack.enter_context(_claimed(folder))
+        work = _Work(
+            folder, hashes, stack.enter_context(runner(workers=workers, scheduler=scheduler)), progress
+        )
+        chosen, trials = _tune(plan, work)
+        places = [
+            (point.coordinates | {"seed": seed}, best, best.cell.model_copy(update={"seed": seed}))
+            for point, best in chosen
+            for seed in plan.seeds
+        ]
+        records = work.run("cells", [(place, cell) for place, _, cell in places], tuning=False)
+        entries = [
+            CellResult(place, record, best.tuned)
+            for (place, best, _), record in zip(places, records, strict=True)
+            if record
+        ]
+        work.raise_failures(len(entries))
+        results = StudyResults(
+            plan.title, plan.description, plan.axes, entries, trials, plan.tables, plan.figures
+        )
+        if out is not None:
+            progress("report", 0, 1)
+            results.save(folder)
+            progress("report", 1, 1)
+        return results
+
+
+def _workers(plan: Study, workers: int | None, scheduler: str | None) -> int:
+    if workers is not None:
+        check_count("--workers", workers, least=1)
+        if scheduler:
+            raise InputError("--workers counts local processes, and --scheduler uses none; give one of them")
+    for cell in (candidate.cell for point in plan.points for candidate in point.candidates):
+        for each in (*dict(cell).values(), *cell.metrics.values()):
+            if isinstance(each, Plugin) and each.held:
+                if scheduler or workers not in (None, 1):
+                    raise InputError(
+                        f"{each.use[1:].rpartition('-')[0]} exists only in this process. For more workers, "
+                        "import functions from a file of their own, and give data as a path"
+                    )
+                return 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(workers or cores, max(plan.cells, plan.trials))
+
+
+def _data_hashes(plan: Study, progress: Progress) -> dict[str, str]:
+    """Reading each data set here finds a bad file before any work, and fills the cache of embeddings."""
+    cells = {source_of(each.cell): each.cell for point in plan.points for each in point.candidates}
+    return {source: shelf.loaded(cell, progress=progress).sha256 for source, cell in cells.items()}
+
+
+def _claimed(folder: Path) -> Any:
+    with writing(folder):
+        if folder.is_dir() and not (folder / "cells").is_dir() and any(folder.iterdir()):
+            raise InputError(f"--out: {folder} holds files that are not a study's; choose another folder")
+        (folder / "cells").mkdir(parents=True, exist_ok=True)
+        try:
+            return FileLock(folder / "cells" / ".lock").acquire(timeout=0)
+        except Timeout:
+            raise InputError(f"another study is running in {folder}; wait, or choose another --out") from None
+
+
+class _Work:
+    def __init__(self, folder: Path, hashes: dict[str, str], pool: Any, progress: Progress) -> None:
+        self._folder, self._hashes, self._pool, self._progress = folder, hashes, pool, progress
+        self._failures: list[tuple[Coordinates, dict[str, Any]]] = []
+
+    def run(
+        self, phase: str, cells: Sequence[tuple[Coordinates, Cell]], *, tuning: bool
+    ) -> list[CellRecord | None]:
+        """None for a cell that failed. The others go on."""
+        jobs = [
+            Job(
+                cell=cell,
+                data_sha256=self._hashes[source_of(cell)],
+                tuning=tuning,
+                cache=self._folder / "cache",
+            )
+            for _, cell in cells
+        ]
+        ids = [job.id for job in jobs]
+        # Cells on one split follow each other, as a worker keeps only the latest in memory.
+        distinct = sorted(
+            {name: at for at, name in enumerate(ids)}.values(),
+            key=lambda at: (source_of(jobs[at].cell), jobs[at].cell.key("", *SPLIT)),
+        )
+        done = {ids[at]: self._stored(jobs[at]) for at in distinct}
+        waiting = [at for at in distinct if not done[ids[at]]]
+        finished = len(done) - len(waiting)
+        if done:
+            self._progress(phase, finished, len(done))
+        for index, reply in self._pool.run([jobs[at].model_dump_json() for at in waiting]):
+            at = waiting[index]
+            if "error" in (content := json.loads(reply)):
+                self._failures.append((cells[at][0], content))
+            else:
+                write_whole(self._path(ids[at]), reply.encode(), mode=0o600)
+                done[ids[at]] = CellRecord.model_validate(content)
+            self._progress(phase, finished := finished + 1, len(done))
+        return [done[name] for name in ids]
+
+    def _stored(self, job: Job) -> CellRecord | None:
+        record = stored(self._path(job.id))
+        if record is None or record.caveats or job.tuning:
+            return record
+        loaded = shelf.loaded(job.cell, job.data_sha256)
+        return migrated(record, job.cell, loaded.data, shelf.dealt(job.cell, loaded).parts)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / "cells" / f"{name}.json"
+
+    def raise_failures(self, finished: int) -> None:
+        if not self._failures:
+            return
+        places = {content["error"]: place_of(place) for place, content in reversed(self._failures)}
+        lines = [f"  at {place}: {error}" if place else f"  {error}" for error, place in places.items()]
+        kind: type[CapcError] = PeerFailed if self._failures[0][1]["exit_status"] == 4 else InputError
+        raise kind(
+            "\n".join(
+                [f"{len(self._failures):,} run(s) failed, and {finished:,} cell(s) are done:", *lines[:5]]
+            )
+            + "\nMend them, or leave them out with [[skip]], and run the study again."
+        )
+
+
+def _tune(plan: Study, work: _Work) -> tuple[list[tuple[Point, TuningChoice]], pd.DataFrame]:
+    """Each point's best candidate, by its score on the validation people at the first seed."""
+    tried = [(point, each) for point in plan.points if len(point.candidates) > 1 for each in point.candidates]
+    records = iter(work.run("tuning", [(point.coordinates, each.cell) for point, each in tried], tuning=True))
+    chosen, rows = [], []
+    for point in plan.points:
+        if len(point.candidates) == 1:
+            chosen.append((point, point.candidates[0]))
+            continue
+        own = [next(records) for _ in point.candidates]
+        if not all(own):
+            continue
+        scores = [
+            _score(record, each.cell) for record, each in zip(own, point.candidates, strict=True) if record
+        ]
+        best = point.candidates[scores.index(max(scores))]
+        chosen.append((point, best))
+        rows += [
+            point.coordinates | {"candidate": place_of(each.tuned), "score": score, "chosen": each is best}
+            for each, score in zip(point.candidates, scores, strict=True)
+        ]
+    return chosen, pd.DataFrame(rows, columns=[*plan.axes, "candidate", "score", "chosen"])
+
+
+def _score(record: CellRecord, cell: Cell) -> float:
+    own = [each for each in record.measures if each.stage == "after" and each.metric == cell.tune_on]
+    last = max((each.round for each in own), default=0)
+    return fmean([each.value for each in own if each.round == last] or [float("-inf")])

@@ -1,0 +1,110 @@
+"""Run one cell, in whichever process. Jobs and their results are JSON."""
+
+import json
+import platform
+import sys
+import time
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib.metadata import distributions
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict
+from threadpoolctl import threadpool_limits
+
+from capc import __version__
+from capc.errors import CapcError, InputError
+from capc.study.cache import ArrayCache
+from capc.study.cell import LABEL_DP, METHODS, VOTING, Cell, digest, is_network
+from capc.study.datasets import shelf
+from capc.study.methods.caveats import with_caveats
+from capc.study.methods.trial import Trial
+from capc.study.record import CellRecord, Privacy
+
+_PACKAGES = ("numpy", "scipy", "pandas", "scikit-learn", "torch", "opendp", "opacus", "dp-accounting")
+
+
+class Job(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    cell: Cell
+    data_sha256: str
+    tuning: bool
+    cache: Path
+
+    @property
+    def id(self) -> str:
+        return digest(__version__, self.cell.key(self.data_sha256), self.tuning)
+
+
+def work(job: str) -> str:
+    try:
+        return _run(Job.model_validate(json.loads(job))).model_dump_json()
+    except CapcError as error:
+        return json.dumps({"error": str(error), "exit_status": error.exit_status})
+    except MemoryError:
+        return json.dumps({"error": "out of memory; lower --workers, or image_size", "exit_status": 2})
+    except (Exception, SystemExit) as error:
+        # A plug-in can break a cell in any way, and the other cells must still run.
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        where = f"{Path(last.filename).name}, line {last.lineno}"
+        return json.dumps({"error": f"{type(error).__name__} in {where}: {error}", "exit_status": 2})
+
+
+def _run(job: Job) -> CellRecord:
+    started, cell = time.perf_counter(), job.cell
+    loaded = shelf.loaded(cell, job.data_sha256)
+    if loaded.sha256 != job.data_sha256:
+        raise InputError(
+            f"{loaded.data.name} is not what the study started with; keep it the same, on every host"
+        )
+    with _one_thread(is_network(cell.model) or is_network(cell.querier_model)):
+        trial = Trial(cell, shelf.dealt(cell, loaded), ArrayCache(job.cache), job.tuning)
+        found = tuple(cell.method.target(METHODS)(trial, **cell.method.options))
+    record = CellRecord(
+        id=job.id,
+        settings=cell.described(),
+        data=loaded.data.name,
+        data_sha256=loaded.sha256,
+        versions=_versions(),
+        engine=cell.engine if cell.method.use in VOTING else "plaintext",
+        privacy=_privacy(cell),
+        seconds=time.perf_counter() - started,
+        measures=found,
+    )
+    return record if job.tuning else with_caveats(record, cell, loaded.data, trial.parts)
+
+
+def _privacy(cell: Cell) -> Privacy:
+    if cell.method.use == "non-private":
+        return "none"
+    if cell.method.use in LABEL_DP:
+        weaker = cell.method.options.get("adjacency") == "add-remove"
+        return "labels only, add-remove" if weaker else "labels only"
+    by_the_votes = cell.method.use in VOTING and cell.stop == "data-dependent"
+    return "data-dependent: no guarantee" if by_the_votes else "worst-case"
+
+
+@contextmanager
+def _one_thread(with_torch: bool) -> Iterator[None]:
+    """Sums come out differently on more threads, and results must not depend on how many there are."""
+    if with_torch:
+        import torch  # noqa: F401
+    loaded = sys.modules.get("torch")
+    threads = loaded and loaded.get_num_threads()
+    try:
+        with threadpool_limits(1):
+            if loaded:
+                loaded.set_num_threads(1)
+            yield
+    finally:
+        if loaded:
+            loaded.set_num_threads(threads)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    found = {name: each.version for name in _PACKAGES for each in distributions(name=name)}
+    return {"capc": __version__, "python": platform.python_version(), **found}
