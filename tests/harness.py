@@ -3,7 +3,7 @@
 import asyncio
 import itertools
 import math
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -27,6 +27,7 @@ from capc.privacy.ledger import AnswererLedger, GuardianLedger, QuerierLedger
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
 from capc.roles.hosting import hosting
+from capc.roles.protocols import protocol_named
 from capc.roles.querier import Querier
 from capc.roles.vote import Vote
 
@@ -123,16 +124,20 @@ def one_chunk(ensemble, x, mechanism, tamper=None, input_bound=4.0, seeds=None):
     models = [compile_ensemble(ensemble, input_bound)]
     vote = Vote([(ensemble.architecture, len(ensemble))], len(x), mechanism)
     (chunk,) = vote.chunks
-    q_seed, a_seed = seeds or (new_seed(), new_seed())
-    sender, receiver = pipes()
-    block = chunk.block
-    _, weights = together(block.send_weights(sender, models, a_seed), block.receive_weights(receiver))
-    (q_link, a_link), (g_out, a_in) = pipes(), pipes()
+    (sender, receiver), (q_link, a_link), (g_out, a_in) = pipes(), pipes(), pipes()
+    protocol = protocol_named("dealer")
+    guardian = protocol.guardian()
+    guardian.querier_seed, guardian.answerer_seed = seeds or (new_seed(), new_seed())
+    asking = protocol.querier(vote, guardian.querier_seed)
+    answering = protocol.answerer(vote, guardian.answerer_seed, models, lambda index: nullcontext(a_in))
+    _, weights = together(
+        answering.send_weights(chunk.block, sender), asking.receive_weights(chunk.block, receiver)
+    )
     q_link.tamper = tamper
     querier, answerer, _ = together(
-        vote.ask(chunk, q_link, q_seed, weights, x * input_scale(input_bound)),
-        vote.answer(chunk, a_link, a_in, a_seed, block.own_weights(models)),
-        vote.deal(chunk, g_out, q_seed, a_seed),
+        asking.ask(chunk, q_link, weights, x * input_scale(input_bound)),
+        answering.answer(chunk, a_link),
+        guardian.deal(vote, chunk, g_out),
     )
     return SimpleNamespace(querier=querier, answerer=answerer, link=q_link, scale=models[0].scale)
 

@@ -15,7 +15,7 @@ from capc.mechanisms import Answer, LNMax
 from capc.models.ensemble import Ensemble
 from capc.privacy import evidence
 from capc.progress import Progress, silent
-from capc.roles.clear_vote import clear_counts
+from capc.roles.kinds import clear_counts
 
 _SIDES = (0, 1)
 

@@ -10,7 +10,7 @@ import numpy as np
 from capc.mechanisms import Answer, Mechanism
 from capc.net.consortium import Policy, Task
 from capc.progress import Progress
-from capc.roles.clear_vote import Teachers
+from capc.roles.kinds import Teachers
 
 
 @dataclass(frozen=True, repr=False)

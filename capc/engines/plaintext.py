@@ -9,11 +9,10 @@ import time
 import numpy as np
 
 from capc.engines.base import Setup
-from capc.mechanisms import Answer, Cost, Mechanism, Tokens
+from capc.mechanisms import Answer, Cost, Mechanism
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import GuardianLedger
-from capc.roles.clear_vote import clear_counts
-from capc.roles.messages import check_policy
+from capc.roles.kinds import clear_counts, kind_of
 
 _EVERYONE = "each answerer"
 
@@ -28,7 +27,7 @@ class PlaintextEngine:
 
     def ask(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
         started, teachers, policy = time.perf_counter(), sum(map(len, self._teachers)), self._setup.policy
-        check_policy(policy, mechanism, self._labels, policy.public_queries)
+        kind_of(mechanism, self._labels).check(policy, len(x), policy.public_queries)
         mechanism.count_bits(teachers)
         round_id, price = (
             secrets.token_hex(16),
@@ -43,7 +42,7 @@ class PlaintextEngine:
         outputs = mechanism.in_the_clear(counts, teachers)
         costs = {"vote": Cost(counted - started), "tally": Cost(time.perf_counter() - counted)}
         answer = Answer.decode(outputs, mechanism, self._labels, teachers, costs)
-        if not isinstance(mechanism, Tokens):
+        if kind_of(mechanism, self._labels).has_labels:
             self.history.append((counts, answer))
         return answer
 

@@ -21,9 +21,9 @@ from capc.net.identity import Identity
 from capc.net.roster import Roster
 from capc.privacy.ledger import AnswererLedger
 from capc.roles.answerer import Answerer
-from capc.roles.clear_vote import Teachers
 from capc.roles.host import HostSettings
 from capc.roles.hosting import hosting
+from capc.roles.kinds import Teachers
 from capc.roles.querier import Querier
 
 Processes = dict[str, "subprocess.Popen[str]"]

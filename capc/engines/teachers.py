@@ -17,7 +17,7 @@ from capc.models.importers.sources import read_model
 from capc.models.made_up import made_up_inputs
 from capc.models.shards import check_disjoint
 from capc.net.consortium import Task
-from capc.roles.clear_vote import Teachers
+from capc.roles.kinds import Teachers
 from capc.schema import Schema
 
 _AS_DATA = (Ensemble, ImportedModel, str, PathLike)

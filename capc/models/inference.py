@@ -1,4 +1,4 @@
-"""Run a block of teachers on secret queries. The three roles run this same code, each on what it holds.
+"""Run a block of teachers on secret queries. Every role runs this same code, each on what it holds.
 
 A value's words are (teachers or 1, *shape, queries).
 """
@@ -15,20 +15,15 @@ import numpy as np
 from capc.models import layers
 from capc.models.architecture import Architecture
 from capc.models.layers import Layer, Shape, Weighted
-from capc.mpc import kernels, ring
+from capc.mpc import ring
+from capc.mpc.linear import Patches, truncated
 from capc.mpc.party import Party
 from capc.mpc.shared import Shared
-
-_LONG_PRODUCT = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
 class Weights:
-    """One role's factors for the layers with weights, by the layer's position.
-
-    The answerer holds W, the dealer a mask B, and the querier -(W + B). With the input masked as
-    x + a, their three products sum to W(x + a) + Ba - (W + B)a = Wx.
-    """
+    """What one role holds of the layers with weights, by the layer's position. The protocol says what."""
 
     factor: Callable[[int], np.ndarray] = field(repr=False)
     biases: Mapping[int, np.ndarray] | None = field(default=None, repr=False)
@@ -86,21 +81,20 @@ async def _affine(
         words = reduce(add, terms).words if len(inputs) > 1 else next(terms).words.copy()
     else:
         x, factor = await inputs[0].masked(), weights.factor(at)
-        if factor.size * prod(shape[1:]) * x.shape[-1] > _LONG_PRODUCT:
-            await party.flush()
-        words = _product(layer, factor, x, shape).reshape(len(factor), *shape, x.shape[-1])
+        patches = _patches(layer, len(factor), x, shape)
+        words = await party.linear(at, factor.reshape(len(patches.words), -1, factor.shape[-1]), patches)
+        words = words.reshape(len(factor), *shape, x.shape[-1])
     if weights.biases:
         words += np.expand_dims(weights.biases[at], tuple(range(2, words.ndim)))
     return Shared(words, party.leads)
 
 
-def _product(layer: Weighted, factor: np.ndarray, x: np.ndarray, shape: Shape) -> np.ndarray:
-    teachers, outputs, inner = factor.shape
+def _patches(layer: Weighted, teachers: int, x: np.ndarray, shape: Shape) -> Patches:
     if isinstance(layer, layers.Scale):
-        return _truncated(factor * x.reshape(len(x), outputs, -1))
+        return Patches.of(np.broadcast_to(x, (teachers, *x.shape[1:])).reshape(teachers * shape[0], 1, -1))
     if isinstance(layer, layers.Linear):
         # Teachers that share their input are one tall matrix.
-        return kernels.product(factor.reshape(len(x), -1, inner), x.reshape(len(x), inner, -1))
+        return Patches.of(x.reshape(len(x), -1, x.shape[-1]))
     if any(map(any, layer.padding)):
         # A public zero is masked by zero.
         x = np.pad(x, [(0, 0), (0, 0), *layer.padding, (0, 0)])
@@ -112,7 +106,7 @@ def _product(layer: Weighted, factor: np.ndarray, x: np.ndarray, shape: Shape) -
         (x.shape[1], *layer.kernel), (channel, row * layer.dilation[0], column * layer.dilation[1])
     )
     places = _offsets((*shape[1:], x.shape[-1]), (row * layer.stride[0], column * layer.stride[1], query))
-    return kernels.gathered_product(factor.reshape(len(x), -1, inner), x.reshape(len(x), -1), taps, places)
+    return Patches(x.reshape(len(x), -1), taps, places)
 
 
 def _offsets(counts: Sequence[int], strides: Sequence[int]) -> np.ndarray:
@@ -137,7 +131,7 @@ async def _weightless(party: Party, layer: Layer, inputs: list[_Value]) -> _Valu
             )
         case layers.AveragePool():
             sums = _as_share(party, layer.sums(await x.masked(), 2), np.uint64)
-            words = _truncated(sums * ring.encode(layer.factors(), ring.WEIGHT_BITS)[:, :, None])
+            words = truncated(sums * ring.encode(layer.factors(), ring.WEIGHT_BITS)[:, :, None])
             return _Value(party, Shared(words, party.leads))
     assert_never(layer)
 
@@ -156,9 +150,3 @@ async def _largest(party: Party, x: Shared, spans: Sequence[layers.Span], axis: 
 
 def _as_share(party: Party, masked: np.ndarray, dtype: type[np.unsignedinteger]) -> np.ndarray:
     return np.multiply(masked, np.array(party.mask_sign).astype(dtype), dtype=dtype, casting="unsafe")
-
-
-def _truncated(wide: np.ndarray) -> np.ndarray:
-    wide += np.uint64(ring.WEIGHT_ONE // 2)
-    wide >>= np.uint64(ring.WEIGHT_BITS)
-    return wide.astype(np.uint32)

@@ -1,12 +1,14 @@
 """The guardian's side of each secure operation. It follows the masks through the model, and only sends.
 
-Every correction is padded from the querier's seed, and goes to the answerer alone.
+Every correction is padded from the querier's seed, and goes to the answerer alone. See docs/protocol.md,
+"The vote".
 """
 
 import numpy as np
 
 from capc.mpc import kernels
 from capc.mpc.channel import Channel
+from capc.mpc.linear import Patches, local_product
 from capc.mpc.prg import Prg
 from capc.mpc.ring import BLOCK, from_blocks, to_blocks
 from capc.mpc.shared import Shared, slots
@@ -34,8 +36,8 @@ class Dealer:
     async def relu(self, x: Shared) -> np.ndarray:
         return from_blocks(await self._widen(await self._rectify(x)), x.shape)
 
-    async def flush(self) -> None:
-        await self._corrections.flush()
+    async def linear(self, layer: int, factor: np.ndarray, x: Patches) -> np.ndarray:
+        return await local_product(factor, x, self._corrections)
 
     async def mask(self, x: Shared) -> np.ndarray:
         share = to_blocks(x.words)

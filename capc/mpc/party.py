@@ -1,4 +1,4 @@
-"""The querier's and the answerer's sides of each secure operation. docs/protocol.md has the argument.
+"""The querier's and the answerer's sides of each secure operation. See docs/protocol.md, "The vote".
 
 A secret takes one of two forms. *Shared*: three narrow words that sum to it, where the dealer's
 depends on masks alone. *Masked*: the answerer holds the wide x + a, and the other two hold a.
@@ -13,6 +13,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from capc.mpc import kernels
 from capc.mpc.channel import Channel
 from capc.mpc.correlations import Correlations
+from capc.mpc.linear import Patches, local_product
 from capc.mpc.ring import LIMIT, ONE, from_blocks, to_blocks
 from capc.mpc.shared import Operations, Shared, slots
 
@@ -30,6 +31,12 @@ class Party(Operations, Protocol):
     async def input(self, shape: tuple[int, ...], x: np.ndarray | None) -> np.ndarray:
         """The querier's x, masked."""
 
+    async def linear(self, layer: int, factor: np.ndarray, x: Patches) -> np.ndarray:
+        """Narrow shares (batch, rows, columns) of a layer's weights times masked values.
+
+        `factor` is (batch, rows, ...): the weights at the answerer, and elsewhere what stands in for them.
+        """
+
     async def rectify(self, x: Shared) -> Shared:
         """max(x, 0)."""
 
@@ -38,9 +45,6 @@ class Party(Operations, Protocol):
 
     async def mask(self, x: Shared) -> np.ndarray:
         """x itself, masked."""
-
-    async def flush(self) -> None:
-        """Before long work, send what is queued, so that the others need not wait for it."""
 
 
 class _Computing(ABC):
@@ -59,8 +63,8 @@ class _Computing(ABC):
     async def relu(self, x: Shared) -> np.ndarray:
         return from_blocks(await self._widen(await self._rectify(x)), x.shape)
 
-    async def flush(self) -> None:
-        await self._link.flush()
+    async def linear(self, layer: int, factor: np.ndarray, x: Patches) -> np.ndarray:
+        return await local_product(factor, x, self._link)
 
     async def mask(self, x: Shared) -> np.ndarray:
         share = to_blocks((x + OFFSET).words)

@@ -2,19 +2,20 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
+from functools import partial
 from typing import Self
 
 import numpy as np
 
 from capc.errors import BudgetExceeded, CapcError, InputError, ProtocolError, Refused
-from capc.mechanisms import Tokens
-from capc.mechanisms.tokens import TokenTeachers
+from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import FixedPoint, compile_ensemble
 from capc.models.shards import check_disjoint
+from capc.mpc.channel import Channel
 from capc.mpc.prg import new_seed
 from capc.mpc.ring import to_blocks
 from capc.net.client import DEADLINE
@@ -27,9 +28,11 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import AnswererLedger
 from capc.roles import messages
-from capc.roles.clear_vote import Teachers, clear_counts
+from capc.roles.kinds import Teachers
+from capc.roles.kinds.labels import NO_TEACHERS
 from capc.roles.losses import planned
 from capc.roles.messages import Terms
+from capc.roles.protocols import AnswererSide
 from capc.roles.reconciliation import AnswererReconciler
 from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds
 from capc.roles.vote import Vote, add_ballots, hand_over_mask
@@ -39,61 +42,43 @@ _GUARDIAN_SECONDS = 4
 
 
 @dataclass(frozen=True, repr=False)
-class _Staff:
+class _SiteTeachers:
     """A round ends when the teachers that it started with are replaced."""
 
     teachers: Sequence[Teachers]
     task: Task
     models: list[FixedPoint]
-    writers: Sequence[TokenTeachers]
 
     @classmethod
     def of(cls, teachers: Sequence[Teachers], task: Task) -> Self:
-        writers = [some for some in teachers if isinstance(some, TokenTeachers)]
-        teachers = [some for some in teachers if not isinstance(some, TokenTeachers)]
         ensembles = [some for some in teachers if isinstance(some, Ensemble)]
-        check_disjoint([shard for each in ensembles for shard in each.shards or ()], sum(map(len, teachers)))
+        labelling = sum(len(some) for some in teachers if isinstance(some, Ensemble | CallableTeacher))
+        check_disjoint([shard for each in ensembles for shard in each.shards or ()], labelling)
         for architecture in (each.architecture for each in ensembles):
             if (architecture.input_shape, architecture.outputs) != (task.input_shape, len(task.labels)):
                 raise InputError(
                     "the teachers do not fit the consortium's inputs and labels; train them again"
                 )
-        return cls(teachers, task, [compile_ensemble(each, task.input_bound) for each in ensembles], writers)
-
-    def voting(self, terms: Terms) -> Sequence[Teachers]:
-        return self.writers if isinstance(terms.mechanism, Tokens) else self.teachers
+        return cls(teachers, task, [compile_ensemble(each, task.input_bound) for each in ensembles])
 
     def check(self, terms: Terms, consortium: Consortium) -> None:
-        if isinstance(asked := terms.mechanism, Tokens):
-            if not self.writers:
-                raise Refused("this site generates no text; its party.toml needs a [text] table")
-            if any((w.tokenizer, w.vocabulary) != (asked.tokenizer, asked.vocabulary) for w in self.writers):
-                raise Refused("this site's language model has other tokens; all must use one tokenizer")
-            return
-        trained_on = {some.schema for some in self.teachers if isinstance(some, Ensemble)}
-        stale = consortium.agreed_schema and trained_on - {None, consortium.schema_fingerprint.hex()}
-        if not self.teachers or consortium.task != self.task or stale:
-            raise Refused("this site has no teachers for the consortium's schema; it must run `capc train`")
-        if not terms.public_queries and len(self.models) < len(self.teachers):
-            raise Refused("some of these teachers can vote on public queries only")
-        ranks_only = any(some.ranks_only for some in self.teachers if isinstance(some, Ensemble))
-        if ranks_only and not terms.mechanism.single_label:
-            raise Refused("these teachers pick one class, and cannot vote yes or no; use gnmax or lnmax")
+        if terms.kind.has_labels and consortium.task != self.task:
+            raise Refused(NO_TEACHERS)
+        terms.kind.check_teachers(self.teachers, consortium, terms.public_queries)
 
 
 @dataclass(repr=False)
 class _AnswererRound:
     ticket: pb.Ticket
     terms: Terms
-    staff: _Staff
+    site: _SiteTeachers
     lacks: list[int]
     vote: Vote
-    seed: bytes
+    side: AnswererSide
     counts: np.ndarray
     hand_over_seed: bytes = field(default_factory=new_seed)
     once: Once = field(default_factory=Once)
     steps_done: int = 0
-    dealer_bytes: int = 0
 
 
 class Answerer:
@@ -116,7 +101,7 @@ class Answerer:
         """
         self._name, self._roster, self._ledger = roster.admit(identity.certificate).name, roster, ledger
         self._admit, self._deadline = admit, deadline
-        self._handed_over: dict[str, tuple[pb.Ticket, _Staff]] = {}
+        self._handed_over: dict[str, tuple[pb.Ticket, _SiteTeachers]] = {}
         self._waiting: set[asyncio.Task[None]] = set()
         self.teach(teachers, lacks)
         self.directory = Directory(identity, roster, deadline)
@@ -139,12 +124,12 @@ class Answerer:
         task = self._roster.current.task
         if unknown := sorted(set(lacks or ()) - set(task.labels)):
             raise InputError(f"`lacks` names {unknown[0]!r}, which is not among the schema's labels")
-        self._staff = _Staff.of(teachers, task)
+        self._site = _SiteTeachers.of(teachers, task)
         if lacks is not None:
             self._lacks = set(lacks)
 
     async def start(self, call: Call) -> pb.StartReply:
-        consortium, staff = self._roster.current, self._staff
+        consortium, site = self._roster.current, self._site
         ticket = messages.verify(consortium, pb.Ticket, call.request)
         if ticket.querier != call.caller.name or self._name not in ticket.answerers:
             raise Refused("this ticket is for other parties")
@@ -153,18 +138,15 @@ class Answerer:
         terms, task = Terms.check(consortium, ticket), consortium.task
         if ticket.price != terms.price or tuple(ticket.labels) != task.labels:
             raise Refused("this ticket's price or labels are not what the consortium agreed")
-        staff.check(terms, consortium)
-        lacked = (at for at, label in enumerate(task.labels) if label in self._lacks)
-        lacks = (
-            []
-            if isinstance(terms.mechanism, Tokens)
-            else messages.read_lacks(self._name, lacked, terms, task)
-        )
+        site.check(terms, consortium)
+        lacks = messages.read_lacks(self._name, terms.kind.lacked(task, self._lacks), terms, task)
         stacks = (
-            [] if terms.public_queries else [(model.architecture, len(model.scale)) for model in staff.models]
+            [] if terms.public_queries else [(model.architecture, len(model.scale)) for model in site.models]
         )
         vote = Vote(stacks, terms.queries, terms.mechanism)
-        shapes = messages.declare(stacks) or [pb.Shape(teachers=sum(map(len, staff.voting(terms))))]
+        shapes = messages.declare(stacks) or [
+            pb.Shape(teachers=sum(map(len, terms.kind.voting(site.teachers))))
+        ]
         guardian = self.directory.guardian()
         await guardian.ready(_GUARDIAN_SECONDS)
         await self.reconciler.sync()
@@ -184,11 +166,15 @@ class Answerer:
             )
         finally:
             self.reconciler.starting.discard(ticket.round)
+        side = terms.protocol.answerer(vote, joined.seed, site.models, partial(self._dealt, ticket.round))
         state = _AnswererRound(
-            ticket, terms, staff, lacks, vote, joined.seed, np.zeros(terms.counts_shape, np.uint32)
+            ticket, terms, site, lacks, vote, side, np.zeros(terms.counts_shape, np.uint32)
         )
         self.rounds.add(ticket.round, ticket.querier, state)
         return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed, lacks=lacks)
+
+    def _dealt(self, round_id: str, chunk: int) -> AbstractAsyncContextManager[Channel]:
+        return self.directory.guardian().stream("Deal", round_id, chunk)
 
     def _past_the_cap(self, consortium: Consortium, ticket: pb.Ticket) -> str | None:
         """By its own copy of everyone's charges, and the rounds that it is in."""
@@ -199,37 +185,37 @@ class Answerer:
         voters = list(ticket.answerers)
         return self.reconciler.losses.refusals(consortium, ticket.price, voters, under_way).get(self._name)
 
-    def _check_standing(self, ticket: pb.Ticket, staff: _Staff) -> None:
+    def _check_still_allowed(self, ticket: pb.Ticket, site: _SiteTeachers) -> None:
         """What let the round start must hold until it is charged."""
         if self._admit:
             self._admit(ticket.querier)
-        if staff is not self._staff:
+        if site is not self._site:
             raise Refused(f"{self._name}'s teachers were replaced during the round; ask again")
         consortium = self._roster.current
         if ticket.consortium != consortium.fingerprint:
             messages.check_still_allowed(consortium, ticket)
-            staff.check(Terms.of(ticket), consortium)
+            site.check(Terms.of(ticket), consortium)
             # The ledger already counts this round's reservation.
             others = self._ledger.spent() - Fraction(ticket.price)
             consortium.policy.budget.check("this answerer", others, ticket.price)
 
     def _round(self, call: Call) -> _AnswererRound:
         state = self.rounds.get(call.round_id, call.caller.name)
-        self._check_standing(state.ticket, state.staff)
+        self._check_still_allowed(state.ticket, state.site)
         return state
 
     def _withdrawn(self, handed_over: list[str]) -> dict[str, str]:
         self._handed_over = {r: self._handed_over[r] for r in handed_over if r in self._handed_over}
         # After a restart, nothing says that these teachers are the ones that voted.
         found = {round_id: "" for round_id in handed_over if round_id not in self._handed_over}
-        for round_id, (ticket, staff) in self._handed_over.items():
+        for round_id, (ticket, site) in self._handed_over.items():
             try:
-                self._check_standing(ticket, staff)
+                self._check_still_allowed(ticket, site)
             except CapcError as error:
                 found[round_id] = str(error)
         return found
 
-    async def _have_the_last_word(self, round_id: str) -> None:
+    async def _confirm_before_charge(self, round_id: str) -> None:
         """The guardian waits for a Sync before it charges. If this one fails, the regular one serves."""
         with suppress(Exception):
             patience = IDLE_SECONDS / self._deadline
@@ -240,33 +226,25 @@ class Answerer:
         state = self._round(call)
         block = state.vote.block(call.chunk)
         state.once.take(f"block {block.index} of the weights")
-        await block.send_weights(call.channel, state.staff.models, state.seed)
+        await state.side.send_weights(block, call.channel)
 
     async def vote(self, call: Call) -> None:
         state = self._round(call)
         chunk = state.vote.chunk(call.chunk)
         state.once.take(f"chunk {chunk.index}")
-        async with self.directory.guardian().stream("Deal", call.round_id, chunk.index) as corrections:
-            weights = chunk.block.own_weights(state.staff.models)
-            ballots = await state.vote.answer(chunk, call.channel, corrections, state.seed, weights)
-        add_ballots(state.counts, chunk, ballots)
+        add_ballots(state.counts, chunk, await state.side.answer(chunk, call.channel))
         state.steps_done += 1
-        state.dealer_bytes += corrections.received
 
     async def show(self, call: Call) -> pb.Empty:
         state = self._round(call)
-        task = state.staff.task
+        task = state.site.task
         if not state.terms.public_queries:
             raise ProtocolError("this round's queries are not public")
         state.once.take("the queries")
-        mechanism = state.terms.mechanism
-        x = await call.channel.receive(
-            (state.terms.queries, messages.shown_values(mechanism, task)), np.float32
-        )
+        kind = state.terms.kind
+        x = await call.channel.receive((state.terms.queries, kind.query_width(task)), np.float32)
         await call.channel.finish()
-        if not isinstance(mechanism, Tokens):
-            x = np.nan_to_num(x).clip(-task.input_bound, task.input_bound)
-        batches = clear_counts(mechanism, state.staff.voting(state.terms), x, len(task.labels))
+        batches = kind.contribution(state.site.teachers, x, task.input_bound)
         *_, (counts, _) = await asyncio.to_thread(list, batches)
         state.counts += counts.astype(np.uint32)
         state.steps_done += 1
@@ -278,16 +256,16 @@ class Answerer:
             raise ProtocolError("the vote is not complete")
         self.rounds.drop(call.round_id)
         self._ledger.hand_over(call.round_id)
-        self._handed_over[call.round_id] = state.ticket, state.staff
+        self._handed_over[call.round_id] = state.ticket, state.site
         state.counts[state.lacks] = 0
         async with self.directory.guardian().stream("HandOver", call.round_id) as channel:
             channel.send_narrow(
                 to_blocks(state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape))
             )
-        waiting = asyncio.create_task(self._have_the_last_word(call.round_id))
+        waiting = asyncio.create_task(self._confirm_before_charge(call.round_id))
         self._waiting.add(waiting)
         waiting.add_done_callback(self._waiting.discard)
-        return pb.FinishReply(dealer_bytes=state.dealer_bytes + channel.sent)
+        return pb.FinishReply(dealer_bytes=state.side.guardian_bytes + channel.sent)
 
     async def settle(self, call: Call) -> pb.Empty:
         await self.reconciler.sync()

@@ -13,7 +13,6 @@ import numpy as np
 
 from capc.errors import BudgetExceeded, PeerFailed, ProtocolError, Refused
 from capc.mpc import tally
-from capc.mpc.prg import new_seed
 from capc.mpc.ring import NARROW_MASK, from_blocks
 from capc.net.consortium import Consortium, Task
 from capc.net.identity import Identity
@@ -26,6 +25,7 @@ from capc.privacy.ledger import Entry, GuardianLedger
 from capc.roles import messages
 from capc.roles.losses import planned
 from capc.roles.messages import Terms
+from capc.roles.protocols import GuardianSide
 from capc.roles.reconciliation import SYNC_SECONDS, GuardianReconciler
 from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds, Pace
 from capc.roles.vote import Vote
@@ -39,8 +39,7 @@ _CONFIRM_SECONDS = SYNC_SECONDS + 1
 
 @dataclass(repr=False)
 class _Voter:
-    querier_seed: bytes = field(default_factory=new_seed)
-    answerer_seed: bytes = field(default_factory=new_seed)
+    side: GuardianSide
     once: Once = field(default_factory=Once)
     teachers: int = 0
     lacks: list[int] = field(default_factory=list)
@@ -116,6 +115,7 @@ class Guardian:
             price=terms.price,
             answerers=answerers,
             public_queries=terms.public_queries,
+            protocol=terms.protocol.name,
             sites_per_person=consortium.policy.sites_per_person,
             members=[member.name for member in consortium.having("answerer")],
         )
@@ -123,13 +123,18 @@ class Guardian:
             ticket.round, querier, terms.price, ticket.SerializeToString(), **messages.summarise(ticket)
         )
         state = _GuardianRound(
-            ticket, terms, consortium.task, querier, ask, {name: _Voter() for name in answerers}
+            ticket,
+            terms,
+            consortium.task,
+            querier,
+            ask,
+            {name: _Voter(terms.protocol.guardian()) for name in answerers},
         )
         self.rounds.add(ticket.round, querier, state)
         state.noise = asyncio.create_task(self._draw_noise(ticket.round, terms))
         return pb.OpenReply(
             ticket=pb.SignedTicket(**messages.sign(self._identity, ticket)),
-            seeds={name: voter.querier_seed for name, voter in state.voters.items()},
+            seeds={name: voter.side.querier_seed for name, voter in state.voters.items()},
             left_out=left_out,
         )
 
@@ -190,7 +195,7 @@ class Guardian:
             shapes = messages.read_shapes(name, call.request.shapes, task)
             voter.vote = Vote(shapes, terms.queries, terms.mechanism)
         voter.teachers, voter.confirms = teachers, call.request.confirms
-        return pb.JoinReply(seed=voter.answerer_seed)
+        return pb.JoinReply(seed=voter.side.answerer_seed)
 
     async def deal(self, call: Call) -> None:
         _, voter = self._voter(call)
@@ -198,7 +203,7 @@ class Guardian:
             raise ProtocolError("join the round first")
         chunk = voter.vote.chunk(call.chunk)
         voter.once.take(f"chunk {chunk.index}")
-        await voter.vote.deal(chunk, call.channel, voter.querier_seed, voter.answerer_seed)
+        await voter.side.deal(voter.vote, chunk, call.channel)
 
     async def hand_over(self, call: Call) -> pb.Empty:
         terms, voter = self._voter(call)
@@ -297,7 +302,7 @@ class Guardian:
         await self.reconciler.witnessed(entry)
         terms, teachers = Terms.of(pb.Ticket.FromString(entry.ticket)), entry.result["teachers"]
         share = np.frombuffer(stored, "<u4").reshape(terms.counts_shape)
-        rule = partial(terms.mechanism.outputs, teachers=teachers)
+        rule = partial(terms.kind.release, teachers=teachers)
         await tally.garble(call.channel, share, terms.mechanism.count_bits(teachers), rule)
 
     async def hello(self, call: Call) -> pb.HelloReply:

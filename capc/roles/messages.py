@@ -11,14 +11,15 @@ from pydantic import ValidationError
 
 from capc import mechanisms
 from capc.errors import InputError, ProtocolError, Refused
-from capc.mechanisms import Mechanism, Tokens
+from capc.mechanisms import Mechanism
 from capc.mechanisms.custom import digest
-from capc.mechanisms.tokens import PROMPT_VALUES
 from capc.models.architecture import Architecture
 from capc.net import wire
-from capc.net.consortium import Consortium, Policy, Task
+from capc.net.consortium import Consortium, Task
 from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
+from capc.roles.kinds import RoundKind, kind_of
+from capc.roles.protocols import VoteProtocol, protocol_named
 from capc.roles.vote import Shapes
 
 MAX_EFFORT = 1 << 19
@@ -58,11 +59,19 @@ def verify(
 class Terms:
     """What a round asks for, once a party has checked it against the policy and priced it itself."""
 
-    mechanism: Mechanism
+    kind: RoundKind[Any]
     queries: int
-    counts_shape: tuple[int, int]
     price: float
     public_queries: bool
+    protocol: VoteProtocol
+
+    @property
+    def mechanism(self) -> Mechanism:
+        return self.kind.mechanism
+
+    @property
+    def counts_shape(self) -> tuple[int, int]:
+        return self.kind.shape(self.queries)
 
     @classmethod
     def of(cls, ticket: pb.Ticket) -> Self:
@@ -70,39 +79,36 @@ class Terms:
         mechanism = mechanisms.parse(ticket.mechanism.name, ticket.mechanism.parameters)
         if ticket.mechanism.source != digest(type(mechanism)):
             raise Refused(f"the file that defines {mechanism.name} has changed since this round; restore it")
-        shape = mechanism.cells(len(ticket.labels)), ticket.queries
-        return cls(mechanism, ticket.queries, shape, ticket.price, ticket.public_queries)
+        kind = kind_of(mechanism, len(ticket.labels))
+        return cls(kind, ticket.queries, ticket.price, ticket.public_queries, protocol_named(ticket.protocol))
 
     @classmethod
     def check(cls, consortium: Consortium, asked: pb.OpenRequest | pb.Ticket) -> Self:
         mechanism = mechanisms.parse(asked.mechanism.name, asked.mechanism.parameters)
         if asked.mechanism.source != digest(type(mechanism)):
             raise Refused(f"the parties have different copies of the file that defines {mechanism.name}")
-        if isinstance(mechanism, Tokens) and asked.queries > 1:
-            # Each costs the answerers a forward pass, even in a round that is then abandoned for free.
-            raise InputError("a round of tokens takes one prefix")
         labels = len(consortium.task.labels)
-        shape = mechanism.cells(labels), asked.queries
+        kind = kind_of(mechanism, labels)
+        kind.check(consortium.policy, asked.queries, asked.public_queries)
+        shape = kind.shape(asked.queries)
         if prod(shape) > MAX_CELLS:
             raise InputError(f"a round holds at most {MAX_CELLS // shape[0]:,} queries; ask in several")
         if mechanism.effort(labels) > MAX_EFFORT:
             raise InputError(
                 f"{mechanism.name} cannot rank {labels:,} labels; use binary, or clip to L2 norm"
             )
-        if (
-            asked.public_queries
-            and asked.queries * shown_values(mechanism, consortium.task) > MAX_PUBLIC_VALUES
-        ):
+        if asked.public_queries and asked.queries * kind.query_width(consortium.task) > MAX_PUBLIC_VALUES:
             raise InputError(f"a round shows at most {MAX_PUBLIC_VALUES:,} input values; ask in several")
         mechanism.count_bits(teachers=1)
-        check_policy(consortium.policy, mechanism, labels, asked.public_queries)
         if mechanism.plaintext_only:
             raise InputError(
                 f"{mechanism.name} tests the true counts, which nobody holds in a secure run; "
                 "use the plaintext engine, or threshold= on another mechanism"
             )
-        price = mechanism.price(labels, asked.queries, consortium.policy.sites_per_person)
-        return cls(mechanism, asked.queries, shape, price, asked.public_queries)
+        protocol = protocol_named(asked.protocol if isinstance(asked, pb.Ticket) else "")
+        return cls(
+            kind, asked.queries, kind.price(consortium.policy, asked.queries), asked.public_queries, protocol
+        )
 
 
 def check_still_allowed(consortium: Consortium, ticket: pb.Ticket) -> None:
@@ -116,28 +122,6 @@ def check_still_allowed(consortium: Consortium, ticket: pb.Ticket) -> None:
         raise Refused("the consortium's labels or prices changed during the round; ask again")
     if ticket.querier not in (member.name for member in consortium.having("querier")):
         raise Refused(f"{ticket.querier} is no longer among the consortium's queriers")
-
-
-def shown_values(mechanism: Mechanism, task: Task) -> int:
-    """The width of a public query."""
-    return PROMPT_VALUES if isinstance(mechanism, Tokens) else prod(task.input_shape)
-
-
-def check_policy(policy: Policy, mechanism: Mechanism, labels: int, public_queries: bool) -> None:
-    if policy.mechanisms is not None and mechanism.name not in policy.mechanisms:
-        raise Refused(f"this consortium allows only {', '.join(policy.mechanisms)}, not {mechanism.name}")
-    if mechanism.release == "scores" and not policy.scores:
-        raise Refused("this consortium releases labels only, not scores")
-    if isinstance(mechanism, Tokens) and not public_queries:
-        raise InputError("tokens are voted on a public prefix; use `capc generate`")
-    if public_queries and not policy.public_queries:
-        raise Refused("this consortium does not take public queries")
-    # On public queries the answerer makes its ballots alone, so the querier has no hand in them.
-    if not public_queries and mechanism.trusts_querier(labels) and mechanism.name not in policy.trusting:
-        raise Refused(
-            f"on {labels} labels, the price of {mechanism.name} holds only if the querier follows the "
-            "protocol; the consortium must allow it by name"
-        )
 
 
 def describe(mechanism: Mechanism) -> pb.Mechanism:

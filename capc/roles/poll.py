@@ -100,19 +100,20 @@ class Poll:
     async def _vote_with(self, peer: Peer, vote: Vote, seed: bytes, share: np.ndarray) -> None:
         chunks = {block: list(some) for block, some in groupby(vote.chunks, lambda chunk: chunk.block.index)}
         self._chunks += len(vote.chunks)
+        side = self._terms.protocol.querier(vote, seed)
 
         async def run_block(block: Block) -> None:
             # Only the blocks under way are held, so memory grows with neither teachers nor answerers.
             async with self._block_slots.taking(block.load):
                 async with peer.stream("Weights", self._round, block.index) as link:
-                    weights = await block.receive_weights(link)
+                    weights = await side.receive_weights(block, link)
                 self.bytes += link.received
                 await each_of(chunks[block.index], partial(run_chunk, weights), CHUNKS_IN_FLIGHT)
 
         async def run_chunk(weights: Weights, chunk: Chunk) -> None:
             load = min(chunk.block.load, CHUNKS_IN_FLIGHT)
             async with self._chunk_slots.taking(load), peer.stream("Vote", self._round, chunk.index) as link:
-                ballots = await vote.ask(chunk, link, seed, weights, self._x)
+                ballots = await side.ask(chunk, link, weights, self._x)
             add_ballots(share, chunk, ballots)
             self.bytes += link.sent + link.received
             self._longest = max(self._longest, link.round_trips)

@@ -24,6 +24,7 @@ from capc.progress import Progress, silent
 from capc.roles import memory, messages, reconciliation
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
+from capc.roles.protocols import protocol_named
 
 _GOODBYE_SECONDS = 2
 _RETRY_SECONDS = (0.2, 0.8, 2.0)
@@ -121,6 +122,9 @@ class Querier:
             await guardian.ready(self._wait)
             opened = await self._open(guardian, request)
         ticket = messages.verify(consortium, pb.Ticket, opened.ticket)
+        if protocol_named(ticket.protocol) is not terms.protocol:
+            await self._abandon(ticket)
+            raise Refused("the guardian's ticket names another protocol than the consortium's")
         poll = Poll(ticket, terms, consortium.task, x, progress)
         try:
             with _during("vote"):
@@ -170,7 +174,7 @@ class Querier:
                 )
             share = np.frombuffer(saved.content, "<u4").reshape(terms.counts_shape)
             (outputs, sent), _ = await asyncio.gather(
-                _persist(partial(self._tally, ticket.round, terms.mechanism, share, outcome.teachers)),
+                _persist(partial(self._tally, ticket.round, terms, share, outcome.teachers)),
                 self._nudge(ticket),
             )
         details = saved.details | {"teachers": outcome.teachers, "silent": list(outcome.silent)}
@@ -208,11 +212,11 @@ class Querier:
         return outcome if outcome and outcome.voters else None
 
     async def _tally(
-        self, round_id: str, mechanism: Mechanism, share: np.ndarray, teachers: int
+        self, round_id: str, terms: Terms, share: np.ndarray, teachers: int
     ) -> tuple[dict[str, np.ndarray], int]:
-        rule = partial(mechanism.outputs, teachers=teachers)
+        rule = partial(terms.kind.release, teachers=teachers)
         async with self._directory.guardian().stream("Tally", round_id) as channel:
-            outputs = await tally.evaluate(channel, share, mechanism.count_bits(teachers), rule)
+            outputs = await tally.evaluate(channel, share, terms.mechanism.count_bits(teachers), rule)
         return outputs, channel.sent + channel.received
 
     def _save(self, ask: bytes, saved: Saved) -> None:

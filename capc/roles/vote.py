@@ -1,8 +1,10 @@
-"""One answerer's vote: how it is cut into chunks, and each role's part in a chunk. Knows no transport."""
+"""One answerer's vote: how it is cut into blocks and chunks. Knows no protocol and no transport.
+
+See docs/protocol.md, "A round".
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from math import prod
 
 import numpy as np
@@ -14,10 +16,7 @@ from capc.models.architecture import Architecture
 from capc.models.fixed_point import FixedPoint
 from capc.models.inference import Weights
 from capc.mpc import ring
-from capc.mpc.channel import Channel
-from capc.mpc.correlations import FromDealer
-from capc.mpc.dealer import Dealer
-from capc.mpc.party import AnswererParty, Party, QuerierParty
+from capc.mpc.party import Party
 from capc.mpc.prg import Prg
 
 CHUNK_VALUES = 1 << 18
@@ -45,30 +44,10 @@ class Block:
     def weight_shape(self, layer: int) -> tuple[int, ...]:
         return self.teachers.stop - self.teachers.start, *self.architecture.weight_shapes[layer]
 
-    def weight_mask(self, answerer_seed: bytes, layer: int) -> np.ndarray:
-        return Prg(answerer_seed, "weights", self.index, layer).draw(self.weight_shape(layer), np.uint64)
-
     def own_weights(self, models: Sequence[FixedPoint]) -> Weights:
         model = models[self.ensemble]
         biases = {at: bias[self.teachers] for at, bias in model.biases.items()}
         return Weights(lambda at: model.weights[at][self.teachers], biases)
-
-    async def send_weights(self, link: Channel, models: Sequence[FixedPoint], seed: bytes) -> None:
-        own = self.own_weights(models)
-        for at in self.architecture.weight_shapes:
-            mask = self.weight_mask(seed, at)
-            mask += own.factor(at)
-            link.send_wide(np.negative(mask, out=mask))
-            if mask.size >= CHUNK_VALUES:
-                await link.flush()
-        await link.finish()
-
-    async def receive_weights(self, link: Channel) -> Weights:
-        factors = {
-            at: await link.receive_wide(self.weight_shape(at)) for at in self.architecture.weight_shapes
-        }
-        await link.finish()
-        return Weights(factors.__getitem__)
 
 
 @dataclass(frozen=True)
@@ -76,9 +55,6 @@ class Chunk:
     index: int
     block: Block
     queries: slice
-
-    def stream(self, seed: bytes) -> Prg:
-        return Prg(seed, "chunk", self.index)
 
 
 class Vote:
@@ -116,41 +92,13 @@ class Vote:
             raise ProtocolError(f"this round has no chunk {index}")
         return self.chunks[index]
 
-    async def ask(
-        self, chunk: Chunk, link: Channel, seed: bytes, weights: Weights, x: np.ndarray
+    async def ballots(
+        self, party: Party, chunk: Chunk, weights: Weights, x: np.ndarray | None = None
     ) -> np.ndarray:
-        """The querier's share of the ballots (cells, teachers, queries), given all its queries as rows."""
-        party = QuerierParty(link, FromDealer(chunk.stream(seed), None))
-        ballots = await self._ballots(party, chunk, weights, ring.encode(x[chunk.queries].T.copy())[None])
-        await link.finish()
-        return ballots
-
-    async def answer(
-        self, chunk: Chunk, link: Channel, corrections: Channel, seed: bytes, weights: Weights
-    ) -> np.ndarray:
-        """The answerer's share of the ballots."""
-        party = AnswererParty(link, FromDealer(chunk.stream(seed), corrections))
-        ballots = await self._ballots(party, chunk, weights, None)
-        await corrections.finish()
-        await link.finish()
-        return ballots
-
-    async def deal(
-        self, chunk: Chunk, corrections: Channel, querier_seed: bytes, answerer_seed: bytes
-    ) -> None:
-        party = Dealer(chunk.stream(querier_seed), chunk.stream(answerer_seed), corrections)
-        left_over = await self._ballots(
-            party, chunk, Weights(partial(chunk.block.weight_mask, answerer_seed)), None
-        )
-        if (left_over & ring.NARROW_MASK).any():
-            raise InputError("a ballot must come from positive, one_hot or multiply, and hold no bare logit")
-        await corrections.finish()
-
-    async def _ballots(
-        self, party: Party, chunk: Chunk, weights: Weights, x: np.ndarray | None
-    ) -> np.ndarray:
+        """This party's share of the ballots (cells, teachers, queries). The querier gives all its queries."""
         architecture = chunk.block.architecture
-        masked = await party.input((1, architecture.sizes[0], chunk.queries.stop - chunk.queries.start), x)
+        own = None if x is None else ring.encode(x[chunk.queries].T.copy())[None]
+        masked = await party.input((1, architecture.sizes[0], chunk.queries.stop - chunk.queries.start), own)
         logits = await inference.logits(party, architecture, weights, masked)
         return (await self.mechanism.ballot(party, logits)).words
 

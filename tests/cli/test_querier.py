@@ -18,7 +18,7 @@ from capc.mechanisms import Answer, Cost
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
 from capc.privacy.accounting import epsilon_for
-from capc.roles.clear_vote import clear_counts
+from capc.roles.kinds import clear_counts
 from capc.schema import NumericFeature, Schema
 
 FEATURES, LABELS = list("abcdefgh"), ("flu", "=gout")

@@ -11,7 +11,7 @@ from capc.learn.bayes.student import retrain, train_alone
 from capc.learn.queries.choosing import choose_queries
 from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Binary, ClippedBinary, GNMax, LNMax, Powerset
-from capc.roles.clear_vote import clear_counts
+from capc.roles.kinds import clear_counts
 
 TEACHERS = 400
 

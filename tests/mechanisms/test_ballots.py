@@ -14,7 +14,7 @@ from capc import Binary, ClippedBinary, GNMax, InputError, LNMax, Powerset
 from capc.mpc import kernels
 from capc.mpc.party import QuerierParty
 from capc.mpc.ring import ONE, signed
-from capc.roles.clear_vote import clear_ballots
+from capc.roles.kinds.labels import clear_ballots
 
 CASES = [
     (Binary(1), 3),

@@ -7,7 +7,7 @@ from scipy.stats import binomtest, norm
 
 from capc.auditing.neighbours import TEACHERS, cases
 from capc.privacy import evidence
-from capc.roles.clear_vote import clear_ballots
+from capc.roles.kinds.labels import clear_ballots
 
 
 @pytest.mark.parametrize(("hits", "false_hits"), [(570, 430), (1000, 0), (0, 1000)])

@@ -9,7 +9,7 @@ from scipy.stats import binomtest, norm
 
 import capc
 from capc.planning.flips import flips
-from capc.roles.clear_vote import clear_ballots
+from capc.roles.kinds.labels import clear_ballots
 
 TEACHERS, AGREEING, LABELS, TRIALS = 30, 24, 3, 5000
 CONFIDENT = {"threshold": 22.5, "sigma_threshold": 4}

@@ -16,6 +16,7 @@ from capc.mpc.ring import NARROW_MASK, signed
 from capc.net import wire
 from capc.net.server import _ServerChannel
 from capc.roles import answerer, poll, vote
+from capc.roles.protocols import dealer
 
 
 async def record_round(folder, teachers, x, monkeypatch):
@@ -117,8 +118,8 @@ async def test_a_guardian_that_keeps_all_it_dealt(masked, rng, tmp_path, monkeyp
     assert (votes == (teacher.logits(x)[0].T > 0)).mean() > 0.99
 
     (voter,), (dealt, _), pads = kept, pipes(), []
-    monkeypatch.setattr(vote, "Prg", lambda *arguments: pads.append(KeepingPrg(*arguments)) or pads[-1])
-    await voter.vote.deal(voter.vote.chunks[0], dealt, voter.querier_seed, voter.answerer_seed)
+    monkeypatch.setattr(dealer, "Prg", lambda *arguments: pads.append(KeepingPrg(*arguments)) or pads[-1])
+    await voter.side.deal(voter.vote, voter.vote.chunks[0], dealt)
     m_answerer = kernels.unpack(dealt.said[-1]).reshape(votes.shape)
     m = signed(m_answerer + pads[0].drawn[-1].reshape(votes.shape))
     # The last bits alone tell the two cases apart, so a guess is always made.
@@ -172,7 +173,7 @@ async def test_no_secret_shows_in_a_repr(rng, tmp_path):
     teachers = random_teachers(rng, 2, (3, 2))
     async with cluster(tmp_path, [teachers]) as parties:
         answer = await parties.querier.ask(np.ones((2, 3)), capc.Binary(1.0))
-        shown = [answer, parties.identities["q"], *parties.parties["a0"]._staff.models]
+        shown = [answer, parties.identities["q"], *parties.parties["a0"]._site.models]
     assert all(dataclasses.is_dataclass(item) for item in shown)
     assert not any(word in repr(item) for item in shown for word in ("array", "PRIVATE", "PrivateKey"))
 

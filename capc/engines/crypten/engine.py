@@ -21,8 +21,7 @@ from capc.models.ensemble import Ensemble
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import GuardianLedger
 from capc.processes import Children, Message
-from capc.roles.clear_vote import clear_counts
-from capc.roles.messages import check_policy
+from capc.roles.kinds import clear_counts, kind_of
 
 _QUERIER, _ANSWERERS = "the querier", "the answerers"
 _START, _VOTE, _TALLY = "start of the parties", "vote, on CrypTen", "tally, on CrypTen"
@@ -93,7 +92,7 @@ class CrypTenEngine:
                 f"{mechanism.name} tests the true counts, which nobody has on CrypTen; use the plaintext "
                 "engine, or threshold= on another mechanism"
             )
-        check_policy(policy, mechanism, self._labels, policy.public_queries)
+        kind_of(mechanism, self._labels).check(policy, len(x), policy.public_queries)
         mechanism.count_bits(self._count)
         round_id = secrets.token_hex(16)
         price = mechanism.price(self._labels, len(x), policy.sites_per_person)

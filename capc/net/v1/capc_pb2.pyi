@@ -53,7 +53,7 @@ class OpenRequest(_message.Message):
     def __init__(self, consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., queries: _Optional[int] = ..., public_queries: _Optional[bool] = ..., ask: _Optional[bytes] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ...) -> None: ...
 
 class Ticket(_message.Message):
-    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers", "public_queries", "sites_per_person", "members")
+    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers", "public_queries", "sites_per_person", "members", "protocol")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     QUERIER_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
@@ -65,6 +65,7 @@ class Ticket(_message.Message):
     PUBLIC_QUERIES_FIELD_NUMBER: _ClassVar[int]
     SITES_PER_PERSON_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     round: str
     querier: str
     consortium: bytes
@@ -76,7 +77,8 @@ class Ticket(_message.Message):
     public_queries: bool
     sites_per_person: int
     members: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ..., public_queries: _Optional[bool] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ...) -> None: ...
+    protocol: str
+    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ..., public_queries: _Optional[bool] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., protocol: _Optional[str] = ...) -> None: ...
 
 class SignedTicket(_message.Message):
     __slots__ = ("body", "signature")

@@ -26,9 +26,9 @@ from capc.party.service.metrics import ServiceMetrics
 from capc.party.service.watch import Watch
 from capc.roles import memory
 from capc.roles.answerer import Answerer
-from capc.roles.clear_vote import Teachers
 from capc.roles.guardian import Guardian
 from capc.roles.hosting import hosting
+from capc.roles.kinds import Teachers
 
 Announce = Callable[[dict[str, Any]], None]
 _TICK = 0.5

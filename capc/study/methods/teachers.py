@@ -13,7 +13,7 @@ from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Binary, Mechanism
 from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
-from capc.roles.clear_vote import Teachers, clear_counts
+from capc.roles.kinds import Teachers, clear_counts
 from capc.simulation.design import Design
 from capc.study.cache import Arrays
 from capc.study.cell import is_network

@@ -1,0 +1,69 @@
+"""What a protocol decides: how the querier and one answerer come to share the teachers' ballots."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import ClassVar
+
+import numpy as np
+
+from capc.models.fixed_point import FixedPoint
+from capc.models.inference import Weights
+from capc.mpc.channel import Channel
+from capc.roles.vote import Block, Chunk, Vote
+
+Dial = Callable[[int], AbstractAsyncContextManager[Channel]]
+"""Opens an answerer's stream from the guardian, for the chunk with this index."""
+
+
+class QuerierSide(ABC):
+    """The querier's state in its vote with one answerer."""
+
+    @abstractmethod
+    async def receive_weights(self, block: Block, link: Channel) -> Weights:
+        """What stands in for the block's weights at the querier."""
+
+    @abstractmethod
+    async def ask(self, chunk: Chunk, link: Channel, weights: Weights, x: np.ndarray) -> np.ndarray:
+        """Its share of the ballots (cells, teachers, queries), given all its queries as rows."""
+
+
+class AnswererSide(ABC):
+    """An answerer's state in one vote. The role serves each block and each chunk once."""
+
+    guardian_bytes = 0
+    """What the guardian has sent it for the vote."""
+
+    @abstractmethod
+    async def send_weights(self, block: Block, link: Channel) -> None: ...
+
+    @abstractmethod
+    async def answer(self, chunk: Chunk, link: Channel) -> np.ndarray:
+        """Its share of the ballots. With the querier's, it makes valid ballots whatever the querier sends."""
+
+
+class GuardianSide(ABC):
+    """The guardian's state in one answerer's vote."""
+
+    querier_seed: bytes
+    answerer_seed: bytes
+
+    @abstractmethod
+    async def deal(self, vote: Vote, chunk: Chunk, link: Channel) -> None: ...
+
+
+class VoteProtocol(ABC):
+    """A signed ticket names one. See docs/protocol.md, "The vote"."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def querier(self, vote: Vote, seed: bytes) -> QuerierSide:
+        """`seed` is the guardian's `querier_seed`."""
+
+    @abstractmethod
+    def answerer(self, vote: Vote, seed: bytes, models: Sequence[FixedPoint], guardian: Dial) -> AnswererSide:
+        """`seed` is the guardian's `answerer_seed`."""
+
+    @abstractmethod
+    def guardian(self) -> GuardianSide: ...
