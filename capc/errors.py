@@ -1,4 +1,27 @@
-"""Every error that capc raises on purpose. Messages name the cause and the fix, never a secret."""
+"""Every error that capc raises on purpose. Messages name the cause and the fix, never a secret.
+
+The library does not know whether a command, a study file or a program called it. So its errors and notes
+name a setting as Python does, in backticks: `querier_records`, or with a value, `mechanism=gnmax`. A
+command prints these as --querier-records and --mechanism gnmax if it has such options, and otherwise
+leaves them as they are. A flag is written out only inside a whole command, as in `capc ask --publish`.
+"""
+
+import re
+from collections.abc import Mapping
+
+_SETTING = re.compile(r"`(\w+)(?:=([^`]+))?`")
+
+
+def with_flags(message: str, flags: Mapping[str, str]) -> str:
+    """Return `message` with each setting that `flags` names replaced by its flag."""
+
+    def spelled(setting: re.Match[str]) -> str:
+        name, value = setting.groups()
+        if name not in flags:
+            return setting[0]
+        return flags[name] if value is None else f"{flags[name]} {value}"
+
+    return _SETTING.sub(spelled, message)
 
 
 class CapcError(Exception):

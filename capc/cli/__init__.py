@@ -4,7 +4,7 @@ import io
 import os
 import signal
 import sys
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import typer
 
@@ -25,7 +25,7 @@ from capc.cli.plan import plan
 from capc.cli.predict import predict
 from capc.cli.schema import schema
 from capc.cli.shard import shard
-from capc.cli.shared import errors, print_json, say
+from capc.cli.shared import errors, flags, print_json, say
 from capc.cli.simulate import simulate
 from capc.cli.stopping import Stopped
 from capc.cli.study import study
@@ -67,8 +67,11 @@ def main() -> None:
     # A terminal that lacks ε or σ must not lose a finished run's figures.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
+    program = typer.main.get_command(app)
+    flags.clear()
+    flags.update(_flags_of(program, sys.argv[1:]))
     try:
-        ended = app(standalone_mode=False)
+        ended = program(standalone_mode=False)
     except CapcError as error:
         _fail(str(error), error.exit_status)
     except ModuleNotFoundError as error:
@@ -86,6 +89,14 @@ def main() -> None:
     if ended == (interrupted := Stopped(signal.SIGINT)).exit_status:
         _fail(str(interrupted), ended)
     sys.exit(ended or 0)
+
+
+def _flags_of(command: Any, words: list[str]) -> dict[str, str]:
+    """The options of the subcommand that `words` name, by their flags' and their parameters' names."""
+    if words and words[0] in getattr(command, "commands", {}):
+        return _flags_of(command.commands[words[0]], words[1:])
+    options = [(option.name, flag) for option in command.params for flag in option.opts if flag[:2] == "--"]
+    return dict(options) | {flag[2:].replace("-", "_"): flag for _, flag in options}
 
 
 def _fail(message: str, status: int) -> NoReturn:

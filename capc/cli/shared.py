@@ -11,11 +11,16 @@ import typer
 from rich import progress as bars
 from rich.console import Console
 
+from capc.errors import with_flags
 from capc.progress import Progress
 from capc.wording import printable
 
 console = Console(highlight=False)
 errors = Console(stderr=True, highlight=False)
+flags: dict[str, str] = {}
+"""The running command's options, by the names that the library's messages give them."""
+
+_MESSAGES = ("error", "notes", "warnings", "caveats")
 
 MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary or confident-gnmax"
 
@@ -55,19 +60,26 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and n
 
 
 def say(line: str, to: Console = console) -> None:
+    """Print a message, with the settings that it names spelled as the running command's flags."""
+    quote(with_flags(line, flags), to)
+
+
+def quote(line: str, to: Console = console) -> None:
     """Print a line that may hold the user's text, which must act neither as markup nor as control codes."""
     to.print(printable(line), markup=False, emoji=False, soft_wrap=True)
 
 
 def print_json(content: dict[str, Any]) -> None:
-    print(json.dumps(_finite(content), allow_nan=False))
+    print(json.dumps(_for_json(content), allow_nan=False))
 
 
-def _finite(value: Any) -> Any:
+def _for_json(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
+        return {name: _for_json(item, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
+        return [_for_json(item, key) for item in value]
+    if isinstance(value, str) and key in _MESSAGES:
+        return with_flags(value, flags)
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
