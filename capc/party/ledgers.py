@@ -4,16 +4,18 @@ import fcntl
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from typing import Any
 
 from capc.errors import InputError
 from capc.files import writing
+from capc.net.client import Peer
 from capc.net.consortium import Consortium, Role
 from capc.party.config import Config
 from capc.privacy.accounting import epsilon_for
 from capc.privacy.ledger import AnswererLedger, GuardianLedger, Ledger, QuerierLedger
+from capc.roles import reconciliation
 from capc.roles.losses import Losses
 
 KINDS: dict[Role, type[Ledger]] = {
@@ -98,3 +100,11 @@ def rounds(ledger: Ledger) -> list[dict[str, Any]]:
             entry |= event | {"time": entry["time"], "voters": voters}
             entry["state"] = entry.pop("event")
     return list(found.values())
+
+
+async def testify(config: Config, guardian: Peer) -> None:
+    """A guardian whose ledger may be an older copy waits to see the charges that each querier holds."""
+    if "querier" in config.roles:
+        # `capc doctor` reports a damaged ledger by itself.
+        with suppress(InputError), closing(QuerierLedger(config.ledger("querier"))) as ledger:
+            await reconciliation.testify(ledger, guardian)

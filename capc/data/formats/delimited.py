@@ -159,9 +159,10 @@ def _doubt(
     """One person's open quote, and a later one such as in 5'11", would make one cell of all rows between."""
     if len(used) == 1:
         # In the first column, such a quote cannot be told from the end of a text, so that is what it means.
+        # Not so between tabs, where free text is often written with no quoting.
         before = f'(?:[^"]|"")*[{separator}]' if multiline else ""
         stray = rf'(?:{before})? *[^" {separator}](?:[^"{separator}]|"")*+"\s*?(?=[{separator}]|$)'
-        if not re.match(stray, used[0]):
+        if not re.match(stray, used[0]) or (separator == "\t" and not multiline):
             return None
         return (
             f'a quote ends a cell that none opened. Quote the cell, and double that one (""); or, {_ONE_LINE}'
@@ -174,6 +175,8 @@ def _doubt(
         found = _cells_of_one_line(line, separator, widths)
         # What follows the closing quote is this record's own, and says nothing about the line.
         telling = others if number < len(used) else range(min(spanning, default=0))
+        if separator == "\t" and 0 in spanning:
+            telling = others
         pairs = zip(found, cells, strict=False)
         if _fits(found, widths) and any(_alike(*pair) for at, pair in enumerate(pairs) if at in telling):
             return (

@@ -1,9 +1,9 @@
 """Where a party stands: its service, and what has been spent."""
 
-from contextlib import closing, suppress
+from contextlib import closing
 from typing import Any
 
-from capc.errors import CapcError, InputError
+from capc.errors import CapcError
 from capc.net import loop
 from capc.net.consortium import Consortium
 from capc.net.directory import Directory
@@ -13,8 +13,8 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.party import ledgers
 from capc.party.config import Config
 from capc.party.doctor import probe, readiness
-from capc.privacy.ledger import GuardianLedger, QuerierLedger
-from capc.roles import messages, reconciliation
+from capc.privacy.ledger import GuardianLedger
+from capc.roles import messages
 
 
 def status_of(config: Config) -> dict[str, Any]:
@@ -61,10 +61,7 @@ def status_of(config: Config) -> dict[str, Any]:
 async def _hello(config: Config, identity: Identity, consortium: Consortium) -> pb.HelloReply:
     directory = Directory(identity, Roster(consortium), probe.SECONDS)
     try:
-        if "querier" in config.roles:
-            # `capc doctor` reports a damaged ledger. It need not hide the guardian's totals.
-            with suppress(InputError), closing(QuerierLedger(config.ledger("querier"))) as ledger:
-                await reconciliation.testify(ledger, directory.guardian())
+        await ledgers.testify(config, directory.guardian())
         return await directory.guardian().call("Hello")
     finally:
         await directory.close()
