@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from fractions import Fraction
 
-from capc.errors import InputError
+from capc.errors import CapcError, InputError
 from capc.net import loop
 from capc.net.consortium import Consortium, Member, Role
 from capc.net.directory import Directory
@@ -116,7 +116,7 @@ def _teachers(config: Config, identity: Identity, consortium: Consortium) -> Ite
     if config.text is not None and consortium.policy.public_queries:
         yield fine("text", "there is a [text] table, which `capc serve` checks when it starts")
     elif config.text is not None:
-        fix = "the members must agree on a file made with --public-queries"
+        fix = "the members must agree on a file made with `public_queries`"
         yield Diagnosis("text", "text", "the policy lets nobody ask this site for text", fix, "warning")
 
 
@@ -126,6 +126,10 @@ async def _peers(config: Config, identity: Identity, consortium: Consortium) -> 
     directory = Directory(identity, Roster(consortium), probe.SECONDS)
     try:
         guardian = await _visit(directory, consortium, consortium.guardian)
+        if guardian.reply and guardian.reply.behind:
+            with suppress(CapcError):
+                await ledgers.testify(config, directory.guardian())
+            guardian = await _visit(directory, consortium, consortium.guardian)
         asks = "querier" in config.roles
         # Only a querier must reach the answerers, and only a querier may use the relay.
         answerers = [m for m in consortium.having("answerer") if asks and m.name != config.name]
