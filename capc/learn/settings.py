@@ -6,12 +6,11 @@ from numbers import Integral
 import numpy as np
 
 from capc.errors import InputError
+from capc.learn.registry import MODELS as MODELS
 
 # The noise on a count does not grow with the teachers, so many weak teachers beat a few good ones.
 # An MLP needs more rows to learn anything, and costs more under MPC.
 ROWS_PER_TEACHER = {"linear": 16, "mlp": 32, "trees": 64, "mixed": 24}
-MODELS = ("linear", "mlp")
-"""The students, and the teachers that run on secret shares."""
 
 
 def check_model(model: str) -> None:

@@ -108,6 +108,14 @@ def train_alone(
     return Student(model, alone.final, OwnKnowledge(alone, cases, Axes.of(cases), linear), single_label)
 
 
+def train_on_all(records: Records, *, model: str, seed: int) -> Predictor:
+    """For many records: it is tuned on one held-out fifth of their people, and not on every fold."""
+    check_model(model)
+    check_count("seed", seed, least=0)
+    pooled = tune_linear(Folds(records, seed=seed, held_out=1), covariance_of(records.x), breadth=1).model
+    return (tune_hidden_layer(pooled, seed=seed) if model == "mlp" else pooled).final
+
+
 def retrain(
     student: Student,
     queries: Queries | np.ndarray,

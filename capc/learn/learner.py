@@ -1,0 +1,233 @@
+"""How the querier's model is trained, in a simulation, a study and a deployment alike.
+
+    learner = learner_for(schema, model="linear", student=None, seed=0)  # or a NetworkLearner of your own
+    alone = learner.alone(records, pool)
+    after = learner.retrain(alone, queries, answer, shard_size=16, teacher_model="linear")
+    control = learner.retrain(alone, queries, answer, on_guesses=True)
+    deployed = learner.taught(records, pool, queries.x, [answer])  # `after`, in one step
+    ceiling = learner.pooled(Records.concatenate([*queriers_records, *sites]), pool)
+
+Either kind of student has `scores(x)`, `single_label`, `model`, `untaught`, `kept_old` and `reason`.
+Only a `NetworkLearner` imports torch, and only once it trains.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Protocol
+
+import numpy as np
+from scipy.special import log_softmax
+
+from capc.data.records import Records
+from capc.errors import InputError
+from capc.learn.bayes import student as bayes
+from capc.learn.bayes.student import Student
+from capc.learn.metrics import Scorer
+from capc.learn.networks.released import decisions, with_released
+from capc.learn.registry import NETWORKS, STUDENTS
+from capc.learn.settings import as_cases, check_choice, check_count
+from capc.mechanisms import Answer
+from capc.models.ensemble import Ensemble
+from capc.schema import Schema
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from capc.learn.networks.network import Network
+    from capc.learn.queries.choosing import Queries
+
+_SEMI_SUPERVISED_STEPS = 600
+
+
+class Learner(Protocol):
+    def alone(self, records: Records, pool: np.ndarray) -> Student | NetworkStudent:
+        """The querier's best model from its labelled `records` and its unlabelled `pool`."""
+
+    def retrain(
+        self,
+        alone: Any,
+        queries: Queries | np.ndarray,
+        answer: Answer | Sequence[Answer],
+        *,
+        on_guesses: bool = False,
+        shard_size: float | None = None,
+        teacher_model: str | None = None,
+    ) -> Student | NetworkStudent:
+        """As `capc.retrain`, or with `on_guesses` as `capc.control`. `alone` is this learner's own."""
+
+    def taught(
+        self,
+        records: Records,
+        pool: np.ndarray,
+        x: np.ndarray,
+        answers: Sequence[Answer],
+        **teachers: Any,
+    ) -> Student | NetworkStudent:
+        """`alone`, and then `retrain` if there are `answers`: for a caller that keeps no model alone."""
+
+    def pooled(self, everyone: Records, pool: np.ndarray) -> Scorer:
+        """The ceiling, with no privacy: one model on the queriers' records and then the sites'."""
+
+
+def learner_for(
+    schema: Schema, *, model: str = "linear", student: str | None = None, seed: int = 0
+) -> Learner:
+    """The learner that `simulate` and `capc retrain` use.
+
+    Args:
+        schema: What a record is.
+        model: capc's own student, one of `registry.MODELS`.
+        student: In its place, one of `registry.STUDENTS`: a small network that learns from the pool too.
+        seed: Fixes the folds, or the first weights and the batches.
+    """
+    check_count("seed", seed, least=0)
+    if student is None:
+        return BayesLearner(model, schema.single_label, seed)
+    check_choice("student", student, STUDENTS)
+    build = resolve_name(NETWORKS["strided" if schema.image_shape else "dense"])
+    train = partial(resolve_name(STUDENTS[student]), steps=_SEMI_SUPERVISED_STEPS)
+    shape, labels = schema.image_shape or schema.input_shape, len(schema.labels)
+    return NetworkLearner(build, train, shape, labels, schema.single_label, seed % 2**63, deployable=True)
+
+
+@dataclass(frozen=True)
+class BayesLearner:
+    """capc's own students, which weigh the released labels by their known noise."""
+
+    model: str = "linear"
+    single_label: bool = False
+    seed: int = 0
+
+    def alone(self, records: Records, pool: np.ndarray | None) -> Student:
+        return bayes.train_alone(
+            records, pool=pool, model=self.model, single_label=self.single_label, seed=self.seed
+        )
+
+    def retrain(
+        self,
+        alone: Student,
+        queries: Queries | np.ndarray,
+        answer: Answer | Sequence[Answer],
+        *,
+        on_guesses: bool = False,
+        shard_size: float | None = None,
+        teacher_model: str | None = None,
+    ) -> Student:
+        step = bayes.control if on_guesses else bayes.retrain
+        return step(
+            alone, queries, answer, shard_size=shard_size, teacher_model=teacher_model, seed=self.seed
+        )
+
+    def taught(
+        self, records: Records, pool: np.ndarray, x: np.ndarray, answers: Sequence[Answer], **teachers: Any
+    ) -> Student:
+        alone = self.alone(records, pool)
+        return self.retrain(alone, x, answers, **teachers) if answers else alone
+
+    def pooled(self, everyone: Records, pool: np.ndarray) -> Scorer:
+        return bayes.train_on_all(everyone, model=self.model, seed=self.seed)
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkLearner:
+    """A torch module. Every model starts from the same weights, so that only the labels make a difference."""
+
+    build: Callable[[tuple[int, ...], int], nn.Module]
+    """From `(input_shape, outputs)` to a new module, such as one of `registry.NETWORKS`."""
+    train: Callable[..., Any]
+    """Takes `(module, x, y)`, and `pool=` if it names that. It trains in place, or returns a module."""
+    input_shape: tuple[int, ...]
+    outputs: int
+    single_label: bool = False
+    seed: int = 0
+    deployable: bool = False
+    """The student needs labels, makes balanced decisions, and scores with the model that would be saved."""
+
+    def fit(self, records: Records, pool: np.ndarray) -> Network:
+        """A new network, trained on `records`: a student, or a study's teacher."""
+        from capc.learn.networks.network import Network
+        from capc.learn.networks.supervised import seeded
+
+        with seeded(self.seed):
+            module = self.build(self.input_shape, self.outputs)
+            network = Network.of(module, self.input_shape, self.outputs, self.single_label, self.seed)
+            # The seeds are those of stored results: a study's training has a stream of its own.
+            with nullcontext() if self.deployable else seeded(self.seed + 1):
+                return network.trained(self.train, records, pool)
+
+    def alone(self, records: Records, pool: np.ndarray) -> NetworkStudent:
+        return self._student(records, as_cases("the pool", pool, records.x.shape[1]), records)
+
+    def retrain(
+        self,
+        alone: NetworkStudent,
+        queries: Queries | np.ndarray,
+        answer: Answer | Sequence[Answer],
+        *,
+        on_guesses: bool = False,
+        shard_size: float | None = None,
+        teacher_model: str | None = None,
+    ) -> NetworkStudent:
+        """A network takes the labels as they come, so it has no use for the last two arguments."""
+        rows: Any = getattr(queries, "x", queries)
+        x = as_cases("the queries", rows, alone.records.x.shape[1])
+        answers = [answer] if isinstance(answer, Answer) else answer
+        guesses = decisions(alone.scores(x), single_label=self.single_label) if on_guesses else None
+        return self._student(
+            alone.records, alone.pool, with_released(alone.records, x, *answers, guesses=guesses)
+        )
+
+    def taught(
+        self, records: Records, pool: np.ndarray, x: np.ndarray, answers: Sequence[Answer], **teachers: Any
+    ) -> NetworkStudent:
+        return self._student(records, pool, with_released(records, x, *answers))
+
+    def pooled(self, everyone: Records, pool: np.ndarray) -> NetworkStudent:
+        return self.alone(everyone, pool)
+
+    def _student(self, own: Records, pool: np.ndarray, labelled: Records) -> NetworkStudent:
+        usable = labelled.y & labelled.known_cells if self.single_label else labelled.known_cells
+        if self.deployable and not usable.any():
+            raise InputError("the querier has no labelled records to train on; give it at least one")
+        network = self.fit(labelled, pool)
+        if self.deployable and not self.single_label:
+            network.balance(pool if len(pool) else labelled.x[usable.any(axis=1)])
+        untaught = [] if self.single_label else np.flatnonzero(~usable.any(axis=0)).tolist()
+        return NetworkStudent(self, network, own, pool, untaught)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NetworkStudent:
+    learner: NetworkLearner
+    network: Network
+    records: Records
+    """The querier's own, from which every retraining starts."""
+    pool: np.ndarray
+    untaught: list[int]
+    """The labels of which it saw no example."""
+
+    # It never falls back on an earlier model, as `Student` may.
+    kept_old = False
+    reason = ""
+
+    @cached_property
+    def model(self) -> Ensemble:
+        """The weights alone, with none of the querier's records."""
+        return self.network.exported()
+
+    @property
+    def single_label(self) -> bool:
+        return self.learner.single_label
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        """One score for each case and label. The decision is `score > 0`, or the top class."""
+        x = as_cases("the cases", x, self.records.x.shape[1])
+        if not self.learner.deployable:
+            return self.network.scores(x)
+        logits = self.model.logits(x)[0]
+        return log_softmax(logits, axis=1) if self.single_label else logits
