@@ -1,6 +1,8 @@
 """Run a block of teachers on secret queries. Every role runs this same code, each on what it holds.
 
 A value's words are (teachers or 1, *shape, queries).
+
+See docs/protocol.md, "The vote".
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -1,4 +1,7 @@
-"""Garbled bits and integers that behave as numpy's do, so one decision rule runs on either."""
+"""Garbled bits and integers that behave as numpy's do, so one decision rule runs on either.
+
+See docs/protocol.md, "The tally".
+"""
 
 from dataclasses import dataclass, field
 from functools import cached_property

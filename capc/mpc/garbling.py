@@ -2,6 +2,8 @@
 
 A wire is a 128-bit label: the last axis of an array, as two words. The garbler holds the label that
 stands for 0, and the evaluator the one that the wire carries.
+
+See docs/protocol.md, "The tally".
 """
 
 from abc import ABC, abstractmethod

@@ -3,6 +3,8 @@
 128 base transfers (Chou and Orlandi 2015, in the prime-order group of Ed25519) are extended as in
 Ishai, Kilian, Nissim and Petrank 2003. A receiver that deviates may learn Δ, and with it the
 garbler's input. The tally allows for that: that input is a noised share, and has been paid for.
+
+See docs/protocol.md, "The tally".
 """
 
 import hashlib

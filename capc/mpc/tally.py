@@ -2,6 +2,8 @@
 
 The guardian garbles, and the querier evaluates and alone decodes. There is no dealer, and two round
 trips do, however many batches there are.
+
+See docs/protocol.md, "The tally".
 """
 
 import asyncio
@@ -19,7 +21,7 @@ from capc.mpc.prg import SEED_BYTES, new_seed
 from capc.mpc.ring import NARROW_BITS, signed
 
 Rule = Callable[[Integers], Mapping[str, Bits | Integers]]
-"""From counts (cells, queries) to named outputs whose last axis is the queries."""
+"""From the counts, with a column for each query, to named outputs whose last axis is the queries."""
 
 BATCH_CELLS = 1 << 12
 _MAX_TABLE_WORDS = 1 << 28
@@ -40,10 +42,10 @@ def _colours(output: Bits | Integers) -> np.ndarray:
     return np.stack(np.broadcast_arrays(*(colour(bit.wires) for bit in bits))).astype(np.uint8)
 
 
-def rehearse(cells: int, width: int, rule: Rule) -> None:
+def rehearse(counts: int, width: int, rule: Rule) -> None:
     """Garble the rule for no queries, to find out before a round is paid for that it cannot run."""
     gates = Garbler(new_seed(), np.ones(2, np.uint64))
-    outputs = rule(NoisyCounts(gates, np.zeros((width, cells, 0, 2), np.uint64), np.zeros((cells, 0)), width))
+    outputs = rule(NoisyCounts(gates, np.zeros((width, counts, 0, 2), np.uint64), np.zeros((counts, 0)), width))
     for output in outputs.values():
         _colours(output)
 

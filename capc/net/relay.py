@@ -2,6 +2,8 @@
 
 What it carries is the ordinary TLS connection between the two pinned certificates. So the guardian can
 neither read it nor stand in for either end, and there is no handshake of our own.
+
+See docs/protocol.md, "Links".
 """
 
 import asyncio

@@ -1,4 +1,7 @@
-"""An answerer: runs its teachers on shares of the queries, and hands its share of the votes over."""
+"""An answerer: runs its teachers on shares of the queries, and hands its share of the votes over.
+
+See docs/protocol.md, "A round".
+"""
 
 import asyncio
 from collections.abc import Callable, Sequence

@@ -1,4 +1,7 @@
-"""The guardian: signs tickets, deals masks, adds the noise, keeps the ledger and garbles the tally."""
+"""The guardian: signs tickets, deals masks, adds the noise, keeps the ledger and garbles the tally.
+
+See docs/protocol.md, "A round".
+"""
 
 import asyncio
 import logging

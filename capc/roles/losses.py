@@ -1,4 +1,7 @@
-"""What the worst-off person has lost, by the guardian's ledger or by an answerer's copy of its outcomes."""
+"""What the worst-off person has lost, by the guardian's ledger or by an answerer's copy of its outcomes.
+
+See docs/protocol.md, "The worst-off person".
+"""
 
 import math
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,7 @@
-"""Between the wire's control messages and checked values: tickets, outcomes and declared shapes."""
+"""Between the wire's control messages and checked values: tickets, outcomes and declared shapes.
+
+See docs/protocol.md, "A round".
+"""
 
 import json
 import time

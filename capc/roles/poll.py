@@ -1,4 +1,7 @@
-"""The querier's side of the vote: every answerer at once, leaving out those that fail."""
+"""The querier's side of the vote: every answerer at once, leaving out those that fail.
+
+See docs/protocol.md, "A round".
+"""
 
 import asyncio
 from collections.abc import Awaitable, Mapping

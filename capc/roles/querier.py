@@ -1,4 +1,7 @@
-"""The querier: opens a round, has it voted on, saves its share, and evaluates the tally."""
+"""The querier: opens a round, has it voted on, saves its share, and evaluates the tally.
+
+See docs/protocol.md, "A round".
+"""
 
 import asyncio
 import time
@@ -28,8 +31,8 @@ from capc.roles.protocols import protocol_named
 
 _GOODBYE_SECONDS = 2
 _RETRY_SECONDS = (0.2, 0.8, 2.0)
-_CELLS_IN_A_DEADLINE = 1 << 18
-"""Closing waits for the noise, which is drawn one cell at a time."""
+_COUNTS_IN_A_DEADLINE = 1 << 18
+"""Closing waits for the noise, which is drawn one count at a time."""
 
 T = TypeVar("T")
 
@@ -189,7 +192,7 @@ class Querier:
 
     async def _close(self, ticket: pb.Ticket, terms: Terms, voters: list[str]) -> pb.Outcome | None:
         async def close() -> pb.SignedOutcome:
-            patience = 1 + terms.counts_shape[0] * terms.queries / _CELLS_IN_A_DEADLINE
+            patience = 1 + terms.counts_shape[0] * terms.queries / _COUNTS_IN_A_DEADLINE
             request = pb.CloseRequest(voters=voters)
             return await self._directory.guardian().call(
                 "Close", request, round_id=ticket.round, patience=patience

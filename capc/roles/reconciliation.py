@@ -1,4 +1,7 @@
-"""How the three roles' ledgers keep each other honest. docs/protocol.md has the argument."""
+"""How the three roles' ledgers keep each other honest.
+
+See docs/protocol.md, "Faults and ledgers".
+"""
 
 import asyncio
 import json

@@ -23,5 +23,5 @@ def kind_of(mechanism: Mechanism, labels: int) -> RoundKind[Any]:
 def clear_counts(
     mechanism: Mechanism, teachers: Sequence[Teachers], x: np.ndarray, labels: int
 ) -> Iterator[tuple[np.ndarray, int]]:
-    """The running counts (cells, queries) after each batch of teachers, and how many have voted."""
+    """The running counts, with a column for each query, after each batch of teachers; and how many voted."""
     return kind_of(mechanism, labels).contribution(teachers, x)

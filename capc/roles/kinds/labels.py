@@ -21,7 +21,7 @@ _LARGEST_LOGIT = 2.0**40
 
 
 def clear_ballots(mechanism: Mechanism, logits: np.ndarray) -> np.ndarray:
-    """Ballots (cells, teachers, queries), from float logits (teachers, queries, labels)."""
+    """Ballots (counts, teachers, queries), from float logits (teachers, queries, labels)."""
     bounded = np.nan_to_num(logits.transpose(2, 0, 1)).clip(-_LARGEST_LOGIT, _LARGEST_LOGIT)
     # Rounding up keeps every sign.
     words = np.ceil(bounded * ONE).astype(np.int64)

@@ -25,7 +25,7 @@ class QuerierSide(ABC):
 
     @abstractmethod
     async def ask(self, chunk: Chunk, link: Channel, weights: Weights, x: np.ndarray) -> np.ndarray:
-        """Its share of the ballots (cells, teachers, queries), given all its queries as rows."""
+        """Its share of the ballots (counts, teachers, queries), given all its queries as rows."""
 
 
 class AnswererSide(ABC):
