@@ -14,7 +14,7 @@ _NOT_WESTERN = re.compile(
     "|.[\udc81\udc8d\udc8f\udc90][^\0-?]|(?:[\udc81-\udc9f][^\0-?]{1,2}){3}"
 )
 _ENOUGH = 6  # bytes in different such words
-_NAME_IT = 'such as cp1251 or shift_jis, with --encoding (encoding = "..." in the config)'
+_NAME_IT = 'such as cp1251 or shift_jis, with `encoding` (encoding = "..." in the config)'
 
 
 def decode(content: bytes, name: object, encoding: str | None = None) -> tuple[str, list[str]]:

@@ -41,7 +41,7 @@ def with_interval(gain: Interval) -> str:
     return TOO_FEW if gain.too_few else f"95% interval {interval(gain)}"
 
 
-def changed_record(epsilon: float | None, *, lacking: str = "--person") -> str:
+def changed_record(epsilon: float | None, *, lacking: str = "`person`") -> str:
     """`epsilon` is that of four times the ρ that was spent, where the price is in ρ."""
     cost = "more than ε" if epsilon is None else f"4ρ: up to ε = {at_least(epsilon)}"
     return (

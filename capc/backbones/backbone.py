@@ -69,7 +69,7 @@ class Backbone:
             isinstance(image_size, Integral) and MIN_IMAGE_SIZE <= image_size <= MAX_IMAGE_SIZE
         ):
             raise InputError(
-                f"--image-size must be {MIN_IMAGE_SIZE} to {MAX_IMAGE_SIZE} pixels; got {image_size!r}."
+                f"`image_size` must be {MIN_IMAGE_SIZE} to {MAX_IMAGE_SIZE} pixels; got {image_size!r}."
             )
         if recipe not in (None, *get_args(Recipe)):
             raise InputError(f"recipe must be 1 or 2, as in a schema, or be left out; got {recipe!r}.")
@@ -83,7 +83,7 @@ class Backbone:
             recipe=recipe or _earliest_right_recipe(source),
         )
         if image_size and self.identity.modality == "text":
-            raise InputError(f"--image-size is for images, and {source.name} reads text. Leave it out.")
+            raise InputError(f"`image_size` is for images, and {source.name} reads text. Leave it out.")
         self._folder = default_folder() if cache is True else Path(cache) if cache else None
         self._cache = self._open_cache()
         self._encoder: Any = None  # loaded only if the cache lacks something

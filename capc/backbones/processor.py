@@ -21,7 +21,7 @@ class Processor:
         if side:
             self._processor = self._load(do_resize=True, **self._sizes_at(side))
             if min(self(Image.new("RGB", (side, side)))["pixel_values"].shape[-2:]) != side:
-                raise source.unusable(f"its processor cannot give {side} pixels", "Leave out --image-size.")
+                raise source.unusable(f"its processor cannot give {side} pixels", "Leave out `image_size`.")
 
     def __call__(self, image: Image.Image) -> dict[str, torch.Tensor]:
         check_proportions(image, _sizes(self._processor.size).get("shortest_edge", 0))

@@ -17,8 +17,8 @@ _WEIGHTS = ("model.safetensors", "model-*.safetensors")
 _FILES = (*_WEIGHTS, "*.json", "*.txt", "*.model", "*/config.json")
 _VOCABULARIES = ("tokenizer.json", "vocab.txt", "vocab.json", "*.model")
 _EXAMPLES = {
-    "--backbone": "sentence-transformers/all-MiniLM-L6-v2 or microsoft/resnet-50",
-    "--model": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "`backbone`": "sentence-transformers/all-MiniLM-L6-v2 or microsoft/resnet-50",
+    "`model`": "HuggingFaceTB/SmolLM2-135M-Instruct",
 }
 _HUB_NAME = re.compile(r"(\w[\w.-]*(?:/\w[\w.-]*)?)(?:@([\w./-]+))?")
 
@@ -72,17 +72,17 @@ class Source:
         return InputError(f"The model {self.name} cannot be used: {why}. {fix}")
 
 
-def locate(name: str, flag: str = "--backbone") -> Source:
+def locate(name: str, setting: str = "`backbone`") -> Source:
     """`name` is a folder, or else a model at huggingface.co, with `@revision` after it if wanted."""
     require_installed("transformers", "huggingface_hub", extra="backbones", purpose="A backbone")
     if name and _is_folder(name):
         source = Source(name, user_path(name), None)
     elif hub := _HUB_NAME.fullmatch(name.removeprefix("https://huggingface.co/")):
-        folder = _download(hub[1], hub[2], flag)
+        folder = _download(hub[1], hub[2], setting)
         source = Source(hub[1], folder, folder.name)
     else:
         raise InputError(
-            f"{flag}: {name!r} is neither a folder nor a name at huggingface.co, such as {_EXAMPLES[flag]}."
+            f"{setting}: {name!r} is neither a folder nor a name at huggingface.co, such as {_EXAMPLES[setting]}."
         )
     if not (config := source.read("config.json")):
         raise source.unusable("it has no config.json", "Name a folder that `save_pretrained` wrote.")
@@ -101,7 +101,7 @@ def _is_folder(name: str) -> bool:
         return False
 
 
-def _download(name: str, revision: str | None, flag: str) -> Path:
+def _download(name: str, revision: str | None, setting: str) -> Path:
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
@@ -125,7 +125,7 @@ def _download(name: str, revision: str | None, flag: str) -> Path:
                 "is not a folder, and huggingface.co cannot be reached. "
                 "Check the connection and HF_HUB_OFFLINE, or copy the model here and name its folder"
             )
-        raise InputError(f"{flag}: {name} {why}.") from None
+        raise InputError(f"{setting}: {name} {why}.") from None
     finally:
         if not quiet:
             enable_progress_bars()

@@ -23,6 +23,7 @@ from capc.cli.shared import (
     console,
     print_json,
     progress_bars,
+    say,
 )
 from capc.data.options import Options
 from capc.errors import InputError
@@ -153,7 +154,7 @@ def _show(summary: dict[str, Any]) -> None:
     if summary["notes"]:
         console.print()
     for note in summary["notes"]:
-        console.print(_plain(f"note: {note}"), soft_wrap=True)
+        say(f"note: {note}")
 
 
 def _table(*, words: list[str], numbers: list[str]) -> Table:

@@ -20,7 +20,7 @@ errors = Console(stderr=True, highlight=False)
 flags: dict[str, str] = {}
 """The running command's options, by the names that the library's messages give them."""
 
-_MESSAGES = ("error", "notes", "warnings", "caveats")
+_MESSAGES = ("error", "notes", "warnings", "caveats", "message", "fix")
 
 MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary or confident-gnmax"
 

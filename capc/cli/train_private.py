@@ -112,7 +112,7 @@ def train_private(
                 notes.append("The model file names the held-out people's classes, and ε does not cover that.")
             if not parts.by_person:
                 # Here, rows with equal features are protected one by one.
-                notes = [note for note in notes if not note.startswith("With no --person")]
+                notes = [note for note in notes if not note.startswith("With no `person`")]
         if rows_per_person and not parts.by_person:
             raise InputError(
                 "--rows-per-person needs the id column: give --person, or data.person in --config"

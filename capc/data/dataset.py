@@ -41,7 +41,7 @@ class Dataset:
         if len(self.label_names) > 1:
             raise InputError(
                 f"This mechanism picks one class for each record, but there are {len(self.label_names):,} "
-                "label columns. Name one class column with --labels, or use --mechanism binary."
+                "label columns. Name one class column with `labels`, or use `mechanism=binary`."
             )
         y = np.hstack([~self.y, self.y])
         known = None if self.known is None else self.known.repeat(2, axis=1)

@@ -62,7 +62,7 @@ def draft(
     schema = schema.model_copy(
         update={"features": features, "class_column": dataset.class_column or schema.class_column}
     )
-    notes = [note for note in dataset.notes if not note.startswith("With no --person")]
+    notes = [note for note in dataset.notes if not note.startswith("With no `person`")]
     if bare := [
         f.name for f in features if isinstance(f, NumericFeature) and not f.unit and f.bounds != (0, 1)
     ]:
@@ -75,7 +75,7 @@ def _yes_or_no_labels(table: Table, labels: Selection, person: str | None, ignor
     columns = {column.name: column for column in table.columns}
     names, _, _ = assign(table, list(columns), labels, person, ignore)
     if not names:
-        raise InputError(f"Name the label columns of {table.name} with --labels, such as 'dx_*' or a,b,c.")
+        raise InputError(f"Name the label columns of {table.name} with `labels`, such as 'dx_*' or a,b,c.")
     first = columns[names[0]]
     one = len(names) == 1 and (
         table.label_names or holds_lists(table, first, None) or not looks_binary(first)

@@ -50,7 +50,7 @@ def draft_schema(
     if not features:
         raise InputError(
             f"No feature varies among the {len(public):,} rows that the schema is drafted from. "
-            "Check the columns with `capc inspect`, or raise --querier-records or --pool."
+            "Check the columns with `capc inspect`, or raise `querier_records` or `pool`."
         )
     return Schema(features=features, labels=tuple(labels), single_label=single_label)
 
@@ -84,9 +84,9 @@ def _draft_category(name: str, series: pd.Series) -> Feature | None:
     if has_too_many_categories(len(categories), counts.sum()):
         raise InputError(
             f"Column {name!r} has {len(categories):,} different texts in {counts.sum():,} rows, so it looks "
-            f"like an id, a date or free text. Leave it out with --ignore, name it with --person, "
+            f"like an id, a date or free text. Leave it out with `ignore`, name it with `person`, "
             f"or group it into fewer categories (at most {MAX_CATEGORIES}). "
-            "Text needs --backbone, and images --images."
+            "Text needs `backbone`, and images `images`."
         )
     if len(categories) < 2:
         return None

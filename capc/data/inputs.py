@@ -47,7 +47,7 @@ def _read_array(path: Path) -> np.ndarray:
 
 def _read_table(source: Any, schema: Schema | None) -> np.ndarray:
     if schema is None:
-        raise InputError(f"{source.name} is not a .npy or .npz file; a table needs --schema")
+        raise InputError(f"{source.name} is not a .npy or .npz file; a table needs `schema`")
     # These load pandas, which arrays do not need.
     from capc.data.encode import encode
     from capc.data.interpret import interpret
@@ -58,7 +58,7 @@ def _read_table(source: Any, schema: Schema | None) -> np.ndarray:
     columns = {column.name: column for column in table.columns}
     needed = []
     for feature in schema.features:
-        column = columns[select(list(columns), [feature.name], option="--calibrate", source=table.name)[0]]
+        column = columns[select(list(columns), [feature.name], option="`calibrate`", source=table.name)[0]]
         declared = "category" if feature.kind == "category" else column.declared
         needed.append(replace(column, name=feature.name, declared=declared))
     features = replace(table, columns=needed, labels=(), person=None, ignore=(), label_names=())

@@ -45,7 +45,7 @@ def interpret(
     feature_columns = [column for name, column in columns.items() if name not in taken]
     if not feature_columns:
         if not table.labels or columns.keys() - {*table.labels, *table.ignore, table.person}:
-            raise InputError(f"{table.name} has no column left as a feature. Narrow --labels or --ignore.")
+            raise InputError(f"{table.name} has no column left as a feature. Narrow `labels` or `ignore`.")
         notes.append("There are labels but no features, so no model can be trained on this.")
 
     outcomes = read_outcomes(table, [columns[name] for name in label_columns], classes, notes)
@@ -76,7 +76,7 @@ def interpret(
         own = features if table.omitted is None else features.where(features != 0)
         people = hash_rows(own) if kinds else rehash(np.arange(len(features), dtype=np.uint64), "row")
         notes.append(
-            "With no --person, each row counts as one person, and rows with equal features as the same one. "
+            "With no `person`, each row counts as one person, and rows with equal features as the same one. "
             "If someone can have several rows, name their id column: ε covers them only then."
         )
     notes += _doubts(features, kinds)
@@ -99,7 +99,7 @@ def interpret(
             + (
                 "."
                 if outcomes.class_column or outcomes.collected
-                else ". If it means no, give --unmentioned no."
+                else ". If it means no, give `unmentioned=no`."
             )
         )
     make: Callable[..., Dataset] = Dataset
@@ -132,11 +132,11 @@ def _embedded_column(
     chosen = find_column(table, features, request) if request else next(iter(images), None)
     if others := [column.name for column in images if column is not chosen]:
         raise InputError(
-            f"{table.name}: only one column can hold texts or images. Leave out {others[0]!r} with --ignore."
+            f"{table.name}: only one column can hold texts or images. Leave out {others[0]!r} with `ignore`."
         )
     if image_size is not None and chosen is None:
         raise InputError(
-            f"--image-size: {table.name} holds no images. If a column names them, add --images FOLDER."
+            f"`image_size`: {table.name} holds no images. If a column names them, add `images=FOLDER`."
         )
     return chosen
 
@@ -164,10 +164,10 @@ def _doubts(features: pd.DataFrame, kinds: dict[str, Kind]) -> Iterator[str]:
             yield f"{name!r} has {'one value only' if distinct else 'no values'}, and will not be used."
         elif kind == "category" and has_too_many_categories(distinct, values.count()):
             yield (
-                f"{name!r} has {distinct:,} texts, too many for a category. Use --ignore or --person, "
-                "or --backbone for text and images."
+                f"{name!r} has {distinct:,} texts, too many for a category. Use `ignore` or `person`, "
+                "or `backbone` for text and images."
             )
         elif kind in ("numeric", "category") and _ID_NAME.fullmatch(name):
-            yield f"{name!r} is read as a feature. If it is an id, name it with --person or --ignore."
+            yield f"{name!r} is read as a feature. If it is an id, name it with `person` or `ignore`."
         elif kind == "category" and all(map(_QUANTITY.fullmatch, values.cat.categories)):
             yield f"{name!r} is read as categories. If these are amounts, write them without units."

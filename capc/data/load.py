@@ -71,8 +71,8 @@ def load(
     )
     if source is None:
         if backbone is not None or image_size is not None:
-            flag = "--image-size" if backbone is None else "--backbone"
-            raise InputError(f"{flag}: the built-in table has no text or images. Name your file.")
+            setting = "`image_size`" if backbone is None else "`backbone`"
+            raise InputError(f"{setting}: the built-in table has no text or images. Name your file.")
         options.refuse("the built-in table")
         return _load_rand(labels, person, ignore, classes)
     table = read_table(source, options)
@@ -98,11 +98,11 @@ def load(
 def _check_backbone_options(
     backbone: object, embed: str | None, components: int | None, image_size: int | None
 ) -> None:
-    options = {"--embed": embed, "--components": components}
+    options = {"`embed`": embed, "`components`": components}
     if backbone is None and (given := [flag for flag, value in options.items() if value is not None]):
-        raise InputError(f"{given[0]} needs --backbone, such as {_SUGGESTED}.")
+        raise InputError(f"{given[0]} needs `backbone`, such as {_SUGGESTED}.")
     if components is not None and (not isinstance(components, Integral) or components < 1):
-        raise InputError(f"--components must be a whole number, at least 1; got {components!r}.")
+        raise InputError(f"`components` must be a whole number, at least 1; got {components!r}.")
     if isinstance(backbone, Backbone) and image_size is not None:
         raise InputError("Give image_size to capc.Backbone, not to capc.load as well.")
 
@@ -111,16 +111,16 @@ def _load_rand(labels: Selection, person: str | None, ignore: Selection, classes
     table = rand.read_rand()
     if person not in (None, rand.PERSON):
         raise InputError(
-            f"--person: the built-in table's id is {rand.PERSON!r}. Did you leave out your file?"
+            f"`person`: the built-in table's id is {rand.PERSON!r}. Did you leave out your file?"
         )
     outcomes = [*rand.LABELS.values(), rand.CLASS_COLUMN]
-    chosen = select(outcomes, labels, option="--labels", source="the built-in table")
+    chosen = select(outcomes, labels, option="`labels`", source="the built-in table")
     if not chosen:
         chosen = [rand.CLASS_COLUMN] if classes else list(rand.LABELS.values())
     elif len(chosen) > 1:  # a glob is after the yes-or-no labels
         chosen = [name for name in chosen if name != rand.CLASS_COLUMN]
     names = [column.name for column in table.columns]
-    ignored = select(names, ignore, option="--ignore", source="the built-in table")
+    ignored = select(names, ignore, option="`ignore`", source="the built-in table")
     # An outcome that is not asked for must not turn into a feature.
     ignored += [name for name in outcomes if name not in chosen]
     return interpret(table, labels=chosen, person=rand.PERSON, ignore=ignored, classes=classes)

@@ -52,4 +52,4 @@ class Options:
         """An option that would have no effect is a mistake."""
         for name in _OF_SOME_SOURCES:
             if name not in but and getattr(self, name) is not None:
-                raise InputError(f"--{name.replace('_', '-')} means nothing for {source}. Leave it out.")
+                raise InputError(f"`{name}` means nothing for {source}. Leave it out.")

@@ -36,7 +36,7 @@ def read_table(source: Any, options: Options | None = None) -> Table:
     options = options or Options()
     table = _read(source, options)
     if options.unmentioned not in (None, "no", "unknown"):
-        raise InputError(f"--unmentioned must be no or unknown; got {options.unmentioned!r}.")
+        raise InputError(f"`unmentioned` must be no or unknown; got {options.unmentioned!r}.")
     blank_is_no = options.unmentioned == "no" and not table.blank_is_unknown
     table = replace(table, decimal=options.decimal, lists=options.lists, blank_is_no=blank_is_no)
     if repeat := tuple(column.name for column in table.columns if _REDCAP.fullmatch(column.name)):
@@ -45,7 +45,7 @@ def read_table(source: Any, options: Options | None = None) -> Table:
             "For a model to see two forms together, join them into one row."
         )
         table = replace(table, ignore=(*table.ignore, *repeat), notes=(*table.notes, note))
-    # With their names declared, listed labels are columns like any others, and --labels can pick some.
+    # With their names declared, listed labels are columns like any others, and `labels` can pick some.
     lists = [column for column in table.columns if column.lists and (column.name,) == table.labels]
     return spread(table, lists[0]) if lists and table.label_names else table
 
@@ -134,5 +134,5 @@ def _column_names(given: str | Sequence[str] | None) -> list[str] | None:
         return None
     names = given.split(",") if isinstance(given, str) else list(map(str, given))
     if sum(bool(name.strip()) for name in names) < 2:
-        raise InputError("--columns must name every column, in order, such as age,sex,dx_a.")
+        raise InputError("`columns` must name every column, in order, such as age,sex,dx_a.")
     return names

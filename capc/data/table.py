@@ -63,7 +63,7 @@ class Table:
     lists: str | None = None  # and on how a cell lists labels
     notes: tuple[str, ...] = ()
     folder: Path = Path()  # where the paths in its cells start from
-    # What the format itself says. The user's --labels and --person win; outcomes left out are not features.
+    # What the format itself says. The user's `labels` and `person` win; outcomes left out are not features.
     labels: tuple[str, ...] = ()
     person: str | None = None
     ignore: tuple[str, ...] = ()

@@ -171,7 +171,7 @@ def _check_teachers(records: Any, teachers: Any, answerers: int | None, config: 
         if records is not None or not teachers or not all(map(callable, teachers)):
             raise InputError("teachers must be a number, with records, or a list of callables, with none")
     elif records is None:
-        raise InputError("give the records, or the --config of a querier in a deployed consortium")
+        raise InputError("give the records, or the `config` of a querier in a deployed consortium")
     elif teachers is not None:
         check_count("teachers", teachers, least=1)
     if answerers is not None:

@@ -54,16 +54,16 @@ def read_texts(
         cells, ids, name = lines, None, Path(source).name
     else:
         table = read_table(source, options)
-        texts, name = _column(table, column, "--column"), table.name
+        texts, name = _column(table, column, "`column`"), table.name
         cells = [texts.texts[code] for code in texts.codes]
-        ids = None if person is None else hash_ids(table, _column(table, person, "--person"))
+        ids = None if person is None else hash_ids(table, _column(table, person, "`person`"))
     if person is not None and ids is None:
-        raise InputError(f"--person needs a table, and {name} holds only texts; leave it out")
+        raise InputError(f"`person` needs a table, and {name} holds only texts; leave it out")
     # JSON can hold half an emoji, which no tokenizer takes.
     cells = [cell.encode(errors="replace").decode() for cell in cells]
     folded = list(map(fold, cells))
     if not (rows := [row for row, text in enumerate(folded) if text]):
-        raise InputError(f"{name} holds no text there; check the file, and --column")
+        raise InputError(f"{name} holds no text there; check the file, and `column`")
     return Texts([tidy(cells[row]) for row in rows], (hash_texts(folded) if ids is None else ids)[rows])
 
 
@@ -81,7 +81,7 @@ def _lines(path: Path, column: str | None, options: Options) -> list[str] | None
         raise InputError(f"{path.name} does not begin with JSON; remove what stands before the first record")
     if column is None:
         if suffixes & {".csv", ".tsv"}:
-            raise InputError(f"give --column: the heading of the texts in {path.name}")
+            raise InputError(f"give `column`: the heading of the texts in {path.name}")
         return lines
     # The first line that names the column decides, so no record can.
     for at, line in enumerate(lines[:_MAX_TITLE_LINES]):
@@ -92,7 +92,7 @@ def _lines(path: Path, column: str | None, options: Options) -> list[str] | None
             rows = records(lines_of(text), path.name, "\0", range(1, 2), options.spans_lines)
             return [row[0] for _, row in list(rows)[at + 1 :] if row[0].strip() != "```"]
     if not re.search("[,;|\t]", "".join(lines[:_MAX_TITLE_LINES])):
-        raise InputError(f"{path.name} has no heading {column!r}; check --column")
+        raise InputError(f"{path.name} has no heading {column!r}; check `column`")
     return None
 
 

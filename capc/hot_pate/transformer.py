@@ -30,7 +30,7 @@ log = logging.getLogger("capc")
 
 class Transformer(Language):
     def __init__(self, name: str, prompting: Prompting) -> None:
-        source, self.prompting = locate(name, flag="--model"), prompting
+        source, self.prompting = locate(name, setting="`model`"), prompting
         if not any(
             "CausalLM" in kind or "LMHead" in kind
             for kind in source.read("config.json").get("architectures") or ["CausalLM"]

@@ -45,14 +45,14 @@ def build(name: str, sigma: float, **options: Any) -> Mechanism:
     kind = named(name)
     given = {option: value for option, value in {"sigma": sigma, **options}.items() if value is not None}
     if surplus := given.keys() - {field.name for field in fields(kind)}:
-        raise InputError(f"the {name} mechanism has no {_flags(surplus)}; leave it out")
+        raise InputError(f"the {name} mechanism has no {_named(surplus)}; leave it out")
     if missing := {field.name for field in fields(kind) if field.default is MISSING} - given.keys():
-        raise InputError(f"the {name} mechanism needs {_flags(missing)}")
+        raise InputError(f"the {name} mechanism needs {_named(missing)}")
     return kind(**given)
 
 
-def _flags(options: set[str]) -> str:
-    return " or ".join(f"--{option.replace('_', '-')}" for option in sorted(options))
+def _named(options: set[str]) -> str:
+    return " or ".join(f"`{option}`" for option in sorted(options))
 
 
 def parse(name: str, parameters: str) -> Mechanism:

@@ -55,7 +55,7 @@ class Config(BaseModel):
     def load(cls, path: str | PathLike[str]) -> Self:
         path = locate(path)
         try:
-            content = read_toml(path, "run `capc init`, or give --config")
+            content = read_toml(path, "run `capc init`, or give `config`")
             return cls.model_validate(content | {"folder": path.absolute().parent})
         except ValidationError as error:
             raise InputError(f"{path} cannot be used:{problems_of(error)}") from None

@@ -36,7 +36,7 @@ def chosen(config: Config, role: str | None) -> list[Role]:
     """The ledger of a service comes first."""
     roles = [each for each in KINDS if each in config.roles and role in (None, each)]
     if not roles:
-        raise InputError(f"{config.name} has no {role} ledger; --role can be {' or '.join(config.roles)}")
+        raise InputError(f"{config.name} has no {role} ledger; `role` can be {' or '.join(config.roles)}")
     return roles
 
 

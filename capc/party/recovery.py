@@ -27,7 +27,7 @@ class Mended:
 
 def recover(config: Config, backup: Path | None, without: Sequence[str]) -> list[Mended]:
     if without and "guardian" not in config.roles:
-        raise InputError("only the guardian waits for answerers; leave out --without")
+        raise InputError("only the guardian waits for answerers; leave out `without`")
     answerers = []
     if "guardian" in config.roles:
         answerers = [member.name for member in config.load_consortium().having("answerer")]
@@ -44,7 +44,7 @@ def _role_of(backup: Path, config: Config) -> Role:
             # Where SQLite's header keeps it.
             application_id = int.from_bytes(file.read(72)[68:])
     except OSError as error:
-        raise InputError(f"cannot read {backup}: {error.strerror}; check --from") from None
+        raise InputError(f"cannot read {backup}: {error.strerror}; check `from`") from None
     for role in config.roles:
         if ledgers.KINDS[role].application_id == application_id:
             return role
@@ -93,7 +93,7 @@ def _facts(ledger: Ledger) -> set[tuple[str, str]]:
 
 def _adds_to(held: set[tuple[str, str]], offered: set[tuple[str, str]]) -> bool:
     if held - offered and offered - held:
-        raise InputError("the ledger is sound, and holds rounds that the backup lacks; leave out --from")
+        raise InputError("the ledger is sound, and holds rounds that the backup lacks; leave out `from`")
     return offered > held
 
 
@@ -106,7 +106,7 @@ def _drafted(role: Role, draft: Path, backup: Path | None) -> Ledger:
         return ledgers.KINDS[role](draft)
     except InputError:
         raise InputError(
-            f"the backup {backup} is damaged, or of a newer format; give another, or leave out --from"
+            f"the backup {backup} is damaged, or of a newer format; give another, or leave out `from`"
         ) from None
 
 

@@ -61,7 +61,7 @@ def train_site(
     """Without `teachers`, `rough_rows` or `model`, the new teachers take the shape of the old ones."""
     if "answerer" not in config.roles:
         raise InputError(
-            f"{config.name} is not an answerer, and only answerers have teachers; check --config"
+            f"{config.name} is not an answerer, and only answerers have teachers; check `config`"
         )
     site_map.require_person()
     path = config.path(config.teachers) / FILE
@@ -101,22 +101,22 @@ def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: s
             old = Ensemble.load(path)
         except InputError as error:
             if not sized:
-                raise InputError(f"{error}. Give --teachers or --rough-rows to replace it") from None
+                raise InputError(f"{error}. Give `teachers` or `rough_rows` to replace it") from None
         else:
             model = model or ("linear" if len(old.weights) == 1 else "mlp")
             teachers = teachers if sized else len(old)
     model = model or "linear"
     check_model(model)
     if rough_rows is not None:
-        check_count("--rough-rows", rough_rows, least=1)
+        check_count("`rough_rows`", rough_rows, least=1)
         teachers = default_teachers(rough_rows, model) if teachers is None else teachers
     if teachers is None:
         raise InputError(
             "others see how many teachers you have, so capc does not work that out from your records. Give "
-            "--rough-rows, a round number that you would say in public, such as 10000; or --teachers"
+            "`rough_rows`, a round number that you would say in public, such as 10000; or `teachers`"
         )
     if not 1 <= teachers <= MAX_SHARDS:
-        raise InputError(f"--teachers must be from 1 to {MAX_SHARDS:,}; got {teachers:,}")
+        raise InputError(f"`teachers` must be from 1 to {MAX_SHARDS:,}; got {teachers:,}")
     return teachers, model
 
 
@@ -134,7 +134,7 @@ def _check_rows(table: SiteTable, site_map: SiteMap) -> None:
         if repeats := len(ids) - len(set(ids)):
             raise InputError(
                 f"{table.name}: {repeats:,} rows repeat another's {site_map.id!r}, so it is not one row for "
-                "each person; name the person's column with --person"
+                "each person; name the person's column with `person`"
             )
     if not table.records.known_cells.any():
         raise InputError(

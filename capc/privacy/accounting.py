@@ -93,7 +93,7 @@ class Budget:
         return (
             f"this round would take {who} from ε = {at_least(self.spent(before))} "
             f"to {at_least(self.spent(after))}, past the cap of {self.epsilon:g}; "
-            "lower --epsilon, or use more noise or fewer queries"
+            "lower `epsilon`, or use more noise or fewer queries"
         )
 
     def check_allowance(self, querier: str, spent: Fraction, price: float) -> None:

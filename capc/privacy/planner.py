@@ -43,7 +43,7 @@ def plan(
     elif epsilon is None and sigma is not None and queries is not None:
         epsilon = epsilon_for(price(sigma, int(queries)), delta)
     else:
-        raise InputError("give exactly two of --epsilon, --sigma and --queries; the plan is the third")
+        raise InputError("give exactly two of `epsilon`, `sigma` and `queries`; the plan is the third")
     return Plan(epsilon=float(epsilon), delta=float(delta), sigma=float(sigma), queries=int(queries))
 
 
@@ -62,7 +62,7 @@ def _least_sigma(price: Price, budget: Budget, queries: int) -> float:
     if price(allowed, queries) > budget.rho:
         raise InputError(
             f"no usable noise fits {queries:,} queries into ε = {budget.epsilon:g}; ask fewer, "
-            "or raise ε or any --sigma-threshold"
+            "or raise ε or any `sigma_threshold`"
         )
     while refused < (middle := math.sqrt(refused * allowed)) < allowed:
         refused, allowed = (refused, middle) if price(middle, queries) <= budget.rho else (middle, allowed)

@@ -67,15 +67,15 @@ def find_column(table: Table, features: Sequence[Column], request: EmbeddingRequ
     modality = request.backbone.identity.modality
     if request.column is not None:
         source = f"{table.name}, less its labels, ids and ignored columns,"
-        names = select([c.name for c in features], [request.column], option="--embed", source=source)
+        names = select([c.name for c in features], [request.column], option="`embed`", source=source)
         if len(names) != 1:
-            raise InputError(f"--embed must name one column, but {request.column!r} matches {len(names)}.")
+            raise InputError(f"`embed` must name one column, but {request.column!r} matches {len(names)}.")
         found = [column for column in features if column.name in names]
     else:
         found = [column for column in features if _holds(column) == modality] or list(features)
         if len(found) > 1:
             raise InputError(
-                f"{table.name}: it is not clear which column holds the {modality}s. Name it with --embed"
+                f"{table.name}: it is not clear which column holds the {modality}s. Name it with `embed`"
                 + (f": {' or '.join(repr(c.name) for c in found)}." if len(found) <= 5 else ".")
             )
     if modality == "text" and _holds(found[0]) == "image":
@@ -103,7 +103,7 @@ def embed_column(table: Table, column: Column, request: EmbeddingRequest) -> tup
         used = np.flatnonzero([bool(fold(text)) for text in column.texts])
         records = [column.texts[code] for code in used]
     if not records:
-        raise InputError(f"{table.name}: column {column.name!r} is empty. Name another with --embed.")
+        raise InputError(f"{table.name}: column {column.name!r} is empty. Name another with `embed`.")
     try:
         embedded = request.backbone.identify_and_embed(records, request.progress)
     except BadRecord as error:

@@ -39,5 +39,5 @@ def blame(table: Table, column: Column, code: int, problem: str) -> InputError:
     if table.position_word == FILE:  # there is no line to point to
         return InputError(f"{table.name}, file {column.texts[code]!r}: {problem}.")
     if "not found" in problem:
-        problem += f" (paths start from {table.folder.absolute()}, or from --images)"
+        problem += f" (paths start from {table.folder.absolute()}, or from `images`)"
     return InputError(f"{table.locate(column, np.flatnonzero(column.codes == code))}: {problem}.")

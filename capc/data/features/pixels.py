@@ -52,7 +52,7 @@ def read_pixels(
         if decoded and pixels.shape[1:] != decoded[0].shape[1:]:
             problem = (
                 f"the image has {_sides(pixels.shape)} pixels, and the first has {_sides(decoded[0].shape)}. "
-                "Bring all to one size with --image-size, such as 64"
+                "Bring all to one size with `image_size`, such as 64"
             )
             raise NeedsImageSize(str(blame(table, column, used[index], problem)))
         if pixels.nbytes > widest:
@@ -103,7 +103,7 @@ def _check_room(table: Table, count: int, pixels: np.ndarray) -> None:
         check_room(
             count * (pixels.nbytes + _BYTES_PER_INPUT * pixels.size),
             f"{table.name}: {count:,} images of {_sides(pixels.shape)} pixels",
-            "Give a smaller --image-size, or use --backbone.",
+            "Give a smaller `image_size`, or use `backbone`.",
         )
     except InputError as error:
         raise NeedsImageSize(str(error)) from None
@@ -113,7 +113,7 @@ def _size(image_size: Any) -> tuple[int, int] | None:
     if image_size is None or isinstance(image_size, tuple):
         return image_size
     if not isinstance(image_size, Integral) or not 1 <= int(image_size) <= MAX_IMAGE_SIZE:
-        raise InputError(f"--image-size must be 1 to {MAX_IMAGE_SIZE:,} pixels; got {image_size!r}.")
+        raise InputError(f"`image_size` must be 1 to {MAX_IMAGE_SIZE:,} pixels; got {image_size!r}.")
     return int(image_size), int(image_size)
 
 

@@ -30,11 +30,11 @@ def find_labels(
     if isinstance(given, str | PathLike) and Path(given).suffix.lower() == ".xml":
         origin, wanted = Path(given).name, _read_xml(user_path(given))
     else:
-        origin, wanted = "--label-names", set(read_names(given))
+        origin, wanted = "`label_names`", set(read_names(given))
     if absent := sorted(wanted - set(names)):
         raise InputError(
             f"{origin} names the label {absent[0]!r}, and {path.name} has no such attribute. "
-            "Give the file's own XML with --label-names."
+            "Give the file's own XML with `label_names`."
         )
     return tuple(name for name in names if name in wanted), (f"The labels are those of {origin}.",)
 
@@ -46,7 +46,7 @@ def _by_count(path: Path, relation: str, names: list[str]) -> tuple[tuple[str, .
     if not 0 < abs(count) < len(names):
         raise InputError(
             f"{path.name}: -C {count} in @relation does not fit {len(names):,} attributes. "
-            "Correct it, or give --label-names."
+            "Correct it, or give `label_names`."
         )
     end, labels = ("first", names[:count]) if count > 0 else ("last", names[count:])
     note = f"The {end} {abs(count):,} attributes are labels, by -C in @relation. No XML was found."
@@ -61,5 +61,5 @@ def _read_xml(path: Path) -> set[str]:
     # Labels nest where they form a hierarchy, and every level is an attribute.
     labels = {tidy(node.get("name", "")) for node in root.iter() if node.tag.rpartition("}")[2] == "label"}
     if not labels:
-        raise InputError(f'{path.name} has no <label name="...">. Give Mulan\'s XML with --label-names.')
+        raise InputError(f'{path.name} has no <label name="...">. Give Mulan\'s XML with `label_names`.')
     return labels

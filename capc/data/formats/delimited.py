@@ -21,7 +21,7 @@ _SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}
 _QUOTED = re.compile(r' *"((?:[^"]|"")*+)"\s*')
 _SPACE_AFTER_QUOTE = re.compile(r'(?<=")[ \xa0]+(?=[,;|\t\r\n]|$)')
 _DIGIT, _WORDS = re.compile(r"\d"), re.compile(r"[^\W\d] +\w|\w +[^\W\d]")
-_SETTING = "set `multiline = {}` in the config (--multiline {})"
+_SETTING = "set `multiline = {}` in the config (`multiline={}`)"
 _ONE_LINE = f"if every line is a record, {_SETTING.format('false', 'no')}"
 _MANY_LINES = f"if cells may span lines, {_SETTING.format('true', 'yes')}"
 
@@ -224,6 +224,6 @@ def _separator(
     if names and agreement(second)[1] == len(names) and 2 * agreement(second)[0] > agreement(best)[0]:
         raise InputError(
             f"{name}: its columns could be separated by {_SEPARATORS[best]} or by {_SEPARATORS[second]}. "
-            "Put a row of column names first, in place of --columns."
+            "Put a row of column names first, in place of `columns`."
         )
     return best

@@ -41,7 +41,7 @@ def decode(content: bytes, path: Path, encoding: str | None = None) -> tuple[str
     if "\0" in text:
         raise InputError(
             f"{path.name} is not a text file. Save the table as CSV (plain or gzipped), or, if it is text, "
-            "name its encoding with --encoding."
+            "name its encoding with `encoding`."
         )
     return text.rstrip("\x1a"), notes  # DOS's end-of-file mark
 

@@ -29,7 +29,7 @@ def refuse_if_partly_goemotions(text: str, name: str) -> None:
         line = next(line for line, cells in split_at_tabs(text) if not _fits(cells))
         raise InputError(
             f"{name}, line {line}: other rows are in GoEmotions' layout, and this one is not. "
-            "Correct it, or put a row of column names first and leave out --columns."
+            "Correct it, or put a row of column names first and leave out `columns`."
         )
 
 

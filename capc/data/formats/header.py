@@ -76,7 +76,7 @@ def find_header(sample: list[Row], name: str, word: str, expected: Sequence[str]
     if unfit or (numbers and _recurs(cells, sample)):
         raise InputError(
             f"{name}, {word} {line}: this looks like a record. "
-            "Put a row of column names first, or give the names with --columns."
+            "Put a row of column names first, or give the names with `columns`."
         )
     return line, cells
 
@@ -93,7 +93,7 @@ def _body(
     """Yield the records, each as wide as the header."""
     width = len(header)
     named = max(i + 1 for i, title in enumerate(header) if title.strip())
-    origin = f"the header on {word} {header_line}" if header_line else "--columns"
+    origin = f"the header on {word} {header_line}" if header_line else "`columns`"
     repeats = 0
     for line, cells in rows:
         if line <= header_line:

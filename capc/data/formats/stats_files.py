@@ -76,7 +76,7 @@ def _parse(content: bytes, name: str, encoding: str | None) -> list[dict[str, An
     if found.get("encoding"):
         raise InputError(
             f"{name} holds text that is not {encoding or 'in the encoding that its header implies'}. "
-            "Name its encoding with --encoding, such as cp1252, cp1251 or shift_jis."
+            "Name its encoding with `encoding`, such as cp1252, cp1251 or shift_jis."
         )
     if "columns" not in found or len({len(column["codes"]) for column in found["columns"]}) > 1:
         raise damaged
@@ -87,7 +87,7 @@ def _iconv_name(encoding: str | None) -> str:
     try:
         return codecs.lookup(encoding).name.removesuffix("-sig").replace("_", "-") if encoding else ""
     except LookupError:
-        raise InputError(f"--encoding: {encoding!r} is not known. Name one such as cp1252.") from None
+        raise InputError(f"`encoding`: {encoding!r} is not known. Name one such as cp1252.") from None
 
 
 def _column(found: dict[str, Any], notes: list[str]) -> Column:

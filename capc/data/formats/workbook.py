@@ -82,7 +82,7 @@ def _choose(book: Any, name: str, sheet: str | None, most: int) -> str:
     titles = [each.title for each in book.worksheets]
     if sheet is not None:
         if len(found := named(titles, str(sheet))) != 1:
-            raise InputError(f"--sheet: {name} has no sheet {sheet!r}. {suggest(titles, str(sheet))}")
+            raise InputError(f"`sheet`: {name} has no sheet {sheet!r}. {suggest(titles, str(sheet))}")
         return found[0]
     filled = [
         each.title
@@ -91,7 +91,7 @@ def _choose(book: Any, name: str, sheet: str | None, most: int) -> str:
     ]
     if len(filled) > 1:
         raise InputError(
-            f"{name} has several sheets. Choose one with --sheet: {', '.join(map(repr, filled))}."
+            f"{name} has several sheets. Choose one with `sheet`: {', '.join(map(repr, filled))}."
         )
     return (filled or titles)[0]
 

@@ -44,7 +44,7 @@ def labelled(name: str, features: list[Column], y: np.ndarray, options: Options)
     if y.shape[1] != 1:
         if given and len(given) != y.shape[1]:
             raise InputError(
-                f"--label-names gives {len(given):,} names, and {name} has {y.shape[1]:,} labels."
+                f"`label_names` gives {len(given):,} names, and {name} has {y.shape[1]:,} labels."
             )
         frame = pd.DataFrame(y, columns=given or [f"label_{index}" for index in range(y.shape[1])])
     elif given and len(given) == 1:
@@ -52,7 +52,7 @@ def labelled(name: str, features: list[Column], y: np.ndarray, options: Options)
     elif given:
         if not (numbered := np.isin(y[:, 0], np.arange(len(given)))).all():
             raise InputError(
-                f"--label-names names the classes 0 to {len(given) - 1}, and the row at position "
+                f"`label_names` names the classes 0 to {len(given) - 1}, and the row at position "
                 f"{numbered.argmin()} of {name} has another. Name every class."
             )
         frame = pd.DataFrame({"label": pd.Categorical(np.array(given)[y[:, 0].astype(int)])})

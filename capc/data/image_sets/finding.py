@@ -88,7 +88,7 @@ def attach(table: Table, finder: Finder, *, bare_names: bool) -> Table:
         candidates = _by_bare_names(table, named, finder)
     found = {column: finder.with_images(column) for column in candidates}
     lost = [
-        f"{column.name!r} names images, but they were not found. Give their folder with --images."
+        f"{column.name!r} names images, but they were not found. Give their folder with `images`."
         for column in candidates
         if not found[column]
     ]

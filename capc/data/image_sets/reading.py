@@ -80,14 +80,14 @@ def _given(options: Options) -> Finder | None:
         return None
     path = user_path(options.images)
     if not (path.is_dir() or (path.is_file() and path.name.lower().endswith(ARCHIVES))):
-        raise InputError(f"--images: {path} is not a folder, nor a .zip or .tar.gz of one. Check the path.")
+        raise InputError(f"`images`: {path} is not a folder, nor a .zip or .tar.gz of one. Check the path.")
     return Finder(Tree(path))
 
 
 def _checked(table: Table, options: Options) -> Table:
     if options.images is not None and not has_images(table):
         raise InputError(
-            f"--images: {table.name} names no image that is in {options.images}. "
+            f"`images`: {table.name} names no image that is in {options.images}. "
             "Check the folder, and that a column holds the files' names."
         )
     return table
@@ -155,7 +155,7 @@ def _join_parts(tree: Tree, tables: dict[str, Table]) -> Table:
         raise InputError(
             f"{tree.name} has several tables that name images ({', '.join(tables)}), and they are not "
             "the train, val and test parts of one set, each with its images. "
-            f"Name one of them, and add --images {tree.path}."
+            f"Name one of them, and add `images={tree.path}`."
         )
     names = [parts[part] for part in ("train", "val", "test") if part in parts]
     return join([tables[name] for name in names], list(map(Path, names)), tree.name)

@@ -53,7 +53,7 @@ def voc_labels(
 
 
 def read_voc(tree: Tree, elsewhere: Finder | None, options: Options) -> Table:
-    chosen, cell = policy("--uncertain", options.uncertain, ("unknown", "yes", "no"))
+    chosen, cell = policy("`uncertain`", options.uncertain, ("unknown", "yes", "no"))
     found = _labels(tree)
     cells = np.array(["0", cell, "1"])[found.marks + 1]
     labels = [text_column(name, own.tolist()) for name, own in zip(found.names, cells.T, strict=True)]
@@ -62,9 +62,9 @@ def read_voc(tree: Tree, elsewhere: Finder | None, options: Options) -> Table:
     ids = Column(IMAGE, [start + name for name in found.ids], np.arange(len(found.ids)))
     images = (elsewhere or Finder(tree)).with_images(ids)
     notes = [
-        f'Read as Pascal VOC. A class whose objects are all "difficult" counts as {chosen} (--uncertain).',
+        f'Read as Pascal VOC. A class whose objects are all "difficult" counts as {chosen} (`uncertain`).',
         *found.notes,
-        *([] if images else ["No photographs were found. Give their folder with --images."]),
+        *([] if images else ["No photographs were found. Give their folder with `images`."]),
     ]
     return Table(
         tree.name,

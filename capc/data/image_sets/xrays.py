@@ -78,8 +78,8 @@ def _is_mimic(table: Table) -> bool:
 
 
 def _findings(table: Table, maker: str, options: Options) -> Table:
-    uncertain, doubt = policy("--uncertain", options.uncertain, ("unknown", "yes", "no"))
-    unmentioned, blank = policy("--unmentioned", options.unmentioned, ("no", "unknown"))
+    uncertain, doubt = policy("`uncertain`", options.uncertain, ("unknown", "yes", "no"))
+    unmentioned, blank = policy("`unmentioned`", options.unmentioned, ("no", "unknown"))
     read = {}
     for name in FINDINGS:
         if column := _column(table, name):
@@ -94,8 +94,8 @@ def _findings(table: Table, maker: str, options: Options) -> Table:
     return replace(
         noting(
             table,
-            f"Read as {maker}. An uncertain label (-1) counts as {uncertain} (--uncertain), "
-            f"and one that is not mentioned as {unmentioned} (--unmentioned).",
+            f"Read as {maker}. An uncertain label (-1) counts as {uncertain} (`uncertain`), "
+            f"and one that is not mentioned as {unmentioned} (`unmentioned`).",
         ),
         columns=[read.get(column, column) for column in table.columns],
         labels=tuple(column.name for column in read.values()),
@@ -200,7 +200,7 @@ def _with_images(table: Table, name: str, finder: Finder) -> Table:
     note = (
         "The image is the only feature; the other columns are ignored."
         if images
-        else "No images were found, so any age, sex and view are the features. Give the images with --images."
+        else "No images were found, so any age, sex and view are the features. Give the images with `images`."
     )
     return replace(
         noting(table, note),

@@ -64,6 +64,6 @@ def declare_classes(
     if len(seen) < 2:
         raise InputError(
             f"The {len(public):,} rows that the classes are taken from hold one class only. "
-            "Check the column with `capc inspect`, or raise --querier-records or --pool."
+            "Check the column with `capc inspect`, or raise `querier_records` or `pool`."
         )
     return tuple(names[index] for index in seen.tolist()), y[:, seen]

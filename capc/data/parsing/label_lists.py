@@ -37,14 +37,14 @@ class Lists:
 
 
 def read_names(given: str | PathLike[str] | Sequence[str]) -> tuple[str, ...]:
-    """--label-names: a file with a name on each line, a comma list, or a sequence."""
+    """`label_names`: a file with a name on each line, a comma list, or a sequence."""
     if isinstance(given, str) and "," in given and not given.lower().endswith(".txt"):
         given = given.split(",")
     if isinstance(given, str | PathLike):
         given = read_text(user_path(given))[0].rstrip().splitlines()
     names = tuple(tidy(str(name)) for name in given)
     if not names or not all(names) or len({spell(name) or name for name in names}) < len(names):
-        raise InputError("--label-names: give each label one name of its own, with no empty line between.")
+        raise InputError("`label_names`: give each label one name of its own, with no empty line between.")
     return names
 
 
@@ -75,7 +75,7 @@ def holds_lists(table: Table, column: Column, classes: bool | None) -> bool:
     raise InputError(
         f"{table.locate(column, column.rows_where([mark in text for text in column.texts]))}: a cell with "
         f"{mark!r} could be several labels or one value. For lists, separate them with | or give "
-        "--label-names. For classes, remove the mark or use --mechanism gnmax (classes=True)."
+        "`label_names`. For classes, remove the mark or use `mechanism=gnmax` (classes=True)."
     )
 
 
@@ -115,7 +115,7 @@ def read_lists(
     if not declared and not 0 < len(names) <= _MAX_COLLECTED:
         raise InputError(
             f"{table.name}: the lists in column {column.name!r} hold {len(names):,} different labels. "
-            "Choose another column, or declare the labels with --label-names."
+            "Choose another column, or declare the labels with `label_names`."
         )
     check_size(table.name, len(column.codes), len(names))
     places = _places(table, column, keys, found, names, notes)
@@ -173,7 +173,7 @@ def _places(
     if len(rows := rows_with(others)):
         problem = f"{table.locate(column, rows)}: a label is not among the {len(names):,} that are declared"
         if table.label_names or found - _NOTHING == others:
-            raise InputError(f"{problem}. Correct it, or add it to --label-names. Numbers count from 0.")
+            raise InputError(f"{problem}. Correct it, or add it to `label_names`. Numbers count from 0.")
         notes.append(f"{problem}, and was left out.")
     return places
 
@@ -250,7 +250,7 @@ def _check_indicators(table: Table, column: Column, lists: list[list[str]], labe
     if len(rows := column.rows_where(differ)):
         raise InputError(
             f"{table.locate(column, rows)}: this could be a no and a yes, or the labels 0 and 1. Say which: "
-            f'`lists = "{INDICATORS}"` or `lists = ","` under [data] in the config, or --lists.'
+            f'`lists = "{INDICATORS}"` or `lists = ","` under [data] in the config, or `lists`.'
         )
 
 
@@ -280,7 +280,7 @@ def _other_mark(table: Table, column: Column, rows: NDArray[np.intp]) -> InputEr
     return InputError(
         f"{table.locate(column, rows)}: the labels are separated by another mark than in other rows. Use | "
         f'in all of them, or give the marks that separate labels: `lists = "{marks}"` under [data] in the '
-        "config, or --lists. Add a comma if it separates too; leave out a mark that is part of a name."
+        "config, or `lists`. Add a comma if it separates too; leave out a mark that is part of a name."
     )
 
 
@@ -301,6 +301,6 @@ def _known(
     if alone:
         raise InputError(
             f"{table.locate(column, rows)}: the list is missing, which could mean no label or unknown. "
-            "Write [] for no label and NA for unknown, or give --unmentioned no."
+            "Write [] for no label and NA for unknown, or give `unmentioned=no`."
         )
     return ~missing

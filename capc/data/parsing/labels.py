@@ -30,7 +30,7 @@ def read_label(table: Table, column: Column) -> tuple[NDArray[np.bool_], NDArray
     if len(rows := column.rows_where(~(yes | no | empty))):
         raise InputError(
             f"{table.locate(column, rows)}: the label is not binary. "
-            "Write it as 0/1, yes/no or true/false, leave the column out of --labels, "
-            "or remove the row if it is a total. If it holds classes, name it alone, with --mechanism gnmax."
+            "Write it as 0/1, yes/no or true/false, leave the column out of `labels`, "
+            "or remove the row if it is a total. If it holds classes, name it alone, with `mechanism=gnmax`."
         )
     return yes[column.codes], (~empty | table.blank_is_no)[column.codes]

@@ -35,7 +35,7 @@ _MINUS = str.maketrans("−–", "--")
 _LARGEST = 1e100
 _OTHER_MARK = {".": ",", ",": "."}
 _SETTLE = (
-    'give the decimal mark: `decimal = "."` or `decimal = ","` under [data] in the config, or --decimal.'
+    'give the decimal mark: `decimal = "."` or `decimal = ","` under [data] in the config, or `decimal`.'
 )
 
 
@@ -143,7 +143,7 @@ def _read_column(table: Table, column: Column, notes: list[str], insist: bool) -
         )
         raise InputError(
             f"{table.locate(column, words)}: not a number, {why}. Write a number or empty the cell, write "
-            "every value as a word if they are categories, or drop the column with --ignore."
+            "every value as a word if they are categories, or drop the column with `ignore`."
         )
     only = {",": is_number & np.isnan(point), ".": is_number & np.isnan(comma)}
     shown = frozenset(mark for mark, cells in only.items() if cells.any())

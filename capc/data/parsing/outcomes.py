@@ -39,7 +39,7 @@ def declare_labels(data: Dataset, public: NDArray[np.intp]) -> Dataset:
     if not len(seen):
         raise InputError(
             f"The {len(public):,} rows that the labels are taken from list none. "
-            "Declare them with --label-names, or raise --querier-records or --pool."
+            "Declare them with `label_names`, or raise `querier_records` or `pool`."
         )
     names, known = tuple(data.label_names[at] for at in seen.tolist()), data.known
     return replace(
@@ -61,7 +61,7 @@ def read_outcomes(table: Table, columns: list[Column], classes: bool | None, not
             )
             return Outcomes(names, y, whole_rows(y.any(axis=1), y), column.name, guessed=True)
     elif table.label_names:
-        raise InputError("--label-names is for one column of lists or classes. Name it alone with --labels.")
+        raise InputError("`label_names` is for one column of lists or classes. Name it alone with `labels`.")
     y, known = np.empty((2, len(table.positions), len(columns)), dtype=bool)
     for index, column in enumerate(columns):
         y[:, index], known[:, index] = read_label(table, column)
@@ -72,7 +72,7 @@ def _from_lists(table: Table, column: Column, classes: bool | None, notes: list[
     if classes:
         raise InputError(
             f"This mechanism picks one class for each record, but column {column.name!r} holds lists of "
-            "labels. Use --mechanism binary."
+            "labels. Use `mechanism=binary`."
         )
     notes.append(f"{column.name!r} is read as lists of labels.")
     read = read_lists(table, column, notes)

@@ -1,4 +1,4 @@
-"""Find the columns that a user means by --labels, --person or --ignore."""
+"""Find the columns that a user means by `labels`, `person` or `ignore`."""
 
 import re
 from collections.abc import Sequence
@@ -36,19 +36,19 @@ def assign(
     table: Table, names: Sequence[str], labels: Selection, person: str | None, ignore: Selection
 ) -> tuple[list[str], str | None, list[str]]:
     """The label columns, the person's, and the ignored ones. The user's word wins over the format's."""
-    ignored = select(names, ignore, option="--ignore", source=table.name)
-    asked = select(names, labels, option="--labels", source=table.name) or list(table.labels)
+    ignored = select(names, ignore, option="`ignore`", source=table.name)
+    asked = select(names, labels, option="`labels`", source=table.name) or list(table.labels)
     kept = [name for name in asked if name not in ignored]
     if asked and not kept:
-        raise InputError("--ignore leaves out every column of --labels. Keep at least one label.")
+        raise InputError("`ignore` leaves out every column of `labels`. Keep at least one label.")
     id_column = table.person
     if person is not None:
-        ids = select(names, [person], option="--person", source=table.name)
+        ids = select(names, [person], option="`person`", source=table.name)
         if len(ids) != 1:
-            raise InputError(f"--person must name one column, but {person!r} matches {len(ids)}.")
+            raise InputError(f"`person` must name one column, but {person!r} matches {len(ids)}.")
         (id_column,) = ids
     if id_column in kept:
-        raise InputError(f"Column {id_column!r} is both --person and one of --labels. Choose one.")
+        raise InputError(f"Column {id_column!r} is both `person` and one of `labels`. Choose one.")
     # An outcome that is not asked for must not turn into a feature.
     unused = {*table.ignore, *table.labels, table.person} - {*kept, *ignored, id_column}
     return kept, id_column, ignored + [name for name in names if name in unused]

@@ -152,7 +152,7 @@ class SiteMap(_Settings):
     def with_person(self, person: str | None, one_row_per_person: bool) -> Self:
         """The command line's word on who a person is replaces the config's."""
         if person and one_row_per_person:
-            raise InputError("give --person or --one-row-per-person, but not both")
+            raise InputError("give `person` or `one_row_per_person`, but not both")
         if not (person or one_row_per_person):
             return self
         return self.model_copy(update={"person": person or None, "one_row_per_person": one_row_per_person})
@@ -161,8 +161,8 @@ class SiteMap(_Settings):
         if not (self.person or self.one_row_per_person):
             raise InputError(
                 "ε covers a person only if all their rows reach one teacher, so say whose each row is: "
-                'give --person COLUMN (person = "COLUMN" under [data]), or, if nobody has two rows, '
-                "--one-row-per-person (one_row_per_person = true)"
+                'give `person=COLUMN` (person = "COLUMN" under [data]), or, if nobody has two rows, '
+                "`one_row_per_person` (one_row_per_person = true)"
             )
 
     def check(self, schema: Schema) -> None:

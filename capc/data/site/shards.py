@@ -39,7 +39,7 @@ def export_shards(
 ) -> tuple[list[int], tuple[str, ...]]:
     """Fill a new or empty folder, all at once. Gives each shard's rows, and notes on the reading."""
     if not 1 <= teachers <= MAX_SHARDS:
-        raise InputError(f"--teachers must be from 1 to {MAX_SHARDS:,}; got {teachers:,}")
+        raise InputError(f"`teachers` must be from 1 to {MAX_SHARDS:,}; got {teachers:,}")
     named = [name for name in (person, *([] if person else _names(labels))) if name]
     table = read_table(data, replace(options or Options(), expected=tuple(map(tidy, named))))
     person = person or table.person
@@ -58,7 +58,7 @@ def export_shards(
     try:
         if out.exists() and (not out.is_dir() or any(out.iterdir())):
             raise InputError(
-                f"--out: {out} is not an empty folder; shards of two splits must not mix, so choose another"
+                f"`out`: {out} is not an empty folder; shards of two splits must not mix, so choose another"
             )
         out.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".capc-", dir=out) as draft:
@@ -70,7 +70,7 @@ def export_shards(
             for name in [*names, MANIFEST]:
                 Path(draft, name).replace(out / name)
     except OSError as error:
-        raise InputError(f"--out: cannot write to {out}: {error.strerror}") from None
+        raise InputError(f"`out`: cannot write to {out}: {error.strerror}") from None
     return counts.tolist(), table.notes if person else (*table.notes, NO_ID)
 
 
@@ -93,19 +93,19 @@ def _people(table: Table, person: str | None, labels: Selection, ignore: Selecti
     if person is None:
         if not (labels or table.labels):
             raise InputError(
-                "name the column of ids with --person. If each row is a different person, give --labels "
+                "name the column of ids with `person`. If each row is a different person, give `labels` "
                 "instead: the other columns then decide a row's shard"
             )
         # A column with no name is a saved index, which renumbers everyone when one person leaves.
         named = {column.name: column for column in table.columns if not UNNAMED.fullmatch(column.name)}
         outcomes, _, ignored = assign(table, list(named), labels, None, ignore)
         if not (features := [column for name, column in named.items() if name not in {*outcomes, *ignored}]):
-            raise InputError(f"{table.name} has no column left as a feature. Narrow --labels or --ignore.")
+            raise InputError(f"{table.name} has no column left as a feature. Narrow `labels` or `ignore`.")
         return hash_cells(table, features)
     columns = {column.name: column for column in table.columns}
-    ids = select(list(columns), [person], option="--person", source=table.name)
+    ids = select(list(columns), [person], option="`person`", source=table.name)
     if len(ids) != 1:
-        raise InputError(f"--person must name one column, but {person!r} matches {len(ids)}.")
+        raise InputError(f"`person` must name one column, but {person!r} matches {len(ids)}.")
     return hash_ids(table, columns[ids[0]])
 
 

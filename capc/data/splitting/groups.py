@@ -1,4 +1,4 @@
-"""Put rows in groups by one column, for --split-by and --report-by."""
+"""Put rows in groups by one column, for `split_by` and `report_by`."""
 
 from dataclasses import dataclass, field
 from itertools import pairwise

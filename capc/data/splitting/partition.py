@@ -51,8 +51,8 @@ def by_groups(
     answerers = answerers or min(count, MAX_DEFAULT_ANSWERERS)
     if count < max(answerers, 2):
         raise InputError(
-            f"--split-by: {groups.column!r} has {count:,} group(s), too few for {max(answerers, 2):,} "
-            "answerers. Leave --answerers out, or choose another column."
+            f"`split_by`: {groups.column!r} has {count:,} group(s), too few for {max(answerers, 2):,} "
+            "answerers. Leave `answerers` out, or choose another column."
         )
     group = groups.of_row[order][_first_rows(person)]
     site = np.where(group == NO_GROUP, _evenly(person, answerers), group * answerers // count)

@@ -84,8 +84,8 @@ def split(
     published. `validation` is the
     share of the people to set aside.
     """
-    sizes = {"--answerers": answerers, "--queriers": queriers, "--querier-records": querier_records}
-    _check_arguments(data, sizes | {"--pool": pool, "test": test}, partition, split_by, seed)
+    sizes = {"`answerers`": answerers, "`queriers`": queriers, "`querier_records`": querier_records}
+    _check_arguments(data, sizes | {"`pool`": pool, "test": test}, partition, split_by, seed)
     person, content = rehash(data.person, f"seed {seed}"), hash_rows(data.features)
     if data.known is not None:
         data = replace(data, y=data.y & data.known)
@@ -132,7 +132,7 @@ def split(
         dealt = by_name(partition, person, records.y, front, answerers or DEFAULT_ANSWERERS)
     else:
         bins = answerers or DEFAULT_ANSWERERS
-        groups = group_by(data, split_by, order[:front], option="--split-by", bins=bins)
+        groups = group_by(data, split_by, order[:front], option="`split_by`", bins=bins)
         # A person whose rows differ only in an ignored column must not go by the order of the file.
         by_group = np.lexsort((groups.of_row[order], content[order], person))
         dealt = by_groups(groups, order[by_group], person, front, answerers)
@@ -258,7 +258,7 @@ class _Line:
         people = len(np.unique(self._person))
         return InputError(
             f"{self._source} ({len(self._person):,} rows of {people:,} people) is too small for this split: "
-            f"{why}. Lower --querier-records, --pool, --queriers or --answerers, or use more records."
+            f"{why}. Lower `querier_records`, `pool`, `queriers` or `answerers`, or use more records."
         )
 
 
@@ -273,16 +273,16 @@ def _check_arguments(
         raise InputError(f"split takes what capc.load returns, not {type(data).__name__}.")
     problems = []
     if not data.label_names:
-        problems.append(f"Name the label columns of {data.name} with --labels, such as 'dx_*' or a,b,c.")
+        problems.append(f"Name the label columns of {data.name} with `labels`, such as 'dx_*' or a,b,c.")
     for name, value in sizes.items():
-        least = 0 if name in ("--pool", "--querier-records") else 1
+        least = 0 if name in ("`pool`", "`querier_records`") else 1
         if value is not None and (not isinstance(value, Integral) or value < least):
             problems.append(f"{name} must be a whole number, at least {least}; got {value!r}.")
     if partition not in PARTITIONS:
-        problems.append(f"--partition must be one of {', '.join(PARTITIONS)}; got {partition!r}.")
+        problems.append(f"`partition` must be one of {', '.join(PARTITIONS)}; got {partition!r}.")
     elif split_by is not None and partition != "even":
-        problems.append("--partition and --split-by both say who holds whom. Give one.")
+        problems.append("`partition` and `split_by` both say who holds whom. Give one.")
     if not isinstance(seed, Integral):
-        problems.append(f"--seed must be a whole number; got {seed!r}.")
+        problems.append(f"`seed` must be a whole number; got {seed!r}.")
     if problems:
         raise InputError("\n".join(problems))

@@ -51,7 +51,7 @@ def _row_shape(name: str, sizes: list[int | None], wanted: Sequence[int] | None)
         raise InputError(f"{name} takes the shape ({shown}); export it with the batch as a first axis")
     if wanted is None:
         if None in sizes[1:]:
-            raise InputError(f"{name} takes the shape ({shown}); give --input-shape")
+            raise InputError(f"{name} takes the shape ({shown}); give `input_shape`")
         return tuple(filter(None, sizes[1:]))
     if len(wanted) != len(sizes) - 1 or any(
         a not in (None, b) for a, b in zip(sizes[1:], wanted, strict=True)

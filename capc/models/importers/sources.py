@@ -45,7 +45,7 @@ def read_model(
         from capc.models.importers.from_torch import read_torch
 
         if input_shape is None:
-            raise InputError("a torch module does not say what it takes; give --input-shape or --schema")
+            raise InputError("a torch module does not say what it takes; give `input_shape` or `schema`")
         return read_torch(source, input_shape, input_bound)
     if _is_estimator(source):
         from capc.models.importers.from_sklearn import read_sklearn
@@ -124,7 +124,7 @@ def _from_code(path: Path, name: str | None) -> Any:
 def _load_weights(module: Any, name: str | PathLike[str]) -> None:
     path = _existing(name)
     if not _is_module(module):
-        raise InputError("--weights is for a torch module, given as file.py:name")
+        raise InputError("`weights` is for a torch module, given as file.py:name")
     from safetensors import SafetensorError
     from safetensors.torch import load_model
 

@@ -116,7 +116,7 @@ def _teachers(config: Config, identity: Identity, consortium: Consortium) -> Ite
     if config.text is not None and consortium.policy.public_queries:
         yield fine("text", "there is a [text] table, which `capc serve` checks when it starts")
     elif config.text is not None:
-        fix = "the members must agree on a file made with `public_queries`"
+        fix = "the members must agree on a file made by `capc consortium create --public-queries`"
         yield Diagnosis("text", "text", "the policy lets nobody ask this site for text", fix, "warning")
 
 

@@ -85,10 +85,10 @@ def choose_mechanism(
     schema, policy = clinic.schema, clinic.consortium.policy
     kind = mechanisms.named(name or ("gnmax" if schema.single_label else "binary"))
     if kind.plaintext_only:
-        raise InputError(f"{kind.name} is for plaintext studies; give another mechanism a --threshold")
+        raise InputError(f"{kind.name} is for plaintext studies; give another mechanism a `threshold`")
     if kind.single_label != schema.single_label:
         what, fix = ("classes", "gnmax") if schema.single_label else ("yes-or-no labels", "binary")
-        raise InputError(f"the schema has {what}, which {kind.name} does not vote on; use --mechanism {fix}")
+        raise InputError(f"the schema has {what}, which {kind.name} does not vote on; use `mechanism={fix}`")
     labels = len(schema.labels)
     if queries > (most := MAX_CELLS // mechanisms.build(kind.name, 1.0, **options).cells(labels)):
         raise InputError(f"a round holds at most {most:,} queries; ask in several")
@@ -143,7 +143,7 @@ def ask_into(
             save_labels(out, released, clinic.schema, question.ids, question.notes)
         except InputError as error:
             raise InputError(
-                f"{error}. The labels are kept: repeat the command, without --again, to get them for free"
+                f"{error}. The labels are kept: repeat the command, without `again`, to get them for free"
             ) from None
         # Costs are those of the phases that ran now.
         charged = "vote" in answer.costs

@@ -72,13 +72,13 @@ class QuerierFiles:
             if each.kind == "probes":
                 raise InputError(
                     f"{path} answers probes, which were made from this site's own labels and would give them "
-                    "away. Leave it out, or ask about cases: capc ask CASES --publish"
+                    "away. Leave it out, or ask about cases: `capc ask CASES --publish`"
                 )
             if not each.answer.mechanism.publish:
                 raise InputError(
-                    f"{path} was asked without --publish, so the guardian knows its noise, and could read "
-                    "the teachers' votes from a published model. Leave it out, or ask anew with --publish, "
-                    "which is a new round with its own price"
+                    f"{path} was not asked for publication, so the guardian knows its noise, and could read "
+                    "the teachers' votes from a published model. Leave it out, or ask anew with "
+                    "`capc ask --publish`, which is a new round with its own price"
                 )
         labels = [np.where(each.answer.answered, each.answer.labels, -1) for each in rounds]
         return np.vstack([each.x for each in rounds]), np.concatenate(labels)

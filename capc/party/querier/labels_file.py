@@ -145,12 +145,10 @@ def load_sidecar(path: Path) -> Released:
     except OSError:
         raise InputError(
             f"cannot read {sidecar}, which holds the queries; keep it beside {path.name}, or repeat the "
-            "`capc ask` with --overwrite, which is free"
+            "`capc ask --overwrite`, which is free"
         ) from None
     except (SafetensorError, KeyError, TypeError, AttributeError, ValueError):
-        raise InputError(
-            f"{sidecar} is damaged; repeat the `capc ask` with --overwrite, which is free"
-        ) from None
+        raise InputError(f"{sidecar} is damaged; repeat the `capc ask --overwrite`, which is free") from None
     answer = Answer(
         labels, answered, scores, facts.teachers, mechanism, voters=facts.voters, left_out=facts.left_out
     )
@@ -227,5 +225,5 @@ def _rows(path: Path, text: str, columns: Sequence[str]) -> Iterator[tuple[int, 
 
 def _changed(path: Path, how: str) -> InputError:
     return InputError(
-        f"{path} cannot be used: {how}. To restore it for free, repeat the `capc ask` with --overwrite"
+        f"{path} cannot be used: {how}. To restore it for free, repeat the `capc ask --overwrite`"
     )

@@ -25,14 +25,14 @@ def found(path: Path, name: str, roles: Sequence[str], address: str | None, days
     if "guardian" in config.roles and len(config.roles) > 1:
         raise InputError("the guardian can have no other role; make it a party of its own, on another host")
     if "guardian" in config.roles and not address:
-        raise InputError("everyone dials the guardian, so it needs an address; add --address HOST:PORT")
+        raise InputError("everyone dials the guardian, so it needs an address; add `address=HOST:PORT`")
     if address and not int(address.rpartition(":")[2]):
         raise InputError("nobody can dial port 0; choose a port, such as 7443")
     key = config.path(config.identity)
     with writing(config.folder):
         for file in (path, key, card_path(config), *map(config.ledger, config.roles)):
             if file.exists() or file.is_symlink():
-                raise InputError(f"{file} is there already; choose another --dir, or run `capc renew`")
+                raise InputError(f"{file} is there already; choose another `dir`, or run `capc renew`")
         identity, text = _identity(days), template.render(config)
         config.folder.mkdir(parents=True, exist_ok=True)
         config.path(config.state).mkdir(mode=0o700, exist_ok=True)
@@ -58,7 +58,7 @@ def card_path(config: Config) -> Path:
 
 def _identity(days: float) -> Identity:
     if not 0 < days <= 36500:
-        raise InputError("--days must be above 0 and at most 36500, such as 365")
+        raise InputError("`days` must be above 0 and at most 36500, such as 365")
     return Identity.create(days)
 
 

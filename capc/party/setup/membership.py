@@ -18,8 +18,8 @@ def create(
     """With no schema, the consortium only generates text."""
     if schema is None and not (policy["public_queries"] and "tokens" in (policy["mechanisms"] or ["tokens"])):
         raise InputError(
-            "give --schema; a consortium that only generates text needs none, but needs --public-queries, "
-            "and tokens among any --mechanisms"
+            "give `schema`; a consortium that only generates text needs none, but needs `public_queries`, "
+            "and tokens among any `mechanisms`"
         )
     task, granted = Task.of(schema) if schema else NO_TASK, _allowances(allowances, cards)
     members = [_admitted(card, granted.get(card.name)) for card in cards]
@@ -30,9 +30,9 @@ def add(consortium: Consortium, card: Card, *, replace: bool, allowance: str | N
     """A member keeps its allowance through a new key. A new guardian takes the old one's place."""
     old = consortium.named(card.name) or (consortium.guardian if "guardian" in card.roles else None)
     if old and not replace:
-        raise InputError(f"{old.name} has that place already; add --replace to give it to this card")
+        raise InputError(f"{old.name} has that place already; add `replace` to give it to this card")
     if replace and not old:
-        raise InputError(f"no member is named {card.name}; leave out --replace to add a new one")
+        raise InputError(f"no member is named {card.name}; leave out `replace` to add a new one")
     granted = old.allowance if old and "querier" in card.roles else None
     if allowance is not None:
         granted = _allowances([allowance if "=" in allowance else f"{card.name}={allowance}"], [card])[
@@ -81,9 +81,9 @@ def _allowances(given: list[str], cards: Sequence[Card]) -> dict[str, float]:
         try:
             granted[name] = float(epsilon)
         except ValueError:
-            raise InputError(f"--allowance takes NAME=EPSILON, as in clinic=4; got {item}") from None
+            raise InputError(f"`allowance` takes NAME=EPSILON, as in clinic=4; got {item}") from None
         if not any(card.name == name and "querier" in card.roles for card in cards):
-            raise InputError(f"--allowance names {name}, and no querier's card given here has that name")
+            raise InputError(f"`allowance` names {name}, and no querier's card given here has that name")
     return granted
 
 
