@@ -45,7 +45,9 @@ def _colours(output: Bits | Integers) -> np.ndarray:
 def rehearse(counts: int, width: int, rule: Rule) -> None:
     """Garble the rule for no queries, to find out before a round is paid for that it cannot run."""
     gates = Garbler(new_seed(), np.ones(2, np.uint64))
-    outputs = rule(NoisyCounts(gates, np.zeros((width, counts, 0, 2), np.uint64), np.zeros((counts, 0)), width))
+    outputs = rule(
+        NoisyCounts(gates, np.zeros((width, counts, 0, 2), np.uint64), np.zeros((counts, 0)), width)
+    )
     for output in outputs.values():
         _colours(output)
 

@@ -1,13 +1,9 @@
 """Run a guardian or an answerer as a process: `python -m capc.roles.host`.
 
-It reads its settings as one line of JSON, prints the port that it listens on, and serves until its
-standard input closes. So it cannot outlive the process that started it, even one that is killed.
+Its one order holds its settings. It replies with its port, and serves for as long as its parent lives.
 """
 
 import asyncio
-import os
-import sys
-import threading
 from pathlib import Path
 
 import uvloop
@@ -19,6 +15,7 @@ from capc.net.consortium import Consortium
 from capc.net.identity import Identity
 from capc.net.roster import Roster
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
+from capc.processes import Parent
 from capc.roles import memory
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
@@ -35,7 +32,7 @@ class HostSettings(BaseModel):
     listen: str = "127.0.0.1:0"
 
 
-async def _serve(settings: HostSettings) -> None:
+async def _serve(settings: HostSettings, parent: Parent) -> None:
     for path in settings.mechanisms:
         load_mechanisms(path)
     identity, roster = Identity.load(settings.identity), Roster(settings.consortium)
@@ -47,23 +44,17 @@ async def _serve(settings: HostSettings) -> None:
         role = Answerer(identity, roster, ledger, [Ensemble.load(path) for path in settings.teachers])
     async with hosting(role, identity, roster, settings.listen) as port:
         memory.settle()
-        print(port, flush=True)
+        parent.reply(port=port)
         idle = memory.IdleRelease()
         while True:
             await asyncio.sleep(1)
             idle.tick(role.rounds)
 
 
-def _exit_with_parent() -> None:
-    sys.stdin.read()
-    # The ledgers are always on disk, so there is nothing to tidy.
-    os._exit(0)
-
-
 def main() -> None:
-    if line := sys.stdin.readline():
-        threading.Thread(target=_exit_with_parent, daemon=True).start()
-        uvloop.run(_serve(HostSettings.model_validate_json(line)))
+    # It may end at any moment: the ledgers are always on disk, so there is nothing to tidy.
+    parent = Parent()
+    uvloop.run(_serve(HostSettings.model_validate_json(next(iter(parent))["settings"]), parent))
 
 
 if __name__ == "__main__":

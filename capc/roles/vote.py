@@ -95,7 +95,7 @@ class Vote:
     async def ballots(
         self, party: Party, chunk: Chunk, weights: Weights, x: np.ndarray | None = None
     ) -> np.ndarray:
-        """This party's share of the ballots (counts, teachers, queries). The querier gives all its queries."""
+        """Its share of the ballots (counts, teachers, queries). The querier gives all its queries."""
         architecture = chunk.block.architecture
         own = None if x is None else ring.encode(x[chunk.queries].T.copy())[None]
         masked = await party.input((1, architecture.sizes[0], chunk.queries.stop - chunk.queries.start), own)
