@@ -14,7 +14,7 @@ from safetensors.numpy import load, save
 from scipy.io import savemat
 
 import capc
-from capc.data.image_sets.matlab import read_matlab
+from capc.data.image_sets.svhn import read_matlab
 from capc.errors import InputError
 from capc.hot_pate.prompting import read_template
 from capc.mechanisms import Answer, GNMax
@@ -22,6 +22,8 @@ from capc.models import builder
 from capc.party.querier import labels_file
 
 DOCUMENTS = ["schema_json", "schema_toml", "consortium", "card", "party", "study"]
+# Each case of these starts a child process, so CI runs few of them. fuzz.py runs as many as it is told.
+STATS_FILES = ["xpt", "stata", "spss"]
 
 
 @pytest.fixture
@@ -40,7 +42,7 @@ def read(tmp_path):
 
 @pytest.mark.parametrize("name", PARSERS)
 def test_a_damaged_file_gives_a_result_or_a_message(name, tmp_path):
-    _, findings = fuzz(name, range(40), tmp_path)
+    _, findings = fuzz(name, range(4 if name in STATS_FILES else 40), tmp_path)
     assert findings == {}
 
 
