@@ -82,7 +82,8 @@ def locate(name: str, setting: str = "`backbone`") -> Source:
         source = Source(hub[1], folder, folder.name)
     else:
         raise InputError(
-            f"{setting}: {name!r} is neither a folder nor a name at huggingface.co, such as {_EXAMPLES[setting]}."
+            f"{setting}: {name!r} is neither a folder nor a name at huggingface.co, "
+            f"such as {_EXAMPLES[setting]}."
         )
     if not (config := source.read("config.json")):
         raise source.unusable("it has no config.json", "Name a folder that `save_pretrained` wrote.")

@@ -51,8 +51,7 @@ def schema(
     reading: Reading,
 ) -> None:
     """Draft an editable schema from public data."""
-    from capc.data.drafting import draft
-    from capc.data.schema_file import write_schema
+    from capc.data.drafting import draft, write_schema
     from capc.files import check_output
 
     out = user_path(out)

@@ -1,23 +1,50 @@
-"""Draft a schema from a public table, for people to edit."""
+"""Draft a schema from a public table, and write it as JSON, or as TOML with comments for its editor."""
 
 import math
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import tomlkit
 
 from capc.data.dataset import Dataset
 from capc.data.encode import draft_schema
 from capc.data.load import load
 from capc.data.options import Options
-from capc.data.parsing.classes import looks_binary
 from capc.data.parsing.label_lists import holds_lists
+from capc.data.parsing.labels import looks_binary
 from capc.data.parsing.selection import Selection, assign
 from capc.data.parsing.units import unit_in_name
 from capc.data.sources import read_table
 from capc.data.table import Table
 from capc.errors import InputError
+from capc.files import write_whole
 from capc.schema import CategoryFeature, Feature, NumericFeature, Schema
+
+_HEADER = """\
+What a record is, for every member of the consortium. All of them see this file, and ε does not cover it:
+take its numbers from public data or from the literature, never from a member's patients.
+
+Edit it freely before `capc consortium create`. The order of labels and of features counts.
+  unit           a site that measures in another unit says so in its config, and capc converts
+  bounds         [lowest, highest]; a value beyond them is clipped, and reported to its own site
+  centre, scale  a model's input is (value - centre) / scale, clipped to ± input_bound
+  categories     compared without regard to case; any other is read as empty
+  shares         roughly how common each category is, in the same order"""
+_FIELDS = (
+    "name",
+    "kind",
+    "unit",
+    "bounds",
+    "centre",
+    "scale",
+    "categories",
+    "shares",
+    "backbone",
+    "axes",
+    "shape",
+)
 
 
 def draft(
@@ -108,3 +135,37 @@ def _bounds(
     low, high = min(values.min(), feature.centre - reach), max(values.max(), feature.centre + reach)
     low = max(low, 0) if values.min() >= 0 else low
     return round(math.floor(low / step) * step, digits), round(math.ceil(high / step) * step, digits)
+
+
+def to_toml(schema: Schema) -> str:
+    document = tomlkit.document()
+    for line in _HEADER.split("\n"):
+        document.add(tomlkit.comment(line))
+    document.add(tomlkit.nl())
+    document["version"] = schema.version
+    document["input_bound"] = schema.input_bound
+    if schema.single_label:
+        document["single_label"] = True
+        document["class_column"] = schema.class_column
+    labels = tomlkit.array()
+    labels.extend(schema.labels)
+    document["labels"] = labels.multiline(True)
+    features = tomlkit.aot()
+    for feature in schema.features:
+        content, table = feature.model_dump(mode="json"), tomlkit.table()
+        for key in filter(content.__contains__, _FIELDS):
+            if key == "backbone":
+                # TOML has no null.
+                table[key] = {name: value for name, value in content[key].items() if value is not None}
+            elif content[key] is None:
+                table.add(tomlkit.comment(f'{key} = ""' if key == "unit" else f"{key} = [0, 100]"))
+            else:
+                table[key] = content[key]
+        features.append(table)
+    document["features"] = features
+    return tomlkit.dumps(document).replace("# \n", "#\n")
+
+
+def write_schema(schema: Schema, path: Path) -> None:
+    text = schema.to_json() + "\n" if path.suffix.lower() == ".json" else to_toml(schema)
+    write_whole(path, text.encode())

@@ -9,7 +9,12 @@ from numpy.typing import NDArray
 from capc.data.features.embedding import Embedding
 from capc.data.features.pixels import draft_pixels, encode_pixels
 from capc.data.features.reduction import draft_embedded, encode_embedded
-from capc.data.parsing.codes import Vocabulary, spell
+from capc.data.parsing.codes import (
+    MAX_CATEGORIES,
+    Vocabulary,
+    has_too_many_categories,
+    spell,
+)
 from capc.data.table import Kind
 from capc.errors import InputError
 from capc.schema import (
@@ -21,14 +26,6 @@ from capc.schema import (
     PixelFeature,
     Schema,
 )
-
-MAX_CATEGORIES = 100
-_ALWAYS_FEW_ENOUGH = 20
-
-
-def has_too_many_categories(distinct: int, rows: int) -> bool:
-    """Ids, dates and free text have very many values or, in a short table, nearly one for each row."""
-    return distinct > MAX_CATEGORIES or distinct > max(_ALWAYS_FEW_ENOUGH, 0.8 * rows)
 
 
 def draft_schema(

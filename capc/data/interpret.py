@@ -9,13 +9,12 @@ import numpy as np
 import pandas as pd
 
 from capc.data.dataset import Dataset
-from capc.data.encode import MAX_CATEGORIES, has_too_many_categories
 from capc.data.features.embedding import EmbeddingRequest, embed_column, find_column
 from capc.data.features.pixels import read_pixels
-from capc.data.parsing.codes import near_duplicates, spellings
+from capc.data.outcomes import InferredDataset, read_outcomes
+from capc.data.parsing.codes import MAX_CATEGORIES, has_too_many_categories, near_duplicates, spellings
 from capc.data.parsing.hashing import rehash
 from capc.data.parsing.numbers import read_numbers
-from capc.data.parsing.outcomes import InferredDataset, read_outcomes
 from capc.data.parsing.people import count_merged, hash_ids, hash_rows
 from capc.data.parsing.selection import Selection, assign
 from capc.data.table import UNNAMED, Column, Kind, Table

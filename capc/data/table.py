@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from capc.data.memory import check_room
-from capc.data.parsing.text import SAS_ZERO, tidy
+from capc.data.text import SAS_ZERO, tidy
 from capc.decoding import decode
 from capc.errors import InputError
 

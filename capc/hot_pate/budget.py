@@ -47,7 +47,7 @@ def plan_tokens(
         )
     within = partial(plan, price, epsilon=budget.epsilon, delta=budget.delta)
     if sigma is None:
-        sigma = min(_most_sigma(kind), within(queries=wanted).sigma if wanted else math.inf)
+        sigma = min(_max_sigma(kind), within(queries=wanted).sigma if wanted else math.inf)
     attempts = min(within(sigma=sigma).queries, wanted or MAX_QUERIES)
     return TokenPlan(replace(kind, sigma=sigma), attempts, budget.spent(price(sigma, attempts)), budget.delta)
 
@@ -55,12 +55,12 @@ def plan_tokens(
 def price_tokens(
     kind: Tokens, delta: float, *, sigma: float | None, attempts: int, sites_per_person: int
 ) -> TokenPlan:
-    sigma = _most_sigma(kind) if sigma is None else sigma
+    sigma = _max_sigma(kind) if sigma is None else sigma
     found = plan(partial(_price, kind, sites_per_person), delta=delta, sigma=sigma, queries=attempts)
     return TokenPlan(replace(kind, sigma=sigma), attempts, found.epsilon, delta)
 
 
-def _most_sigma(kind: Tokens) -> float:
+def _max_sigma(kind: Tokens) -> float:
     # Both the guardian and the querier add the noise.
     return kind.threshold / math.sqrt(2) / math.sqrt(2 * math.log(kind.vocabulary / STRAY_CHANCE))
 

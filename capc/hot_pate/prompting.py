@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 
-from capc.data.formats.files import read_text
+from capc.data.unpacking import read_text
 from capc.errors import InputError
 from capc.learn.settings import check_count
 from capc.mechanisms.tokens import MAX_PREFIX

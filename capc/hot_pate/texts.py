@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from capc.data.formats.delimited import records
-from capc.data.formats.files import decode, lines_of, read_bytes
 from capc.data.formats.typed_files import PARQUET, is_json
 from capc.data.formats.workbook import is_workbook
 from capc.data.options import Options
 from capc.data.parsing.hashing import Hashes, hash_texts, rehash
 from capc.data.parsing.people import hash_ids
-from capc.data.parsing.text import fold, tidy
 from capc.data.records import shard_of
 from capc.data.sources import read_table
 from capc.data.table import Column, Table
+from capc.data.text import fold, tidy
+from capc.data.unpacking import decode, lines_of, read_bytes
 from capc.errors import InputError
 from capc.files import user_path
 

@@ -10,7 +10,7 @@ import numpy as np
 from capc.errors import BudgetExceeded
 from capc.hot_pate.budget import TokenPlan
 from capc.hot_pate.language import Language
-from capc.hot_pate.sampling import hot_votes, shared_gumbels
+from capc.hot_pate.teachers import hot_votes, shared_gumbels
 from capc.mechanisms import Answer, Mechanism
 from capc.mechanisms.tokens import DRAW_BITS, Prompt
 from capc.progress import Progress, silent

@@ -10,13 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from capc.data.dataset import Dataset
-from capc.data.parsing.classes import TWO_CLASSES, declare_classes
+from capc.data.outcomes import InferredDataset, Outcomes, named_classes, read_outcomes, whole_rows
 from capc.data.parsing.codes import Vocabulary
 from capc.data.parsing.label_lists import read_lists
-from capc.data.parsing.labels import is_no, is_yes
-from capc.data.parsing.outcomes import InferredDataset, Outcomes, named_classes, read_outcomes, whole_rows
-from capc.data.parsing.text import fold
+from capc.data.parsing.labels import TWO_CLASSES, declare_classes, is_no, is_yes
 from capc.data.table import Table
+from capc.data.text import fold
 from capc.errors import InputError
 
 _GIVE_LISTS = 'give the marks between labels, as in --lists "|"'

@@ -90,5 +90,5 @@ def _drafted(data: Dataset, rows: NDArray[np.intp]) -> Schema:
             embedding=data.embedding,
         )
     except InputError as error:
-        raise InputError(str(error).replace(", or raise --querier-records or --pool", "")) from None
+        raise InputError(str(error).replace(", or raise `querier_records` or `pool`", "")) from None
     return schema.model_copy(update={"class_column": data.class_column}) if data.class_column else schema

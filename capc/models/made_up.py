@@ -10,21 +10,21 @@ _FEWEST, _MOST = 6, 60
 
 def made_up_inputs(architecture: Architecture, input_bound: float) -> np.ndarray:
     """Noise, smooth waves, corners and constants within the bound. A large network gets few."""
-    shape, chance = architecture.input_shape, np.random.default_rng(0)
+    shape, rng = architecture.input_shape, np.random.default_rng(0)
 
     def smooth() -> np.ndarray:
         angle = sum(
-            axis * chance.uniform(0, 20) / side for axis, side in zip(np.indices(shape), shape, strict=True)
+            axis * rng.uniform(0, 20) / side for axis, side in zip(np.indices(shape), shape, strict=True)
         )
-        return np.sin(angle + chance.uniform(0, 2 * np.pi))
+        return np.sin(angle + rng.uniform(0, 2 * np.pi))
 
     kinds = (
-        lambda: chance.uniform(-1, 1, shape),
+        lambda: rng.uniform(-1, 1, shape),
         smooth,
-        lambda: chance.choice([-1.0, 1.0], shape),
+        lambda: rng.choice([-1.0, 1.0], shape),
         lambda: np.ones(shape),
         lambda: -np.ones(shape),
-        lambda: chance.uniform(-1, 1, shape) / 4,
+        lambda: rng.uniform(-1, 1, shape) / 4,
     )
     count = np.clip(_MULTIPLICATIONS // architecture.multiplications, _FEWEST, _MOST)
     rows = [kinds[i % len(kinds)]() * (1, 1, 1 / 4, 1 / 16)[i // len(kinds) % 4] for i in range(count)]

@@ -12,7 +12,7 @@ from capc.errors import InputError
 from capc.files import user_path
 from capc.net.consortium import Address, Consortium, Name, Role, problems_of
 from capc.net.identity import Identity
-from capc.party.setup import keys
+from capc.party import keys
 
 FILE = "party.toml"
 

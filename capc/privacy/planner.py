@@ -37,7 +37,7 @@ def plan(
     _check(epsilon, sigma, queries)
     budget = Budget(math.inf if epsilon is None else epsilon, delta)
     if epsilon is not None and sigma is not None and queries is None:
-        queries = _most_queries(price, budget, sigma)
+        queries = _max_queries(price, budget, sigma)
     elif epsilon is not None and sigma is None and queries is not None:
         sigma = _least_sigma(price, budget, int(queries))
     elif epsilon is None and sigma is not None and queries is not None:
@@ -69,7 +69,7 @@ def _least_sigma(price: Price, budget: Budget, queries: int) -> float:
     return allowed
 
 
-def _most_queries(price: Price, budget: Budget, sigma: float) -> int:
+def _max_queries(price: Price, budget: Budget, sigma: float) -> int:
     def affords(queries: int) -> bool:
         # The ledger's own test, so that the ε planned for n queries gives n queries back.
         return budget.spent(price(sigma, queries)) <= budget.epsilon

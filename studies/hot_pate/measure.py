@@ -17,7 +17,7 @@ from scipy.special import softmax
 from capc.data.records import shard_of
 from capc.hot_pate.budget import default_threshold, plan_tokens
 from capc.hot_pate.prompting import Prompting
-from capc.hot_pate.sampling import cold_votes, hot_votes, shared_gumbels
+from capc.hot_pate.teachers import cold_votes, hot_votes, shared_gumbels
 from capc.hot_pate.texts import Texts, read_texts
 from capc.hot_pate.transformer import Prompted, Transformer
 from capc.hot_pate.writing import Ask, Writer

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from capc import InputError, load
 from capc.cli import app
 from capc.data.drafting import draft
-from capc.data.parsing.outcomes import declare_labels
+from capc.data.outcomes import declare_labels
 from capc.data.site import SiteMap, read_site
 from capc.data.site.shards import export_shards
 

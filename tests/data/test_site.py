@@ -5,9 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from capc.data.drafting import draft
+from capc.data.drafting import draft, write_schema
 from capc.data.parsing import units
-from capc.data.schema_file import write_schema
 from capc.data.site import SiteMap, read_site
 from capc.errors import InputError
 from capc.schema import BackboneIdentity, CategoryFeature, EmbeddedFeature, NumericFeature, Schema

@@ -8,8 +8,7 @@ from harness import FALSE_ALARM
 from scipy.stats import binomtest, chisquare
 
 from capc.hot_pate import PublicModel
-from capc.hot_pate.sampling import cold_votes, hot_votes, shared_gumbels
-from capc.hot_pate.teachers import Callables
+from capc.hot_pate.teachers import Callables, cold_votes, hot_votes, shared_gumbels
 from capc.mechanisms.tokens import DRAW_BITS, Prompt, Tokens
 
 DRAWS, WORDS = 6000, 24

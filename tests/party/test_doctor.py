@@ -13,7 +13,7 @@ from capc.net import identity, loop
 from capc.net.roster import Roster
 from capc.party import ledgers
 from capc.party.config import Config
-from capc.party.doctor import probe, readiness
+from capc.party.doctor import handshake, readiness
 from capc.privacy.ledger import AnswererLedger, Charge
 from capc.roles import messages
 from capc.roles.answerer import Answerer
@@ -23,7 +23,7 @@ from capc.roles.hosting import hosting
 
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
-    monkeypatch.setattr(probe, "SECONDS", 1.5)
+    monkeypatch.setattr(handshake, "TIMEOUT", 1.5)
     return Desk(tmp_path, "--allowance q=2")
 
 
@@ -73,7 +73,7 @@ def test_all_is_well_once_everyone_is_up(desk, start):
 
 
 def test_a_port_that_speaks_no_tls(desk, monkeypatch):
-    monkeypatch.setattr(probe, "SECONDS", 0.1)
+    monkeypatch.setattr(handshake, "TIMEOUT", 0.1)
     with socket.create_server(("127.0.0.1", int(Config.load(desk.folder / "g").address.split(":")[1]))):
         assert "completes no TLS" in desk.run("doctor --config q")[1]["error"]
 

@@ -17,8 +17,8 @@ from PIL import Image
 from release import mutations as damage
 
 import capc
+from capc.data.drafting import to_toml
 from capc.data.inputs import read_inputs
-from capc.data.schema_file import to_toml
 from capc.data.site.mapping import SiteMap
 from capc.mechanisms import Answer, Binary, ClippedBinary, Powerset
 from capc.models.architecture import Architecture

@@ -24,7 +24,7 @@ from packaging.utils import canonicalize_name
 
 import capc
 from capc import extras
-from capc.data.schema_file import write_schema
+from capc.data.drafting import write_schema
 from capc.models.ensemble import Ensemble
 from capc.schema import NumericFeature, Schema
 from deploy import guide

@@ -8,7 +8,7 @@ from harness import one_chunk
 import capc
 from capc.data.parsing.hashing import hash_texts
 from capc.data.records import shard_of
-from capc.hot_pate.sampling import shared_gumbels
+from capc.hot_pate.teachers import shared_gumbels
 from capc.mpc.circuit import NoisyCounts
 from capc.mpc.garbling import Garbler
 from capc.net import wire

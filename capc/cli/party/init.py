@@ -27,10 +27,10 @@ def init(
     """Make a party's key, config, ledgers and public card, on its own host."""
     from capc.party.config import locate
     from capc.party.setup.card import describe
-    from capc.party.setup.founding import found
+    from capc.party.setup.folder import create
 
     path = locate(folder / CONFIG if folder else config)
-    about = describe(found(path, name, role, address, days))
+    about = describe(create(path, name, role, address, days))
     card = path.parent / f"{name}.card.json"
     report(
         json,
@@ -44,12 +44,12 @@ def init(
 def renew(days: Days = 365, config: ConfigFile = CONFIG, json: Json = False) -> None:
     """Make a new key and card, also after a lost key. What was spent stays spent."""
     from capc.party.config import Config
-    from capc.party.setup import founding
+    from capc.party.setup import folder as party_folder
     from capc.party.setup.card import describe
 
     party = Config.load(config)
-    card, old = founding.renew(party, days)
-    about, path = describe(card), founding.card_path(party)
+    card, old = party_folder.renew(party, days)
+    about, path = describe(card), party_folder.card_path(party)
     report(
         json,
         about | {"card": str(path), "old_key": old and str(old)},

@@ -37,8 +37,8 @@ def train(
 ) -> None:
     """Train this site's teachers on its records, or train them again."""
     from capc.data.parsing.people import NO_ID
-    from capc.data.parsing.text import fold
     from capc.data.site import SiteMap
+    from capc.data.text import fold
     from capc.errors import InputError
     from capc.party.config import Config
     from capc.party.training import agreed_schema, train_site

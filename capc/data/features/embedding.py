@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from capc.backbones.backbone import Backbone, BadRecord
 from capc.data.features.image_column import blame, images_of, names_images
 from capc.data.parsing.selection import select
-from capc.data.parsing.text import fold
 from capc.data.table import Column, Table
+from capc.data.text import fold
 from capc.errors import InputError
 from capc.progress import Progress
 from capc.schema import BackboneIdentity, Modality, Recipe

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from capc.data.parsing.text import fold
 from capc.data.table import Column, Table
+from capc.data.text import fold
 from capc.errors import InputError
 
 # DICOM is among them, so that it is refused by name and not passed over.

@@ -11,10 +11,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
 
-from capc.data.formats.files import lines_of
 from capc.data.formats.header import SAMPLE_ROWS, Row, find_header, from_rows, named_header
 from capc.data.options import Options
 from capc.data.table import Table
+from capc.data.unpacking import lines_of
 from capc.errors import InputError
 
 _SEPARATORS = {",": "commas", "\t": "tabs", ";": "semicolons", "|": "bars"}

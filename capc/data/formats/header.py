@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from capc.data.parsing.selection import loose
-from capc.data.parsing.text import tidy
 from capc.data.table import Column, Table, check_columns
+from capc.data.text import tidy
 from capc.errors import InputError
 
 SAMPLE_ROWS = 100

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from capc.data.formats.aliases import AliasedColumn
-from capc.data.formats.files import lines_of
 from capc.data.formats.header import SAMPLE_ROWS
 from capc.data.table import Column, Table, check_size
+from capc.data.unpacking import lines_of
 from capc.errors import InputError
 
 LABELS = "labels"

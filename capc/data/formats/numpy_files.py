@@ -6,7 +6,7 @@ from tokenize import TokenError
 
 import numpy as np
 
-from capc.data.formats.unpacking import DAMAGE, check_zip
+from capc.data.unpacking import DAMAGE, check_zip
 from capc.errors import InputError
 
 # The header is a Python literal, and may promise any size.

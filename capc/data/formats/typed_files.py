@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 from capc.data.formats.aliases import with_stored_numbers
-from capc.data.formats.files import lines_of
-from capc.data.formats.unpacking import check_growth
-from capc.data.image_sets.xrays import is_xrays
+from capc.data.formats.xray_headers import is_xrays
 from capc.data.parsing.selection import loose
-from capc.data.parsing.text import tidy
 from capc.data.table import Column, Table, check_size, from_frame
+from capc.data.text import tidy
+from capc.data.unpacking import check_growth, lines_of
 from capc.errors import InputError
 from capc.extras import require
 

@@ -15,10 +15,10 @@ import numpy as np
 
 from capc.data.formats.aliases import with_stored_numbers
 from capc.data.formats.header import SAMPLE_ROWS, Row, from_rows
-from capc.data.formats.unpacking import DAMAGE, MAX_GROWTH, check_zip
 from capc.data.parsing.selection import named, suggest
-from capc.data.parsing.text import fold
 from capc.data.table import Table
+from capc.data.text import fold
+from capc.data.unpacking import DAMAGE, MAX_GROWTH, check_zip
 from capc.errors import InputError
 from capc.extras import require
 

@@ -1,12 +1,14 @@
-"""Make a Table of arrays of images, or of feature vectors, and their labels."""
+"""Make a Table of arrays of images or feature vectors and their labels, as in MedMNIST's .npz files."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from capc.data.image_sets.columns import image_column
+from capc.data.formats.numpy_files import read_arrays
+from capc.data.image_sets.columns import PARTS, image_column
 from capc.data.memory import check_room
 from capc.data.options import Options
 from capc.data.parsing.label_lists import read_names
@@ -60,3 +62,25 @@ def labelled(name: str, features: list[Column], y: np.ndarray, options: Options)
         frame = pd.DataFrame({"label": y[:, 0] if y.dtype.kind == "f" else pd.Categorical(y[:, 0])})
     table = from_frame(frame, name)
     return replace(table, columns=[*features, *table.columns], labels=tuple(c.name for c in table.columns))
+
+
+def read_npz(path: Path, options: Options) -> Table:
+    arrays = read_arrays(path)
+    parts = [name.removesuffix("images") for name in arrays if name.endswith("images")]
+    if not parts:
+        raise InputError(
+            f"{path.name} needs the arrays 'images' and 'labels', or pairs such as 'train_images' and "
+            f"'train_labels'. It has: {', '.join(map(repr, arrays)) or 'none'}."
+        )
+    found = []
+    for part in parts:
+        x, y = arrays[f"{part}images"], arrays.get(f"{part}labels")
+        if x.ndim not in (3, 4):
+            raise InputError(
+                f"{path.name}: '{part}images' must have the shape (images, height, width), with or without "
+                f"channels; got {x.shape}."
+            )
+        if y is None or y.ndim not in (1, 2) or len(y) != len(x):
+            raise InputError(f"{path.name} needs '{part}labels', with a row for each of '{part}images'.")
+        found.append((PARTS.get(part.rstrip("_").lower(), ""), x, y))
+    return from_parts(path.name, found, options)

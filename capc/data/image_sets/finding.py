@@ -10,8 +10,8 @@ from capc.backbones.images import BadImage
 from capc.data.features.image_column import IMAGE_NAME, as_path, names_images
 from capc.data.image_sets.columns import noting
 from capc.data.image_sets.tree import File, Tree
-from capc.data.parsing.text import fold, tidy
 from capc.data.table import Column, Table
+from capc.data.text import fold, tidy
 from capc.errors import InputError
 
 # These are raised only when the image is needed: the column may yet be ignored.

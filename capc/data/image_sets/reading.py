@@ -14,16 +14,18 @@ from pathlib import Path, PurePosixPath
 from capc.backbones.images import DICOM
 from capc.data.features.image_column import IMAGE_NAME
 from capc.data.formats.joining import join, part_of
+from capc.data.formats.reading import read_file
+from capc.data.formats.xray_headers import is_xrays
+from capc.data.image_sets.arrays import read_npz
 from capc.data.image_sets.class_folders import CLASS, read_class_folders
 from capc.data.image_sets.columns import IMAGE, noting
 from capc.data.image_sets.finding import BATCH, Finder, attach, has_images
 from capc.data.image_sets.idx import IDX_NAME, read_idx_file, read_idx_folder
-from capc.data.image_sets.npz import read_npz
 from capc.data.image_sets.svhn import SVHN_NAME, read_svhn
 from capc.data.image_sets.torch_dataset import is_torch_dataset, read_torch_dataset
 from capc.data.image_sets.tree import ARCHIVES, File, Tree, starts_as_dicom
 from capc.data.image_sets.voc import VOC_FILE, read_voc
-from capc.data.image_sets.xrays import Beside, is_xrays, read_xrays
+from capc.data.image_sets.xrays import Beside, read_xrays
 from capc.data.options import Options
 from capc.data.parsing.selection import named
 from capc.data.table import Table
@@ -189,8 +191,6 @@ def _beside(place: Path | Mapping[str, File]) -> Beside:
 
 
 def _read_table(name: str, file: File, options: Options) -> Table:
-    from capc.data.sources import read_file
-
     if isinstance(file, Path):
         return read_file(file, options)
     # The readers of tables need a path. Only its owner can enter this folder.

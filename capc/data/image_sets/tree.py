@@ -11,7 +11,7 @@ from typing import IO
 
 from capc.backbones.images import DICOM_MARK_ENDS, is_dicom
 from capc.data.features.image_column import IMAGE_NAME, as_path
-from capc.data.formats.unpacking import COMPRESSED, DAMAGE, GZIP, check_growth, check_zip, unpack
+from capc.data.unpacking import COMPRESSED, DAMAGE, GZIP, check_growth, check_zip, unpack
 from capc.errors import InputError
 
 ARCHIVES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")

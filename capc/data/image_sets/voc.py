@@ -11,13 +11,13 @@ from defusedxml import ElementTree
 from numpy.typing import NDArray
 
 from capc.data.features.image_column import FILE
-from capc.data.formats.files import decode
 from capc.data.image_sets.columns import IMAGE, policy, text_column
 from capc.data.image_sets.finding import Finder
 from capc.data.image_sets.tree import Tree
 from capc.data.options import Options
-from capc.data.parsing.text import tidy
 from capc.data.table import Column, Table
+from capc.data.text import tidy
+from capc.data.unpacking import decode
 from capc.errors import InputError
 from capc.files import user_path
 

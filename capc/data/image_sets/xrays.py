@@ -1,4 +1,4 @@
-"""CheXpert, MIMIC-CXR and NIH's ChestX-ray14, known by their tables' headers."""
+"""Read the labels, patients and images of CheXpert, MIMIC-CXR and NIH's ChestX-ray14."""
 
 import re
 from collections.abc import Callable
@@ -7,26 +7,25 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from capc.data.formats.xray_headers import (
+    FINDINGS,
+    PATIENT,
+    column_named,
+    is_mimic,
+    is_nih,
+)
 from capc.data.image_sets.columns import IMAGE, PARTS, cells_of, noting, policy, text_column
 from capc.data.image_sets.finding import Finder, all_found
 from capc.data.options import Options
-from capc.data.parsing.selection import named
-from capc.data.parsing.text import fold, fold_code, tidy
 from capc.data.table import Column, Table
+from capc.data.text import fold, fold_code, tidy
 from capc.errors import InputError
 
-FINDINGS = (
-    *("No Finding", "Enlarged Cardiomediastinum", "Cardiomegaly", "Lung Opacity", "Lung Lesion", "Edema"),
-    *("Consolidation", "Pneumonia", "Atelectasis", "Pneumothorax", "Pleural Effusion", "Pleural Other"),
-    *("Fracture", "Support Devices"),
-)
-_MIN_FINDINGS = 5  # many studies keep only those of CheXpert's competition
 _METADATA = (
     *("Sex", "Age", "Frontal/Lateral", "AP/PA", "ViewPosition"),
     *("Patient Age", "Patient Gender", "Patient Sex", "View Position"),
 )
 _MARK = re.compile(r"([-−–]1|\+?1|0)(?:[.,]0+)?(?:e[-+]?0+)?")
-_PATIENT = re.compile(r"(?:^|[/\\_])patient(\d+)", re.IGNORECASE)
 _AGE = re.compile(r"(\d+) ?([ymwd])")
 _PER_YEAR = {"y": 1, "m": 12, "w": 365.25 / 7, "d": 365.25}
 _OF_ANY_TABLE = ("sheet", "columns", "images", "label_names")
@@ -35,46 +34,20 @@ Beside = Callable[[str], Table | None]
 """Reads the table in the same folder whose name holds a word."""
 
 
-def is_xrays(table: Table) -> bool:
-    return _is_nih(table) or _is_chexpert(table) or _is_mimic(table)
-
-
 def read_xrays(table: Table, finder: Finder, beside: Beside, options: Options) -> Table:
-    if _is_nih(table):
+    if is_nih(table):
         options.refuse(f"{table.name}, which is NIH's ChestX-ray14", but=_OF_ANY_TABLE)
         return _with_images(_nih(table), "Image Index", finder)
     options.refuse(table.name, but=(*_OF_ANY_TABLE, "uncertain", "unmentioned"))
-    if _is_mimic(table):
+    if is_mimic(table):
         return _with_images(_mimic(_findings(table, "MIMIC-CXR", options), beside), IMAGE, finder)
     return _with_images(_chexpert(_findings(table, "CheXpert", options)), "Path", finder)
 
 
-def _column(table: Table, name: str) -> Column | None:
-    found = named([column.name for column in table.columns], name)
-    return next((column for column in table.columns if column.name in found), None)
-
-
 def _needed(table: Table, name: str) -> Column:
-    if not (column := _column(table, name)):
+    if not (column := column_named(table, name)):
         raise InputError(f"{table.name} lacks the column {name!r}. Use the file as its makers give it.")
     return column
-
-
-def _has_findings(table: Table) -> bool:
-    return sum(bool(_column(table, name)) for name in FINDINGS) >= _MIN_FINDINGS
-
-
-def _is_nih(table: Table) -> bool:
-    return all(_column(table, name) for name in ("Image Index", "Finding Labels", "Patient ID"))
-
-
-def _is_chexpert(table: Table) -> bool:
-    path = _column(table, "Path")
-    return path is not None and any(map(_PATIENT.search, path.texts)) and _has_findings(table)
-
-
-def _is_mimic(table: Table) -> bool:
-    return all(_column(table, name) for name in ("subject_id", "study_id")) and _has_findings(table)
 
 
 def _findings(table: Table, maker: str, options: Options) -> Table:
@@ -82,7 +55,7 @@ def _findings(table: Table, maker: str, options: Options) -> Table:
     unmentioned, blank = policy("`unmentioned`", options.unmentioned, ("no", "unknown"))
     read = {}
     for name in FINDINGS:
-        if column := _column(table, name):
+        if column := column_named(table, name):
             marks = [_MARK.fullmatch(text) if text else "" for text in map(fold, column.texts)]
             if len(rows := column.rows_where([mark is None for mark in marks])):
                 raise InputError(
@@ -105,7 +78,7 @@ def _findings(table: Table, maker: str, options: Options) -> Table:
 
 def _chexpert(table: Table) -> Table:
     path = _needed(table, "Path")
-    matches = [_PATIENT.search(text) for text in path.texts]
+    matches = [PATIENT.search(text) for text in path.texts]
     if len(rows := path.rows_where([match is None for match in matches])):
         raise InputError(
             f"{table.locate(path, rows)}: the path names no patient. "
@@ -117,7 +90,7 @@ def _chexpert(table: Table) -> Table:
 
 
 def _nih(table: Table) -> Table:
-    age = _column(table, "Patient Age")
+    age = column_named(table, "Patient Age")
     findings = _needed(table, "Finding Labels")
     read = {findings: replace(findings, lists=True)}
     if age:
@@ -137,7 +110,7 @@ def _years(text: str) -> str:
 
 def _mimic(table: Table, beside: Beside) -> Table:
     table = replace(table, person=_needed(table, "subject_id").name)
-    if not _column(table, "dicom_id"):
+    if not column_named(table, "dicom_id"):
         if not (listing := beside("metadata") or beside("split")):
             return noting(
                 table, "A row is a study. For images, put MIMIC-CXR's metadata CSV beside this one."
@@ -173,7 +146,7 @@ def _row_for_each_image(studies: Table, listing: Table) -> Table:
         raise InputError(f"{where}: the study has an earlier row too. Keep one.")
     study = index.get_indexer(wanted)
     kept = np.flatnonzero(study >= 0)
-    own = [_needed(listing, "dicom_id"), *filter(None, [_column(listing, "ViewPosition")])]
+    own = [_needed(listing, "dicom_id"), *filter(None, [column_named(listing, "ViewPosition")])]
     columns = [text_column(column.name, cells_of(column)[kept]) for column in own]
     columns += [text_column(column.name, cells_of(column)[study[kept]]) for column in studies.columns]
     notes = [f"A row is an image of {listing.name}, with its study's labels."]
@@ -191,11 +164,11 @@ def _keys(table: Table, name: str) -> np.ndarray:
 
 def _with_images(table: Table, name: str, finder: Finder) -> Table:
     """The image alone is the feature; without images, what is known of the patient and the view."""
-    paths = _column(table, name)
+    paths = column_named(table, name)
     images = finder.with_images(paths) if paths else None
     if paths and name == "Path" and not (images and all_found(images)):
         images = finder.with_studies(paths) or images
-    features = [images] if images else [found for title in _METADATA if (found := _column(table, title))]
+    features = [images] if images else [found for title in _METADATA if (found := column_named(table, title))]
     used = {*table.labels, table.person, *(column.name for column in features)}
     note = (
         "The image is the only feature; the other columns are ignored."

@@ -8,8 +8,8 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from capc.data.parsing.text import fold, fold_code, tidy
 from capc.data.table import Column
+from capc.data.text import fold, fold_code, tidy
 
 _NUMBER = re.compile(r"(\d+)(?:[.,]0{1,2})?\.?", re.ASCII)
 _DECIMAL = re.compile(r"([-+]?)0*(\d+)(?:\.(\d+)|,(\d{1,2}))?", re.ASCII)
@@ -20,6 +20,8 @@ _GENOTYPE = re.compile(r"([a-z])\1", re.IGNORECASE)
 _READ_CODE = re.compile(r"(?=.{5}$)[A-Za-z0-9]+\.*")
 _SIGN = re.compile(r"\(?(?:\++|[1-4]\+|\+ ?/? ?-|±)\)?")
 _DASHES = str.maketrans("−–—", "---")
+MAX_CATEGORIES = 100
+_ALWAYS_FEW_ENOUGH = 20
 
 
 def spell(text: str) -> str:
@@ -131,3 +133,8 @@ def _may_mean(cell: str, name: str) -> bool:
     if _NUMERIC_CODE.fullmatch(name):
         return cell == _loose(cell)
     return not (_READ_CODE.fullmatch(name) and _READ_CODE.fullmatch(cell))
+
+
+def has_too_many_categories(distinct: int, rows: int) -> bool:
+    """Ids, dates and free text have very many values or, in a short table, nearly one for each row."""
+    return distinct > MAX_CATEGORIES or distinct > max(_ALWAYS_FEW_ENOUGH, 0.8 * rows)

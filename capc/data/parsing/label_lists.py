@@ -10,12 +10,12 @@ from os import PathLike
 import numpy as np
 from numpy.typing import NDArray
 
-from capc.data.formats.files import read_text
 from capc.data.options import INDICATORS
-from capc.data.parsing.classes import looks_binary
 from capc.data.parsing.codes import Vocabulary, spell
-from capc.data.parsing.text import fold, fold_code, natural, tidy
+from capc.data.parsing.labels import looks_binary
 from capc.data.table import Column, Table, check_size
+from capc.data.text import fold, fold_code, natural, tidy
+from capc.data.unpacking import read_text
 from capc.errors import InputError
 from capc.files import user_path
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from capc.data.parsing.text import fold
 from capc.data.table import Column, Table
+from capc.data.text import fold
 from capc.errors import InputError
 
 Numbers = NDArray[np.float64]

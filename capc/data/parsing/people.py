@@ -9,8 +9,8 @@ import pandas as pd
 
 from capc.data.parsing.hashing import Hashes, hash_texts, rehash
 from capc.data.parsing.numbers import lone_number
-from capc.data.parsing.text import fold, fold_code
 from capc.data.table import Column, Table
+from capc.data.text import fold, fold_code
 from capc.errors import InputError
 
 _EXPONENT = re.compile(r"[-+−]?\d(?:[.,](?P<fraction>\d+))?e(?P<plus>\+?)(?P<power>\d{1,3})")

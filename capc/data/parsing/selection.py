@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 
-from capc.data.parsing.text import tidy
 from capc.data.table import Table
+from capc.data.text import tidy
 from capc.errors import InputError
 
 Selection = str | Sequence[str] | None

@@ -15,7 +15,6 @@ from capc.data.options import Options
 from capc.data.parsing.label_lists import spread
 from capc.data.parsing.people import hash_ids, hash_rows, refuse_rounded_ids
 from capc.data.parsing.selection import named, suggest
-from capc.data.parsing.text import fold, tidy
 from capc.data.records import Records
 from capc.data.site.aliases import as_agreed
 from capc.data.site.columns import ColumnReader
@@ -23,6 +22,7 @@ from capc.data.site.findings import MIN_TO_JUDGE, Finding, beyond_bounds
 from capc.data.site.mapping import SiteMap, setting
 from capc.data.sources import read_table
 from capc.data.table import Column, Table
+from capc.data.text import fold, tidy
 from capc.errors import InputError
 from capc.progress import silent
 from capc.schema import CategoryFeature, EmbeddedFeature, NumericFeature, Schema

@@ -16,10 +16,10 @@ from capc.data.options import Options
 from capc.data.parsing.hashing import Hashes
 from capc.data.parsing.people import NO_ID, hash_cells, hash_ids
 from capc.data.parsing.selection import Selection, assign, select
-from capc.data.parsing.text import fold, tidy
 from capc.data.records import shard_of
 from capc.data.sources import read_table
 from capc.data.table import UNNAMED, Column, Table
+from capc.data.text import fold, tidy
 from capc.errors import InputError
 
 MANIFEST = "manifest.json"

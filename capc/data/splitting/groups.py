@@ -8,11 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from capc.data.dataset import Dataset
-from capc.data.encode import MAX_CATEGORIES, has_too_many_categories
-from capc.data.parsing.codes import spellings
+from capc.data.parsing.codes import MAX_CATEGORIES, has_too_many_categories, spellings
 from capc.data.parsing.numbers import read_numbers
 from capc.data.parsing.selection import select
-from capc.data.parsing.text import natural
+from capc.data.text import natural
 from capc.errors import InputError
 
 NO_GROUP = -1

@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 
 from capc.data.dataset import Dataset
 from capc.data.encode import draft_schema, encode
-from capc.data.parsing.classes import declare_classes
+from capc.data.outcomes import declare_labels
 from capc.data.parsing.hashing import Hashes, rehash
-from capc.data.parsing.outcomes import declare_labels
+from capc.data.parsing.labels import declare_classes
 from capc.data.parsing.people import hash_rows
 from capc.data.records import Records, known_classes
 from capc.data.splitting.groups import group_by

@@ -68,8 +68,8 @@ def verify(
     """The inputs are not those of the trace, and neither is their number."""
     architecture = imported.ensemble.architecture
     sizes = _SIZES[: max(3, _CHECK_MULTIPLICATIONS // architecture.multiplications)]
-    chance = np.random.default_rng(1)
-    x = np.stack([chance.uniform(-1, 1, architecture.input_shape) * input_bound * s / 4 for s in sizes])
+    rng = np.random.default_rng(1)
+    x = np.stack([rng.uniform(-1, 1, architecture.input_shape) * input_bound * s / 4 for s in sizes])
     x = x.astype(np.float32)
     with np.errstate(all="ignore"):
         expected = np.asarray(original(x.copy()), np.float64)

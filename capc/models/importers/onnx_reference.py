@@ -13,7 +13,7 @@ from capc.models.importers.onnx_operators import rounds_up, window
 
 def as_function(model: Any, query: str, dtype: Any, rows: int) -> Callable[[np.ndarray], np.ndarray]:
     """`rows` is the graph's fixed batch, or 0."""
-    evaluator = ReferenceEvaluator(model, new_ops=[BatchNormalization, MaxPool, AveragePool])
+    evaluator = ReferenceEvaluator(model, new_ops=[BatchNormalization, *_POOLS])
 
     def run(x: np.ndarray) -> np.ndarray:
         size = rows or len(x)
@@ -31,16 +31,16 @@ class BatchNormalization(OpRun):
         return (((x - mean) / np.sqrt(variance + epsilon) * weight + bias).astype(x.dtype),)
 
 
-class MaxPool(OpRun):
+class _FastPool(OpRun):
     """onnx's own pools visit each window in Python, which is too slow for images."""
 
     def _run(self, x: np.ndarray, **given: Any) -> Any:
-        return (np.nanmax(_windows(x, np.nan, given), -1),)
+        reduce = np.nanmax if self.onnx_node.op_type == "MaxPool" else np.nanmean
+        return (reduce(_windows(x, 0 if given.get("count_include_pad") else np.nan, given), -1),)
 
 
-class AveragePool(OpRun):
-    def _run(self, x: np.ndarray, **given: Any) -> Any:
-        return (np.nanmean(_windows(x, 0 if given.get("count_include_pad") else np.nan, given), -1),)
+# onnx finds the class of an operator by its name.
+_POOLS = [type(name, (_FastPool,), {}) for name in ("MaxPool", "AveragePool")]
 
 
 def _windows(x: np.ndarray, fill: float, given: dict[str, Any]) -> np.ndarray:

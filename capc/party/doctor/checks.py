@@ -12,12 +12,11 @@ from capc.net.directory import Directory
 from capc.net.identity import Identity, out_of_date
 from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
-from capc.party import ledgers
+from capc.party import keys, ledgers
 from capc.party.config import Config
-from capc.party.doctor import probe, readiness
-from capc.party.doctor.finding import Diagnosis, fine
-from capc.party.doctor.greeting import Greeting, greet
-from capc.party.setup import keys
+from capc.party.doctor import handshake, readiness
+from capc.party.doctor.handshake import Handshake, shake_hands
+from capc.party.doctor.readiness import Diagnosis, fine
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
 from capc.roles import messages
 from capc.roles.answerer import Answerer
@@ -123,7 +122,7 @@ def _teachers(config: Config, identity: Identity, consortium: Consortium) -> Ite
 async def _peers(config: Config, identity: Identity, consortium: Consortium) -> list[Diagnosis]:
     # Before the guardian is asked, so that a round that ends meanwhile does not count against it.
     own = _own_total(config)
-    directory = Directory(identity, Roster(consortium), probe.SECONDS)
+    directory = Directory(identity, Roster(consortium), handshake.TIMEOUT)
     try:
         guardian = await _visit(directory, consortium, consortium.guardian)
         if guardian.reply and guardian.reply.behind:
@@ -134,7 +133,7 @@ async def _peers(config: Config, identity: Identity, consortium: Consortium) -> 
         # Only a querier must reach the answerers, and only a querier may use the relay.
         answerers = [m for m in consortium.having("answerer") if asks and m.name != config.name]
         visits = [_visit(directory, consortium, m) for m in answerers if m.address or guardian.reply]
-        found = [f for greeting in (guardian, *await asyncio.gather(*visits)) for f in greeting.findings]
+        found = [f for hello in (guardian, *await asyncio.gather(*visits)) for f in hello.findings]
     finally:
         await directory.close()
     if "guardian" in config.roles:
@@ -146,13 +145,13 @@ async def _peers(config: Config, identity: Identity, consortium: Consortium) -> 
     return found
 
 
-async def _visit(directory: Directory, consortium: Consortium, member: Member) -> Greeting:
+async def _visit(directory: Directory, consortium: Consortium, member: Member) -> Handshake:
     dated = [finding for finding in [readiness.dates(member.name, member.certificate)] if finding]
     if out_of_date(member.certificate):
-        return Greeting(None, dated)
-    greeting = await greet(directory, consortium, member)
+        return Handshake(None, dated)
+    hello = await shake_hands(directory, consortium, member)
     agreed = fine(member.name, "it answers, and agrees on the file, the protocol and the time")
-    return Greeting(greeting.reply, (greeting.findings or [agreed]) + dated)
+    return Handshake(hello.reply, (hello.findings or [agreed]) + dated)
 
 
 def _own_total(config: Config) -> Fraction | None:

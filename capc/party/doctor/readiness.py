@@ -1,15 +1,36 @@
-"""Whether a party, by its own files, is fit to take part."""
+"""The results of `capc doctor`, and whether a party, by its own files, is fit to take part."""
 
 import datetime
+from dataclasses import dataclass
+from typing import Literal
 
 from capc.errors import InputError
 from capc.models.ensemble import Ensemble
 from capc.net.consortium import Consortium
 from capc.net.identity import Identity, validity
 from capc.party.config import Config
-from capc.party.doctor.finding import Diagnosis
 
+_STATUS = {"no-budget": 3} | dict.fromkeys(
+    ["unreachable", "other-key", "rejected", "other-protocol", "other-schema", "other-consortium", "clock"], 4
+)
 _NOTICE = datetime.timedelta(days=30)
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: str
+    cause: str | None
+    message: str
+    fix: str | None = None
+    state: Literal["ok", "warning", "problem"] = "problem"
+
+    @property
+    def exit_status(self) -> int:
+        return _STATUS.get(self.cause or "", 2) if self.state == "problem" else 0
+
+
+def fine(subject: str, message: str) -> Diagnosis:
+    return Diagnosis(subject, None, message, state="ok")
 
 
 def identity_of(config: Config, consortium: Consortium) -> Identity:

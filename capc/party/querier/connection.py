@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from capc.data.named_inputs import in_order
+from capc.data.inputs import in_order
 from capc.errors import InputError
 from capc.mechanisms import Answer, Mechanism
 from capc.net import loop

@@ -15,8 +15,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from capc import mechanisms
-from capc.data.formats.files import read_text
-from capc.data.parsing.text import fold_code, tidy
+from capc.data.text import fold_code, tidy
+from capc.data.unpacking import read_text
 from capc.errors import InputError
 from capc.files import write_private, writing
 from capc.mechanisms import Answer, Powerset

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import signal
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Literal
@@ -21,9 +21,7 @@ from capc.party import ledgers
 from capc.party.config import Config, locate
 from capc.party.doctor import readiness
 from capc.party.service import logs, pausing
-from capc.party.service.health import Health
-from capc.party.service.metrics import ServiceMetrics
-from capc.party.service.watch import Watch
+from capc.party.service.monitoring import Health, ServiceMetrics
 from capc.roles import memory
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
@@ -234,3 +232,31 @@ class _Service:
             metrics.spent.labels(name).set(epsilon)
         expiries = {member.name: validity(member.certificate)[1].timestamp() for member in consortium.members}
         metrics.set_expiries(expiries)
+
+
+class Watch:
+    def __init__(self, files: Callable[[], Iterable[Path]]) -> None:
+        self._files = files
+        self._taken = self._last = self.look()
+
+    def look(self) -> list[object]:
+        """A stamp for each file, which differs once it has been written or replaced."""
+        seen: list[object] = []
+        with suppress(OSError):
+            for file in self._files():
+                status = file.stat()
+                seen.append((file, status.st_ino, status.st_size, status.st_ctime_ns))
+        return seen
+
+    def take(self) -> list[object]:
+        """Look, and count what is there now as no change."""
+        self._taken = self._last = self.look()
+        return self._taken
+
+    def changed(self, *, settled: bool = False) -> bool:
+        """True once for each change. With `settled`, not until two looks agree: a copy may be under way."""
+        before, self._last = self._last, self.look()
+        if self._last == self._taken or (settled and self._last != before):
+            return False
+        self._taken = self._last
+        return True

@@ -12,7 +12,7 @@ from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
 from capc.party import ledgers
 from capc.party.config import Config
-from capc.party.doctor import probe, readiness
+from capc.party.doctor import handshake, readiness
 from capc.privacy.ledger import GuardianLedger
 from capc.roles import messages
 
@@ -59,7 +59,7 @@ def status_of(config: Config) -> dict[str, Any]:
 
 
 async def _hello(config: Config, identity: Identity, consortium: Consortium) -> pb.HelloReply:
-    directory = Directory(identity, Roster(consortium), probe.SECONDS)
+    directory = Directory(identity, Roster(consortium), handshake.TIMEOUT)
     try:
         await ledgers.testify(config, directory.guardian())
         return await directory.guardian().call("Hello")

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from capc.data.dataset import Dataset
-from capc.data.parsing.classes import looks_binary, read_classes
 from capc.data.parsing.label_lists import holds_lists, read_lists
-from capc.data.parsing.labels import read_label
+from capc.data.parsing.labels import looks_binary, read_classes, read_label
 from capc.data.table import Column, Table
 from capc.errors import InputError
 

@@ -1,6 +1,11 @@
-"""Say hello to a peer, and when that fails, find out why."""
+"""Make the handshake with a peer, and when that fails, find out why.
+
+gRPC's errors do not tell a closed port from a rejected certificate, so the peer is also tried below gRPC.
+"""
 
 import asyncio
+import socket
+import ssl
 import time
 from dataclasses import dataclass, field
 
@@ -9,36 +14,37 @@ from capc.net import wire
 from capc.net.consortium import Consortium, Member
 from capc.net.directory import Directory
 from capc.net.v1 import capc_pb2 as pb
-from capc.party.doctor import probe, readiness
-from capc.party.doctor.finding import Diagnosis
+from capc.party.doctor import readiness
+from capc.party.doctor.readiness import Diagnosis
 
 _SKEW = 60
 _SAME_FILE = "compare `capc consortium show` on both hosts, and copy the newer file over the older"
+TIMEOUT = 5
 
 
 @dataclass(frozen=True)
-class Greeting:
+class Handshake:
     reply: pb.HelloReply | None = None
     findings: list[Diagnosis] = field(default_factory=list)
 
 
-async def greet(directory: Directory, consortium: Consortium, member: Member) -> Greeting:
+async def shake_hands(directory: Directory, consortium: Consortium, member: Member) -> Handshake:
     name = member.name
-    if member.address and (finding := await asyncio.to_thread(_knock, member, member.address)):
-        return Greeting(None, [finding])
+    if member.address and (finding := await asyncio.to_thread(_check_certificate, member, member.address)):
+        return Handshake(None, [finding])
     try:
         peer = directory.guardian() if "guardian" in member.roles else await directory.answerer(name)
         sent = time.time()
         reply = await peer.call("Hello")
     except CapcError as error:
-        return Greeting(None, [_failure(member, error)])
-    return Greeting(reply, _compare(name, reply, consortium, sent, time.time()))
+        return Handshake(None, [_failure(member, error)])
+    return Handshake(reply, _compare(name, reply, consortium, sent, time.time()))
 
 
-def _knock(member: Member, address: str) -> Diagnosis | None:
+def _check_certificate(member: Member, address: str) -> Diagnosis | None:
     name, command = member.name, "guard" if "guardian" in member.roles else "serve"
     try:
-        shown = probe.certificate_at(address)
+        shown = certificate_at(address)
     except PeerFailed as error:
         fix = f"start `capc {command}` at {name}, and check the address and the firewalls"
         return Diagnosis(name, "unreachable", f"{name} cannot be reached: {error}", fix)
@@ -89,3 +95,26 @@ def _compare(
     if reply.behind:
         found.append(readiness.behind(name, reply.behind[:1000]))
     return found
+
+
+def certificate_at(address: str) -> str | None:
+    """What the server there shows, or None if it speaks no TLS. Nothing is sent, and nothing trusted."""
+    host, _, port = address.rpartition(":")
+    try:
+        connection = socket.create_connection((host.strip("[]"), int(port)), TIMEOUT)
+    except (socket.gaierror, UnicodeError):
+        raise PeerFailed(f"the name {host} does not resolve") from None
+    except ConnectionRefusedError:
+        raise PeerFailed(f"nothing listens at {address}") from None
+    except OSError as error:
+        raise PeerFailed(f"{address} does not answer ({error.strerror or 'timed out'})") from None
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(["h2"])
+    # In TLS 1.3 a client has the server's certificate before the server misses the client's.
+    try:
+        with connection, context.wrap_socket(connection) as tls:
+            shown = tls.getpeercert(binary_form=True)
+    except OSError:
+        return None
+    return ssl.DER_cert_to_PEM_cert(shown) if shown else None

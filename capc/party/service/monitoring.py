@@ -1,11 +1,53 @@
-"""Prometheus metrics. They hold only what the consortium's members may know."""
+"""The standard gRPC health service, and Prometheus metrics that hold only what all members may know."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
 
+import grpc
 import prometheus_client as prometheus
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from capc.errors import InputError
+
+READY = "ready"
+"""The service to ask for whether rounds are taken. The empty name only says that the process is alive."""
+
+
+class Health:
+    def __init__(self) -> None:
+        self._servicer = health.aio.HealthServicer()
+        self._ready: bool | None = None
+        self.handlers: list[Any] = []
+        health_pb2_grpc.add_HealthServicer_to_server(self._servicer, self)
+
+    # The generated code takes this object for a server, so that real ones can share the handlers.
+    def add_generic_rpc_handlers(self, handlers: Any) -> None:
+        self.handlers += handlers
+
+    def add_registered_method_handlers(self, *_: Any) -> None:
+        pass
+
+    async def set_ready(self, ready: bool) -> None:
+        if ready != self._ready:
+            self._ready, states = ready, health_pb2.HealthCheckResponse
+            await self._servicer.set(READY, states.SERVING if ready else states.NOT_SERVING)
+
+    @asynccontextmanager
+    async def in_plaintext(self, address: str) -> AsyncIterator[None]:
+        """For Kubernetes, whose probes hold no certificate."""
+        server = grpc.aio.server(
+            handlers=self.handlers, options=[("grpc.so_reuseport", 0)], maximum_concurrent_rpcs=64
+        )
+        try:
+            server.add_insecure_port(address)
+        except RuntimeError:
+            raise InputError(f"cannot listen on {address}; free the port, or change `health`") from None
+        await server.start()
+        try:
+            yield
+        finally:
+            await server.stop(None)
 
 
 class ServiceMetrics:
