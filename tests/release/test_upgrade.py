@@ -63,12 +63,13 @@ def totals(version, folder):
 
 @contextmanager
 def services(folder, version, **others):
+    def start(name, command):
+        return stack.enter_context(others.get(name, version).serving(folder, command, name))
+
     with ExitStack() as stack:
-        waits = [
-            stack.enter_context(others.get(name, version).serving(folder, command, name))
-            for name, command in [("guardian", "guard"), ("north", "serve"), ("south", "serve")]
-        ]
-        for wait in waits:
+        # A hospital that finds no guardian backs off, and may then hear of a charge late.
+        start("guardian", "guard")()
+        for wait in [start(name, "serve") for name in TEACHERS]:
             wait()
         yield
 
