@@ -1,4 +1,4 @@
-"""Child processes that take orders and reply in lines of JSON, and that cannot outlive their parent."""
+"""The one way to start processes. Children take orders in lines of JSON, and cannot outlive their parent."""
 
 import json
 import os
@@ -16,8 +16,27 @@ from capc.errors import PeerFailed
 Message = dict[str, Any]
 
 
+def python(*arguments: str) -> list[str]:
+    """The command for this interpreter. With -P, no file in the working folder can stand in for a library."""
+    return [sys.executable, "-P", *arguments]
+
+
+def _environment(threads: int) -> dict[str, str]:
+    """Numerical libraries read their limits as they load, and each of their threads reserves memory."""
+    limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), str(threads))
+    return {"GRPC_VERBOSITY": "NONE", **os.environ, **limits, "PYTHONUTF8": "1"}
+
+
+def output_of(command: Sequence[str], content: bytes) -> bytes | None:
+    """What a command prints when it reads `content`, or None if it fails."""
+    ran = subprocess.run(command, input=content, capture_output=True, env=_environment(1))
+    return None if ran.returncode else ran.stdout
+
+
 class Children:
-    def __init__(self, commands: Mapping[str, Sequence[str]], *, threads: int = 1) -> None:
+    def __init__(
+        self, commands: Mapping[str, Sequence[str]], *, threads: int = 1, env: Mapping[str, str] = {}
+    ) -> None:
         self.processes: dict[str, subprocess.Popen[str]] = {}
         self._lines: SimpleQueue[tuple[str, str | None]] = SimpleQueue()
         self.stop = weakref.finalize(self, _stop, self.processes)
@@ -27,7 +46,7 @@ class Children:
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 encoding="utf-8",
-                env={**os.environ, "OMP_NUM_THREADS": str(threads), "PYTHONUTF8": "1"},
+                env={**_environment(threads), **env},
                 # Ctrl-C then reaches this process alone, which ends the others in order.
                 start_new_session=True,
             )

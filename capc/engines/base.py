@@ -1,5 +1,6 @@
-"""What a local consortium needs of an engine."""
+"""What a local consortium needs of an engine, and what the engines without a guardian share."""
 
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +10,12 @@ import numpy as np
 
 from capc.mechanisms import Answer, Mechanism
 from capc.net.consortium import Policy, Task
+from capc.privacy.accounting import round_up
+from capc.privacy.ledger import GuardianLedger
 from capc.progress import Progress
-from capc.roles.kinds import Teachers
+from capc.roles.kinds import Teachers, clear_counts, kind_of
+
+_EVERYONE = "each answerer"
 
 
 @dataclass(frozen=True, repr=False)
@@ -31,3 +36,38 @@ class Engine(Protocol):
         """In ρ."""
 
     def close(self) -> None: ...
+
+
+class LedgerEngine:
+    """With no guardian's process, this applies the guardian's policy and keeps its ledger, in memory."""
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._labels = setup, len(setup.task.labels)
+        self._teachers = [some for own in setup.teachers for some in own]
+        self._voters = sum(map(len, self._teachers))
+        self._ledger = GuardianLedger(":memory:", create=True)
+        self._spent = 0.0  # read back after each charge, so that it outlasts the ledger
+
+    def _check(self, mechanism: Mechanism, queries: int) -> None:
+        """Refuse a round that the policy forbids, or that the budget cannot bear."""
+        kind, policy = kind_of(mechanism, self._labels), self._setup.policy
+        kind.check(policy, queries, policy.public_queries)
+        mechanism.count_bits(self._voters)
+        policy.budget.check(_EVERYONE, self._ledger.spent(_EVERYONE), kind.price(policy, queries))
+
+    def _count_in_the_clear(self, x: np.ndarray, mechanism: Mechanism, phase: str) -> np.ndarray:
+        for counts, voted in clear_counts(mechanism, self._teachers, x, self._labels):  # noqa: B007
+            self._setup.progress(phase, voted, self._voters)
+        return counts
+
+    def _charge(self, mechanism: Mechanism, queries: int) -> None:
+        round_id, policy = secrets.token_hex(16), self._setup.policy
+        self._ledger.open(round_id, "querier", kind_of(mechanism, self._labels).price(policy, queries))
+        self._ledger.charge(round_id, [_EVERYONE], policy.budget)
+        self._spent = round_up(self._ledger.spent(_EVERYONE))
+
+    def spent(self) -> float:
+        return self._spent
+
+    def close(self) -> None:
+        self._ledger.close()

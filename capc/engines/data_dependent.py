@@ -3,7 +3,7 @@
 It describes one data set and is itself a secret. It is a diagnostic, and no guarantee.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
@@ -26,14 +26,8 @@ _ANALYSED = (Binary, ClippedBinary, ConfidentBinary, ConfidentGNMax, GNMax, LNMa
 _BATCH = 1024
 
 
-def data_dependent_epsilon(history: Sequence[tuple[np.ndarray, Answer]], labels: int, delta: float) -> float:
-    """From each round's true counts (cells, queries) and its answer."""
-    rounds = [round_rdp(counts, answer, labels) for counts, answer in history if counts.size]
-    return pate.epsilon_from_rdp(np.sum(rounds, axis=0), delta) if rounds else 0.0
-
-
 def round_rdp(counts: np.ndarray, answer: Answer, labels: int) -> np.ndarray:
-    """One round's cost at each of `pate.ORDERS`."""
+    """One round's cost at each of `pate.ORDERS`, from its true counts and its answer."""
     mechanism, teachers = answer.mechanism, answer.teachers
     worst = pate.ORDERS * mechanism.price(labels, counts.shape[1])
     if not _applies(mechanism):

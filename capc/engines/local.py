@@ -12,9 +12,8 @@ from typing import Any, Self
 import numpy as np
 from pydantic import ValidationError
 
-from capc.data.named_inputs import in_order
+from capc.data.inputs import in_order
 from capc.engines.base import Engine, Setup
-from capc.engines.data_dependent import data_dependent_epsilon
 from capc.engines.plaintext import PlaintextEngine
 from capc.engines.secure import SecureEngine
 from capc.engines.teachers import LocalTeachers
@@ -49,17 +48,22 @@ def check_engine(engine: str) -> None:
 class LocalConsortium:
     """A guardian and one answerer for each entry of `teachers`, with you as the querier.
 
-    An entry is one ensemble, or a list of torch modules, scikit-learn classifiers, ensembles, and paths of
-    model or ONNX files. A teacher gives one logit for each label. `calibration` holds public inputs like the
-    queries, for teachers whose fixed-point range cannot be proven; without it, made-up ones stand in.
-
-    `epsilon` caps what all asks together may cost one person, and `math.inf` lifts the cap.
-    `sites_per_person` is at how many answerers one person may be known.
-    `engine="plaintext"` skips the cryptography: the same answers, and no confidentiality.
-
-    With `queries_are="public"` the answerers see the queries, and a teacher may be any callable.
-    `mechanisms` lists classes of your own. `trusting` names the mechanisms that are allowed even where
-    their price rests on the querier following the protocol; here that querier is you.
+    Args:
+        teachers: For each answerer, one ensemble, or a list of torch modules, scikit-learn classifiers,
+            ensembles, and paths of model or ONNX files. A teacher gives one logit for each label.
+        schema: The agreed inputs and labels. Without it, give the next three.
+        input_shape: The shape of one query.
+        input_bound: Each value of a query is clipped to ± this.
+        labels: The names of the teachers' outputs.
+        calibration: Public inputs like the queries, for teachers whose fixed-point range cannot be proven.
+        epsilon: The most that all asks together may cost one person. `math.inf` lifts the cap.
+        delta: The δ that goes with `epsilon`.
+        sites_per_person: At how many answerers one person may be known.
+        engine: "secure", "crypten", or "plaintext", which gives the same answers and no confidentiality.
+        queries_are: "secret", or "public": then the answerers see them, and a teacher may be any callable.
+        mechanisms: Your own subclasses of `Mechanism`.
+        trusting: The mechanisms allowed even where their price needs a semi-honest querier, which is you.
+        progress: Called with a phase's name, the steps done and their total.
     """
 
     def __init__(
@@ -85,7 +89,7 @@ class LocalConsortium:
             raise InputError(f"queries_are must be 'secret' or 'public'; got {queries_are!r}")
         if not (isinstance(sites_per_person, int) and 1 <= sites_per_person <= 10**6):
             raise InputError(f"sites_per_person must be 1, 2, ...; got {sites_per_person!r}")
-        self.engine, self._budget, self._sites_per_person = engine, Budget(epsilon, delta), sites_per_person
+        self.engine, self._budget = engine, Budget(epsilon, delta)
         self._task = _task(schema, input_shape, input_bound, labels)
         public = queries_are == "public"
         holdings = LocalTeachers(teachers, self._task, schema, public=public, calibration=calibration)
@@ -107,7 +111,9 @@ class LocalConsortium:
     def ask(self, x: Any, mechanism: Mechanism) -> Answer:
         """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted.
 
-        A table's columns go by name: the schema's, or else those that the teachers were fitted on.
+        Args:
+            x: The queries. A table's columns go by name: the schema's, or those the teachers were fitted on.
+            mechanism: The vote and its noise, such as `Binary(sigma=7.0)`.
         """
         if self._closed:
             raise InputError("this consortium is closed; ask inside its `with` block")
@@ -141,10 +147,7 @@ class LocalConsortium:
         It is never above `spent`. None on the secure engine, where nobody has the votes, and where
         a person can sway more than one teacher.
         """
-        if not isinstance(self._engine, PlaintextEngine) or self._sites_per_person > 1:
-            return None
-        found = data_dependent_epsilon(self._engine.history, len(self._task.labels), self._budget.delta)
-        return min(found, self.spent)
+        return self._engine.data_dependent_epsilon() if isinstance(self._engine, PlaintextEngine) else None
 
     def close(self) -> None:
         if not self._closed:

@@ -3,51 +3,86 @@
 It keeps nothing confidential. It is for studies that need many rounds quickly.
 """
 
-import secrets
 import time
+from bisect import bisect_left
+from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from capc.engines.base import Setup
+from capc.engines.base import LedgerEngine, Setup
+from capc.engines.data_dependent import round_rdp
 from capc.mechanisms import Answer, Cost, Mechanism
-from capc.privacy.accounting import round_up
-from capc.privacy.ledger import GuardianLedger
-from capc.roles.kinds import clear_counts, kind_of
+from capc.privacy import data_dependent as pate
+from capc.roles.kinds import kind_of
 
-_EVERYONE = "each answerer"
+_BLOCK = 256  # queries that get their seeded noise at once; a stored study repeats only with this size
+
+Affords = Callable[[np.ndarray], bool]
+"""Whether this data-dependent Rényi cost of all rounds, at each of `pate.ORDERS`, is within the budget."""
 
 
-class PlaintextEngine:
-    def __init__(self, setup: Setup) -> None:
-        self._setup, self._labels = setup, len(setup.task.labels)
-        self._teachers = [some for own in setup.teachers for some in own]
-        self._ledger = GuardianLedger(":memory:", create=True)
-        self.history: list[tuple[np.ndarray, Answer]] = []
-        """Each round's true counts and answer, for the data-dependent analysis."""
+class PlaintextEngine(LedgerEngine):
+    """A study gives `seeded` noise, which protects nobody, and the number of `voters` in its own counts."""
 
-    def ask(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
-        started, teachers, policy = time.perf_counter(), sum(map(len, self._teachers)), self._setup.policy
-        kind_of(mechanism, self._labels).check(policy, len(x), policy.public_queries)
-        mechanism.count_bits(teachers)
-        round_id, price = (
-            secrets.token_hex(16),
-            mechanism.price(self._labels, len(x), policy.sites_per_person),
-        )
-        policy.budget.check(_EVERYONE, self._ledger.spent(_EVERYONE), price)
-        self._ledger.open(round_id, "querier", price)
-        for counts, voted in clear_counts(mechanism, self._teachers, x, self._labels):  # noqa: B007
-            self._setup.progress("vote, in plaintext", voted, teachers)
+    def __init__(
+        self, setup: Setup, *, seeded: np.random.Generator | None = None, voters: int | None = None
+    ) -> None:
+        super().__init__(setup)
+        self._seeded, self._voters = seeded, voters or self._voters
+        self._rdp = np.zeros_like(pate.ORDERS)
+        # The analysis is slow, so true counts and their answers wait here until it is asked for.
+        self._unanalysed: list[tuple[np.ndarray, Answer]] = []
+
+    def ask(
+        self,
+        x: np.ndarray,
+        mechanism: Mechanism,
+        *,
+        counts: np.ndarray | None = None,
+        affords: Affords | None = None,
+    ) -> Answer:
+        """`counts` are the true counts, if known. With `affords`, only the first queries may be answered."""
+        started = time.perf_counter()
+        self._check(mechanism, len(x))
+        if counts is None:
+            counts = self._count_in_the_clear(x, mechanism, "vote, in plaintext")
         counted = time.perf_counter()
-        self._ledger.charge(round_id, [_EVERYONE], policy.budget)
-        outputs = mechanism.in_the_clear(counts, teachers)
+        answers, step = [], _BLOCK if self._seeded else len(x) + 1
+        for at in range(0, max(len(x), 1), step):
+            block = counts[:, at : at + step]
+            outputs = mechanism.in_the_clear(block, self._voters, self._seeded)
+            answer = Answer.decode(outputs, mechanism, self._labels, self._voters, {})
+            kept = self._affordable(block, answer, affords) if affords else block.shape[1]
+            answers.append(answer.first(kept))
+            if kept and kind_of(mechanism, self._labels).has_labels:
+                self._unanalysed.append((block[:, :kept], answers[-1]))
+            if kept < block.shape[1]:
+                break
+        answer = Answer.join(answers)
+        self._charge(mechanism, len(answer.labels))
         costs = {"vote": Cost(counted - started), "tally": Cost(time.perf_counter() - counted)}
-        answer = Answer.decode(outputs, mechanism, self._labels, teachers, costs)
-        if kind_of(mechanism, self._labels).has_labels:
-            self.history.append((counts, answer))
-        return answer
+        return replace(answer, costs=costs)
 
-    def spent(self) -> float:
-        return round_up(self._ledger.spent(_EVERYONE))
+    def _affordable(self, counts: np.ndarray, answer: Answer, affords: Affords) -> int:
+        """The PATE papers' rule: stop before the query that would take the data-dependent ε past the cap."""
 
-    def close(self) -> None:
-        self._ledger.close()
+        def too_many(first: int) -> bool:
+            cost = round_rdp(counts[:, :first], answer.first(first), self._labels)
+            return not affords(self._data_dependent_rdp() + cost)
+
+        queries = counts.shape[1]
+        return bisect_left(range(1, queries), True, key=too_many) if too_many(queries) else queries
+
+    def _data_dependent_rdp(self) -> np.ndarray:
+        while self._unanalysed:
+            self._rdp += round_rdp(*self._unanalysed.pop(0), self._labels)
+        return self._rdp
+
+    def data_dependent_epsilon(self) -> float | None:
+        """Never above the worst case. The analysis does not cover a person who sways several teachers."""
+        policy = self._setup.policy
+        if policy.sites_per_person > 1:
+            return None
+        worst = policy.budget.spent(self.spent())
+        return min(worst, pate.epsilon_from_rdp(self._data_dependent_rdp(), policy.delta))

@@ -107,4 +107,4 @@ def test_a_useless_plan_is_named():
 def test_without_ids_the_cost_of_a_changed_row_is_given(rng):
     table = pd.DataFrame({"x": rng.normal(size=900), "z": rng.normal(size=900), "y": rng.random(900) < 0.5})
     result = capc.simulate(capc.load(table, labels="y"), engine="plaintext", queries=20)
-    assert any("costs up to ε = 18.8" in caveat for caveat in result.caveats)
+    assert any("costs 4ρ: up to ε = 18.8" in caveat for caveat in result.caveats)

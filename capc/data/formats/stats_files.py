@@ -2,10 +2,7 @@
 
 import codecs
 import json
-import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +10,11 @@ import numpy as np
 
 from capc.data.formats.aliases import AliasedColumn
 from capc.data.parsing.labels import is_no, is_yes
-from capc.data.parsing.text import tidy
 from capc.data.table import Column, Table, check_columns
+from capc.data.text import tidy
 from capc.errors import InputError
 from capc.extras import require_installed
+from capc.processes import output_of, python
 
 # By pyreadstat's function: what the format is called, and how its files start.
 _FORMATS = {
@@ -66,13 +64,7 @@ def _parse(content: bytes, name: str, encoding: str | None) -> list[dict[str, An
     if content.startswith(b"<stata_dta>") and b"</stata_dta>" not in content[-100:]:
         raise damaged
     worker = Path(__file__).with_name("readstat_worker.py")
-    ran = subprocess.run(
-        [sys.executable, "-P", worker, reader, _iconv_name(encoding)],
-        input=content,
-        capture_output=True,
-        env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},  # each thread reserves memory, which is limited
-    )
-    found = {} if ran.returncode else json.loads(ran.stdout)
+    found = json.loads(output_of(python(str(worker), reader, _iconv_name(encoding)), content) or "{}")
     if found.get("encoding"):
         raise InputError(
             f"{name} holds text that is not {encoding or 'in the encoding that its header implies'}. "

@@ -3,8 +3,6 @@
 One process is the querier. The other stands for every answerer and for the guardian.
 """
 
-import secrets
-import sys
 import tempfile
 import time
 import warnings
@@ -13,15 +11,12 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file
 
-from capc.engines.base import Setup
+from capc.engines.base import LedgerEngine, Setup
 from capc.engines.crypten import UNFIT, adapter
 from capc.errors import InputError, PeerFailed
 from capc.mechanisms import Answer, Cost, Mechanism
 from capc.models.ensemble import Ensemble
-from capc.privacy.accounting import round_up
-from capc.privacy.ledger import GuardianLedger
-from capc.processes import Children, Message
-from capc.roles.kinds import clear_counts, kind_of
+from capc.processes import Children, Message, python
 
 _QUERIER, _ANSWERERS = "the querier", "the answerers"
 _START, _VOTE, _TALLY = "start of the parties", "vote, on CrypTen", "tally, on CrypTen"
@@ -31,18 +26,14 @@ class UnfitForDeployment(UserWarning):
     """This engine is for simulations only."""
 
 
-class CrypTenEngine:
+class CrypTenEngine(LedgerEngine):
     def __init__(self, setup: Setup) -> None:
         adapter.require()
         # Past LocalConsortium and its table of engines, to the caller's line.
         warnings.warn(UNFIT, UnfitForDeployment, stacklevel=4)
-        self._setup, self._labels = setup, len(setup.task.labels)
-        self._teachers = [some for own in setup.teachers for some in own]
-        self._count = sum(map(len, self._teachers))
-        self._ledger = GuardianLedger(":memory:", create=True)
+        super().__init__(setup)
         self._folder = tempfile.TemporaryDirectory(prefix="capc-")
-        # -P: a file in the working folder must not stand in for a library.
-        command = [sys.executable, "-P", "-m", "capc.engines.crypten.worker"]
+        command = python("-m", "capc.engines.crypten.worker")
         self.children = Children(dict.fromkeys((_QUERIER, _ANSWERERS), command))
         try:
             self._start()
@@ -75,7 +66,7 @@ class CrypTenEngine:
         try:
             replies = self.children.order(
                 {_QUERIER: querier, _ANSWERERS: answerers},
-                lambda voted: self._setup.progress(phase, voted, self._count),
+                lambda voted: self._setup.progress(phase, voted, self._voters),
             )
         except BaseException as error:
             # CrypTen cannot abandon a computation: the next one would read its messages.
@@ -86,22 +77,16 @@ class CrypTenEngine:
         return Cost(time.perf_counter() - started, **replies[_QUERIER])
 
     def ask(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
-        policy = self._setup.policy
         if mechanism.plaintext_only:
             raise InputError(
                 f"{mechanism.name} tests the true counts, which nobody has on CrypTen; use the plaintext "
                 "engine, or threshold= on another mechanism"
             )
-        kind_of(mechanism, self._labels).check(policy, len(x), policy.public_queries)
-        mechanism.count_bits(self._count)
-        round_id = secrets.token_hex(16)
-        price = mechanism.price(self._labels, len(x), policy.sites_per_person)
-        self._setup.policy.budget.check(_ANSWERERS, self._ledger.spent(_ANSWERERS), price)
-        self._ledger.open(round_id, "querier", price)
+        self._check(mechanism, len(x))
         costs = {"vote": self._vote(x, mechanism)}
-        self._ledger.charge(round_id, [_ANSWERERS], self._setup.policy.budget)
+        self._charge(mechanism, len(x))
         outputs, costs["tally"] = self._tally(mechanism, len(x))
-        return Answer.decode(outputs, mechanism, self._labels, self._count, costs)
+        return Answer.decode(outputs, mechanism, self._labels, self._voters, costs)
 
     def _vote(self, x: np.ndarray, mechanism: Mechanism) -> Cost:
         if not len(x):
@@ -112,8 +97,7 @@ class CrypTenEngine:
             order = _order("vote", mechanism, shape=x.shape, labels=self._labels)
             return self._run(_VOTE, order | own, order)
         started = time.perf_counter()
-        for counts, voted in clear_counts(mechanism, self._teachers, x, self._labels):  # noqa: B007
-            self._setup.progress("vote, on public queries", voted, self._count)
+        counts = self._count_in_the_clear(x, mechanism, "vote, on public queries")
         np.save(own["file"], counts)
         order = _order("take counts", mechanism, shape=counts.shape)
         return Cost(time.perf_counter() - started) + self._run(_VOTE, order, order | own)
@@ -122,18 +106,15 @@ class CrypTenEngine:
         # CrypTen has no empty tensors.
         if not queries:
             nothing = np.zeros((mechanism.cells(self._labels), 0), np.int64)
-            return mechanism.outputs(nothing, self._count), Cost()
-        order, file = _order("tally", mechanism, teachers=self._count), self._path("outputs.safetensors")
+            return mechanism.outputs(nothing, self._voters), Cost()
+        order, file = _order("tally", mechanism, teachers=self._voters), self._path("outputs.safetensors")
         cost = self._run(_TALLY, order | {"file": file}, order)
         return load_file(file), cost
-
-    def spent(self) -> float:
-        return round_up(self._ledger.spent(_ANSWERERS))
 
     def close(self) -> None:
         self.children.stop()
         self._folder.cleanup()
-        self._ledger.close()
+        super().close()
 
     def __repr__(self) -> str:
         return "CrypTenEngine(unfit for deployment)"

@@ -1,7 +1,5 @@
 """Run a study's jobs in child processes. This module is also the children's program."""
 
-import os
-import sys
 import tempfile
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from json import JSONDecodeError
 
 from capc.errors import PeerFailed
-from capc.processes import Children, Parent
+from capc.processes import Children, Parent, python
 
 _ATTEMPTS = 3
 _NAME = "worker"
@@ -62,16 +60,13 @@ class Pool:
             if self._closed:
                 raise PeerFailed("the study has ended")
             if (thread := threading.get_ident()) not in self._children:
-                # -P: a file in the working folder must not stand in for a library.
-                command = [sys.executable, "-P", "-m", __name__, self._scratch.name]
-                self._children[thread] = Children({_NAME: command})
+                command, env = python("-m", __name__), {"TMPDIR": self._scratch.name}
+                self._children[thread] = Children({_NAME: command}, env=env)
             return self._children[thread]
 
 
-def _serve(scratch: str) -> None:
+def _serve() -> None:
     parent = Parent()
-    # The libraries read these as they load.
-    os.environ.update(OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1", TMPDIR=scratch)
     from capc.study.runners.worker import work
 
     for order in parent:
@@ -79,4 +74,4 @@ def _serve(scratch: str) -> None:
 
 
 if __name__ == "__main__":
-    _serve(sys.argv[1])
+    _serve()
