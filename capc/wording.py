@@ -1,6 +1,7 @@
 """How figures are put into words, alike in the terminal and in reports."""
 
 import math
+from collections.abc import Iterable
 from typing import Protocol
 
 from capc.rounding import at_least
@@ -63,6 +64,11 @@ def size(count: float) -> str:
 
 def counted(count: int, one: str, many: str = "") -> str:
     return f"{count:,} {one if count == 1 else many or one + 's'}"
+
+
+def either(names: Iterable[str]) -> str:
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last
 
 
 def printable(text: str) -> str:

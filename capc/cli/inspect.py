@@ -1,15 +1,13 @@
 """`capc inspect`: show what was read from a table, and how."""
 
-from collections import Counter
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 from rich.table import Table
 from rich.text import Text
 
+from capc.cli.party.options import report
 from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import (
     Backbone,
@@ -27,12 +25,9 @@ from capc.cli.shared import (
 )
 from capc.data.options import Options
 from capc.errors import InputError
-
-if TYPE_CHECKING:
-    from capc.data.dataset import Dataset
+from capc.wording import printable
 
 _FEATURES_SHOWN = 100
-_GLANCE = 32  # the side at which images of mixed sizes are checked and counted
 
 
 @reads_records
@@ -61,74 +56,61 @@ def inspect(
     describes = any((labels, ignore, backbone, embed, image_size))
     # CAPC_CONFIG may be set for other commands, so a config alone does not override --labels.
     if schema or (config and data and not describes):
-        from capc.cli.inspect_site import inspect_site
-
         if describes:
             raise InputError(
                 "--schema names the labels and the features; leave out --labels, --ignore and the like"
             )
         if not data:
             raise InputError("name the table to check, as in: capc inspect records.csv --schema schema.toml")
-        inspect_site(data, schema, config, person, Options(**reading), cases=cases, json=json)
+        _check_site(data, schema, config, person, Options(**reading), cases=cases, json=json)
         return
 
-    from capc.data.features.pixels import NeedsImageSize
-    from capc.data.load import load
+    from capc.data.inspection import describe
 
+    columns: dict[str, Any] = {"labels": labels, "person": person, "ignore": ignore, "embed": embed}
     with progress_bars() as progress:
-        read = partial(
-            load,
-            data or None,
-            labels=labels,
-            person=person,
-            ignore=ignore,
-            backbone=backbone,
-            embed=embed,
-            progress=progress,
-            **reading,
+        summary = describe(
+            data or None, image_size, backbone=backbone, progress=progress, **columns, **reading
         )
-        try:
-            dataset = read(image_size=image_size)
-        except NeedsImageSize as error:
-            if image_size:
-                raise
-            dataset = read(image_size=_GLANCE)
-            note = f"The images were read at {_GLANCE}×{_GLANCE} here. Other commands will say: {error}"
-            dataset = replace(dataset, notes=(*dataset.notes, note))
-    summary = _summarise(dataset)
     if json:
         print_json(summary)
     else:
         _show(summary)
 
 
-def _summarise(dataset: "Dataset") -> dict[str, Any]:
-    features, embedding = dataset.features, dataset.embedding
-    notes = list(dataset.notes)
-    if not dataset.label_names:
-        notes.append("No labels were named. Name them with --labels, such as 'dx_*' or a,b,c.")
-    known = dataset.known
-    unknown = dataset.y[:0].sum(axis=0) if known is None else (~known).sum(axis=0)
-    return {
-        "name": dataset.name,
-        "rows": len(dataset),
-        "people": len(set(dataset.person.tolist())),
-        "features": dataset.kinds,
-        "labels": dict(zip(dataset.label_names, dataset.y.sum(axis=0).tolist(), strict=True)),
-        "class_column": dataset.class_column,
-        "unknown": dict(zip(dataset.label_names, unknown.tolist(), strict=True)),
-        "parts": {} if dataset.part is None else dict(Counter(dataset.part.tolist())),
-        "backbone": embedding
-        and embedding.backbone
-        and {
-            **embedding.backbone.model_dump(),
-            "column": embedding.column,
-            "width": embedding.vectors.shape[1],
-        },
-        "empty": {name: int(features[name].isna().sum()) for name in dataset.kinds},
-        "distinct": {name: features[name].nunique() for name in dataset.kinds},
-        "notes": notes,
-    }
+def _check_site(
+    data: list[Path],
+    schema_file: Path | None,
+    config: Path | None,
+    person: str | None,
+    options: Options,
+    *,
+    cases: bool,
+    json: bool,
+) -> None:
+    from capc.data.inspection import check_fit
+    from capc.data.site import SiteMap
+    from capc.party.config import FILE, Config
+    from capc.schema import Schema
+
+    party = Config.load(config or FILE) if config or Path(FILE).exists() else None
+    site_map = SiteMap.parse(party.data if party else None).with_person(person, False)
+    schema = Schema.load(schema_file) if schema_file else party and party.load_consortium().agreed_schema
+    if not schema:
+        raise InputError("the consortium file has no schema; give one with --schema")
+    facts, findings = check_fit(data, schema, site_map, options, labels=not cases)
+    found = sum(name in facts["columns"] for name in facts["features"])
+    # With no column of ids, `people` only counts the rows that differ.
+    whose = f" of {facts['people']:,} people" if site_map.person and not cases else ""
+    lines = [f"{facts['name']}: {facts['rows']:,} rows{whose}, {found} of {len(schema.features)} features"]
+    width = max(map(len, schema.labels))
+    for name, positives in facts["labels"].items():
+        counts = f"{positives:>9,} yes {facts['unknown'][name]:>9,} unknown"
+        lines.append(f"  {name:{width}} {'not recorded here' if name in site_map.lacks else counts}")
+    lines += [f"{'problem' if finding.blocking else 'note'}: {finding}" for finding in findings]
+    report(json, facts, *lines, facts.get("error", "It fits the schema."))
+    if not facts["fits"]:
+        raise typer.Exit(InputError.exit_status)
 
 
 def _show(summary: dict[str, Any]) -> None:
@@ -168,4 +150,4 @@ def _table(*, words: list[str], numbers: list[str]) -> Table:
 
 def _plain(text: str) -> Text:
     """The user's text, which must act neither as rich markup nor as a terminal's control codes."""
-    return Text("".join(character if character.isprintable() else "?" for character in text))
+    return Text(printable(text))

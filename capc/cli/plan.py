@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 from rich.table import Table
 from typer import Option
 
+from capc.cli.party.options import report
 from capc.cli.shared import Delta, Json, console, print_json, say
 from capc.errors import InputError
 from capc.rounding import at_least
@@ -14,7 +15,8 @@ from capc.wording import counted
 if TYPE_CHECKING:
     from capc.planning.plan import Outlook
 
-_MOST = 10**9
+_MAX_COUNT = 10**9
+_USUAL_VOCABULARY = 50_000
 _MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary, confident-gnmax or tokens."
 
 
@@ -23,11 +25,13 @@ def plan(
         int | None,
         Option(
             min=1,
-            max=_MOST,
+            max=_MAX_COUNT,
             help="Labels of a query; for gnmax and lnmax, classes; for tokens, the vocabulary.",
         ),
     ] = None,
-    teachers: Annotated[int | None, Option(min=1, max=_MOST, help="Teachers over all answerers.")] = None,
+    teachers: Annotated[
+        int | None, Option(min=1, max=_MAX_COUNT, help="Teachers over all answerers.")
+    ] = None,
     mechanism: Annotated[str, Option(help=_MECHANISMS)] = "binary",
     epsilon: Annotated[float | None, Option(help="The most that the round may cost any one person.")] = None,
     sigma: Annotated[float | None, Option(help="The noise on each count, in votes.")] = None,
@@ -36,7 +40,7 @@ def plan(
     tau: Annotated[float | None, Option(help="clipped: the clip. powerset: the most positives.")] = None,
     clip: Annotated[str | None, Option(help="clipped: l2 (the default) or top.")] = None,
     positives: Annotated[
-        int | None, Option(min=1, max=_MOST, help="clipped: how many yeses a ballot has. Default: 3.")
+        int | None, Option(min=1, max=_MAX_COUNT, help="clipped: how many yeses a ballot has. Default: 3.")
     ] = None,
     gamma: Annotated[float | None, Option(help="lnmax: 1 / sigma, in place of --sigma.")] = None,
     threshold: Annotated[
@@ -57,14 +61,15 @@ def plan(
 ) -> None:
     """Give two of --epsilon, --sigma and --queries, and get the third."""
     if mechanism == "tokens":
-        from capc.cli.plan_tokens import plan_tokens
+        from capc.hot_pate.budget import summarise_plan
 
         if any(each is not None for each in (tau, clip, positives, gamma, sigma_threshold, plot)):
             raise InputError(
                 "tokens takes no --tau, --clip, --positives, --gamma, --sigma-threshold or --plot"
             )
-        return plan_tokens(
-            vocabulary=num_labels,
+        vocabulary = num_labels or _USUAL_VOCABULARY
+        facts = summarise_plan(
+            vocabulary=vocabulary,
             teachers=teachers,
             epsilon=epsilon,
             delta=delta,
@@ -73,7 +78,16 @@ def plan(
             threshold=threshold,
             ensemble=ensemble or "homogeneous",
             sites_per_person=sites_per_person,
-            json=json,
+        )
+        return report(
+            json,
+            facts,
+            f"Hot PATE with {counted(teachers or 0, 'teacher')} and a vocabulary of {vocabulary:,}",
+            f"ε          {at_least(facts['epsilon'], 6)} at δ = {delta:g}",
+            f"σ          {at_least(facts['sigma'], 6)}, from the guardian and again from the querier",
+            f"threshold  {facts['threshold']:g} votes; a stray token's chance is "
+            f"{facts['stray_chance']:.2g} an attempt, at most",
+            f"tokens     {facts['tokens']:,}, counting those of the public model, and any retries",
         )
     if num_labels is None or ensemble:
         raise InputError(

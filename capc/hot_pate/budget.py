@@ -3,7 +3,9 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
+from capc.errors import InputError
 from capc.mechanisms.tokens import Tokens
 from capc.privacy.accounting import Budget
 from capc.privacy.planner import MAX_QUERIES, plan
@@ -58,6 +60,47 @@ def price_tokens(
     sigma = _max_sigma(kind) if sigma is None else sigma
     found = plan(partial(_price, kind, sites_per_person), delta=delta, sigma=sigma, queries=attempts)
     return TokenPlan(replace(kind, sigma=sigma), attempts, found.epsilon, delta)
+
+
+def summarise_plan(
+    *,
+    vocabulary: int,
+    teachers: int | None,
+    epsilon: float | None,
+    delta: float,
+    sigma: float | None,
+    attempts: int | None,
+    threshold: float | None,
+    ensemble: str,
+    sites_per_person: int,
+) -> dict[str, Any]:
+    """The plan for a generation: its ε, σ and tokens, of which one or two are given."""
+    if teachers is None:
+        raise InputError("give `teachers`: their number sets the threshold, and the noise that it bears")
+    if (epsilon is None and attempts is None) or None not in (epsilon, sigma, attempts):
+        raise InputError("give `epsilon` or `queries`, or any two of those and `sigma`")
+    least = default_threshold(teachers, ensemble) if threshold is None else threshold
+    if least > teachers:
+        raise InputError(f"{teachers:,} teachers can never reach the threshold; lower it")
+    if attempts is not None and attempts < 1:
+        raise InputError(f"`queries` must be 1 or more, got {attempts}")
+    kind = Tokens(1.0, vocabulary=vocabulary, threshold=least, ensemble=ensemble)
+    if epsilon is None:
+        assert attempts is not None
+        found = price_tokens(kind, delta, sigma=sigma, attempts=attempts, sites_per_person=sites_per_person)
+    else:
+        found = plan_tokens(
+            kind, Budget(epsilon, delta), sigma=sigma, wanted=attempts, sites_per_person=sites_per_person
+        )
+    return {
+        "epsilon": found.epsilon,
+        "delta": delta,
+        "sigma": found.mechanism.sigma,
+        "queries": found.attempts,
+        "tokens": found.attempts,
+        "threshold": least,
+        "stray_chance": found.stray_chance,
+    }
 
 
 def _max_sigma(kind: Tokens) -> float:

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from capc.errors import InputError
@@ -100,6 +101,39 @@ def rounds(ledger: Ledger) -> list[dict[str, Any]]:
             entry |= event | {"time": entry["time"], "voters": voters}
             entry["state"] = entry.pop("event")
     return list(found.values())
+
+
+def summarise(config: Config, role: str | None, last: int | None) -> dict[str, Any]:
+    """The `last` rounds of each ledger with their prices, and the ε spent."""
+    consortium, entries = config.load_consortium(), []
+    policy = consortium.policy
+    totals: dict[str, float] = {}
+    for each in chosen(config, role):
+        with closing(opened(config, each)) as ledger:
+            totals |= spent(config, ledger, consortium)
+            for entry in rounds(ledger)[-(last or 0) :]:
+                price = entry.pop("price", 0)
+                entries.append(
+                    entry | {"ledger": each, "rho": price, "epsilon": epsilon(price, policy.delta)}
+                )
+    return {"rounds": entries, "spent": totals, "epsilon": policy.epsilon, "delta": policy.delta}
+
+
+def verify(config: Config, role: str | None) -> dict[Role, str]:
+    """The head of each ledger's hash chain, once the chain and the totals are checked."""
+    heads = {}
+    for each in chosen(config, role):
+        with closing(opened(config, each)) as ledger:
+            heads[each] = ledger.verify()
+    return heads
+
+
+def back_up(config: Config, role: str | None, path: Path) -> Role:
+    """Copy one ledger, and say which."""
+    first = chosen(config, role)[0]
+    with closing(opened(config, first)) as ledger:
+        ledger.backup(path)
+    return first
 
 
 async def testify(config: Config, guardian: Peer) -> None:

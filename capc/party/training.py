@@ -2,14 +2,17 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from capc.data.options import Options
 from capc.data.parsing.hashing import hash_texts
+from capc.data.parsing.people import NO_ID
 from capc.data.records import Records, shard_of
 from capc.data.site import SiteMap, SiteTable, read_site
 from capc.data.site.shards import MAX_SHARDS
+from capc.data.text import fold
 from capc.errors import InputError
 from capc.files import writing
 from capc.fingerprint import fingerprint_of
@@ -36,8 +39,35 @@ class TrainedTeachers:
     idle: dict[str, int]
     """For each label that the site has, the teachers whose shard lacks a yes or a no."""
 
+    def summarise(self, site_map: SiteMap) -> dict[str, Any]:
+        table, notes = self.table, [str(finding) for finding in self.table.findings]
+        if not site_map.person and not (table.has_ids and all(map(fold, table.ids))):
+            notes.append(f'{NO_ID[:-1]} that every row has: id = "..." under [data].')
+        if mute := [label for label, idle in self.idle.items() if idle == self.teachers]:
+            notes.append(
+                f"No teacher saw both a yes and a no for {', '.join(mute)}, so their votes there cancel out."
+            )
+        return {
+            "out": str(self.path),
+            "teachers": self.teachers,
+            "model": self.model,
+            "replaced": self.replaced,
+            "rows": len(table.records),
+            "people": len(set(table.records.person.tolist())),
+            "clipped": table.clipped,
+            "idle": self.idle,
+            "lacks": site_map.lacks,
+            "notes": notes,
+        }
 
-def agreed_schema(config: Config) -> Schema:
+
+def agreed_schema(config: Config, file: Path | None = None) -> Schema:
+    """The consortium's schema, or that of `file` until the consortium has one."""
+    if file:
+        given, exists = Schema.load(file), config.path(config.consortium).exists()
+        if exists and config.load_consortium().agreed_schema not in (None, given):
+            raise InputError(f"`schema`: {file} differs from the consortium's schema; leave the option out")
+        return given
     if (schema := config.load_consortium().agreed_schema) is None:
         raise InputError(
             f"{config.path(config.consortium)} has no schema, so a table cannot be read by it; "

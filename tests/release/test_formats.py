@@ -66,7 +66,7 @@ def test_ledgers_keep_their_charges_and_signed_tickets(stored):
 
 
 def test_labels_and_teachers(stored):
-    (answer,) = QuerierFiles(stored / "q/party.toml").lessons([stored / "labels.csv"]).answers
+    (answer,) = QuerierFiles(stored / "q/party.toml").released([stored / "labels.csv"]).answers
     assert (answer.labels == pd.read_csv(stored / "labels.csv")[["a", "b"]]).all(axis=None)
     assert (answer.teachers, answer.voters, answer.mechanism.publish) == (3, ("h",), True)
     teachers = capc.Ensemble.load(stored / "h/teachers/teachers.safetensors")

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -15,10 +15,6 @@ from capc.data.options import Options
 from capc.errors import InputError
 from capc.rounding import at_least
 from capc.wording import counted
-
-if TYPE_CHECKING:
-    from capc.party.querier.asking import Question, Receipt
-    from capc.party.querier.files import QuerierFiles
 
 _MAX_PROBES = 100_000
 
@@ -59,57 +55,29 @@ def ask(
     from capc.party.querier import asking
     from capc.party.querier.files import QuerierFiles
 
-    clinic = QuerierFiles(config, Options(**reading))
+    site = QuerierFiles(config, Options(**reading))
     if probes and records:
-        question = asking.about_probes(clinic, records, probes, seed)
+        question = asking.about_probes(site, records, probes, seed)
     else:
         assert cases is not None
-        question = asking.about_cases(clinic, cases)
+        question = asking.about_cases(site, cases)
     options = {"tau": tau, "clip": clip, "threshold": threshold, "release": release, "publish": publish}
     chosen = asking.choose_mechanism(
-        clinic, mechanism, len(question.x), epsilon=epsilon, sigma=sigma, **options
+        site, mechanism, len(question.x), epsilon=epsilon, sigma=sigma, **options
     )
     # Now, while there is time to stop.
-    for line in warning_lines(clinic.warnings):
+    for line in warning_lines(site.warnings):
         say(line, errors)
     try:
         with progress_bars() as bars, stoppable(bars) as progress:
             receipt = asking.ask_into(
-                out, clinic, question, chosen, again=again, overwrite=overwrite, progress=progress
+                out, site, question, chosen, again=again, overwrite=overwrite, progress=progress
             )
     except Stopped as stopped:
         stopped.args = (f"{stopped}; repeat the command to resume, for no second charge",)
         raise
-    facts = _facts(clinic, question, receipt, out)
+    facts = asking.summarise(site, question, receipt, out)
     report(json, facts, *_lines(facts))
-
-
-def _facts(clinic: "QuerierFiles", question: "Question", receipt: "Receipt", out: Path) -> dict[str, Any]:
-    answer, policy, labels = receipt.answer, clinic.consortium.policy, clinic.schema.labels
-    rho = answer.mechanism.price(len(labels), len(question.x), policy.sites_per_person)
-    return {
-        "out": str(out),
-        "ask": question.kind,
-        "queries": len(question.x),
-        "labels": labels,
-        "cells": answer.answered.size,
-        "answered": int(answer.answered.sum()),
-        "mechanism": answer.mechanism.name,
-        "sigma": answer.mechanism.sigma,
-        "epsilon": policy.budget.spent(rho),
-        "delta": policy.delta,
-        "rho": rho,
-        "charged": receipt.charged,
-        "resumed": receipt.resumed,
-        "spent": receipt.spent,
-        "cap": policy.epsilon,
-        "rho_left": receipt.rho_left,
-        "teachers": answer.teachers,
-        "voters": answer.voters,
-        "left_out": dict(answer.left_out),
-        "clipped": question.clipped + answer.clipped,
-        "warnings": clinic.warnings,
-    }
 
 
 def _lines(facts: dict[str, Any]) -> list[str]:

@@ -65,14 +65,12 @@ def create(
         "epsilon": epsilon,
         "delta": delta,
         "sites_per_person": sites_per_person,
-        "mechanisms": _mechanisms(mechanisms, config) if mechanisms is not None else None,
+        "mechanisms": membership.mechanisms_named(mechanisms, config) if mechanisms is not None else None,
         "scores": scores,
         "public_queries": public_queries,
-        "trusting": _mechanisms(trusting, config) if trusting else (),
+        "trusting": membership.mechanisms_named(trusting, config) if trusting else (),
         "min_voters": min_voters,
     }
-    if epsilon == float("inf"):
-        raise InputError("a deployed consortium needs a finite --epsilon, such as 8")
     members = [Card.load(user_path(card)) for card in cards]
     agreed = Schema.load(user_path(schema)) if schema else None
     _save(membership.create(members, agreed, policy, allowance or []), path, json)
@@ -130,18 +128,6 @@ def _path(file: Path | None, config: Path) -> Path:
         return Path("consortium.json")
     party = Config.load(config)
     return party.path(party.consortium)
-
-
-def _mechanisms(names: str, config: Path) -> tuple[str, ...]:
-    from capc.mechanisms import named
-    from capc.party.config import Config
-
-    if config.exists():
-        Config.load(config).load_mechanisms()
-    listed = tuple(name.strip() for name in names.split(","))
-    for name in listed:
-        named(name)
-    return listed
 
 
 def _save(consortium: "Consortium", path: Path, json: bool) -> None:

@@ -41,23 +41,17 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Tell whether the teachers' labels made this site's model better. This spends nothing."""
-    from threadpoolctl import threadpool_limits
-
-    from capc.learn.comparison import CrossValidation
     from capc.party.querier.files import QuerierFiles
+    from capc.party.querier.retraining import cross_validate
 
-    clinic = QuerierFiles(config, Options(**reading))
-    own, schema = clinic.read(records, labels=True).records, clinic.schema
-    lessons = clinic.lessons([*labels_file, *(more or [])])
-    trial = CrossValidation(
-        own, pool=lessons.pool, model=model, single_label=schema.single_label, folds=folds, seed=seed
-    )
-    with threadpool_limits(1), progress_bars() as bars, stoppable(bars) as progress:
-        found = trial.compare(
-            lessons.x, lessons.answers, shard_size=shard_size, teacher_model=teacher_model, progress=progress
+    site, files = QuerierFiles(config, Options(**reading)), [*labels_file, *(more or [])]
+    teachers: dict[str, Any] = {"shard_size": shard_size, "teacher_model": teacher_model}
+    with progress_bars() as bars, stoppable(bars) as progress:
+        found, rows = cross_validate(
+            site, records, files, model=model, folds=folds, seed=seed, progress=progress, **teachers
         )
-    facts = _facts(found, schema.labels) | {"records": len(own), "warnings": clinic.warnings}
-    report(json, facts, *options.warning_lines(clinic.warnings), *_lines(found, facts, schema.labels))
+    facts = _facts(found, site.schema.labels) | {"records": rows, "warnings": site.warnings}
+    report(json, facts, *options.warning_lines(site.warnings), *_lines(found, facts, site.schema.labels))
 
 
 def _facts(found: "Comparison", labels: Sequence[str]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`capc ledger`: read, check, copy and mend a party's ledgers."""
 
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -37,26 +36,12 @@ def ledger(
     from capc.party.config import Config
 
     party = Config.load(config)
-    consortium = party.load_consortium()
-    policy, rounds, lines = consortium.policy, [], []
-    spent: dict[str, float] = {}
+    facts, lines = ledgers.summarise(party, role, last), []
+    head = ["time (UTC)", "round", "querier", "mechanism", "queries", "ε alone", "state", "voters"]
     for each in ledgers.chosen(party, role):
-        with closing(ledgers.opened(party, each)) as book:
-            spent |= ledgers.spent(party, book, consortium)
-            own = ledgers.rounds(book)[-(last or 0) :]
-        for entry in own:
-            price = entry.pop("price", 0)
-            entry |= {"ledger": each, "rho": price, "epsilon": ledgers.epsilon(price, policy.delta)}
-        rounds += own
-        head = ["time (UTC)", "round", "querier", "mechanism", "queries", "ε alone", "state", "voters"]
-        lines.append(f"As {each}:" if own else f"As {each}: no rounds yet.")
-        lines += columns([head, *(_row(entry, party.name) for entry in own)]) if own else []
-    report(
-        json,
-        {"rounds": rounds, "spent": spent, "epsilon": policy.epsilon, "delta": policy.delta},
-        *lines,
-        *spending(spent, policy.epsilon, policy.delta),
-    )
+        rows = [_row(entry, party.name) for entry in facts["rounds"] if entry["ledger"] == each]
+        lines += [f"As {each}:", *columns([head, *rows])] if rows else [f"As {each}: no rounds yet."]
+    report(json, facts, *lines, *spending(facts["spent"], facts["epsilon"], facts["delta"]))
 
 
 def _row(entry: dict[str, Any], party: str) -> list[str]:
@@ -78,10 +63,7 @@ def verify(role: Role = None, config: ConfigFile = CONFIG, json: Json = False) -
     from capc.party import ledgers
     from capc.party.config import Config
 
-    party, heads = Config.load(config), {}
-    for each in ledgers.chosen(party, role):
-        with closing(ledgers.opened(party, each)) as book:
-            heads[each] = book.verify()
+    heads = ledgers.verify(Config.load(config), role)
     report(json, {"heads": heads}, *(f"The {r}'s ledger is sound. Its head: {h}" for r, h in heads.items()))
 
 
@@ -91,10 +73,7 @@ def backup(file: Path, role: Role = None, config: ConfigFile = CONFIG, json: Jso
     from capc.party import ledgers
     from capc.party.config import Config
 
-    party = Config.load(config)
-    each = ledgers.chosen(party, role)[0]
-    with closing(ledgers.opened(party, each)) as book:
-        book.backup(user_path(file))
+    each = ledgers.back_up(Config.load(config), role, user_path(file))
     report(json, {"file": str(file), "role": each}, f"Copied the {each}'s ledger to {file}. Keep it private.")
 
 

@@ -6,11 +6,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from capc.learn.registry import MODELS
+from capc.wording import either
+
 OwnRecords = Annotated[Path, Argument(metavar="RECORDS", help="This site's labelled records.")]
 LABELS_FILE = Option("--labels-file", help="A file from `capc ask`. More may follow.")
 MoreLabelsFiles = Annotated[list[Path] | None, Argument(metavar="[MORE]...", help="More labels files.")]
-StudentModel = Annotated[str, Option(help="This site's own kind of model: linear or mlp.")]
-TeacherModel = Annotated[str, Option(help="The teachers' kind: linear, mlp, trees or mixed.")]
+StudentModel = Annotated[str, Option(help=f"This site's own kind of model: {either(MODELS)}.")]
+TeacherModel = Annotated[str, Option(help=f"The teachers' kind: {either([*MODELS, 'trees', 'mixed'])}.")]
 ShardSize = Annotated[
     float | None, Option(help="About how many rows each teacher has. Default: as `capc train` makes them.")
 ]

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from capc import mechanisms
 from capc.data.site.gaps import Gaps
 from capc.errors import InputError, PeerFailed
 from capc.files import check_output, writing
@@ -16,9 +15,7 @@ from capc.mechanisms import Answer, Mechanism
 from capc.party.querier.connection import connect
 from capc.party.querier.files import QuerierFiles, ids_of
 from capc.party.querier.labels_file import Released, load_sidecar, render, save_labels, sidecar_of
-from capc.privacy.planner import plan
 from capc.progress import Progress
-from capc.roles.messages import MAX_CELLS
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -44,23 +41,23 @@ class Receipt:
     rho_left: float | None = None
 
 
-def about_cases(clinic: QuerierFiles, path: Path) -> Question:
-    table = clinic.read(path, labels=False)
-    gaps = Gaps.of(table, clinic.schema)
+def about_cases(site: QuerierFiles, path: Path) -> Question:
+    table = site.read(path, labels=False)
+    gaps = Gaps.of(table, site.schema)
     if not gaps.usable.any():
         raise InputError(
             f"{path} holds only summary rows and rows with no features; export at least one case"
         )
-    clinic.warnings += gaps.warnings
+    site.warnings += gaps.warnings
     asked = None if gaps.usable.all() else gaps.usable
     return Question("cases", table.records.x[gaps.usable], ids_of(table), table.clipped, asked, gaps.notes)
 
 
-def about_probes(clinic: QuerierFiles, records: Path, count: int, seed: int) -> Question:
+def about_probes(site: QuerierFiles, records: Path, count: int, seed: int) -> Question:
     from capc.learn.bayes.student import train_alone
     from capc.learn.queries.choosing import choose_queries
 
-    schema, own = clinic.schema, clinic.read(records, labels=True).records
+    schema, own = site.schema, site.read(records, labels=True).records
     # Resuming needs the same probes bit for bit, and threads would change the order of sums.
     with threadpool_limits(1):
         student = train_alone(own, single_label=schema.single_label)
@@ -72,37 +69,9 @@ def about_probes(clinic: QuerierFiles, records: Path, count: int, seed: int) -> 
     return Question("probes", probes.x)
 
 
-def choose_mechanism(
-    clinic: QuerierFiles,
-    name: str | None,
-    queries: int,
-    *,
-    epsilon: float | None,
-    sigma: float | None,
-    **options: Any,
-) -> Mechanism:
-    """This never looks at what is left: a command that is run again must name the same round."""
-    schema, policy = clinic.schema, clinic.consortium.policy
-    kind = mechanisms.named(name or ("gnmax" if schema.single_label else "binary"))
-    if kind.plaintext_only:
-        raise InputError(f"{kind.name} is for plaintext studies; give another mechanism a `threshold`")
-    if kind.single_label != schema.single_label:
-        what, fix = ("classes", "gnmax") if schema.single_label else ("yes-or-no labels", "binary")
-        raise InputError(f"the schema has {what}, which {kind.name} does not vote on; use `mechanism={fix}`")
-    labels = len(schema.labels)
-    if queries > (most := MAX_CELLS // mechanisms.build(kind.name, 1.0, **options).cells(labels)):
-        raise InputError(f"a round holds at most {most:,} queries; ask in several")
-
-    def price(sigma: float, queries: int) -> float:
-        return mechanisms.build(kind.name, sigma, **options).price(labels, queries, policy.sites_per_person)
-
-    found = plan(price, epsilon=epsilon, sigma=sigma, queries=queries, delta=policy.delta)
-    return mechanisms.build(kind.name, found.sigma, **options)
-
-
 def ask_into(
     out: Path,
-    clinic: QuerierFiles,
+    site: QuerierFiles,
     question: Question,
     mechanism: Mechanism,
     *,
@@ -110,26 +79,26 @@ def ask_into(
     overwrite: bool,
     progress: Progress,
 ) -> Receipt:
-    check_output(out, overwrite=True, inputs=clinic.inputs)
-    earlier = None if again else _earlier(out, clinic, question, mechanism)
+    check_output(out, overwrite=True, inputs=site.inputs)
+    earlier = None if again else _earlier(out, site, question, mechanism)
     if earlier is not None:
         earlier = replace(earlier, asked=question.asked)
-        if not _holds(out, render(earlier, clinic.schema, question.ids, question.notes)):
+        if not _holds(out, render(earlier, site.schema, question.ids, question.notes)):
             check_output(out, overwrite=overwrite)
-            save_labels(out, earlier, clinic.schema, question.ids, question.notes)
+            save_labels(out, earlier, site.schema, question.ids, question.notes)
         return Receipt(earlier.answer, charged=False)
 
-    cells = len(question.x) * mechanism.cells(len(clinic.schema.labels))
+    cells = len(question.x) * mechanism.cells(len(site.schema.labels))
     room = (
         question.x.nbytes + 32 * cells + sum(map(len, [*(question.ids or ()), *question.notes])) + (1 << 16)
     )
     check_output(out, overwrite=overwrite)
-    check_output(sidecar_of(out), overwrite=overwrite, inputs=clinic.inputs, room=room)
-    with connect(clinic.config_file) as connection:
+    check_output(sidecar_of(out), overwrite=overwrite, inputs=site.inputs, room=room)
+    with connect(site.config_file) as connection:
         answer = connection.ask(question.x, mechanism, reuse=not again, progress=progress)
         released = Released(
-            consortium=clinic.consortium.id,
-            schema_fingerprint=clinic.fingerprint,
+            consortium=site.consortium.id,
+            schema_fingerprint=site.fingerprint,
             kind=question.kind,
             x=question.x,
             answer=answer,
@@ -140,7 +109,7 @@ def ask_into(
             with writing(out):
                 out.unlink(missing_ok=True)
                 sidecar_of(out).unlink(missing_ok=True)
-            save_labels(out, released, clinic.schema, question.ids, question.notes)
+            save_labels(out, released, site.schema, question.ids, question.notes)
         except InputError as error:
             raise InputError(
                 f"{error}. The labels are kept: repeat the command, without `again`, to get them for free"
@@ -154,13 +123,41 @@ def ask_into(
             return Receipt(answer, charged, resumed)
 
 
-def _earlier(out: Path, clinic: QuerierFiles, question: Question, mechanism: Mechanism) -> Released | None:
+def summarise(site: QuerierFiles, question: Question, receipt: Receipt, out: Path) -> dict[str, Any]:
+    answer, policy, labels = receipt.answer, site.consortium.policy, site.schema.labels
+    rho = answer.mechanism.price(len(labels), len(question.x), policy.sites_per_person)
+    return {
+        "out": str(out),
+        "ask": question.kind,
+        "queries": len(question.x),
+        "labels": labels,
+        "cells": answer.answered.size,
+        "answered": int(answer.answered.sum()),
+        "mechanism": answer.mechanism.name,
+        "sigma": answer.mechanism.sigma,
+        "epsilon": policy.budget.spent(rho),
+        "delta": policy.delta,
+        "rho": rho,
+        "charged": receipt.charged,
+        "resumed": receipt.resumed,
+        "spent": receipt.spent,
+        "cap": policy.epsilon,
+        "rho_left": receipt.rho_left,
+        "teachers": answer.teachers,
+        "voters": answer.voters,
+        "left_out": dict(answer.left_out),
+        "clipped": question.clipped + answer.clipped,
+        "warnings": site.warnings,
+    }
+
+
+def _earlier(out: Path, site: QuerierFiles, question: Question, mechanism: Mechanism) -> Released | None:
     """The round beside `out`, if it is this very one."""
     try:
         found = load_sidecar(out)
     except InputError:
         return None
-    same = (found.consortium, found.schema_fingerprint) == (clinic.consortium.id, clinic.fingerprint)
+    same = (found.consortium, found.schema_fingerprint) == (site.consortium.id, site.fingerprint)
     return (
         found
         if same and found.answer.mechanism == mechanism and np.array_equal(found.x, question.x)

@@ -57,7 +57,7 @@ class QuerierFiles:
             self.warnings.append(finding.message if located else f"{path.name}: {finding}")
         return table
 
-    def lessons(self, paths: Sequence[Path]) -> ReleasedLabels:
+    def released(self, paths: Sequence[Path]) -> ReleasedLabels:
         rounds, none = self._rounds(paths), np.empty((0, *self.schema.input_shape), np.float32)
         return ReleasedLabels(
             np.vstack([none, *(each.x for each in rounds)]),

@@ -1,13 +1,17 @@
 """Assemble a consortium from cards, and change who is in it."""
 
+import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from capc.errors import InputError
+from capc.mechanisms import named
 from capc.net.consortium import NO_TASK, Consortium, Task, problems_of
 from capc.net.identity import out_of_date
+from capc.party.config import Config
 from capc.party.setup.card import Card
 from capc.schema import Schema
 
@@ -16,6 +20,8 @@ def create(
     cards: Sequence[Card], schema: Schema | None, policy: dict[str, Any], allowances: list[str]
 ) -> Consortium:
     """With no schema, the consortium only generates text."""
+    if policy["epsilon"] == math.inf:
+        raise InputError("a deployed consortium needs a finite `epsilon`, such as 8")
     if schema is None and not (policy["public_queries"] and "tokens" in (policy["mechanisms"] or ["tokens"])):
         raise InputError(
             "give `schema`; a consortium that only generates text needs none, but needs `public_queries`, "
@@ -24,6 +30,13 @@ def create(
     task, granted = Task.of(schema) if schema else NO_TASK, _allowances(allowances, cards)
     members = [_admitted(card, granted.get(card.name)) for card in cards]
     return _checked({"policy": policy, "members": members, "task": task, "agreed_schema": schema})
+
+
+def mechanisms_named(names: str, config: Path) -> tuple[str, ...]:
+    """The mechanisms of a comma list. The party of `config`, if there is one, may define its own."""
+    if config.exists():
+        Config.load(config).load_mechanisms()
+    return tuple(named(name.strip()).name for name in names.split(","))
 
 
 def add(consortium: Consortium, card: Card, *, replace: bool, allowance: str | None) -> Consortium:
@@ -81,7 +94,7 @@ def _allowances(given: list[str], cards: Sequence[Card]) -> dict[str, float]:
         try:
             granted[name] = float(epsilon)
         except ValueError:
-            raise InputError(f"`allowance` takes NAME=EPSILON, as in clinic=4; got {item}") from None
+            raise InputError(f"`allowance` takes NAME=EPSILON, as in north=4; got {item}") from None
         if not any(card.name == name and "querier" in card.roles for card in cards):
             raise InputError(f"`allowance` names {name}, and no querier's card given here has that name")
     return granted

@@ -1,0 +1,84 @@
+"""What is read from a source, and whether a site's export fits a schema."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from capc.data.dataset import Dataset
+from capc.data.features.pixels import NeedsImageSize
+from capc.data.load import load
+from capc.data.options import Options
+from capc.data.site import Finding, SiteMap, read_site
+from capc.schema import Schema
+from capc.wording import counted
+
+_PREVIEW_SIZE = 32  # the side at which images of mixed sizes are checked and counted
+
+
+def describe(source: Any, image_size: int | None, **loading: Any) -> dict[str, Any]:
+    """Count what `load` reads. Images of mixed sizes are a note here, and not an error."""
+    try:
+        return _summarise(load(source, image_size=image_size, **loading))
+    except NeedsImageSize as error:
+        if image_size:
+            raise
+        dataset = load(source, image_size=_PREVIEW_SIZE, **loading)
+        note = (
+            f"The images were read at {_PREVIEW_SIZE}×{_PREVIEW_SIZE} here. Other commands will say: {error}"
+        )
+        return _summarise(replace(dataset, notes=(*dataset.notes, note)))
+
+
+def check_fit(
+    data: list[Path], schema: Schema, site_map: SiteMap, options: Options, *, labels: bool
+) -> tuple[dict[str, Any], Sequence[Finding]]:
+    """Count what the schema reads of an export, with its findings. A misfit is reported, not raised."""
+    table = read_site(data, schema, site_map, labels=labels, strict=False, options=options)
+    records, names = table.records, schema.labels if labels else ()
+    problems = sum(finding.blocking for finding in table.findings)
+    facts = {
+        "name": table.name,
+        "rows": len(records),
+        "people": len(set(records.person.tolist())),
+        "features": {feature.name: feature.kind for feature in schema.features},
+        "labels": dict(zip(names, records.y.sum(axis=0).tolist(), strict=False)),
+        "unknown": dict(zip(names, (~records.known_cells).sum(axis=0).tolist(), strict=False)),
+        "columns": table.columns,
+        "clipped": table.clipped,
+        "findings": [asdict(finding) for finding in table.findings],
+        "fits": not problems,
+    }
+    if problems:
+        facts["error"] = f"{table.name} does not fit the schema: mend {counted(problems, 'problem')}"
+    return facts, table.findings
+
+
+def _summarise(dataset: Dataset) -> dict[str, Any]:
+    features, embedding = dataset.features, dataset.embedding
+    notes = list(dataset.notes)
+    if not dataset.label_names:
+        notes.append("No labels were named. Name them with `labels`, such as 'dx_*' or a,b,c.")
+    known = dataset.known
+    unknown = dataset.y[:0].sum(axis=0) if known is None else (~known).sum(axis=0)
+    return {
+        "name": dataset.name,
+        "rows": len(dataset),
+        "people": len(set(dataset.person.tolist())),
+        "features": dataset.kinds,
+        "labels": dict(zip(dataset.label_names, dataset.y.sum(axis=0).tolist(), strict=True)),
+        "class_column": dataset.class_column,
+        "unknown": dict(zip(dataset.label_names, unknown.tolist(), strict=True)),
+        "parts": {} if dataset.part is None else dict(Counter(dataset.part.tolist())),
+        "backbone": embedding
+        and embedding.backbone
+        and {
+            **embedding.backbone.model_dump(),
+            "column": embedding.column,
+            "width": embedding.vectors.shape[1],
+        },
+        "empty": {name: int(features[name].isna().sum()) for name in dataset.kinds},
+        "distinct": {name: features[name].nunique() for name in dataset.kinds},
+        "notes": notes,
+    }
