@@ -12,13 +12,13 @@ from capc.errors import InputError as InputError
 from capc.errors import PeerFailed as PeerFailed
 from capc.errors import Refused as Refused
 from capc.hot_pate.generation import generate as generate
-from capc.learn.bayes.pooled import train_pooled as train_pooled
-from capc.learn.bayes.student import control as control
-from capc.learn.bayes.student import retrain as retrain
 from capc.learn.bayes.student import train_alone as train_alone
 from capc.learn.metrics import evaluate as evaluate
 from capc.learn.metrics import gain_interval as gain_interval
 from capc.learn.queries.choosing import choose_queries as choose_queries
+from capc.learn.steps import control as control
+from capc.learn.steps import retrain as retrain
+from capc.learn.steps import train_pooled as train_pooled
 from capc.learn.teachers.importing import ImportedModel as ImportedModel
 from capc.learn.teachers.importing import import_model as import_model
 from capc.learn.teachers.training import train_teachers as train_teachers

@@ -85,8 +85,8 @@ MUTANTS = [
            "return classes / (", "return classes / 2 / (", RANDOMIZERS + "randomized_response"),
     Mutant("noise: ALIBI's halved", "label_dp/randomizers.py", "2 * _ONE / np", "_ONE / np",
            RANDOMIZERS + "alibis_evidence_is_that_of_laplace_noise"),
-    Mutant("noise: label DP's seeded", "label_dp/training.py", "chance=SecureRandom(),",
-           "chance=SecureRandom(0),",
+    Mutant("noise: label DP's seeded", "label_dp/training.py", "rng=SecureRandom(),",
+           "rng=SecureRandom(0),",
            "label_dp/test_training.py::test_the_seed_does_not_fix_the_noise"),
 
     Mutant("price: Binary's sensitivity halved", "mechanisms/binary.py",

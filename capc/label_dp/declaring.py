@@ -18,7 +18,7 @@ from capc.data.table import Table
 from capc.data.text import fold
 from capc.errors import InputError
 
-_GIVE_LISTS = 'give the marks between labels, as in --lists "|"'
+_GIVE_LISTS = 'give the marks between labels, as in `lists="|"`'
 
 
 def declared(data: Dataset, held: NDArray[np.intp]) -> Dataset:
@@ -58,7 +58,7 @@ def _shown(table: Table, held: NDArray[np.intp]) -> Outcomes | None:
         )
     except InputError as error:
         raise InputError(
-            f"the labels' form comes from the {len(held):,} held-out rows; raise --held-out, or mend "
+            f"the labels' form comes from the {len(held):,} held-out rows; raise `held_out`, or mend "
             f"this: {error}"
         ) from None
 
@@ -101,5 +101,5 @@ def _yes_or_no(data: Dataset, table: Table) -> Dataset:
 def _too_few(held: NDArray[np.intp]) -> InputError:
     return InputError(
         "the labels' names come from the held-out people, so that they tell nothing of the others, and "
-        f"those {len(held):,} rows have too few; raise --held-out, or check --labels with `capc inspect`"
+        f"those {len(held):,} rows have too few; raise `held_out`, or check `labels` with `capc inspect`"
     )

@@ -9,7 +9,7 @@ from capc.learn.networks.whitening import Whitening
 _ROWS_AT_ONCE = 256
 
 
-def split_front(model: nn.Module) -> tuple[nn.Sequential, nn.Module]:
+def split_frozen(model: nn.Module) -> tuple[nn.Sequential, nn.Module]:
     """The first layers that neither learn nor draw, and the rest. Both share the model's weights."""
     layers = _chain(model)
     at = next((at for at, layer in enumerate(layers) if not _is_fixed(layer)), 0)
@@ -23,10 +23,10 @@ def _chain(model: nn.Module) -> list[nn.Module]:
     return [each for part in model for each in _chain(part)] if type(model) is nn.Sequential else [model]
 
 
-def through(front: nn.Sequential, x: Tensor) -> Tensor:
+def run_frozen(frozen: nn.Sequential, x: Tensor) -> Tensor:
     """On the way, it fits any `Whitening` that is new."""
     with torch.no_grad():
-        for layer in front.eval():
+        for layer in frozen.eval():
             if isinstance(layer, Whitening):
                 layer.fit(x)
             x = torch.cat([layer(part) for part in x.split(_ROWS_AT_ONCE)])

@@ -38,7 +38,7 @@ class Parts:
     def of_dataset(cls, data: Dataset, *, share: float | None) -> Self:
         """The features' scales come from all rows, and the names of the labels from the held-out ones."""
         if not data.label_names:
-            raise InputError(f"Name the label columns of {data.name} with --labels, such as 'dx_*' or a,b,c.")
+            raise InputError(f"Name the label columns of {data.name} with `labels`, such as 'dx_*' or a,b,c.")
         held = _own_test_part(data) if share is None else None
         held = _by_hash(data.person, share) if held is None else held
         data = declared(data, np.flatnonzero(held))
@@ -49,7 +49,7 @@ class Parts:
         records = Records(encode(schema, data.features, data.embedding), data.y, data.person, data.known)
         trained_on = ~np.isin(data.person, data.person[held])
         if not trained_on.any():
-            raise InputError(f"everyone in {data.name} is in its test part; give --held-out a share instead")
+            raise InputError(f"everyone in {data.name} is in its test part; give `held_out` a share instead")
         return cls(schema, records[order[trained_on[order]]], records[held], data.has_ids)
 
     @property
@@ -64,12 +64,12 @@ def _by_hash(person: Hashes, share: float | None) -> NDArray[np.bool_]:
     """No seed moves this, or each run would give away other people's labels."""
     share = DEFAULT_SHARE if share is None else share
     if not 0 <= share < 1:
-        raise InputError(f"--held-out must be a share of the people, from 0 to below 1; got {share!r}")
+        raise InputError(f"`held_out` must be a share of the people, from 0 to below 1; got {share!r}")
     held = rehash(person, "label-dp held out") / 2.0**64 < share
     if held.all() or (share and not held.any()):
         raise InputError(
             f"{len(person):,} row(s) are too few to hold out {share:g} of the people; "
-            "add records, or change --held-out"
+            "add records, or change `held_out`"
         )
     return held
 

@@ -1,10 +1,10 @@
 """A label-private model with all that is needed to use it: weights, schema and guarantee. No code."""
 
-from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import Any, Final, Literal
+from pkgutil import resolve_name
+from typing import Final, Literal
 
 import numpy as np
 import torch
@@ -15,28 +15,18 @@ from scipy.special import log_softmax
 from torch import nn
 
 from capc.data.memory import check_room
-from capc.data.options import Options
-from capc.data.site import SiteTable, read_site
-from capc.data.site.gaps import Gaps
 from capc.device import choose_device
 from capc.errors import InputError
 from capc.files import user_path
-from capc.learn.networks import architectures as networks
-from capc.learn.networks.edges import edges
+from capc.learn import registry
 from capc.learn.networks.supervised import logits_of, seeded
-from capc.learn.networks.whitening import whitened
+from capc.learn.saved import SavedModel
 from capc.schema import Schema
 
 FORMAT: Final = "capc-label-dp"
 VERSION: Final = "1"
 _WIDEST: Final = 128
-NETWORKS: Final[dict[str, Callable[[tuple[int, ...], int], nn.Module]]] = {
-    "logistic": networks.logistic,
-    "dense": networks.dense,
-    "cnn": networks.cnn,
-    "edges": edges,
-    "whitened": whitened,
-}
+NETWORKS = {name: resolve_name(path) for name, path in registry.NETWORKS.items()}
 
 
 class PrivacyCard(BaseModel):
@@ -53,7 +43,7 @@ class PrivacyCard(BaseModel):
 
 
 @dataclass(frozen=True, eq=False)
-class PrivateModel:
+class PrivateModel(SavedModel):
     module: nn.Module = field(repr=False)
     schema: Schema = field(repr=False)
     card: PrivacyCard
@@ -63,26 +53,6 @@ class PrivateModel:
         device, cases = choose_device(), shaped(self.schema, np.asarray(x, np.float32))
         logits = logits_of(self.module.to(device), cases, len(self.schema.labels), device).astype(np.float64)
         return log_softmax(logits, axis=1) if self.schema.single_label else logits
-
-    def predict(self, cases: Any, **reading: Any) -> np.ndarray:
-        """The scores of a file or DataFrame with the training table's feature columns.
-
-        They are NaN for a summary row, and for a row with no features.
-        """
-        table = self.read(cases, Options(**reading))
-        return np.where(Gaps.of(table, self.schema).usable[:, None], self.scores(table.records.x), np.nan)
-
-    def read(self, cases: Any, options: Options) -> SiteTable:
-        # With no site's map to accept odd values in, they are only findings.
-        table = read_site(cases, self.schema, labels=False, strict=False, options=options)
-        if absent := [repr(each.name) for each in table.findings if each.kind == "absent"]:
-            raise InputError(
-                f"{table.name} lacks columns that the model needs: {', '.join(absent)}. "
-                "Add them, empty if they are unknown."
-            )
-        if not len(table.records):
-            raise InputError(f"{table.name} has no rows; export at least one")
-        return table
 
     def to_bytes(self) -> bytes:
         # Copies, since safetensors refuses tied weights.
@@ -104,7 +74,12 @@ def shape_of(schema: Schema) -> tuple[int, ...]:
 
 
 def load_model(path: str | PathLike[str], module: nn.Module | None = None) -> PrivateModel:
-    """Read a file from `capc train-private`. For your own network, pass a new one, to be copied."""
+    """Read a file from `capc train-private`.
+
+    Args:
+        path: The model file.
+        module: For a network of your own, a new one made as for the training. It is copied.
+    """
     path = user_path(path)
     try:
         with safe_open(path, "pt") as file:

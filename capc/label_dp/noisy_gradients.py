@@ -8,61 +8,40 @@ from typing import ClassVar
 import numpy as np
 import torch
 from torch import Tensor
-from torch.func import functional_call, grad, vmap
 
 from capc.errors import InputError
 from capc.label_dp.projection import Gradients, onto_hull, onto_span
 from capc.label_dp.released import ReleasedLoss
 from capc.label_dp.task import Trained, TrainingTask, rows_of
+from capc.learn.networks.clipping import FlatModel
 from capc.privacy.sampled import epsilon_of, least_multiplier
 
 _MOMENTUM = 0.9
 _AVERAGED = 0.3  # The result is the mean of the weights over this last share of the steps.
 _LINEAR_DRIFT = 3.5  # A model with no hidden layer to upset bears so many times as much.
-_GRADIENT_VALUES = 1 << 25  # at once
-_LARGEST_SHARE = 0.25  # of the people, in one batch
+_MAX_BATCH_SHARE = 0.25  # of the people, in one batch
 
 
-class Flat:
-    """The model as a function of one vector: its trainable parameters."""
+class Flat(FlatModel):
+    """A task's model, with its losses."""
 
     def __init__(self, task: TrainingTask) -> None:
+        super().__init__(task.model)
         self._task = task
-        self.parameters = {name: each for name, each in task.model.named_parameters() if each.requires_grad}
-
-    def vector(self) -> Tensor:
-        return torch.cat([each.detach().flatten() for each in self.parameters.values()])
-
-    def load(self, vector: Tensor) -> None:
-        with torch.no_grad():
-            for name, part in self._parts(vector).items():
-                self.parameters[name].copy_(part)
-
-    def _parts(self, vector: Tensor) -> dict[str, Tensor]:
-        parts = vector.split([each.numel() for each in self.parameters.values()])
-        return {
-            name: part.view_as(each)
-            for (name, each), part in zip(self.parameters.items(), parts, strict=True)
-        }
 
     def losses(self, vector: Tensor, x: Tensor) -> Tensor:
         """(rows, heads, classes): the loss under every class."""
-        return -self._task.own.log_chances(functional_call(self._task.model, self._parts(vector), (x,)))
+        return -self._task.own.log_probs(self.logits(vector, x))
 
     def clipped_sum(self, vector: Tensor, people: np.ndarray, clip_norm: float) -> Tensor:
-        """Of each person's gradient, for their rows' mean loss. `vmap` keeps people apart in any model."""
-        own, total = self._task.own, torch.zeros_like(vector, dtype=torch.float64)
-        each_person = vmap(grad(lambda at, x, y: (self.losses(at, x) * y).sum()), in_dims=(None, 0, 0))
-        at_once = max(1, _GRADIENT_VALUES // len(vector))
-        for start in range(0, len(people), at_once):
-            rows = self._task.tensor(people[start : start + at_once])
-            present = rows >= 0
-            rows = torch.where(present, rows, rows[:, :1])
-            y = own.one_hot(own.y[rows]) * (present / present.sum(1, keepdim=True))[..., None, None]
-            gradients = each_person(vector, own.x[rows], y).nan_to_num_(0, 0, 0)
-            # Not a matrix product, which a GPU may round to 10 bits.
-            total += gradients.mul_((clip_norm / gradients.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0)
-        return total
+        """Of each person's gradient, for their rows' mean loss."""
+        own, rows = self._task.own, self._task.tensor(people)
+        present = rows >= 0
+        rows = torch.where(present, rows, rows[:, :1])
+        y = own.one_hot(own.y[rows]) * (present / present.sum(1, keepdim=True))[..., None, None]
+        return self.clipped_gradients(
+            vector, lambda logits, y: -(own.log_probs(logits) * y).sum(), own.x[rows], y, clip_norm
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,7 +58,7 @@ class DPSGD:
 
     def train(self, task: TrainingTask) -> Trained:
         budget, people = task.budget, len(task.people)
-        size = max(1, min(self.batch_size, int(_LARGEST_SHARE * people)))
+        size = max(1, min(self.batch_size, int(_MAX_BATCH_SHARE * people)))
         if self.amplified:
             rate, releases = size / people, self.steps
             samples = _poisson(task, rate)
@@ -101,15 +80,15 @@ class DPSGD:
         vector = flat.vector()
         self._check(task, flat, vector)
         trained = [vector, extra.bias] if extra else [vector]
-        wandering = multiplier / size * math.sqrt(self.steps) / (1 - _MOMENTUM)
+        noise_distance = multiplier / size * math.sqrt(self.steps) / (1 - _MOMENTUM)
         drift = self.drift * (_LINEAR_DRIFT if len(flat.parameters) <= 2 else 1)
         # In units of the clip norm, so that the two can be tuned apart.
-        rate = min(self.learning_rate, drift / wandering) / self.clip_norm
+        rate = min(self.learning_rate, drift / noise_distance) / self.clip_norm
         optimiser = torch.optim.SGD(trained, lr=rate, momentum=_MOMENTUM)
         mean, averaged = torch.zeros_like(vector), math.ceil(self.steps * _AVERAGED)
         for step, batch in zip(range(self.steps), samples, strict=False):
             total = flat.clipped_sum(vector, batch, self.clip_norm).cpu().numpy()
-            noisy = task.tensor(task.chance.noised(total, multiplier * self.clip_norm) / size)
+            noisy = task.tensor(task.rng.noised(total, multiplier * self.clip_norm) / size)
             vector.grad = self._denoised(task, flat, vector, noisy, batch)
             if extra:
                 flat.load(vector)
@@ -188,15 +167,15 @@ class AltConv(SelfConv):
 
     def _rows(self, task: TrainingTask, batch: np.ndarray) -> np.ndarray:
         # Drawn without a look at the batch, so the projection is post-processing.
-        return task.chance.permutation(len(task.own.x))[: self.projection_rows]
+        return task.rng.permutation(len(task.own.x))[: self.projection_rows]
 
 
 def _poisson(task: TrainingTask, rate: float) -> Iterator[np.ndarray]:
     while True:
-        yield task.people[task.chance.uniform(len(task.people)) < rate]
+        yield task.people[task.rng.uniform(len(task.people)) < rate]
 
 
 def _disjoint(task: TrainingTask, size: int) -> Iterator[np.ndarray]:
     whole = len(task.people) // size * size
     while True:
-        yield from task.people[task.chance.permutation(len(task.people))[:whole].reshape(-1, size)]
+        yield from task.people[task.rng.permutation(len(task.people))[:whole].reshape(-1, size)]

@@ -30,7 +30,7 @@ class RR:
     def _train(self, task: TrainingTask) -> None:
         self._fit(task, task.rows, _one_hot(task, _responses(task, task.people)))
 
-    def _soft_labels(self, released: Tensor, log_chances: Tensor) -> Tensor:
+    def _soft_labels(self, released: Tensor, log_probs: Tensor) -> Tensor:
         return released
 
     def _fit(self, task: TrainingTask, rows: np.ndarray, released: Tensor) -> None:
@@ -43,10 +43,8 @@ class RR:
         optimiser = torch.optim.AdamW(trained, lr=self.learning_rate, weight_decay=self.weight_decay)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, self.steps)
         for step, batch in enumerate(batches(len(rows), self.batch_size, self.steps, index.device)):
-            log_chances = own.log_chances(model(own.x[index[batch]]))
-            loss = -(self._soft_labels(released[batch], log_chances.detach()) * log_chances).sum() / len(
-                batch
-            )
+            log_probs = own.log_probs(model(own.x[index[batch]]))
+            loss = -(self._soft_labels(released[batch], log_probs.detach()) * log_probs).sum() / len(batch)
             optimiser.zero_grad()
             (torch.lerp(loss, extra(), extra.share) if extra else loss).backward()
             optimiser.step()
@@ -60,7 +58,7 @@ class DebiasedRR(RR):
 
     def _train(self, task: TrainingTask) -> None:
         classes = task.own.classes
-        redrawn = task.tensor(randomizers.redraw_chance(_shares(task, task.people), classes))[..., None]
+        redrawn = task.tensor(randomizers.redraw_probability(_shares(task, task.people), classes))[..., None]
         seen = _one_hot(task, _responses(task, task.people))
         self._fit(task, task.rows, (seen - redrawn / classes) / (1 - redrawn))
 
@@ -80,9 +78,9 @@ class RRWithPrior(RR):
         group = MiniBatchKMeans(min(self.clusters, len(rows)), random_state=seed).fit_predict(features)
         shares = _shares(task, task.people)
         prior = randomizers.group_priors(
-            y, group, task.own.classes, self.prior_share * float(shares.min()), task.chance
+            y, group, task.own.classes, self.prior_share * float(shares.min()), task.rng
         )
-        seen = randomizers.response_with_prior(y, prior, (1 - self.prior_share) * shares, task.chance)
+        seen = randomizers.response_with_prior(y, prior, (1 - self.prior_share) * shares, task.rng)
         self._fit(task, rows, _one_hot(task, seen))
 
 
@@ -103,10 +101,8 @@ class TwoStages(RR):
         with torch.no_grad():
             parts = task.tensor(rows_of(second)).split(_ROWS_AT_ONCE)
             logits = torch.cat([task.model.eval()(task.own.x[part]) for part in parts])
-        prior = (task.own.log_chances(logits) / self.temperature).softmax(2).double().cpu().numpy()
-        late = randomizers.response_with_prior(
-            _labels(task, second), prior, _shares(task, second), task.chance
-        )
+        prior = (task.own.log_probs(logits) / self.temperature).softmax(2).double().cpu().numpy()
+        late = randomizers.response_with_prior(_labels(task, second), prior, _shares(task, second), task.rng)
         self._fit(task, task.rows, _one_hot(task, np.concatenate([early, late])))
 
 
@@ -116,12 +112,12 @@ class Alibi(RR):
 
     def _train(self, task: TrainingTask) -> None:
         evidence = randomizers.laplace_evidence(
-            _labels(task, task.people), task.own.classes, _shares(task, task.people), task.chance
+            _labels(task, task.people), task.own.classes, _shares(task, task.people), task.rng
         )
         self._fit(task, task.rows, task.tensor(evidence))
 
-    def _soft_labels(self, released: Tensor, log_chances: Tensor) -> Tensor:
-        return (released + log_chances).softmax(2)
+    def _soft_labels(self, released: Tensor, log_probs: Tensor) -> Tensor:
+        return (released + log_probs).softmax(2)
 
 
 def _shares(task: TrainingTask, people: np.ndarray) -> np.ndarray:
@@ -136,7 +132,7 @@ def _labels(task: TrainingTask, people: np.ndarray) -> np.ndarray:
 
 def _responses(task: TrainingTask, people: np.ndarray) -> np.ndarray:
     return randomizers.randomized_response(
-        _labels(task, people), task.own.classes, _shares(task, people), task.chance
+        _labels(task, people), task.own.classes, _shares(task, people), task.rng
     )
 
 

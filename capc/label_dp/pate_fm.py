@@ -33,7 +33,7 @@ class PateFM:
         return self.learn(task, asked, self.counts(task, asked))
 
     def choose(self, task: TrainingTask) -> Tensor:
-        return task.own.x[task.tensor(task.chance.permutation(len(task.own.x))[: self.queries])]
+        return task.own.x[task.tensor(task.rng.permutation(len(task.own.x))[: self.queries])]
 
     def counts(self, task: TrainingTask, asked: Tensor) -> np.ndarray:
         """The true votes (classes or labels, queries)."""
@@ -47,7 +47,7 @@ class PateFM:
                 model = deepcopy(task.model)
                 self._fixmatch(task, model, own.x[rows], own.y[rows], self.teacher_steps)
                 with torch.no_grad():
-                    ballot = own.one_hot(own.log_chances(model.eval()(asked)).argmax(2))
+                    ballot = own.one_hot(own.log_probs(model.eval()(asked)).argmax(2))
             votes.append((ballot[:, 0] if own.single_label else ballot[:, :, 1]).T.bool())
             task.progress("teachers", teacher + 1, self.teachers)
         return torch.stack(votes).sum(0).cpu().numpy()
@@ -60,7 +60,7 @@ class PateFM:
 
         sigma = plan(price, epsilon=budget.epsilon, delta=budget.delta, queries=len(asked)).sigma
         mechanism = self._mechanism(task, sigma)
-        outputs = mechanism.in_the_clear(counts, self.teachers, task.chance.seeded)
+        outputs = mechanism.in_the_clear(counts, self.teachers, task.rng.seeded)
         answer = Answer.decode(outputs, mechanism, labels, self.teachers, {})
         x, y = asked, task.tensor(np.where(answer.answered, answer.labels, UNKNOWN).reshape(len(asked), -1))
         if task.released:

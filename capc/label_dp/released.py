@@ -30,4 +30,4 @@ class ReleasedLoss:
         released = self._released
         rows = torch.randint(len(released.x), (_BATCH,), device=released.x.device)
         logits = self._model(released.x[rows]).reshape(_BATCH, -1) + self.bias
-        return -(released.one_hot(released.y[rows]) * released.log_chances(logits)).sum() / _BATCH
+        return -(released.one_hot(released.y[rows]) * released.log_probs(logits)).sum() / _BATCH

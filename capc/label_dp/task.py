@@ -71,7 +71,7 @@ class LabelledRows:
             )
         return cls(x, y.long(), classes, single_label)
 
-    def log_chances(self, logits: Tensor) -> Tensor:
+    def log_probs(self, logits: Tensor) -> Tensor:
         """(rows, heads, classes)."""
         logits = logits.reshape(len(logits), -1)
         if self.single_label:
@@ -97,7 +97,7 @@ class TrainingTask:
     """Labels that need no protection here."""
     budget: Budget
     adjacency: Adjacency
-    chance: SecureRandom
+    rng: SecureRandom
     progress: Progress
 
     @property
@@ -113,9 +113,9 @@ def rows_of(people: np.ndarray) -> np.ndarray:
     return people[people >= 0]
 
 
-def group_rows(person: Any, rows: int, rows_per_person: int | None, chance: SecureRandom) -> np.ndarray:
+def group_rows(person: Any, rows: int, rows_per_person: int | None, rng: SecureRandom) -> np.ndarray:
     """People and their rows come in a secret order."""
-    order = chance.permutation(rows)
+    order = rng.permutation(rows)
     if person is None:
         if rows_per_person is not None:
             raise InputError("rows_per_person needs person, the id of each row's person")
@@ -131,12 +131,12 @@ def group_rows(person: Any, rows: int, rows_per_person: int | None, chance: Secu
     kept = place < rows_per_person
     people = np.full((who.max() + 1, place[kept].max() + 1), -1)
     people[who[kept], place[kept]] = order[kept]
-    return people[chance.permutation(len(people))]
+    return people[rng.permutation(len(people))]
 
 
-def shuffled(own: LabelledRows, people: np.ndarray, chance: SecureRandom) -> tuple[LabelledRows, np.ndarray]:
+def shuffled(own: LabelledRows, people: np.ndarray, rng: SecureRandom) -> tuple[LabelledRows, np.ndarray]:
     """The rows in a secret order, so that a file which is sorted by label tells no method anything."""
-    order = chance.permutation(len(own.x))
+    order = rng.permutation(len(own.x))
     index = torch.as_tensor(order, device=own.x.device)
     return replace(own, x=own.x[index], y=own.y[index]), np.where(people < 0, -1, order.argsort()[people])
 

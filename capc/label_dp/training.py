@@ -5,20 +5,22 @@ from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import fields, replace
 from numbers import Real
+from pkgutil import resolve_name
 from typing import Any
 
 from torch import nn
 
 from capc.device import choose_device
 from capc.errors import InputError
-from capc.label_dp.frozen_layers import split_front, through
-from capc.label_dp.noisy_gradients import DPSGD, AltConv, SelfConv, SelfSpan
-from capc.label_dp.noisy_labels import RR, Alibi, DebiasedRR, RRWithPrior, TwoStages
+from capc.label_dp.frozen_layers import run_frozen, split_frozen
+from capc.label_dp.noisy_gradients import DPSGD
+from capc.label_dp.noisy_labels import RR
 from capc.label_dp.pate_fm import PateFM
 from capc.label_dp.released import warm_start
 from capc.label_dp.secure_random import SecureRandom
 from capc.label_dp.task import LabelledRows, Trained, TrainingTask, group_rows, shuffled
 from capc.learn.networks.supervised import seeded
+from capc.learn.registry import LABEL_DP_METHODS
 from capc.learn.settings import check_choice, check_count
 from capc.privacy.accounting import Budget
 from capc.privacy.sampled import Adjacency
@@ -26,18 +28,7 @@ from capc.progress import Progress, silent
 
 Method = RR | DPSGD | PateFM
 
-_KINDS: dict[str, type[Method]] = {
-    "altconv": AltConv,
-    "selfconv": SelfConv,
-    "selfspan": SelfSpan,
-    "dp-sgd": DPSGD,
-    "rr": RR,
-    "rr-debiased": DebiasedRR,
-    "rr-with-prior": RRWithPrior,
-    "lp-2st": TwoStages,
-    "alibi": Alibi,
-    "pate-fm": PateFM,
-}
+_KINDS: dict[str, type[Method]] = {name: resolve_name(path) for name, path in LABEL_DP_METHODS.items()}
 METHODS = tuple(_KINDS)
 _MAY_BE_ZERO = ("weight_decay", "agreement")
 
@@ -57,13 +48,21 @@ def train(
     progress: Progress = silent,
     **options: float,
 ) -> Trained:
-    """Train `model` in place, at a cost of (ε, δ) to each row's labels. `x` is not protected.
+    """Train `model` in place, at a cost of (ε, δ) to each row's labels. Each call costs ε anew.
 
-    `y` holds class numbers (rows,), or 0 and 1 (rows, labels); -1 or NaN is unknown. With `person`, an id for
-    each row, the guarantee is for all of a person's labels, and `rows_per_person` of their rows are used: by
-    default, the median. `released` is more (x, y) that need no protection. `options` are the method's.
-
-    The noise and the secret batches are fresh each time, whatever the `seed`. Each call costs ε anew.
+    Args:
+        model: From a batch of `x` to logits.
+        x: The features, which are not protected.
+        y: Class numbers (rows,), or 0 and 1 (rows, labels). -1 or NaN is unknown.
+        epsilon: The most that this call costs a row, or a person.
+        method: One of `METHODS`.
+        delta: The δ of that guarantee.
+        person: An id for each row. The guarantee is then for all of a person's labels.
+        rows_per_person: How many of a person's rows are used: by default, the median.
+        released: More (x, y), which need no protection.
+        seed: Fixes what no guarantee rests on. The noise and the secret batches are always fresh.
+        progress: Called with the phase, the steps done and their total.
+        options: The method's own, such as `steps`.
     """
     chosen = method_named(method, options)
     return run(
@@ -75,7 +74,7 @@ def train(
         person=person,
         rows_per_person=rows_per_person,
         released=released,
-        chance=SecureRandom(),
+        rng=SecureRandom(),
         seed=seed,
         progress=progress,
     )
@@ -122,7 +121,7 @@ def run(
     person: Any,
     rows_per_person: int | None,
     released: tuple[Any, Any] | None,
-    chance: SecureRandom,
+    rng: SecureRandom,
     seed: int,
     adjacency: Adjacency = "replace",
     progress: Progress = silent,
@@ -136,25 +135,25 @@ def run(
     copy = deepcopy(model).float().to(device)
     with seeded(seed):
         own = LabelledRows.checked(copy, x, y, device)
-        people = group_rows(person, len(own.x), rows_per_person, chance)
-        if chance.seeded is None:
-            own, people = shuffled(own, people, chance)
+        people = group_rows(person, len(own.x), rows_per_person, rng)
+        if rng.seeded is None:
+            own, people = shuffled(own, people, rng)
         task = TrainingTask(
-            copy, own, people, _released(copy, released, own), budget, adjacency, chance, progress
+            copy, own, people, _released(copy, released, own), budget, adjacency, rng, progress
         )
-        task = _past_the_front(task)
+        task = _after_frozen_layers(task)
         warm_start(task)
         trained = method(task)
     if not all(each.isfinite().all() for each in copy.parameters()):
-        raise InputError("the training diverged; lower learning_rate, or scale the features")
+        raise InputError("the training diverged; lower `learning_rate`, or scale the features")
     model.load_state_dict(copy.state_dict())
     return trained
 
 
-def _past_the_front(task: TrainingTask) -> TrainingTask:
-    front, rest = split_front(task.model)
-    own = replace(task.own, x=through(front, task.own.x))
-    released = task.released and replace(task.released, x=through(front, task.released.x))
+def _after_frozen_layers(task: TrainingTask) -> TrainingTask:
+    frozen, rest = split_frozen(task.model)
+    own = replace(task.own, x=run_frozen(frozen, task.own.x))
+    released = task.released and replace(task.released, x=run_frozen(frozen, task.released.x))
     return replace(task, model=rest, own=own, released=released)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
 
@@ -14,7 +15,7 @@ from torch.nn import functional
 from capc.data.records import Records
 from capc.device import choose_device
 from capc.errors import InputError
-from capc.learn.networks.clipping import Clipper
+from capc.learn.networks.clipping import FlatModel
 from capc.learn.settings import check_count, check_positive
 from capc.privacy.sampled import epsilon_of, least_multiplier, schedule
 
@@ -47,16 +48,25 @@ def train_dp_sgd(
     label_weights: np.ndarray | None = None,
     seed: int,
 ) -> PrivateTraining:
-    """Train `model`, which maps rows to logits, in place, at a cost of (ε, δ) to each person.
+    """Train `model` in place, at a cost of (ε, δ) to each person.
 
     This is a baseline for studies: a trusted curator sees every record in the clear, and the noise is
     floating-point and seeded. Whoever knows the seed gets past the guarantee, so release no such model.
 
-    `people` is the declared, rough number of people. Each step samples people at the rate
-    `batch_size / people` and takes one row of each. `noise_decay` is the last multiplier over the first;
-    below 1 it gives Adaptive DP-SGD. `label_weights` weigh each label's positives. They and the model's
-    first weights must not come from these records. Dropout is off, and frozen layers stay as they are.
-    The optimiser is SGD with momentum and step size `learning_rate / clip_norm`; 1 is a good first rate.
+    Args:
+        model: From flat rows to logits. Its first weights must not come from `records`. Dropout is off.
+        records: Everybody's.
+        people: Their declared, rough number. A step takes one row of `batch_size / people` of them.
+        epsilon: The most that the run costs one person.
+        delta: The δ of that guarantee.
+        single_label: Whether the labels are classes, of which a row has one.
+        epochs: How often a person is sampled, on average.
+        batch_size: The expected number of people in a step.
+        learning_rate: SGD with momentum takes steps of `learning_rate / clip_norm`; try 1 first.
+        clip_norm: The largest L2 norm of one person's gradient.
+        noise_decay: The last noise multiplier over the first. Below 1 it gives Adaptive DP-SGD.
+        label_weights: A weight for each label's positives, which must not come from `records`.
+        seed: Fixes the samples and the noise.
     """
     for name, count in {"people": people, "batch_size": batch_size}.items():
         check_count(name, count, least=1)
@@ -68,42 +78,34 @@ def train_dp_sgd(
     device = choose_device()
     tensor = partial(torch.tensor, dtype=torch.float32, device=device)
     weights = tensor(_checked_weights(label_weights, labels))
-    clipper = Clipper(model, inputs=inputs, labels=labels, clip_norm=clip_norm, device=device)
+    # A copy, so that the caller's keeps its mode and device. In this mode it learns no statistics unnoised.
+    flat = FlatModel(deepcopy(_checked_model(model)).to(device).eval())
+    vector, loss = flat.vector(), partial(_loss, weights, single_label)
+    _try_out(flat, loss, inputs, labels)
 
     expected = min(batch_size, people)
     rate, steps = expected / people, math.ceil(epochs * people / expected)
     first = least_multiplier(epsilon, delta, rate, steps, "replace", noise_decay)
     multipliers = schedule(first, steps, noise_decay)
 
-    x, y, known = tensor(records.x), tensor(records.y), tensor(records.known_cells)
+    x, y = tensor(records.x), tensor(np.stack([records.y, records.known_cells], axis=1))
     sampling, noise = np.random.default_rng(seed).spawn(2)
     sample = _sampler(records, rate, sampling)
     # In units of the clip norm, so that the two can be tuned apart.
-    optimizer = torch.optim.SGD(clipper.parameters, lr=learning_rate / clip_norm, momentum=_MOMENTUM)
-    averaged = math.ceil(steps * _AVERAGED)
-    means = [torch.zeros_like(parameter) for parameter in clipper.parameters]
+    optimizer = torch.optim.SGD([vector], lr=learning_rate / clip_norm, momentum=_MOMENTUM)
+    mean, averaged = torch.zeros_like(vector), math.ceil(steps * _AVERAGED)
     for step, multiplier in enumerate(multipliers):
         # An empty sample takes its step too: skipping it would show that it was empty.
-        for parameter in clipper.parameters:
-            parameter.grad = tensor(noise.normal(0, multiplier * clip_norm, parameter.shape))
-        batch = torch.from_numpy(sample()).to(device)
-        for start in range(0, len(batch), clipper.rows_at_once):
-            rows = batch[start : start + clipper.rows_at_once]
-            x_rows, y_rows, known_rows = (table.index_select(0, rows) for table in (x, y, known))
-            clipper.add(x_rows, partial(_losses, y_rows, known_rows, weights, single_label))
-        for parameter in clipper.parameters:
-            assert parameter.grad is not None
-            parameter.grad /= expected
+        rows = torch.from_numpy(sample()).to(device)
+        total = flat.clipped_gradients(vector, loss, x[rows, None], y[rows], clip_norm).float()
+        vector.grad = (total + tensor(noise.normal(0, multiplier * clip_norm, len(vector)))) / expected
         optimizer.step()
         if step >= steps - averaged:
-            for mean, parameter in zip(means, clipper.parameters, strict=True):
-                mean.add_(parameter.detach(), alpha=1 / averaged)
+            mean += vector / averaged
 
-    if not all(mean.isfinite().all() for mean in means):
-        raise InputError("DP-SGD diverged. Lower learning_rate, or scale the inputs.")
-    with torch.no_grad():
-        for target, mean in zip((p for p in model.parameters() if p.requires_grad), means, strict=True):
-            target.copy_(mean)
+    if not mean.isfinite().all():
+        raise InputError("DP-SGD diverged. Lower `learning_rate`, or scale the inputs.")
+    FlatModel(model).load(mean)
     return PrivateTraining(epsilon_of(multipliers, rate, delta), first, steps)
 
 
@@ -119,11 +121,42 @@ def _sampler(records: Records, rate: float, rng: np.random.Generator) -> Callabl
     return sample
 
 
-def _losses(y: Tensor, known: Tensor, weights: Tensor, single_label: bool, logits: Tensor) -> Tensor:
+def _loss(weights: Tensor, single_label: bool, logits: Tensor, labels: Tensor) -> Tensor:
+    """Of one row. `labels` holds its labels, and then which of them are known."""
+    y, known = labels
     if single_label:
-        return -(functional.log_softmax(logits, 1) * y * known * weights).sum(1)
-    cell_weights = known * (1 + y * (weights - 1))
-    return functional.binary_cross_entropy_with_logits(logits, y, cell_weights, reduction="none").sum(1)
+        return -(functional.log_softmax(logits[0], 0) * y * known * weights).sum()
+    each = functional.binary_cross_entropy_with_logits(logits[0], y, reduction="none")
+    return (each * known * (1 + y * (weights - 1))).sum()
+
+
+def _checked_model(model: nn.Module) -> nn.Module:
+    if not any(each.requires_grad for each in model.parameters()):
+        raise InputError("The model has no trainable parameter. Unfreeze at least its last layer.")
+    for name, layer in model.named_modules():
+        if list(layer.buffers()) and any(each.requires_grad for each in layer.parameters(recurse=False)):
+            raise InputError(
+                f"The trainable layer {name or 'model'} ({type(layer).__name__}) has buffers, which DP-SGD "
+                "cannot train. Use GroupNorm for BatchNorm, or freeze that layer."
+            )
+    return model
+
+
+def _try_out(flat: FlatModel, loss: Callable[[Tensor, Tensor], Tensor], inputs: int, labels: int) -> None:
+    """On made-up rows, so that a failure tells nothing of the records."""
+    vector = flat.vector()
+    try:
+        x = vector.new_zeros(3, inputs)
+        if (shape := tuple(flat.logits(vector, x).shape)) != (3, labels):
+            raise InputError(f"The model must give {labels} logits a row, but gave shape {shape} for 3 rows.")
+        flat.clipped_gradients(vector, loss, x[:, None], vector.new_ones(3, 2, labels), 1.0)
+    except InputError:
+        raise
+    except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
+        raise InputError(
+            f"torch.func cannot take this model's gradient for each float32 row of {inputs} inputs "
+            f"({error}). Check its input's size, and remove its branches on values and its changes of state."
+        ) from error
 
 
 def _check_records(records: Records, single_label: bool) -> None:

@@ -31,14 +31,23 @@ def fixmatch(
     head_start: float = 0.0,
     distrust: float = 0.0,
 ) -> None:
-    """Train in place. `y` holds class indices, or 0, 1 and NaN (unknown) for each label.
+    """Train on labelled and unlabelled cases, in place.
 
-    A step takes `batch_size` labelled cases and `pool_ratio` times as many of the pool. A guess on a pool
-    case counts from `confidence` on; with several labels, each label's does so by itself. `strength` scales
-    the distortions, and `flip` mirrors images too.
-
-    Two additions, both for classes only. For the first `head_start` of the steps, the guesses come from the
-    pool's neighbour graph. `distrust` is the share of each batch's labels that is left out as likely wrong.
+    Args:
+        model: From a batch of cases to logits.
+        x: The labelled cases.
+        y: Class indices, or 0, 1 and NaN (unknown) for each label.
+        pool: The unlabelled cases.
+        steps: Of Adam, with a cosine schedule.
+        batch_size: Labelled cases in a step.
+        learning_rate: Adam's first.
+        l2: The penalty on the weights, against the loss summed over all cases.
+        pool_ratio: Pool cases for each labelled one.
+        confidence: The probability from which a pseudo-label counts. Each label's does so by itself.
+        strength: Scales the strong augmentation.
+        flip: Whether to mirror images too.
+        head_start: The first share of the steps, whose pseudo-labels are a neighbour graph's. For classes.
+        distrust: The share of each batch's labels that is left out as likely wrong. For classes.
     """
     for name, count in (("steps", steps), ("batch_size", batch_size), ("pool_ratio", pool_ratio)):
         check_count(name, count, least=1)
@@ -79,8 +88,8 @@ def fixmatch(
 
 def _guesses(logits: Tensor, confidence: float, *, classes: bool) -> Tensor:
     if classes:
-        chance, best = logits.softmax(1).max(1)
-        return torch.where(chance >= confidence, best, _NO_GUESS)
+        probability, best = logits.softmax(1).max(1)
+        return torch.where(probability >= confidence, best, _NO_GUESS)
     return torch.where(logits.abs().sigmoid() >= confidence, (logits > 0).float(), torch.nan)
 
 

@@ -29,7 +29,7 @@ from capc.learn.bayes import student as bayes
 from capc.learn.bayes.student import Student
 from capc.learn.metrics import Scorer
 from capc.learn.networks.released import decisions, with_released
-from capc.learn.registry import NETWORKS, STUDENTS
+from capc.learn.registry import NETWORKS, STUDENTS, TRAININGS
 from capc.learn.settings import as_cases, check_choice, check_count
 from capc.mechanisms import Answer
 from capc.models.ensemble import Ensemble
@@ -93,6 +93,31 @@ def learner_for(
     train = partial(resolve_name(STUDENTS[student]), steps=_SEMI_SUPERVISED_STEPS)
     shape, labels = schema.image_shape or schema.input_shape, len(schema.labels)
     return NetworkLearner(build, train, shape, labels, schema.single_label, seed % 2**63, deployable=True)
+
+
+def fine_tuning(
+    module: nn.Module, queries: Queries | np.ndarray, answer: Answer | Sequence[Answer], seed: int
+) -> NetworkStudent:
+    """A plain module as a student with no records, whose every retraining starts from its present weights."""
+    from capc.learn.networks.network import Network
+
+    check_count("seed", seed, least=0)
+    x, answers = as_cases("the queries", queries), [answer] if isinstance(answer, Answer) else answer
+    network = Network.around(module, x.shape[1], single_label=any(each.labels.ndim == 1 for each in answers))
+    labels = network.outputs
+    if any(
+        each.labels.shape[1:] not in ((), (labels,))
+        or (each.labels.ndim == 1 and each.labels.max(initial=0) >= labels)
+        for each in answers
+    ):
+        raise InputError(
+            f"the model gives {labels} logit(s) a case, and needs one for each label of the answer"
+        )
+    train = resolve_name(TRAININGS["supervised"])
+    learner = NetworkLearner(
+        lambda *_: module, train, x.shape[1:], labels, network.single_label, seed % 2**63
+    )
+    return learner.alone(Records(x[:0], np.zeros((0, labels), bool), np.zeros(0, np.uint64)), x[:0])
 
 
 @dataclass(frozen=True)
@@ -174,9 +199,10 @@ class NetworkLearner:
         teacher_model: str | None = None,
     ) -> NetworkStudent:
         """A network takes the labels as they come, so it has no use for the last two arguments."""
-        rows: Any = getattr(queries, "x", queries)
-        x = as_cases("the queries", rows, alone.records.x.shape[1])
+        x = as_cases("the queries", queries, alone.records.x.shape[1])
         answers = [answer] if isinstance(answer, Answer) else answer
+        if sum(len(each.labels) for each in answers) != len(x):
+            raise InputError(f"the answers are not those of these {len(x)} queries; pass both of each round")
         guesses = decisions(alone.scores(x), single_label=self.single_label) if on_guesses else None
         return self._student(
             alone.records, alone.pool, with_released(alone.records, x, *answers, guesses=guesses)

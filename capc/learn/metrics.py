@@ -1,9 +1,10 @@
 """How good a model is on labelled records, and how sure a gain in AUC is."""
 
 import math
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol, Self, runtime_checkable
+from typing import Any, Protocol, Self, runtime_checkable
 
 import numpy as np
 from scipy.stats import rankdata, t
@@ -21,7 +22,8 @@ class Scorer(Protocol):
     def scores(self, x: np.ndarray) -> np.ndarray: ...
 
 
-Model = Scorer | Ensemble | np.ndarray
+Model = Scorer | Ensemble | np.ndarray | Callable[..., Any]
+"""The last is a torch module from flat rows to logits, which cannot be named without importing torch."""
 
 MIN_PEOPLE = 5
 """With fewer people who have a label, or fewer who lack it, its gain is too uncertain for an interval."""
@@ -63,12 +65,15 @@ class Gain:
 
 
 def evaluate(model: Model, records: Records, *, single_label: bool = False) -> Metrics:
-    """Score a student, a single model or an array of scores. A decision is yes where a score is above 0.
+    """Score a model. Unknown labels are left out, and so are NaN scores, which are abstentions.
 
-    A NaN score is an abstention, and that cell is left out, as is an unknown label. With `single_label` the
-    decision is the top class: ACC is how often it is right, and BAC the mean of the classes' recalls.
+    Args:
+        model: A student, a torch module from flat rows to logits, an `Ensemble` of one, or its scores.
+        records: The labelled records to score it on.
+        single_label: The decision is the top class, and not `score > 0`. ACC is then how often it is right,
+            and BAC the mean of the classes' recalls.
     """
-    scores = np.where(np.isnan(targets_of(records)), np.nan, _scores(model, records))
+    scores = np.where(np.isnan(targets_of(records)), np.nan, _scores(model, records, single_label))
     if single_label:
         scores = np.where(np.isnan(scores).any(axis=1, keepdims=True), np.nan, scores)
     yes = scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1]) if single_label else scores > 0
@@ -92,18 +97,29 @@ def evaluate(model: Model, records: Records, *, single_label: bool = False) -> M
     return Metrics(acc, bac, auc, mean_ap, per_label)
 
 
-def gain_interval(before: Model, after: Model, records: Records, *, confidence: float = 0.95) -> Gain:
+def gain_interval(
+    before: Model, after: Model, records: Records, *, confidence: float = 0.95, single_label: bool = False
+) -> Gain:
     """The gain in AUC from `before` to `after`, with a paired interval over the records' people.
 
     This is DeLong's method with each person's rows as one cluster. It covers the luck of the test
     people, and not that of training or of the noise. A label with fewer than `MIN_PEOPLE` on one side
     gets no interval, and widens that of the mean.
+
+    Args:
+        before: The old model, of any kind that `evaluate` takes.
+        after: The new one.
+        records: The labelled records to compare them on.
+        confidence: The interval's coverage.
+        single_label: Whether a plain torch module's logits are those of classes. A student knows its own.
     """
     if not 0 < confidence < 1:
         raise InputError(f"confidence must lie between 0 and 1, got {confidence!r}")
-    old, new = _scores(before, records), _scores(after, records)
+    old, new = _scores(before, records, single_label), _scores(after, records, single_label)
     if np.isnan(old).any() or np.isnan(new).any():
-        raise InputError("a paired interval needs both scores of every cell; drop the rows that hold NaN")
+        raise InputError(
+            "a paired interval needs both scores of every row and label; drop the rows that hold NaN"
+        )
     # A row with no known label is no evidence, and its person no degree of freedom.
     rows = np.flatnonzero(records.known_cells.any(axis=1))
     old, new, records = old[rows], new[rows], records[rows]
@@ -181,7 +197,22 @@ def _mean_gain(labels: Sequence[_Estimate], confidence: float) -> Gain:
     return Gain(mean, max(-1.0, mean - reach), min(1.0, mean + reach))
 
 
-def _scores(model: Model, records: Records) -> np.ndarray:
+def is_module(model: object) -> bool:
+    """Whoever holds a torch module has imported torch, so this need not."""
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def as_scorer(model: Any, features: int, single_label: bool) -> Any:
+    """A plain torch module gets `scores`, on a copy. Any other model comes back as it is."""
+    if isinstance(model, Scorer) or not is_module(model):
+        return model
+    from capc.learn.networks.network import Network
+
+    return Network.around(model, features, single_label=single_label)
+
+
+def _scores(model: Model, records: Records, single_label: bool) -> np.ndarray:
+    model = as_scorer(model, records.x.shape[1], single_label)
     if isinstance(model, Ensemble):
         if len(model) != 1:
             raise InputError(
@@ -195,7 +226,8 @@ def _scores(model: Model, records: Records) -> np.ndarray:
             scores = np.asarray(model, np.float64)
         except (TypeError, ValueError):
             raise InputError(
-                f"cannot score a {type(model).__name__}; pass a student, an Ensemble or an array of scores"
+                f"cannot score a {type(model).__name__}; pass a student, a torch module, an Ensemble "
+                "or an array of scores"
             ) from None
     if scores.shape != records.y.shape:
         raise InputError(

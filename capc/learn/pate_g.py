@@ -29,11 +29,15 @@ def pate_g(
     noise: float = 0.3,
     flip: bool = False,
 ) -> None:
-    """Train in place. `y` holds class indices, or 0, 1 and NaN (unknown) for each label.
+    """Train `model`, in place, to tell K classes and "generated" apart.
 
-    The model tells K classes and "generated" apart. Labelled cases train their class, pool cases "any real
-    class", and a generator's cases "generated". The generator matches the pool's mean features: the inputs
-    of the model's last linear layer. Cases get Gaussian `noise`, in units of their spread.
+    Labelled cases train their class, pool cases "any real class", and a generator's cases "generated". The
+    generator matches the pool's mean features: the inputs of the model's last linear layer.
+
+    Args:
+        model, x, y, pool, steps, learning_rate, l2, flip: As for `fixmatch`.
+        batch_size: Labelled cases in a step, which takes as many of the pool and as many generated ones.
+        noise: Gaussian noise on every case, in units of the pool's spread.
     """
     check_count("steps", steps, least=1)
     check_count("batch_size", batch_size, least=2)

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from numbers import Integral
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from capc.errors import InputError
 from capc.learn.registry import MODELS as MODELS
@@ -37,7 +38,7 @@ def check_share(name: str, value: float) -> None:
         raise InputError(f"{name} must be a number from 0 to 1, got {value!r}")
 
 
-def as_cases(name: str, x: np.ndarray, features: int | None = None) -> np.ndarray:
+def as_cases(name: str, x: ArrayLike, features: int | None = None) -> np.ndarray:
     """Return `x` as a finite float32 table with one case in each row."""
     try:
         cases = np.asarray(x, np.float32)

@@ -23,9 +23,9 @@ def task_of():
     """A seeded task, as `train` would hand it to a method."""
 
     def make(model, x, y, *, epsilon=1.0, person=None, rows_per_person=None, adjacency="replace", seed=0):
-        chance = SecureRandom(seed)
+        rng = SecureRandom(seed)
         own = LabelledRows.checked(model, np.asarray(x), y, "cpu")
-        people = group_rows(person, len(x), rows_per_person, chance)
-        return TrainingTask(model, own, people, None, Budget(epsilon, 1e-5), adjacency, chance, silent)
+        people = group_rows(person, len(x), rows_per_person, rng)
+        return TrainingTask(model, own, people, None, Budget(epsilon, 1e-5), adjacency, rng, silent)
 
     return make

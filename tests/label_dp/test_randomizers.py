@@ -17,12 +17,13 @@ FALSE_ALARM = 1e-6
 DRAWS = 20_000
 
 
-def follows(seen, chances):
-    counts, possible = np.bincount(seen.ravel(), minlength=len(chances)), chances > 0
+def follows(seen, probabilities):
+    counts, possible = np.bincount(seen.ravel(), minlength=len(probabilities)), probabilities > 0
     if counts[~possible].any():
         return False
     return (
-        possible.sum() == 1 or chisquare(counts[possible], seen.size * chances[possible]).pvalue > FALSE_ALARM
+        possible.sum() == 1
+        or chisquare(counts[possible], seen.size * probabilities[possible]).pvalue > FALSE_ALARM
     )
 
 
@@ -41,16 +42,16 @@ def worst_ratio(table):
 
 @pytest.mark.parametrize(("classes", "epsilon"), [(2, 0.3), (5, 1.0), (3, 4.0)])
 def test_randomized_response(classes, epsilon):
-    table, chance = response_table(list(range(classes)), classes, epsilon), SecureRandom(0)
+    table, rng = response_table(list(range(classes)), classes, epsilon), SecureRandom(0)
     assert worst_ratio(table) == pytest.approx(math.exp(epsilon))
     for label in range(-1, classes):
-        seen = randomizers.randomized_response(np.full((DRAWS, 1), label), classes, np.array(epsilon), chance)
+        seen = randomizers.randomized_response(np.full((DRAWS, 1), label), classes, np.array(epsilon), rng)
         assert follows(seen, table[label])
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 1.0, 2.0, 5.0])
 def test_response_with_prior_takes_the_best_of_all_subsets(epsilon):
-    prior, chance = np.array([0.09, 0.42, 0.02, 0.3, 0.17]), SecureRandom(0)
+    prior, rng = np.array([0.09, 0.42, 0.02, 0.3, 0.17]), SecureRandom(0)
     subsets = (list(each) for size in range(1, 6) for each in itertools.combinations(range(5), size))
     tables = (response_table(allowed, 5, epsilon) for allowed in subsets)
     best = max(tables, key=lambda table: prior @ table.diagonal())
@@ -58,7 +59,7 @@ def test_response_with_prior_takes_the_best_of_all_subsets(epsilon):
     for label in range(-1, 5):
         y, priors = np.full((DRAWS, 1), label), np.tile(prior, (DRAWS, 1, 1))
         assert follows(
-            randomizers.response_with_prior(y, priors, np.full((DRAWS, 1), epsilon), chance), best[label]
+            randomizers.response_with_prior(y, priors, np.full((DRAWS, 1), epsilon), rng), best[label]
         )
 
 
@@ -73,8 +74,8 @@ def test_alibis_evidence_is_that_of_laplace_noise(label):
     grid = np.arange(-5000, 5000)
     for column, seen in enumerate(evidence.T):
         mass = np.exp(-np.abs(grid - 64 * (column == label)) * epsilon / 128)
-        chances = np.bincount(grid.clip(0, 64), mass) / mass.sum()
-        assert follows(np.rint((seen / epsilon + 0.5) * 64).astype(int), chances)
+        probabilities = np.bincount(grid.clip(0, 64), mass) / mass.sum()
+        assert follows(np.rint((seen / epsilon + 0.5) * 64).astype(int), probabilities)
 
 
 def test_a_groups_prior_is_a_histogram_with_laplace_noise():

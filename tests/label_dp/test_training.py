@@ -48,7 +48,7 @@ def seeded_run(method, x, y, epsilon, released=None):
         person=None,
         rows_per_person=None,
         released=released,
-        chance=SecureRandom(0),
+        rng=SecureRandom(0),
         seed=0,
     )
     return model, trained
@@ -94,7 +94,7 @@ def test_a_method_gets_the_rows_in_a_secret_order_with_their_people():
     tasks, number = [], np.arange(60)
     x = np.stack([number] * 3, 1)
     options = {"rows_per_person": 3, "released": None, "seed": 0, "budget": Budget(1, 1e-5)}
-    run(tasks.append, blank(), x, number % 3, person=number // 3, chance=SecureRandom(), **options)
+    run(tasks.append, blank(), x, number % 3, person=number // 3, rng=SecureRandom(), **options)
     ((own, people),) = [(task.own, task.people) for task in tasks]
     found = own.x[:, 0].long().numpy()
     assert sorted(found) == list(number) != list(found)

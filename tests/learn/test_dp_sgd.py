@@ -1,6 +1,4 @@
 import copy
-import importlib
-import logging
 import math
 from dataclasses import replace
 
@@ -14,11 +12,8 @@ from torch.optim.optimizer import register_optimizer_step_pre_hook
 from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn.dp_sgd import train_dp_sgd
-from capc.learn.networks import clipping
 
-pytest.importorskip("opacus")
 pytest.importorskip("dp_accounting")
-pytestmark = pytest.mark.filterwarnings("error:Full backward hook")
 
 FALSE_ALARM_RATE = 1e-6  # of each statistical check
 # One step on everyone. The declared number of people is, on purpose, never the true one.
@@ -82,8 +77,23 @@ def cnn():
     return nn.Sequential(*convolution, nn.Flatten(), nn.Linear(8, 3))
 
 
+class Tangled(nn.Module):
+    def __init__(self, forward):
+        super().__init__()
+        self.layer, self.tangle = nn.Linear(16, 3), forward
+
+    def forward(self, x):
+        return self.tangle(self.layer, x)
+
+
+def mixing():
+    """Its rows mix, and it uses its layer twice and its weights on the side."""
+    return Tangled(lambda layer, x: layer(x - x.mean(0)) + layer(x * x) / 9 + x @ layer.weight.T)
+
+
 @pytest.mark.parametrize(
-    ("build", "rows", "single_label"), [(mlp, 40, False), (mlp, 40, True), (cnn, 140, False)]
+    ("build", "rows", "single_label"),
+    [(mlp, 40, False), (mlp, 40, True), (cnn, 140, False), (mixing, 40, False)],
 )
 def test_one_step_is_the_clipped_sum(build, rows, single_label):
     model, weights = build(), np.array([1.0, 3.0, 0.5])
@@ -172,22 +182,11 @@ def test_it_learns_reproducibly_and_changes_nothing_but_the_weights():
     assert ((model.eval()(torch.tensor(records.x)) > 0).numpy() == records.y).mean() > 0.9
 
 
-class Tangled(nn.Module):
-    def __init__(self, forward):
-        super().__init__()
-        self.layer, self.tangle = nn.Linear(16, 3), forward
-
-    def forward(self, x):
-        return self.tangle(self.layer, x)
-
-
 @pytest.mark.parametrize(
     ("build", "cause"),
     [
         (lambda: nn.Sequential(nn.BatchNorm1d(16), nn.Linear(16, 3)), "BatchNorm1d"),
-        (lambda: Tangled(lambda layer, x: layer(x - x.mean(0))), "gradients wrong"),
-        (lambda: Tangled(lambda layer, x: layer(x) + x @ layer.weight.T), "gradients wrong"),
-        (lambda: Tangled(lambda layer, x: layer(x) + layer(x * x)), "each layer once"),
+        (lambda: Tangled(lambda layer, x: layer(x) if x.sum() > 0 else -layer(x)), "branches on values"),
         (lambda: nn.Linear(16, 4), "3 logits"),
         (lambda: nn.Linear(15, 3), "16 inputs"),
         (lambda: nn.Linear(16, 3).requires_grad_(False), "no trainable"),
@@ -205,12 +204,3 @@ def test_a_model_that_cannot_be_clipped_is_refused(build, cause):
 def test_bad_settings_are_named(change):
     with pytest.raises(InputError, match=next(iter(change))):
         train_dp_sgd(nn.Linear(16, 3), made_up(10), **ONE_STEP | change)
-
-
-def test_importing_opacus_leaves_the_users_logging_alone(monkeypatch):
-    culprit = importlib.import_module("opacus.utils.module_utils")
-    monkeypatch.setattr(clipping, "require", lambda *_, **__: importlib.reload(culprit))
-    with monkeypatch.context() as patch:
-        patch.setattr(logging.root, "handlers", [])
-        clipping._import_opacus()
-        assert not logging.root.handlers

@@ -12,16 +12,16 @@ import numpy as np
 from scipy.special import expit
 from scipy.stats import binom
 
+from capc.learn.bayes.axes import Axes
 from capc.learn.bayes.fitting import Examples, Prior
 from capc.learn.bayes.shrinkage import share_across_labels, standouts
 from capc.learn.bayes.slopes import Slopes, from_counts, from_labels
 from capc.learn.bayes.votes import VOTE_NOISE, Votes
-from capc.learn.queries.axes import Axes
 
 PROBIT_TO_LOGIT = 1.7
 SCALES = np.geomspace(1e-3, 3, 50)
 DAMPINGS = (0.1, 1.0, 30.0)
-"""How timidly to undo C. The first suits tiny teachers; the last, teachers that have undone C themselves."""
+"""Ridge penalties for inverting C. The first suits tiny teachers, and the last those that fit w itself."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,12 +110,12 @@ def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarra
 
 
 def _one_teacher(prevalence: np.ndarray, shard_size: float) -> tuple[np.ndarray, np.ndarray]:
-    """How far its chance of a yes moves for a unit of whitened weight, and its chance of both classes."""
+    """How far P(yes) moves for a unit of whitened weight, and P(a shard has both classes)."""
     # Rows of one person say less than this, but then so do the querier's own, and the balance holds.
     rows = int(np.clip(round(shard_size), 2, 10_000))
     positives = np.arange(rows + 1)[:, None]
-    chance, strength = binom.pmf(positives, rows, prevalence), np.sqrt(positives * (rows - positives) / rows)
-    return (chance * strength).sum(axis=0) / np.sqrt(2 * np.pi), chance[1:-1].sum(axis=0)
+    pmf, strength = binom.pmf(positives, rows, prevalence), np.sqrt(positives * (rows - positives) / rows)
+    return (pmf * strength).sum(axis=0) / np.sqrt(2 * np.pi), pmf[1:-1].sum(axis=0)
 
 
 def _observed_scale(slopes: Slopes, expected_variance: np.ndarray) -> float:

@@ -58,7 +58,7 @@ def _smoothed(y: np.ndarray) -> np.ndarray:
 
 
 def log_loss(logits: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's loss, and its derivative; both are 0 where the label is unknown."""
+    """The loss of each row and label, and its derivative; both are 0 where the label is unknown."""
     logits = logits.astype(np.float32, copy=False)  # several times faster
     softplus = np.maximum(logits, 0) + np.log1p(np.exp(-np.abs(logits)))
     losses, error = softplus - y * logits, np.exp(logits - softplus) - y

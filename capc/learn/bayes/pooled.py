@@ -2,9 +2,9 @@
 
 from capc.data.records import Records
 from capc.data.splitting.split import Split
+from capc.learn.bayes.axes import covariance_of
 from capc.learn.bayes.predictor import Predictor
 from capc.learn.bayes.tuning import tune_hidden_layer, tune_linear
-from capc.learn.queries.axes import covariance_of
 from capc.learn.settings import check_count, check_model
 from capc.learn.validation import Folds
 

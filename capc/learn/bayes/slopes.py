@@ -11,7 +11,7 @@ INTERCEPT_SPREAD = 3.0
 
 
 class Slopes(NamedTuple):
-    """Each label's slope along each direction, its error variance, and the fitted probit of each cell."""
+    """Each label's slope along each direction, its error variance, and the fitted probit of each count."""
 
     values: np.ndarray
     error: np.ndarray
@@ -34,9 +34,9 @@ def from_labels(
     def objective(scaled: np.ndarray) -> tuple[float, list[np.ndarray]]:
         slopes = scaled * unit
         agreement = sign * (design @ slopes)
-        log_chance = log_ndtr(agreement)
-        error = -sign * answered * np.exp(log_density(agreement) - log_chance)
-        loss = (precision * slopes**2).sum() / 2 - log_chance[answered].sum()
+        log_prob = log_ndtr(agreement)
+        error = -sign * answered * np.exp(log_density(agreement) - log_prob)
+        loss = (precision * slopes**2).sum() / 2 - log_prob[answered].sum()
         return loss, [(design.T @ error + precision * slopes) * unit]
 
     slopes = minimise(objective, [np.zeros(unit.shape)])[0] * unit

@@ -1,22 +1,20 @@
 """The querier's model: its best alone, and retrained on the teachers' noisy labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from capc.data.records import Records
 from capc.errors import InputError
+from capc.learn.bayes.axes import Axes, covariance_of
 from capc.learn.bayes.evidence import DAMPINGS, weigh
 from capc.learn.bayes.fitting import Prior, base_log_odds, fit_linear
 from capc.learn.bayes.predictor import Predictor
 from capc.learn.bayes.tuning import Tuned, tune_hidden_layer, tune_linear
 from capc.learn.bayes.votes import Votes, read_rounds
-from capc.learn.queries.axes import Axes, covariance_of
 from capc.learn.settings import (
     ROWS_PER_TEACHER,
     as_cases,
@@ -29,9 +27,6 @@ from capc.learn.validation import NO_FOLD, Candidate, Folds, blend, unless_beate
 from capc.mechanisms import Answer
 from capc.models.ensemble import Ensemble
 
-if TYPE_CHECKING:
-    from capc.learn.queries.choosing import Queries
-
 WEAK_VOTES = 0.15  # of the scores' variance explained
 MAX_NEW = 0.85  # even strong votes measure the weights with some bias, which the old model offsets
 
@@ -39,7 +34,7 @@ NO_ANSWERS = "The teachers answered no query."
 NO_VARIETY = "The querier's cases do not vary, so it cannot tell what the answers measure."
 TOO_NOISY = "The answers are too noisy to teach anything: this budget needs more teachers, or fewer labels."
 TOO_FEW = "The answers are too few to teach anything: ask more queries than there are features."
-ALL_NO = "Nearly every answer is no. If ballots are clipped or capped, raise --tau."
+ALL_NO = "Nearly every answer is no. If ballots are clipped or capped, raise `tau`."
 NO_HELP = "Cross-validation on the querier's own records found no help in the answers."
 
 
@@ -95,7 +90,15 @@ def train_alone(
     single_label: bool = False,
     seed: int = 0,
 ) -> Student:
-    """The best model that the querier can train by itself, tuned by cross-validation over its people."""
+    """The best model that the querier can train by itself, tuned by cross-validation over its people.
+
+    Args:
+        records: The querier's labelled records.
+        pool: Its unlabelled cases, which show how the features vary together.
+        model: "linear" or "mlp".
+        single_label: Whether the labels are classes, of which a row has one.
+        seed: Fixes the folds, and an MLP's first weights.
+    """
     check_model(model)
     check_count("seed", seed, least=0)
     if not records.known_cells.any():
@@ -118,32 +121,27 @@ def train_on_all(records: Records, *, model: str, seed: int) -> Predictor:
 
 def retrain(
     student: Student,
-    queries: Queries | np.ndarray,
+    queries: ArrayLike,
     answer: Answer | Sequence[Answer],
     *,
     shard_size: float | None = None,
     teacher_model: str | None = None,
     seed: int = 0,
 ) -> Student:
-    """Learn from the querier's own records and the answered cells of `answer`.
-
-    `teacher_model` is the teachers' kind, if not the student's: linear, mlp, trees or mixed. `shard_size` is
-    their declared rows each, if not that kind's default. To learn from several rounds, pass all their
-    queries and a list of their answers: a student keeps no earlier answer.
-    """
+    """`capc.retrain`, for capc's own student."""
     return _learn(student, _votes(student, queries, answer, shard_size, teacher_model), seed)
 
 
 def control(
     student: Student,
-    queries: Queries | np.ndarray,
+    queries: ArrayLike,
     answer: Answer | Sequence[Answer],
     *,
     shard_size: float | None = None,
     teacher_model: str | None = None,
     seed: int = 0,
 ) -> Student:
-    """Retrain on the querier's own guesses at the released labels. Any gain here owes nothing to teachers."""
+    """`capc.control`, for capc's own student."""
     votes = _votes(student, queries, answer, shard_size, teacher_model)
     axes, alone = student.own.axes, student.own.alone.final
     guesses = axes.directions(votes.x) @ axes.whitened(alone.weights) > 0
@@ -152,14 +150,13 @@ def control(
 
 def _votes(
     student: Student,
-    queries: Queries | np.ndarray,
+    queries: ArrayLike,
     answer: Answer | Sequence[Answer],
     shard_size: float | None,
     teacher_model: str | None,
 ) -> Votes:
     features, labels = student.predictor.weights.shape
-    rows: Any = getattr(queries, "x", queries)
-    x = as_cases("the queries", rows, features)
+    x = as_cases("the queries", queries, features)
     teacher_model = teacher_model or student.kind
     check_choice("teacher_model", teacher_model, ROWS_PER_TEACHER)
     if shard_size is None:

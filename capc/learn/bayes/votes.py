@@ -86,7 +86,7 @@ def read_votes(x: np.ndarray, answer: Answer, *, labels: int, shard_size: float,
         members = mechanism.classes(labels) - mechanism.classes(labels).mean(axis=0)
         counts, noise = counts @ members, noise * float(np.linalg.norm(members[:, 0]))
     if counts is not None and counts.shape != answered.shape:
-        counts = None  # a mechanism of the user's own, whose cells are not labels
+        counts = None  # a mechanism of the user's own, whose counts are not labels
     if counts is not None:
         answered = np.ones_like(answered)  # a count is released even where its label is not
 

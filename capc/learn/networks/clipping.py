@@ -1,108 +1,52 @@
-"""Sums of per-row gradients, each clipped over all parameters and labels at once, by Opacus."""
+"""Sums of per-person gradients, each clipped over all parameters and labels at once, for every DP-SGD."""
 
-import copy
-import logging
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from types import ModuleType
+from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
+from torch.func import functional_call, grad, vmap
 
-from capc.errors import InputError
-from capc.extras import require
-
-RowLosses = Callable[[Tensor], Tensor]  # from logits (rows, labels) to losses (rows,)
-
-_ADVICE = (
-    "DP-SGD needs a model that treats each row alone and uses each layer once, by calling it. "
-    "Use GroupNorm for BatchNorm, or freeze that layer; opacus.validators.ModuleValidator.fix converts most."
-)
+_GRADIENT_VALUES = 1 << 25  # at once
 
 
-def _import_opacus() -> ModuleType:
-    """Its import calls logging.basicConfig, which would void the user's own call. A handler stops that."""
-    placeholder = logging.NullHandler()
-    logging.root.addHandler(placeholder)
-    try:
-        return require("opacus", extra="baselines", purpose="DP-SGD")
-    finally:
-        logging.root.removeHandler(placeholder)
+class FlatModel:
+    """A model as a function of one vector: its trainable parameters."""
 
+    def __init__(self, model: nn.Module) -> None:
+        self._model = model
+        self.parameters = {name: each for name, each in model.named_parameters() if each.requires_grad}
 
-@contextmanager
-def _quiet_hooks() -> Iterator[None]:
-    """torch warns of Opacus's hook on a first layer, whose inputs need no gradient."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Full backward hook is firing")
-        yield
+    def vector(self) -> Tensor:
+        return torch.cat([each.detach().flatten() for each in self.parameters.values()])
 
+    def load(self, vector: Tensor) -> None:
+        with torch.no_grad():
+            for name, part in self._parts(vector).items():
+                self.parameters[name].copy_(part)
 
-class Clipper:
-    """Works on a copy of the model, so the caller's gets no hooks and keeps its mode and device."""
+    def logits(self, vector: Tensor, x: Tensor) -> Tensor:
+        return functional_call(self._model, self._parts(vector), (x,))
 
-    def __init__(self, model: nn.Module, *, inputs: int, labels: int, clip_norm: float, device: str) -> None:
-        opacus = _import_opacus()
-        self.model = copy.deepcopy(model).to(device)
-        self.parameters = [p for p in self.model.parameters() if p.requires_grad]
-        if not self.parameters:
-            raise InputError("The model has no trainable parameter. Unfreeze at least its last layer.")
-        self._set_modes()
-        # Only Linear layers have their norms without the per-row gradients, which take memory.
-        layers = [layer for layer in self.model.modules() if list(layer.parameters(recurse=False))]
-        self.rows_at_once = 8192 if all(type(layer) is nn.Linear for layer in layers) else 128
-        try:
-            self._opacus = opacus.grad_sample.GradSampleModuleFastGradientClipping(
-                self.model, loss_reduction="sum", max_grad_norm=clip_norm
-            )
-            self._check(inputs, labels, device)
-        except InputError:
-            raise
-        except (RuntimeError, ValueError, TypeError, AttributeError, IndexError) as error:
-            raise InputError(
-                f"Opacus cannot train this model on float32 rows of {inputs} inputs ({error}). {_ADVICE}"
-            ) from error
+    def clipped_gradients(
+        self, vector: Tensor, loss: Callable[[Tensor, Tensor], Tensor], x: Tensor, y: Tensor, clip_norm: float
+    ) -> Tensor:
+        """The sum over people of the gradient of `loss(logits, y)`. `x` and `y` are (people, rows, ...).
 
-    @_quiet_hooks()
-    def add(self, x: Tensor, losses_of: RowLosses) -> None:
-        """Add these rows' clipped gradients to the parameters' `grad`."""
-        losses = self._measure(x, losses_of)
-        (losses * self._opacus.get_clipping_coef()).sum().backward()
+        `vmap` runs the model on each person alone, so no model can mix two people's rows.
+        """
+        total = torch.zeros_like(vector, dtype=torch.float64)
+        each_person = vmap(grad(lambda at, x, y: loss(self.logits(at, x), y)), in_dims=(None, 0, 0))
+        at_once = max(1, _GRADIENT_VALUES // len(vector))
+        for start in range(0, len(x), at_once):
+            some = slice(start, start + at_once)
+            gradients = each_person(vector, x[some], y[some]).nan_to_num_(0, 0, 0)
+            # Not a matrix product, which a GPU may round to 10 bits.
+            total += gradients.mul_((clip_norm / gradients.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0)
+        return total
 
-    def _measure(self, x: Tensor, losses_of: RowLosses) -> Tensor:
-        """The losses, after a backward pass in which Opacus notes each row's gradient norm."""
-        self._opacus.enable_hooks()
-        losses = losses_of(self.model(x))
-        torch.autograd.grad(losses.sum(), self.parameters, retain_graph=True)
-        self._opacus.disable_hooks()
-        return losses
-
-    def _set_modes(self) -> None:
-        for name, layer in self.model.named_modules():
-            # Opacus watches only layers in training mode. The rest must not learn statistics unnoised.
-            layer.training = any(p.requires_grad for p in layer.parameters(recurse=False))
-            if layer.training and list(layer.buffers()):
-                raise InputError(
-                    f"The trainable layer {name or 'model'} ({type(layer).__name__}) has buffers, "
-                    f"which could learn from the records without noise. {_ADVICE}"
-                )
-            # Backward hooks forbid changing a layer's output in place.
-            if "inplace" in vars(layer):
-                vars(layer)["inplace"] = False
-
-    @_quiet_hooks()
-    def _check(self, inputs: int, labels: int, device: str) -> None:
-        """Compare with autograd on made-up rows: Opacus misses rows that mix and weights used on the side."""
-        generator = torch.Generator().manual_seed(0)
-        x, pull = (torch.randn(3, width, generator=generator).to(device) for width in (inputs, labels))
-        self._opacus.disable_hooks()
-        if (shape := tuple(self.model(x).shape)) != pull.shape:
-            raise InputError(f"The model must give {labels} logits a row, but gave shape {shape} for 3 rows.")
-        alone = []
-        for row in range(len(x)):
-            gradients = torch.autograd.grad((self.model(x[row, None]) * pull[row]).sum(), self.parameters)
-            alone.append(torch.cat([gradient.flatten() for gradient in gradients]).norm())
-        self._measure(x, lambda logits: (logits * pull).sum(1))
-        if not torch.allclose(self._opacus.get_norm_sample(), torch.stack(alone), rtol=5e-3):
-            raise InputError(f"Opacus gets this model's per-row gradients wrong. {_ADVICE}")
+    def _parts(self, vector: Tensor) -> dict[str, Tensor]:
+        parts = vector.split([each.numel() for each in self.parameters.values()])
+        return {
+            name: part.view_as(each)
+            for (name, each), part in zip(self.parameters.items(), parts, strict=True)
+        }

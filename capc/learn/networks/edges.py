@@ -9,11 +9,11 @@ from torch.nn import functional
 from capc.errors import InputError
 from capc.learn.networks.whitening import whitened
 
-_DIRECTIONS, _REACH, _CELLS = 6, 3, 6
+_DIRECTIONS, _REACH, _GRID = 6, 3, 6
 
 
 class EdgeStrengths(nn.Module):
-    """How strong the edges of each direction are, in each cell of a grid. Nothing in it is learned."""
+    """How strong the edges of each direction are, in each square of a grid. Nothing in it is learned."""
 
     filters: Tensor
 
@@ -29,7 +29,7 @@ class EdgeStrengths(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         planes = functional.pad(images.flatten(0, 1)[:, None], [_REACH] * 4, mode="replicate")
         slopes = functional.conv2d(planes, self.filters, stride=2)
-        strengths = functional.adaptive_avg_pool2d(torch.cat([slopes, -slopes], 1).relu(), _CELLS)
+        strengths = functional.adaptive_avg_pool2d(torch.cat([slopes, -slopes], 1).relu(), _GRID)
         roots = strengths.reshape(len(images), -1).sqrt()
         return functional.layer_norm(roots, roots.shape[1:])
 
@@ -38,5 +38,5 @@ def edges(input_shape: tuple[int, ...], outputs: int, *, components: int = 64) -
     """Logistic regression on the main directions of fixed edge detectors."""
     if len(input_shape) != 3:
         raise InputError('the model "edges" needs images, with no backbone')
-    strengths = input_shape[0] * 2 * _DIRECTIONS * _CELLS**2
+    strengths = input_shape[0] * 2 * _DIRECTIONS * _GRID**2
     return nn.Sequential(EdgeStrengths(), *whitened((strengths,), outputs, components=components))

@@ -119,7 +119,7 @@ def typical(cases: np.ndarray, count: int, earlier: np.ndarray, *, seed: int) ->
 
 
 def spread_labels(cases: np.ndarray, classes: np.ndarray, pool: np.ndarray) -> np.ndarray:
-    """A chance for each pool case and class, from the labelled `cases`.
+    """A probability for each pool case and class, from the labelled `cases`.
 
     It is ridge regression on the graph's few smoothest directions, which cannot follow a lone wrong label.
     Then each case takes, again and again, the classes that a short random walk from it ends at.

@@ -37,6 +37,20 @@ class Network:
         device = choose_device()
         return cls(deepcopy(module).float().to(device), input_shape, outputs, single_label, seed, device)
 
+    @classmethod
+    def around(cls, module: nn.Module, features: int, *, single_label: bool) -> Self:
+        """Of a user's module that takes flat rows. A trial row shows how many outputs it has."""
+        network = cls.of(module, (features,), 0, single_label, 0)
+        try:
+            with torch.no_grad(), seeded(0):
+                outputs = network.module.eval()(torch.zeros(1, features, device=network.device)).numel()
+        except Exception as error:
+            raise InputError(
+                f"the model must give logits for flat rows of {features} values, and failed: {error}. "
+                "For images, start it with torch.nn.Unflatten."
+            ) from None
+        return replace(network, outputs=outputs)
+
     def trained(self, train: Callable[..., Any], records: Records, pool: np.ndarray) -> Self:
         """Call `train(module, x, y)`, with `pool=` if it names that. The caller seeds torch."""
         usable = records.y.any(axis=1) if self.single_label else np.ones(len(records), bool)

@@ -16,11 +16,11 @@ def as_cells(answer: Answer, labels: int) -> tuple[np.ndarray, np.ndarray]:
 def with_released(
     own: Records, x: np.ndarray, *answers: Answer, guesses: np.ndarray | None = None
 ) -> Records:
-    """`x` holds the queries of all `answers`. `guesses` stand in for the answered cells, as a control."""
+    """`x` holds the queries of all `answers`. `guesses` stand in for the released labels, as a control."""
     if not answers:
         return own
-    cells = [as_cells(answer, own.y.shape[1]) for answer in answers]
-    y, known = (np.concatenate(part) for part in zip(*cells, strict=True))
+    rounds = [as_cells(answer, own.y.shape[1]) for answer in answers]
+    y, known = (np.concatenate(part) for part in zip(*rounds, strict=True))
     released = Records(x, y if guesses is None else guesses, np.zeros(len(y), np.uint64), known)
     return Records.concatenate([own, released])
 

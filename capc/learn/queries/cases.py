@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import entr, expit, softmax
 
-from capc.learn.queries.axes import Axes
+from capc.learn.bayes.axes import Axes
 
 BATCHES = 12
 
@@ -28,8 +28,8 @@ def diverse(cases: np.ndarray, count: int, earlier: np.ndarray) -> np.ndarray:
 
 def by_entropy(scores: np.ndarray, count: int, *, single_label: bool) -> np.ndarray:
     """The rows whose balanced predictions have the most entropy."""
-    chances = softmax(scores, axis=1) if single_label else expit(np.hstack([scores, -scores]))
-    return np.argsort(-entr(chances).sum(axis=1), kind="stable")[:count]
+    probabilities = softmax(scores, axis=1) if single_label else expit(np.hstack([scores, -scores]))
+    return np.argsort(-entr(probabilities).sum(axis=1), kind="stable")[:count]
 
 
 def by_margin(scores: np.ndarray, count: int, *, single_label: bool) -> np.ndarray:

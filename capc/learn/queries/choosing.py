@@ -1,25 +1,23 @@
 """What to ask the teachers, and how much."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from capc.errors import InputError
+from capc.learn.bayes.axes import Axes
+from capc.learn.bayes.student import Student
+from capc.learn.metrics import Scorer, as_scorer, is_module
 from capc.learn.networks.neighbours import typical
 from capc.learn.queries.cases import by_entropy, by_margin, diverse
 from capc.learn.queries.probes import make_probes
 from capc.learn.settings import as_cases, check_choice, check_count, check_positive
 from capc.mechanisms import Binary, PerLabel, named
 from capc.privacy.accounting import rho_for
-
-if TYPE_CHECKING:
-    from capc.learn.bayes.student import Student
 
 ASKS = ("cases", "probes")
 STRATEGIES = ("diversity", "random", "entropy", "margin", "typical")
@@ -43,6 +41,10 @@ class Queries:
 
     def __len__(self) -> int:
         return len(self.x)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        """So that queries go wherever an array of cases does."""
+        return np.array(self.x, dtype) if copy else np.asarray(self.x, dtype)
 
     @property
     def kind(self) -> str:
@@ -108,17 +110,26 @@ def choose_queries(
     *,
     ask: str = "cases",
     strategy: str = "diversity",
-    student: Student | None = None,
+    student: Any = None,
     exclude: ArrayLike | None = None,
     input_bound: float = 4.0,
     image_shape: Sequence[int] | None = None,
+    single_label: bool = False,
     seed: int = 0,
 ) -> Queries:
-    """Pick `count` different rows of the unlabelled pool by `strategy`, or make up `count` probes.
+    """Pick different rows of the unlabelled pool, or make up probes.
 
-    `exclude` holds the rows that earlier rounds asked. Probes, entropy and margin need the querier's
-    `student`. Probes ignore the pool, and stay within ±`input_bound`. If the rows are pixels, typical cases
-    are found better with their `image_shape`: (channels, height, width).
+    Args:
+        pool: The querier's unlabelled cases. Probes for capc's own student ignore it.
+        count: How many queries.
+        ask: "cases" or "probes".
+        strategy: How cases are picked: diversity, random, entropy, margin or typical.
+        student: For probes, entropy and margin: a student, or a torch module from flat rows to logits.
+        exclude: The rows that earlier rounds asked.
+        input_bound: Probes stay within ± this.
+        image_shape: (channels, height, width) if the rows are pixels, which helps to find typical ones.
+        single_label: Whether a plain torch module's logits are those of classes. A student knows its own.
+        seed: Fixes the choice.
     """
     check_choice("ask", ask, ASKS)
     check_choice("strategy", strategy, STRATEGIES)
@@ -126,8 +137,14 @@ def choose_queries(
     check_count("seed", seed, least=0)
     if ask == "probes":
         check_positive("input_bound", input_bound)
-        x = make_probes(_needed(student, "probes"), count, input_bound=input_bound, seed=seed)
-        return Queries(x, None)
+        if isinstance(_needed(student, "probes"), Student):
+            axes, relevance = student.own.axes, student.own.linear.relevance(student.predictor.weights)
+        elif len(pool := as_cases("the pool", pool)) > 1:
+            # A network says nothing of which features matter, so all count alike.
+            axes, relevance = Axes.of(pool), np.ones(pool.shape[1])
+        else:
+            raise InputError("a network's probes follow the spread of the pool; give it some cases")
+        return Queries(make_probes(axes, relevance, count, input_bound=input_bound, seed=seed), None)
 
     pool = as_cases("the pool", pool)
     asked = _asked(exclude, len(pool))
@@ -149,15 +166,18 @@ def choose_queries(
         shaped = pool.reshape(len(pool), *(image_shape or [-1]))
         rows = rows[typical(shaped[rows], count, shaped[asked], seed=seed)]
     else:
-        student = _needed(student, f"queries by {strategy}")
+        student = as_scorer(_needed(student, f"queries by {strategy}"), pool.shape[1], single_label)
+        single_label = getattr(student, "single_label", single_label)
         pick = by_entropy if strategy == "entropy" else by_margin
-        rows = rows[pick(student.scores(pool[rows]), count, single_label=student.single_label)]
+        rows = rows[pick(student.scores(pool[rows]), count, single_label=single_label)]
     return Queries(pool[rows], rows)
 
 
-def _needed(student: Student | None, purpose: str) -> Student:
-    if student is None:
-        raise InputError(f"{purpose} need the querier's model; pass student=capc.train_alone(...)")
+def _needed(student: Any, purpose: str) -> Any:
+    if not (isinstance(student, Scorer) or is_module(student)):
+        raise InputError(
+            f"{purpose} need the querier's model; pass student=capc.train_alone(...), or a torch module"
+        )
     return student
 
 

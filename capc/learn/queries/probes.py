@@ -2,23 +2,24 @@
 
 import numpy as np
 
-from capc.learn.bayes.student import Student
+from capc.learn.bayes.axes import Axes
 
 PRECISION_PER_PROBE = 40.0
 """About what one answer adds, where the scores have unit variance and the noise is the default plan's."""
 RESERVE = 0.1  # for directions that the prior may have underrated
 
 
-def make_probes(student: Student, count: int, *, input_bound: float, seed: int) -> np.ndarray:
-    """Spread `count` queries over all directions, and most over those where the weights may be large.
+def make_probes(
+    axes: Axes, relevance: np.ndarray, count: int, *, input_bound: float, seed: int
+) -> np.ndarray:
+    """Spread `count` queries over all directions, and most over those of the features with most `relevance`.
 
     They come in orthogonal blocks, so that no direction is measured twice while another waits.
     """
-    axes, cases = student.own.axes, student.own.cases
     rank = len(axes.variances)
     if not count or not rank:
-        return np.zeros((count, cases.shape[1]), np.float32)
-    loadings = axes.loadings(student.own.linear.relevance(student.predictor.weights))
+        return np.zeros((count, len(axes.vectors)), np.float32)
+    loadings = axes.loadings(relevance)
     variances, rotation = np.linalg.eigh(loadings.T @ loadings)
 
     rng = np.random.default_rng(seed)

@@ -84,16 +84,22 @@ def import_model(
     weights: str | PathLike[str] | None = None,
     calibration: Any = None,
 ) -> ImportedModel:
-    """Import a torch module, a scikit-learn classifier, an ONNX file or "file.py:name" as a teacher.
+    """Import a model of your own as a teacher.
 
-    `shard` says whose records it saw: "3/50", or "all" for a whole site. Give `schema`, or else `input_bound`
-    and, for a torch module, `input_shape`. `calibration` holds public inputs, as an array or a file. It is
-    needed where the fixed-point range cannot be proven.
+    Args:
+        model: A torch module, a scikit-learn classifier, an ONNX file or "file.py:name".
+        shard: Whose records it saw: "3/50", or "all" for a whole site.
+        schema: The consortium's schema, or its file. It takes the place of the next three.
+        input_shape: One input's sizes, which a torch module needs.
+        input_bound: The largest size of any one input value.
+        labels: The labels' names, in order.
+        weights: A file of weights, for "file.py:name".
+        calibration: Public inputs, as an array or a file, where the fixed-point range cannot be proven.
     """
     seen = Shard.parse(str(shard))
     if schema is not None:
         if any(each is not None for each in (input_shape, input_bound, labels)):
-            raise InputError("--schema gives the input's shape, its bound and the labels; leave those out")
+            raise InputError("`schema` gives the input's shape, its bound and the labels; leave those out")
         schema = schema if isinstance(schema, Schema) else Schema.load(schema)
         input_shape, input_bound, labels = schema.input_shape, schema.input_bound, schema.labels
     bound = _check_task(input_shape, input_bound, labels)
@@ -108,9 +114,9 @@ def import_model(
         ensemble = replace(ensemble, schema=fingerprint_of(schema).hex())
     notes = _notes(imported, seen, labels)
     if len(columns) > 1 and not schema:
-        notes.append(f"With no --schema, queries must hold the inputs in this order: {', '.join(columns)}.")
+        notes.append(f"With no `schema`, queries must hold the inputs in this order: {', '.join(columns)}.")
     if weights is None and isinstance(model, str | PathLike) and ".py:" in str(model):
-        notes.append("No --weights was given, so the weights are whatever that code made, trained or not.")
+        notes.append("No `weights` was given, so the weights are whatever that code made, trained or not.")
     shape = ensemble.architecture.input_shape
     if calibration is None:
         x = fixed_point.probes(shape, bound)
@@ -125,7 +131,8 @@ def import_model(
     except fixed_point.Unproven:
         raise InputError(
             f"the model's fixed-point range cannot be proven for inputs within ±{bound:g}, as is usual for "
-            "deep networks; give public inputs like the queries with --calibrate FILE (or calibration=)"
+            "deep networks; give public inputs like the queries as `calibration`, or with "
+            "`capc import --calibrate FILE`"
         ) from None
     count = _SAMPLE_MULTIPLICATIONS // ensemble.architecture.multiplications
     x = x[: np.clip(count, _MIN_SAMPLES, _MAX_SAMPLES)]
@@ -152,18 +159,18 @@ def import_model(
 
 def _check_task(shape: Any, bound: Any, labels: Any) -> float:
     if bound is None:
-        raise InputError("give --schema, or --input-bound: the largest size of any one input value")
+        raise InputError("give `schema`, or `input_bound`: the largest size of any one input value")
     if not (isinstance(bound, int | float | np.number) and 1e-30 < bound < 1e30):
-        raise InputError(f"--input-bound must be a positive number; got {bound!r}")
+        raise InputError(f"`input_bound` must be a positive number; got {bound!r}")
     if shape is not None and not (
         isinstance(shape, Sequence)
         and 1 <= len(shape) <= 4
         and all(isinstance(size, int | np.integer) and size > 0 for size in shape)
         and math.prod(shape) <= MAX_VALUES
     ):
-        raise InputError(f"--input-shape must be one input's sizes, such as 3,224,224; got {shape!r}")
+        raise InputError(f"`input_shape` must be one input's sizes, such as 3,224,224; got {shape!r}")
     if labels is not None and (isinstance(labels, str) or not 0 < len(set(labels)) == len(labels)):
-        raise InputError("--labels must be a list of one or more distinct names")
+        raise InputError("`labels` must be a list of one or more distinct names")
     return float(bound)
 
 
@@ -175,7 +182,7 @@ def _notes(imported: Imported, shard: Shard, labels: Sequence[str] | None) -> li
         names = ", ".join(map(str, imported.classes))
         one = imported.ensemble.architecture.outputs == 1
         order = "A positive logit means the second of" if one else "The logits are in the order"
-        notes.append(f"{order} {names}. Give --labels or --schema to match them to the labels.")
+        notes.append(f"{order} {names}. Give `labels` or `schema` to match them to the labels.")
     if shard.count == 1:
         notes.append("It saw the whole site, so it must be that site's only teacher.")
     return notes

@@ -46,12 +46,20 @@ def train_teachers(
     input_bound: float = 4.0,
     progress: Progress = silent,
 ) -> Ensemble:
-    """Train `teachers` models as one batch. A teacher votes yes where its logit is positive.
+    """Train one site's teachers as one batch. A teacher votes yes where its logit is positive.
 
-    `shard_size` is the declared, rough number of rows in a shard: never work it out from the records.
-    Sites that share a `seed` must differ in `site`, or their idle votes would not cancel out.
-    `hidden` is the width of an MLP. `mechanism` names how they will vote. `single_label` records are
-    one-hot, and train like any others. A label's unknown cells play no part in it.
+    Args:
+        records: The site's. An unknown label plays no part.
+        teachers: How many. A hash of each person's id picks their teacher.
+        shard_size: The declared, rough number of rows for each: never work it out from the records.
+        model: "linear" or "mlp".
+        mechanism: The name of the mechanism under which they will vote.
+        single_label: Whether the labels are one-hot classes. They train like any others.
+        seed: Fixes the first weights.
+        site: Sites that share a `seed` must differ in this, or their idle votes would not cancel out.
+        hidden: The width of an MLP.
+        input_bound: The largest size of any value in a query.
+        progress: Called with the phase, the teachers done and their total.
     """
     check_model(model)
     voting = named(mechanism)

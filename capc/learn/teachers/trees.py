@@ -48,7 +48,7 @@ def _train(records: Records, leaf: int, stream: np.random.Generator) -> TreeTeac
     if not both_classes.any() or not np.isfinite(x).all():
         return TreeTeacher(None, np.zeros(y.shape[1]), coin)
     # Standardised, so that rare labels have as much say in the splits as common ones.
-    # An unknown cell stands at its label's mean, and pulls neither way.
+    # An unknown label stands at that label's mean, and pulls neither way.
     filled = np.where(known, y, y.sum(axis=0) / known.sum(axis=0).clip(1))
     targets = (filled - filled.mean(axis=0)) / filled.std(axis=0).clip(1e-6)
     forest = ExtraTreesRegressor(

@@ -8,16 +8,16 @@ from typing import Any, get_args
 import torch
 
 from capc.data.records import Records
-from capc.label_dp.frozen_layers import split_front, through
+from capc.label_dp.frozen_layers import run_frozen, split_frozen
 from capc.label_dp.noisy_gradients import DPSGD
 from capc.label_dp.pate_fm import PateFM
 from capc.label_dp.secure_random import SecureRandom
 from capc.label_dp.task import Trained, TrainingTask
 from capc.label_dp.training import method_named, run
+from capc.learn.networks.network import Network
 from capc.learn.settings import check_choice, check_count
 from capc.privacy.accounting import Budget
 from capc.privacy.sampled import Adjacency
-from capc.study.methods.networks import Network
 from capc.study.methods.trial import Trial, measures
 from capc.study.record import Measure
 
@@ -28,8 +28,7 @@ def check(name: str, /, *, rows_per_person: int = 1, adjacency: str = "replace",
     check_choice("adjacency", adjacency, get_args(Adjacency) if by_gradients else ["replace"])
 
 
-def _train(
-    name: str,
+def train(
     trial: Trial,
     /,
     *,
@@ -38,22 +37,22 @@ def _train(
     **options: Any,
 ) -> Iterator[Measure]:
     cell, records = trial.cell, Records.concatenate(trial.parts.sites)
-    method, y = method_named(name, options), trial.targets(records)
+    method, y = method_named(cell.method.use.removeprefix("label-"), options), trial.targets(records)
     voting = isinstance(method, PateFM)
     x = torch.from_numpy(records.x).reshape(-1, *trial.input_shape)
-    key = trial.key("front", cell.querier_model.model_dump())
+    key = trial.key("frozen", cell.querier_model.model_dump())
     network, features = trial.remembered(key, partial(_with_front_fitted, trial, x))
     network = deepcopy(network)
     trained = run(
         partial(_pate_fm, trial, method, rows_per_person) if voting else method.train,
-        split_front(network.module)[1],
+        split_frozen(network.module)[1],
         features,
         y,
         budget=Budget(cell.epsilon, cell.delta),
         person=records.person,
         rows_per_person=rows_per_person,
         released=None,
-        chance=SecureRandom(trial.seed("noise", trial.tuning)),
+        rng=SecureRandom(trial.seed("noise", trial.tuning)),
         seed=trial.seed("training"),
         adjacency=adjacency,
     )
@@ -62,8 +61,8 @@ def _train(
 
 
 def _with_front_fitted(trial: Trial, x: torch.Tensor) -> tuple[Network, torch.Tensor]:
-    network = Network.new(trial, trial.cell.querier_model, trial.seed("student", 0))
-    return network, through(split_front(network.module)[0], x.to(network.device))
+    network = trial.untrained(trial.student_network())
+    return network, run_frozen(split_frozen(network.module)[0], x.to(network.device))
 
 
 def _pate_fm(trial: Trial, method: Any, rows_per_person: int | None, task: TrainingTask) -> Trained:
@@ -73,15 +72,3 @@ def _pate_fm(trial: Trial, method: Any, rows_per_person: int | None, task: Train
     key = trial.key("pate-fm", described["model"], described["student_model"], teachers, trial.tuning)
     votes = trial.cache.get("votes", key, lambda: {"counts": method.counts(task, asked)})
     return method.learn(task, asked, votes["counts"])
-
-
-rr = partial(_train, "rr")
-rr_debiased = partial(_train, "rr-debiased")
-rr_with_prior = partial(_train, "rr-with-prior")
-lp_2st = partial(_train, "lp-2st")
-alibi = partial(_train, "alibi")
-pate_fm = partial(_train, "pate-fm")
-label_dp_sgd = partial(_train, "dp-sgd")
-selfspan = partial(_train, "selfspan")
-selfconv = partial(_train, "selfconv")
-altconv = partial(_train, "altconv")

@@ -1,0 +1,85 @@
+"""Open a saved model of any kind, and write its scores and decisions for a file of cases."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capc.data.options import Options
+from capc.data.site.gaps import Gaps
+from capc.errors import InputError
+from capc.files import check_output, write_private
+from capc.learn.saved import SavedModel, SavedStudent, header_of
+from capc.party.querier.files import QuerierFiles, ids_of
+from capc.schema import Schema
+from capc.spreadsheets import as_csv, unused
+
+
+@dataclass(frozen=True)
+class Predictions:
+    model: SavedModel
+    cases: int
+    left_empty: int
+    clipped: int
+    warnings: list[str]
+
+
+def load_saved(path: Path, schema: Schema | None = None) -> SavedModel:
+    """From `capc simulate` or `capc train-private`, or with the party's `schema` from `capc retrain`."""
+    if header_of(path).get("format") != "capc-label-dp":
+        return SavedStudent.load(path, schema)
+    # This imports torch, which a student does not need.
+    from capc.label_dp import load_model
+
+    return load_model(path)
+
+
+def predict(
+    path: Path, cases: Path, out: Path, *, config: Path, config_given: bool, options: Options, overwrite: bool
+) -> Predictions:
+    """A party whose `config` has the model's schema reads the cases through its own map."""
+    party = None
+    if config_given or "student_schema" in header_of(path):
+        party = QuerierFiles(config, options)
+    elif config.exists():
+        # Nobody asked for this one, and it may belong to other work.
+        with suppress(InputError):
+            party = QuerierFiles(config, options)
+    model = load_saved(path, party.schema if party else None)
+    schema = model.schema
+    if party and party.schema == schema:
+        table, warnings = party.read(cases, labels=False), party.warnings
+    else:
+        table = model.read(cases, options)
+        warnings = [f"{cases.name}: {finding}" for finding in table.findings]
+        if party:
+            warnings.append(f"{config} was not used: the model has another schema")
+    scores, gaps = model.scores(table.records.x), Gaps.of(table, schema)
+    scores[~gaps.usable] = np.nan
+    inputs = [path, cases, *(party.inputs if party else [])]
+    inputs += [beside] if (beside := path.with_name("schema.json")).is_file() else []
+    check_output(out, overwrite=overwrite, inputs=inputs)
+
+    ids, taken = ids_of(table), schema.label_columns
+    key, keys = ("row", range(1, len(scores) + 1)) if ids is None else ("id", ids)
+    header = [unused(key, taken), *taken, *(unused(f"score: {label}", taken) for label in schema.labels)]
+    rows = ([each, *_cells(row, schema)] for each, row in zip(keys, scores, strict=True))
+    if any(gaps.notes):
+        header.append(unused("note", taken))
+        rows = ([*row, note] for row, note in zip(rows, gaps.notes, strict=True))
+    write_private(out, as_csv(header, rows))
+    count = int(gaps.usable.sum())
+    return Predictions(model, count, len(scores) - count, table.clipped, [*warnings, *gaps.warnings])
+
+
+def _cells(row: np.ndarray, schema: Schema) -> list[Any]:
+    """The decisions, then the scores. A NaN score leaves both empty."""
+    scores = {
+        label: score for label, score in zip(schema.labels, row.tolist(), strict=True) if score == score
+    }
+    rounded = [round(scores[label], 6) if label in scores else None for label in schema.labels]
+    if schema.single_label:
+        return [max(scores, key=scores.__getitem__, default=None), *rounded]
+    return [*(int(scores[label] > 0) if label in scores else None for label in schema.labels), *rounded]
