@@ -193,12 +193,13 @@ class Schema(_Frozen):
 
     @classmethod
     def from_json(cls, text: str | bytes) -> Self:
+        """Read the `text` that `to_json` gave."""
         text = text if isinstance(text, str) else text.decode(errors="surrogateescape")
         return cls._checked(parse(text, "JSON", "The schema"), "The schema cannot be used:")
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Read a schema file, in TOML or JSON."""
+        """Read the schema file at `path`, in TOML or JSON."""
         path = user_path(path)
         text = read_text(path, "draft a schema with `capc schema`", MAX_SCHEMA_BYTES)
         is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")

@@ -48,11 +48,13 @@ class Embedded:
 
 
 class Backbone:
-    """A public text or image encoder: a name at huggingface.co (`name@revision` pins it), or a folder.
+    """A public text or image encoder.
 
-    `image_size` replaces the side, in pixels, at which the model sees images. `cache` is a folder for the
-    embeddings, False for none, or True for the one in CAPC_EMBEDDINGS or else the user's cache.
-    `recipe` is a stored schema's, to embed as that schema does. The default follows the model's own library.
+    Args:
+        name: A name at huggingface.co (`name@revision` pins it), or a folder.
+        image_size: Replaces the side, in pixels, at which the model sees images.
+        cache: A folder for the embeddings, False for none, or True for CAPC_EMBEDDINGS or the user's cache.
+        recipe: A stored schema's, to embed as that schema does. The default follows the model's own library.
     """
 
     def __init__(
@@ -105,7 +107,10 @@ class Backbone:
         return EmbeddingCache(self._folder, f"{used.fingerprint}-{used.image_size or 0}{recipe}")
 
     def embed(self, records: Iterable[Any], *, progress: Progress = silent) -> NDArray[np.float32]:
-        """Return (records, width) for texts, or for images: paths, PIL images or arrays."""
+        """Embed `records`, which are texts or images (paths, PIL images or arrays), as (records, width).
+
+        `progress` is called as in `capc.load`.
+        """
         if isinstance(records, str | bytes | PathLike) or not isinstance(records, Iterable):
             raise InputError("embed takes a list of texts or images. Put a single one in a list.")
         return self.identify_and_embed(list(records), progress).vectors

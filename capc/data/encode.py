@@ -53,7 +53,13 @@ def draft_schema(
 
 
 def encode(schema: Schema, frame: pd.DataFrame, embedding: Embedding | None = None) -> NDArray[np.float32]:
-    """Return (rows, inputs). Each row's inputs depend on that row and the schema alone."""
+    """Return (rows, inputs). Each row's inputs depend on that row and the schema alone.
+
+    Args:
+        schema: The agreed features.
+        frame: The raw values, with a column for each feature.
+        embedding: A `Dataset`'s, where the schema has a feature of texts or images.
+    """
     if absent := [repr(feature.name) for feature in schema.features if feature.name not in frame.columns]:
         raise InputError(f"The table lacks columns that the schema needs: {', '.join(absent)}.")
     inputs = np.empty((len(frame), *schema.input_shape), np.float32)

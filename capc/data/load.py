@@ -43,17 +43,29 @@ def load(
     multiline: bool | None = None,
     progress: Progress = silent,
 ) -> Dataset:
-    """Read a file, a folder, a list of files, a DataFrame or a torch Dataset; by default the RAND table.
+    """Read labelled records. Every column that no argument names is a feature.
 
-    `labels` and `ignore` each take a glob, a comma list or a sequence of names and globs. `person` names
-    the column of ids whose rows belong together. Every other column is a feature.
-
-    One label column that is not yes and no is read as lists of labels, or as classes. `classes=True` insists
-    on classes, and `classes=False` forbids them.
-
-    A `backbone` embeds one column of texts or of images' paths: `embed` names it, where that is not clear.
-    The split reduces each embedding to `components` inputs. With no backbone, images are read as pixels.
-    `image_size` is their side, either way. The other keywords are the fields of `Options`.
+    Args:
+        source: A file, a folder, a list of files, a DataFrame or a torch Dataset. Default: the RAND table.
+        labels: The label columns: a glob, a comma list, or a sequence of names and globs.
+        person: The column of ids whose rows belong together.
+        ignore: The columns to leave out, named as `labels` are.
+        classes: Whether one label column that is not yes and no holds classes or lists. Default: inferred.
+        backbone: A public model that embeds one column of texts or images. With none, images are pixels.
+        embed: That column, where it is not clear.
+        components: To how many inputs the split reduces each embedding.
+        image_size: The side that images are brought to, in pixels.
+        sheet: The sheet of a workbook that has several.
+        columns: The names of the columns, for a file with no header.
+        label_names: The labels in a column of lists or numbers: names, a file of names, or Mulan's XML.
+        images: The folder of the images that a table names.
+        uncertain: What CheXpert's -1 and VOC's "difficult" count as: "yes", "no" or "unknown".
+        unmentioned: What an empty label counts as: "no" or "unknown".
+        encoding: Of a text file that is not Unicode, as Python names it.
+        decimal: The decimal mark, where 1,234 could be a fraction or thousands.
+        lists: The marks between the labels in a cell, or "indicators".
+        multiline: Whether a quoted cell may span lines.
+        progress: Called with a phase's name, the steps done and the steps in all.
     """
     _check_backbone_options(backbone, embed, components, image_size)
     options = Options(

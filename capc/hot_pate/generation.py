@@ -68,11 +68,34 @@ def generate(
     multiline: bool | str | None = None,
     progress: Progress = silent,
 ) -> Generated:
-    """Write up to `count` texts like `records`, at a cost of (ε, δ) to each text, or to each `person`.
+    """Write texts like the records, at a cost of (ε, δ) to each text, or to each person.
 
-    `model` is a name at huggingface.co, a folder or a `PublicModel`. `teachers` is how many shards to prompt
-    it with, or a list of callables that each saw a shard of their own. With `config`, a querier's party.toml,
-    the teachers are its consortium's. `out` gets each record, as a line of JSON, as soon as it is written.
+    Args:
+        records: A table, a file with a text on each line, or a list of texts.
+        model: A name at huggingface.co, a folder or a `PublicModel`.
+        count: The most texts to write.
+        epsilon: The most that the run may cost.
+        delta: Default: 1e-5, or the consortium's.
+        teachers: How many shards to prompt the model with, or callables that each saw a shard of their own.
+        column: The column of texts.
+        person: The column that says whose text a row is.
+        template: A teacher's prompt, whose line with {record} is repeated.
+        prefix: What each text starts with.
+        context: The tokens of a teacher's prompt.
+        max_tokens: The most tokens of a text.
+        temperature: Of each teacher's distribution.
+        sampling: "hot", where the teachers' samples are coordinated, or "cold".
+        ensemble: "homogeneous" releases the top token, and "heterogeneous" any that reaches the threshold.
+        threshold: The votes that a token needs. Default: half the teachers, or a quarter if heterogeneous.
+        sigma: The noise, in votes. Default: from the budget.
+        retries: Paid new attempts at a token, before the public model supplies it.
+        answerers: How many simulated parties hold the teachers.
+        engine: "secure", or "plaintext", where nothing is confidential.
+        config: In place of `records`, a querier's party.toml. The teachers are then its consortium's.
+        out: A file that gets each text, as a line of JSON, as soon as it is written.
+        overwrite: Whether `out` may exist.
+        encoding, multiline: As in `capc.load`.
+        progress: Called with a phase's name, the steps done and the steps in all.
     """
     check_count("count", count, least=1)
     check_count("retries", retries, least=0)

@@ -36,7 +36,12 @@ class Language(ABC):
 
 
 class PublicModel(Language):
-    """A vocabulary of your own, and the distribution to fall back on. A line break ends a record."""
+    """A vocabulary of your own, and the distribution to fall back on. A line break ends a record.
+
+    Args:
+        tokens: The text of each token.
+        distribution: From the tokens so far to the probability of each next one. It has seen no record.
+    """
 
     def __init__(self, tokens: Sequence[str], distribution: Distribution) -> None:
         self.tokens, self._distribution = tuple(tokens), distribution
@@ -45,6 +50,7 @@ class PublicModel(Language):
         self.public_logits(())
 
     def encode(self, text: str) -> tuple[int, ...]:
+        """The numbers of the tokens that spell `text`."""
         found: list[int] = []
         while text:
             if not (fitting := [token for token in self.tokens if text.startswith(token)]):

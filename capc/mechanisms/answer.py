@@ -62,7 +62,7 @@ class Answer:
 
     @classmethod
     def join(cls, answers: Sequence[Self]) -> Self:
-        """Several rounds as one."""
+        """The `answers` of several rounds as one."""
         if len({(answer.mechanism, answer.teachers) for answer in answers}) != 1:
             raise InputError("only answers from one mechanism and the same teachers can be joined")
         scores = [answer.scores for answer in answers if answer.scores is not None]

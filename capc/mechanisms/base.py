@@ -26,15 +26,20 @@ KNOWN: dict[str, type["Mechanism"]] = {}
 
 @dataclass(frozen=True)
 class Mechanism(ABC):
+    """How teachers vote, and what is released of the noisy counts. Every mechanism takes these arguments.
+
+    Args:
+        sigma: The noise, in votes, on each count.
+        threshold: Abstain where the winner's noisy lead over the runner-up is less than this many votes.
+        release: "labels", or "scores": the noisy counts too. The price covers them.
+        publish: The guardian knows its own noise. For labels that it may see, the querier adds as much again.
+    """
+
     sigma: float
-    """The noise, in votes, on each count."""
     _: KW_ONLY
     threshold: float = 0.0
-    """Abstain where the winner's noisy lead over the runner-up is less than this many votes."""
     release: str = "labels"
-    """Or "scores": the noisy counts too. The price covers them."""
     publish: bool = False
-    """The guardian knows its own noise. For labels that it may see, the querier adds as much again."""
 
     name: ClassVar[str]
     single_label: ClassVar[bool] = False
@@ -68,9 +73,9 @@ class Mechanism(ABC):
 
     @abstractmethod
     async def ballot(self, ops: Operations, logits: Shared) -> Shared:
-        """Each teacher's ballot (cells, teachers, queries), from its logits (labels, teachers, queries).
+        """Each teacher's ballot (cells, teachers, queries), from its `logits` (labels, teachers, queries).
 
-        Entries are integers from 0 to `vote_size`.
+        Entries are integers from 0 to `vote_size`. `ops` has the operations on shares that are not linear.
         """
 
     @abstractmethod
@@ -84,7 +89,10 @@ class Mechanism(ABC):
 
     @abstractmethod
     def decide(self, counts: Counts, teachers: int) -> dict[str, Any]:
-        """The "labels", and "answered" where the mechanism can abstain. Their last axis is the queries."""
+        """The "labels", and "answered" where the mechanism can abstain. Their last axis is the queries.
+
+        `counts` are the noisy votes of so many `teachers`.
+        """
 
     @property
     def vote_size(self) -> int:
@@ -92,7 +100,7 @@ class Mechanism(ABC):
         return 1
 
     def cells(self, labels: int) -> int:
-        """How many counts one query has."""
+        """How many counts one query with so many `labels` has."""
         return labels
 
     def effort(self, labels: int) -> int:
@@ -100,7 +108,10 @@ class Mechanism(ABC):
         return self.cells(labels)
 
     def trusts_querier(self, labels: int) -> bool:
-        """Whether a querier that lies could push a ballot past the sensitivity. Say no only with a proof."""
+        """Whether a querier that lies could push a ballot on so many `labels` past the sensitivity.
+
+        Say no only with a proof.
+        """
         return True
 
     def read(self, outputs: Mapping[str, np.ndarray], labels: int) -> tuple[np.ndarray, np.ndarray]:
@@ -109,7 +120,7 @@ class Mechanism(ABC):
         return decided, outputs["answered"].T if "answered" in outputs else np.ones(decided.shape, bool)
 
     def outputs(self, counts: Counts, teachers: int) -> dict[str, Any]:
-        """All that the querier is told."""
+        """All that the querier is told of the noisy `counts` of so many `teachers`."""
         return self.decide(counts, teachers) | ({"scores": counts} if self.release == "scores" else {})
 
     def in_the_clear(
@@ -137,7 +148,7 @@ class Mechanism(ABC):
         return self.noise.rho(self.squared_sensitivity(labels))
 
     def price(self, labels: int, queries: int, sites_per_person: int = 1) -> float:
-        """The ρ of a round, for a person who may sway one teacher at each of so many sites."""
+        """The ρ of `queries` with so many `labels`, for a person at up to `sites_per_person` answerers."""
         self.cells(labels)
         return round_up(sites_per_person**2 * queries * self.rho(labels))
 

@@ -17,7 +17,7 @@ TABLE_LABELS = 8
 
 @dataclass(frozen=True)
 class ClippedBinary(PerLabel):
-    """With clip="l2" a ballot is scaled down to L2 norm tau. With "top" it keeps its top tau positives."""
+    """With `clip` "l2" a ballot is scaled down to L2 norm `tau`. With "top" it keeps its top tau yeses."""
 
     tau: float
     clip: str = "l2"

@@ -18,7 +18,7 @@ from capc.privacy.noise import Gaussian
 
 @dataclass(frozen=True)
 class Confident(Mechanism):
-    """Answers where the largest count, plus noise of deviation sigma_threshold, reaches `threshold`."""
+    """Answers where the largest count, plus noise of deviation `sigma_threshold`, reaches `threshold`."""
 
     sigma_threshold: float = field(kw_only=True)
 
@@ -56,9 +56,13 @@ class Confident(Mechanism):
 
 @dataclass(frozen=True)
 class ConfidentGNMax(Confident, GNMax):
+    """GNMax where the top count, plus noise of deviation `sigma_threshold`, reaches `threshold`."""
+
     name = "confident-gnmax"
 
 
 @dataclass(frozen=True)
 class ConfidentBinary(Confident, Binary):
+    """Binary where the larger count, plus noise of deviation `sigma_threshold`, reaches `threshold`."""
+
     name = "confident-binary"

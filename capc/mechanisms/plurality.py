@@ -75,7 +75,7 @@ class GNMax(Plurality):
 
 @dataclass(frozen=True)
 class LNMax(Plurality):
-    """Laplace noise of scale sigma, or 1 / gamma, on each class's count. A query costs ρ = gamma²."""
+    """Laplace noise of scale `sigma`, or 1 / `gamma`, on each class's count. A query costs ρ = gamma²."""
 
     sigma: float = math.nan
     gamma: InitVar[float | None] = None

@@ -17,7 +17,7 @@ from capc.mpc.shared import Operations, Shared, slots
 
 @dataclass(frozen=True)
 class Powerset(Plurality):
-    """A teacher votes for the set of its positive labels. With a cap tau, it keeps the top tau of them."""
+    """A teacher votes for the set of its positive labels. With a cap `tau`, it keeps the top tau of them."""
 
     tau: int | None = None
 
@@ -49,7 +49,7 @@ class Powerset(Plurality):
         return classes
 
     def classes(self, labels: int) -> np.ndarray:
-        """bool (classes, labels): each class's set, in the order of the scores."""
+        """bool (classes, labels): each class's set among so many `labels`, in the order of the scores."""
         self.cells(labels)
         return _classes(labels, self._cap(labels))
 

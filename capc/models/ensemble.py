@@ -54,7 +54,7 @@ class Ensemble:
 
     @classmethod
     def dense(cls, layers: Sequence[tuple[np.ndarray, np.ndarray]]) -> Self:
-        """Linear layers with ReLUs between, from weights (models, out, in) and biases (models, out)."""
+        """Linear `layers` with ReLUs between, each as weights (models, out, in) and biases (models, out)."""
         chain: list[Layer] = []
         for i, (weight, _) in enumerate(layers):
             chain += [Linear(inputs=(2 * i,), outputs=weight.shape[1]), Relu(inputs=(2 * i + 1,))]
@@ -100,7 +100,7 @@ class Ensemble:
         )
 
     def logits(self, x: np.ndarray) -> np.ndarray:
-        """Run in the clear, in floating point. Gives (models, rows, labels)."""
+        """Run on the rows of `x` in the clear, in floating point. Gives (models, rows, labels)."""
         return np.concatenate([clear.walk(self.architecture, some, self.step) for some in self.batches(x)], 1)
 
     def step(self, at: int, layer: Layer, inputs: list[np.ndarray]) -> np.ndarray:
@@ -113,7 +113,7 @@ class Ensemble:
         return [queries[:, at : at + rows] for at in range(0, max(1, len(x)), rows)]
 
     def save(self, path: str | Path) -> None:
-        """Whole or not at all, and for its owner's eyes only."""
+        """Write to `path`, whole or not at all, and for its owner's eyes only."""
         write_private(Path(path), self.to_bytes())
 
     def to_bytes(self, **more: str) -> bytes:
@@ -133,6 +133,7 @@ class Ensemble:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Read the model file at `path`."""
         try:
             with safe_open(path, "np") as file:
                 header = file.metadata() or {}

@@ -33,7 +33,10 @@ def plan(
     sigma: float | None = None,
     queries: int | None = None,
 ) -> Plan:
-    """Fill in the one that is None: the ε that is spent, the least σ, or the most queries."""
+    """Fill in the one that is None: the `epsilon` spent at `delta`, the least `sigma` or the most `queries`.
+
+    `price` gives the ρ of a round from its σ and its number of queries.
+    """
     _check(epsilon, sigma, queries)
     budget = Budget(math.inf if epsilon is None else epsilon, delta)
     if epsilon is not None and sigma is not None and queries is None:

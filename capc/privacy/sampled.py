@@ -34,7 +34,7 @@ _TOLERANCE = 1e-3
 
 
 def schedule(first: float, steps: int, decay: float = 1.0) -> list[float]:
-    """Each step's multiplier: a geometric staircase from `first` down to `first * decay`."""
+    """The multiplier of each of so many `steps`: a geometric staircase from `first` to `decay` times it."""
     if not (isinstance(steps, Integral) and steps >= 1):
         raise InputError(f"steps must be a whole number of at least 1; got {steps!r}")
     _check_range("the noise decay", decay, 0.1, 1)
@@ -45,7 +45,14 @@ def schedule(first: float, steps: int, decay: float = 1.0) -> list[float]:
 def epsilon_of(
     multipliers: Sequence[float], rate: float, delta: float, adjacency: Adjacency = "replace"
 ) -> float:
-    """An upper bound on the ε of one step for each multiplier; `[z] * steps` for constant noise."""
+    """An upper bound on the ε of a run of Poisson-sampled Gaussian steps.
+
+    Args:
+        multipliers: The noise of each step, over the clipping norm; `[z] * steps` for constant noise.
+        rate: The probability that a person is in a step's sample.
+        delta: The δ at which ε holds.
+        adjacency: Whether neighbours "replace" one person's contribution, or "add-remove" it.
+    """
     _check(rate, delta, adjacency)
     levels = Counter(multipliers)
     for multiplier in levels:
@@ -62,7 +69,10 @@ def least_multiplier(
     adjacency: Adjacency = "replace",
     decay: float = 1.0,
 ) -> float:
-    """The least first multiplier, to about 0.2%, whose `schedule` costs at most ε."""
+    """The least first multiplier, to about 0.2%, whose `schedule` costs at most `epsilon`.
+
+    `steps` and `decay` are as in `schedule`, and `delta`, `rate` and `adjacency` as in `epsilon_of`.
+    """
     _check_range("epsilon", epsilon, 0.001, 100)
     _check(rate, delta, adjacency)
     shape = schedule(1.0, steps, decay)

@@ -65,10 +65,10 @@ def test_an_empty_text_is_an_empty_cell(notes, text_model):
 
 def test_an_unclear_column_must_be_named(notes, text_model):
     notes = notes[:30].assign(history=notes["note"][:30] + " was cold")
-    with pytest.raises(capc.InputError, match="--embed: 'note' or 'history'"):
+    with pytest.raises(capc.InputError, match="`embed`: 'note' or 'history'"):
         capc.load(notes, labels="sick", backbone=text_model)
     assert capc.load(notes, labels="sick", backbone=text_model, embed="History").kinds["history"] == "text"
-    with pytest.raises(capc.InputError, match="--embed needs --backbone"):
+    with pytest.raises(capc.InputError, match="`embed` needs `backbone`"):
         capc.load(notes, labels="sick", embed="note")
 
 

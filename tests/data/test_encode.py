@@ -49,7 +49,7 @@ def test_rows_that_do_not_fit_the_schema(rows, message):
 @pytest.mark.parametrize(("distinct", "copies"), [(30, 1), (101, 10)])
 def test_ids_and_free_text_are_refused(distinct, copies):
     rows = pd.DataFrame({"remark": [f"text {index}" for index in range(distinct)] * copies})
-    with pytest.raises(InputError, match=r"'remark'.*--ignore"):
+    with pytest.raises(InputError, match=r"'remark'.*`ignore`"):
         draft_schema(rows, {"remark": "category"}, ["dx"])
 
 

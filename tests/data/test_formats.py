@@ -87,7 +87,7 @@ def test_a_format_is_known_by_its_content(save, form):
 def test_sheets_dates_and_stored_numbers(save):
     rows = [["day", "a", "b", "dx"], [datetime(2020, 1, 2), 1.234, "1,5", 1], [None, 2, "2,5", 0]]
     path = save("book.xlsx", workbook(notes=[["Read me"]], about=[["by", "us"]], Ward=rows))
-    with pytest.raises(InputError, match="--sheet: 'about', 'Ward'"):
+    with pytest.raises(InputError, match="`sheet`: 'about', 'Ward'"):
         load(path)
     shown = CliRunner().invoke(app, ["inspect", str(path), "--sheet", "ward", "--labels", "dx", "--json"])
     assert json.loads(shown.stdout)["labels"] == {"dx": 1}
@@ -165,9 +165,9 @@ def test_a_stray_quote_in_a_tsv_swallows_no_row(save):
 def test_columns_name_a_headerless_file(save):
     path = save("records.csv", "30,f,1\n40,m,0\n")
     assert load(path, columns="age,sex,dx", labels="dx").features["age"].tolist() == [30, 40]
-    with pytest.raises(InputError, match="line 1: --columns has 2 columns, but this row has 3"):
+    with pytest.raises(InputError, match="line 1: `columns` has 2 columns, but this row has 3"):
         load(path, columns="age,sex")
-    with pytest.raises(InputError, match="--sheet means nothing"):
+    with pytest.raises(InputError, match="`sheet` means nothing"):
         load(path, sheet="a")
 
 
@@ -256,7 +256,7 @@ def test_stata_as_pandas_writes_it(save):
 def test_xpt_has_exact_zeros_and_no_encoding_of_its_own(save):
     frame = pd.DataFrame({"dose": [0, 1.125], "town": ["XXXX", "Bern"], "dx": [0.0, 1.0]})
     content = stats_file(frame, "xpt", file_format_version=5).replace(b"XXXX", "Омск".encode("cp1251"))
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="`encoding`"):
         load(path := save("DEMO_J.XPT", content))
     table = read_table(path, Options(encoding="cp1251"))
     assert [column.texts for column in table.columns] == [["0", "1.125"], ["Омск", "Bern"], ["0", "1"]]

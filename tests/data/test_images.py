@@ -105,11 +105,11 @@ def test_a_sites_images_are_brought_to_the_schemas_shape(tmp_path):
 def test_sizes_and_memory_are_checked(tmp_path, greys, monkeypatch):
     save(tmp_path / "a.png", greys[0])
     save(tmp_path / "b.png", np.full((9, 9), 51, np.uint8))
-    with pytest.raises(capc.InputError, match=r"'b.png'.*9×9.*7×5.*--image-size"):
+    with pytest.raises(capc.InputError, match=r"'b.png'.*9×9.*7×5.*`image_size`"):
         capc.load(tmp_path)
     assert (inputs(capc.load(tmp_path, image_size=4))[1] == np.float32(0.2)).all()
     monkeypatch.setattr("capc.data.memory._memory", lambda: 10**6)
-    with pytest.raises(capc.InputError, match=r"memory.*smaller --image-size"):
+    with pytest.raises(capc.InputError, match=r"memory.*smaller `image_size`"):
         capc.load(tmp_path, image_size=300)
 
 
@@ -161,7 +161,7 @@ def test_a_name_never_leads_to_another_image(tmp_path, greys):
     for cell, message in [("1.png", "any of several"), ("c/1.png", "names no image")]:
         with pytest.raises(capc.InputError, match=message):
             capc.load(pd.DataFrame({"file": [cell], "y": [1]}), labels="y", images=tmp_path)
-    with pytest.raises(capc.InputError, match="--uncertain"):
+    with pytest.raises(capc.InputError, match="`uncertain`"):
         capc.load(pd.DataFrame({"x": [1], "y": [1]}), labels="y", uncertain="no")
 
 

@@ -60,7 +60,7 @@ def test_a_chexpert_folder(tmp_path):
     assert data.kinds == {"Path": "image"} and shades(data) == [0, 40, 80, 120, 160, 200]
     assert data.part.tolist() == ["train"] * 3 + ["val"] * 3 and len(set(data.person)) == 4
     assert shades(capc.load(tmp_path / "valid.csv", labels="Edema")) == [120, 160, 200]
-    with pytest.raises(capc.InputError, match="--uncertain must be"):
+    with pytest.raises(capc.InputError, match="`uncertain` must be"):
         capc.load(tmp_path, uncertain="maybe")
     write(tmp_path / "valid.csv", valid.replace("0,1,1,1,0", "0,1,1,2,0"))
     with pytest.raises(capc.InputError, match=r"valid.csv, column 'Edema', line 4"):

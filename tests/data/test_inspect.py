@@ -40,4 +40,4 @@ def test_images_of_mixed_sizes(tmp_path, capsys, folders):
     inspect(tmp_path, json=True)
     shown = json.loads(capsys.readouterr().out)
     assert (shown["rows"], shown["labels"]["cat"], shown["labels"]["dog"]) == (2, 1, 1)
-    assert any("--image-size" in note for note in shown["notes"])
+    assert any("`image_size`" in note for note in shown["notes"])

@@ -40,12 +40,12 @@ def test_ignore_takes_literal_brackets_and_wins_over_labels(frame):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"person": "patient"}, "--person: .* Did you mean 'patient_id'"),
+        ({"person": "patient"}, "`person`: .* Did you mean 'patient_id'"),
         ({"labels": "zz*,qq"}, r"(?s)no column 'zz\*'.*no column 'qq'"),
-        ({"ignore": "wart"}, "--ignore: .* Did you mean 'ward'"),
+        ({"ignore": "wart"}, "`ignore`: .* Did you mean 'ward'"),
         ({"person": "dx_*"}, "must name one column"),
-        ({"person": "dx_a", "labels": "dx_*"}, "both --person and"),
-        ({"labels": "dx_a", "ignore": "dx_a"}, "every column of --labels"),
+        ({"person": "dx_a", "labels": "dx_*"}, "both `person` and"),
+        ({"labels": "dx_a", "ignore": "dx_a"}, "every column of `labels`"),
         ({"labels": "dx_*", "ignore": "p*,w*"}, "no column left as a feature"),
         ({"labels": "weight*"}, "row at position 0 .*not binary"),
     ],
@@ -65,7 +65,7 @@ def test_without_an_id_a_row_is_known_by_content_not_position(frame):
     data = load(frame, labels="dx_*")
     mirrored = load(frame.iloc[:0:-1, ::-1], labels="dx_*")
     assert mirrored.person.tolist() == data.person[:0:-1].tolist()
-    assert any("--person" in note and "'patient_id'" in note for note in data.notes)
+    assert any("`person`" in note and "'patient_id'" in note for note in data.notes)
 
 
 def test_rand_matches_the_file_that_statsmodels_ships():

@@ -78,7 +78,7 @@ def test_groups_come_from_the_public_rows(frame):
     odd = frame.copy()
     odd.loc[5000, ["town", "age"]] = "Atlantis", np.nan
     for name, count in (("TOWN", 3), ("age", 4)):
-        groups = group_by(load(odd), name, np.arange(1000), option="--report-by")
+        groups = group_by(load(odd), name, np.arange(1000), option="`report_by`")
         assert len(groups.names) == count and groups.of_row[5000] == NO_GROUP
 
 
@@ -88,8 +88,8 @@ def test_groups_come_from_the_public_rows(frame):
         ({"split_by": "twon"}, "Did you mean 'town'"),
         ({"split_by": "town", "answerers": 5}, "too few"),
         ({"split_by": "town", "partition": "size"}, "Give one"),
-        ({"partition": "odd"}, "--partition"),
-        ({"queriers": 0}, "--queriers"),
+        ({"partition": "odd"}, "`partition`"),
+        ({"queriers": 0}, "`queriers`"),
     ],
 )
 def test_bad_partitions(frame, options, words):

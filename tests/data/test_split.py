@@ -126,7 +126,7 @@ def test_a_person_keeps_their_shard_across_versions():
         ({"querier_records": 500}, "the querier needs 500 rows"),
         ({"pool": 10**30}, "the pool needs"),
         ({"answerers": 1000}, "left for 1,000 answerers"),
-        ({"answerers": 0, "pool": -1}, "(?s)--answerers must.*--pool must"),
+        ({"answerers": 0, "pool": -1}, "(?s)`answerers` must.*`pool` must"),
         ({"querier_records": 0.5}, "whole number"),
     ],
 )
@@ -136,7 +136,7 @@ def test_sizes_that_do_not_fit(options, message):
 
 
 def test_labels_are_needed():
-    with pytest.raises(InputError, match="--labels"):
+    with pytest.raises(InputError, match="`labels`"):
         split(load(table(400)))
 
 

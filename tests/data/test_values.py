@@ -170,7 +170,7 @@ def test_redcaps_ticks_and_repeating_rows(tmp_path):
 )
 def test_legacy_encodings(tmp_path, encoding, words):
     (path := tmp_path / "t.csv").write_bytes(f"id,{words[0]}\n1,{words[1]}\n2,x\n".encode(encoding))
-    with pytest.raises(capc.InputError, match="--encoding"):
+    with pytest.raises(capc.InputError, match="`encoding`"):
         capc.load(path)
     assert capc.load(path, encoding=encoding).features[words[0]].tolist() == [words[1], "x"]
     schema = Schema(

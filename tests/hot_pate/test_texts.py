@@ -57,10 +57,10 @@ def test_a_text_stays_one_line_of_valid_characters(tmp_path):
     [
         ("a.txt", "\n", {}, "no text"),
         ("a.txt", "a\nb\n", {"person": "id"}, "needs a table"),
-        ("a.csv", "id,text\n1,a\n", {}, "give --column"),
+        ("a.csv", "id,text\n1,a\n", {}, "give `column`"),
         ("a.jsonl", '// notes\n{"text": "a"}', {}, "does not begin with JSON"),
-        ("a.csv", "id,text\n1,a\n", {"column": "note"}, "--column must name one.*'id', 'text'"),
-        ("a.csv", "id,text\n1,a\n", {"column": "text", "person": "who"}, "--person"),
+        ("a.csv", "id,text\n1,a\n", {"column": "note"}, "`column` must name one.*'id', 'text'"),
+        ("a.csv", "id,text\n1,a\n", {"column": "text", "person": "who"}, "`person`"),
         ("a.csv", 'text\n"a\nb\n', {"column": "text"}, "quoted cell"),
         ("a.jsonl", '{"text": "a"}\n{"text": ', {}, "line 2"),
     ],

@@ -47,7 +47,10 @@ class VocLabels:
 def voc_labels(
     folder: str | PathLike[str], *, difficult: bool = False
 ) -> tuple[tuple[str, ...], NDArray[np.bool_]]:
-    """The classes, and (images, classes) in the order of ids. `difficult` counts such objects as present."""
+    """The classes, and (images, classes) in the order of ids, from a Pascal VOC `folder`.
+
+    `difficult` counts such objects as present.
+    """
     found = _labels(Tree(user_path(folder)))
     return found.names, found.marks >= (DIFFICULT if difficult else PRESENT)
 

@@ -37,9 +37,9 @@ def by_name(name: str, person: Hashes, y: NDArray[np.bool_], public: int, answer
     # So the id chooses it, and the labels only decide whether the person is there at all.
     kinds = max(2, min(answerers, y.shape[1]))
     seldom_seen = np.column_stack([y[:, kind::kinds].any(axis=1) for kind in range(kinds)])
-    chance = np.where(seldom_seen[_first_rows(person)], SELDOM, 1.0)
-    kept = _uniform(person, "kept") < chance[np.arange(len(site)), site % kinds]
-    expected = chance[:public].mean(axis=0)[np.arange(answerers) % kinds]
+    probability = np.where(seldom_seen[_first_rows(person)], SELDOM, 1.0)
+    kept = _uniform(person, "kept") < probability[np.arange(len(site)), site % kinds]
+    expected = probability[:public].mean(axis=0)[np.arange(answerers) % kinds]
     return Partition(np.where(kept, site, NOWHERE), shares * expected)
 
 

@@ -78,11 +78,19 @@ def split(
 ) -> Split:
     """Split by person. Sizes are in rows, and a part runs over by as much as keeps its last person whole.
 
-    `querier_records` and `pool` are each querier's. There are 4 answerers by default, or one for each
-    value of the column `split_by`. `public` names a part of a benchmark, such as "test": the test set, the
-    queriers and their pools then come from it, and the answerers hold the other parts, whose sizes count as
-    published. `validation` is the
-    share of the people to set aside.
+    Args:
+        data: What `load` returned.
+        answerers: How many. Default: 4, or one for each value of `split_by`.
+        queriers: How many.
+        querier_records: Each querier's labelled rows. This and the next two default to a share of the data.
+        pool: Each querier's unlabelled rows.
+        test: The rows of the test set.
+        partition: How answerers differ: "even", in "size", or in the "labels" that they see.
+        split_by: In place of `partition`, the column that says which answerer holds a person.
+        public: A benchmark's part, such as "test", that supplies the test set, the queriers and their pools.
+            The answerers hold the other parts, whose sizes count as published.
+        validation: The share of the people to set aside.
+        seed: Fixes who goes where.
     """
     sizes = {"`answerers`": answerers, "`queriers`": queriers, "`querier_records`": querier_records}
     _check_arguments(data, sizes | {"`pool`": pool, "test": test}, partition, split_by, seed)

@@ -112,5 +112,5 @@ class Connection:
 
 
 def connect(config: str | PathLike[str] = FILE) -> Connection:
-    """The consortium of the party whose `party.toml` this is."""
+    """The consortium of the querier whose `config` this is: its party.toml, or that file's folder."""
     return Connection(Config.load(config))
