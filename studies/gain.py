@@ -75,7 +75,7 @@ def measure(setting: Setting, epsilons: list[float], seed: int, args: argparse.N
     """One simulation for each ε. The split and the pooled model do not depend on ε, so they are made once."""
     steps: Any = import_module("capc.simulation.simulate")
     results = []
-    with patch.multiple(steps, split=once(steps.split), train_pooled=once(steps.train_pooled)):
+    with patch.multiple(steps, split=once(steps.split), train_on_everyone=once(steps.train_on_everyone)):
         for epsilon in epsilons:
             result = capc.simulate(
                 load(setting.data, args.folder),

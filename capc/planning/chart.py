@@ -23,10 +23,10 @@ _COLOURS, _INK, _FAINT, _RULE = ("#b3401f", "#2a62a8", "#0b7261"), "#1c2530", "#
 def save(outlook: Outlook, path: Path, *, overwrite: bool = False) -> None:
     kind, teachers = path.suffix[1:].lower(), outlook.request.teachers
     if kind not in _FORMATS:
-        raise InputError(f"--plot: the name must end in .png, .svg or .pdf; got {path.name!r}")
+        raise InputError(f"`plot`: the name must end in .png, .svg or .pdf; got {path.name!r}")
     if teachers is None:
-        raise InputError("--plot shows how often an answer flips, which needs --teachers")
-    check_output(path := user_path(path), overwrite=overwrite, flag="--plot")
+        raise InputError("`plot` shows how often an answer flips, which needs `teachers`")
+    check_output(path := user_path(path), overwrite=overwrite, flag="`plot`")
     image = io.BytesIO()
     with rc_context({"font.size": 9, "text.usetex": False, "axes.titlelocation": "left"}):
         _draw(outlook, teachers).savefig(image, format=kind, dpi=150)

@@ -94,7 +94,7 @@ class Outlook:
         """Why the plan is useless, if it is."""
         found, teachers, needed = [], self.request.teachers, self.teachers_needed
         if not self.plan.queries:
-            found.append("This ε does not pay for one query. Raise --sigma or --epsilon.")
+            found.append("This ε does not pay for one query. Raise `sigma` or `epsilon`.")
         try:
             self.mechanism.count_bits(teachers or 1)
         except InputError as error:
@@ -112,18 +112,18 @@ class Outlook:
             return f"{start}. Use less noise or a lower threshold."
         return (
             f"{start}: on a ballot with {counted(self._positives, 'positive')} a yes counts for {kept:.2f} "
-            f"of a vote, so a label that {CLEAR_MAJORITY:.0%} agree on is lost. Raise --tau, or give "
-            "--positives if ballots have fewer."
+            f"of a vote, so a label that {CLEAR_MAJORITY:.0%} agree on is lost. Raise `tau`, or give "
+            "`positives` if ballots have fewer."
         )
 
     def _too_few(self, teachers: int, needed: int) -> str:
         found = self.at(CLEAR_MAJORITY, teachers)
         answered = 1 - found.abstained
         if answered < MIN_ANSWERED:
-            cause, fault, fix = "this threshold", f"only {answered:.0%} get an answer", "lower --threshold"
+            cause, fault, fix = "this threshold", f"only {answered:.0%} get an answer", "lower `threshold`"
         else:
             cause, fault = "this noise", f"{found.flipped / answered:.0%} of the answers are wrong"
-            fix = "use less noise: fewer queries or a larger ε" + "; or raise --tau" * self._clips
+            fix = "use less noise: fewer queries or a larger ε" + "; or raise `tau`" * self._clips
         return (
             f"This plan is useless: too few teachers for {cause}. Even where {CLEAR_MAJORITY:.0%} of the "
             f"{teachers:,} agree, {fault}. It needs {needed:,} teachers or more; or {fix}."

@@ -1,6 +1,6 @@
 """The shape of a simulation's rounds. Every party sees it, so it follows from declared sizes alone."""
 
-from collections.abc import Callable
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -11,11 +11,12 @@ from capc.errors import InputError
 from capc.learn.queries.choosing import default_ask, default_queries
 from capc.learn.settings import ROWS_PER_TEACHER
 from capc.learn.teachers.training import default_teachers
+from capc.learn.voting import choose_mechanism, mechanism_class
 from capc.mechanisms import Mechanism
+from capc.net.consortium import Policy
 from capc.privacy.accounting import Budget, epsilon_for
 from capc.privacy.planner import MAX_SIGMA, plan
-from capc.roles.messages import MAX_CELLS
-from capc.simulation import voting
+from capc.roles.kinds import kind_of
 from capc.simulation.settings import Settings
 
 # What a run's default queries may add up to. Only wide ballots, such as Powerset's, come near.
@@ -23,6 +24,7 @@ _MAX_DEFAULT_COUNTS = 300_000  # each needs a draw of noise and a garbled compar
 _MAX_DEFAULT_EFFORT = 1e8  # teachers × queries × Mechanism.effort
 
 MIN_CASES = 100
+MAX_PROBES = 10_000  # for each querier, where the noise is given
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,7 @@ class Design:
     ask: str
     batches: tuple[tuple[int, ...], ...]  # the queries of each querier, in each round
     mechanism: Mechanism
+    policy: Policy
 
     @property
     def queries(self) -> int:
@@ -43,26 +46,45 @@ class Design:
         return float(np.average(self.shard_sizes, weights=self.teachers))
 
 
-def design_round(parts: Split, settings: Settings, kind: type[Mechanism]) -> Design:
-    """Spend the whole budget, at one noise for all queriers and rounds. This never looks inside the sites."""
-    labels, models = len(parts.schema.labels), _models(parts, settings)
-    teachers = _teachers(parts, settings, models)
-    at_noise = partial(voting.build, kind, settings, teachers=sum(teachers), labels=labels)
+def design_round(parts: Split, settings: Settings, *, sigma: float | None = None) -> Design:
+    """Spend the whole budget, at one noise for all queriers and rounds. This never looks inside the sites.
+
+    The noise is the least that fits the queries. Given `sigma`, the queries are the most that fit.
+    """
+    kind, models = mechanism_class(settings.mechanism, parts.schema.single_label), _models(parts, settings)
+    teachers, policy = _teachers(parts, settings, models), settings.policy(parts.sites_per_person, kind.name)
+    choose = partial(
+        choose_mechanism,
+        kind,
+        parts.schema,
+        policy,
+        plaintext_teachers=sum(teachers) if settings.engine == "plaintext" else None,
+        **settings.vote_options,
+    )
     # Too many classes are refused here.
-    cells = at_noise(1.0).cells(labels)
+    mechanism = choose(queries=1, sigma=sigma or MAX_SIGMA)
     ask = _ask(parts, settings, kind)
-    queries = _queries(parts, settings, ask, sum(teachers), at_noise(MAX_SIGMA))
-    batches = tuple(_apportion(own, np.ones(settings.rounds)) for own in queries)
-    if batches[0][0] > (most := MAX_CELLS // cells):
-        raise InputError(f"a round on {labels:,} labels holds at most {most:,} queries; lower --queries")
+    if sigma:
+        total = _affordable(parts, settings, ask, mechanism, policy)
+    else:
+        total = _queries(parts, settings, ask, sum(teachers), mechanism, policy)
+    batches = tuple(_evenly(own, settings.rounds) for own in _evenly(total, settings.queriers))
+    if not sigma:
+        mechanism = choose(queries=total, epsilon=settings.epsilon, per_round=batches[0][0])
+        _check_tally(mechanism, sum(teachers), settings.epsilon, total)
     return Design(
         teachers=teachers,
         models=models,
         shard_sizes=tuple(rows / count for rows, count in zip(parts.site_sizes, teachers, strict=True)),
         ask=ask,
         batches=batches,
-        mechanism=_least_noise(parts, settings, at_noise, sum(queries), sum(teachers)),
+        mechanism=mechanism,
+        policy=policy,
     )
+
+
+def _evenly(total: int, parts: int) -> tuple[int, ...]:
+    return tuple(total // parts + (part < total % parts) for part in range(parts))
 
 
 def _apportion(total: int, weights: np.ndarray) -> tuple[int, ...]:
@@ -77,7 +99,7 @@ def _models(parts: Split, settings: Settings) -> tuple[str, ...]:
     kinds, answerers = settings.teacher_models, len(parts.site_sizes)
     if answerers < len(kinds):
         raise InputError(
-            f"each answerer trains one architecture, so --model {settings.model} needs two or more"
+            f"each answerer trains one architecture, so `model={settings.model}` needs two or more"
         )
     return tuple(kinds[site % len(kinds)] for site in range(answerers))
 
@@ -93,12 +115,12 @@ def _teachers(parts: Split, settings: Settings, models: tuple[str, ...]) -> tupl
     elif teachers > people:
         raise InputError(
             f"there are more teachers ({teachers:,}) than people at the answerers (about {people:,}); "
-            "lower --teachers, or leave it out"
+            "lower `teachers`, or leave it out"
         )
     if teachers < answerers:
         raise InputError(
-            f"{answerers:,} answerers need a teacher each, and --teachers counts them all; got {teachers:,}. "
-            "Raise --teachers or lower --answerers"
+            f"{answerers:,} answerers need a teacher each, and `teachers` counts them all; got {teachers:,}. "
+            "Raise `teachers` or lower `answerers`"
         )
     return _apportion(int(teachers), shards)
 
@@ -110,31 +132,50 @@ def _pool(parts: Split) -> int:
 def _ask(parts: Split, settings: Settings, kind: type[Mechanism]) -> str:
     ask = settings.ask or ("cases" if settings.choose or settings.student else None)
     if ask == "cases" and not _pool(parts):
-        raise InputError("the pool holds no case to ask about; set --pool to 1 or more, or --ask probes")
+        raise InputError("the pool holds no case to ask about; set `pool` to 1 or more, or `ask=probes`")
     # A handful of cases teaches less than made-up queries do.
     pool = _pool(parts) if _pool(parts) >= MIN_CASES else 0
     return ask or default_ask(model=settings.teacher_model, mechanism=kind.name, pool=pool)
 
 
+def _affordable(parts: Split, settings: Settings, ask: str, mechanism: Mechanism, policy: Policy) -> int:
+    limits = [
+        settings.queriers * (_pool(parts) if ask == "cases" else MAX_PROBES),
+        settings.queries or math.inf,
+    ]
+    if math.isfinite(policy.epsilon):
+        kind = kind_of(mechanism, len(parts.schema.labels))
+        budget = {"epsilon": policy.epsilon, "delta": policy.delta, "sigma": mechanism.sigma}
+        limits.append(plan(lambda _, queries: kind.price(policy, queries), queries=None, **budget).queries)
+    return int(min(limits))
+
+
 def _queries(
-    parts: Split, settings: Settings, ask: str, teachers: int, noisiest: Mechanism
-) -> tuple[int, ...]:
-    """Each querier's, over all its rounds."""
+    parts: Split, settings: Settings, ask: str, teachers: int, noisiest: Mechanism, policy: Policy
+) -> int:
+    """Of all queriers, over all rounds."""
+    if math.isinf(settings.epsilon):
+        raise InputError("epsilon must be finite, since the noise is worked out from it; try a large number")
     queriers, pool, total = settings.queriers, _pool(parts), settings.queries
     if total is None:
         total = queriers * _default_queries(parts, settings, ask, teachers, noisiest)
     if total < queriers * settings.rounds:
         raise InputError(
             f"{total:,} queries do not make {settings.rounds:,} round(s) for {queriers:,} querier(s); "
-            "raise --queries or lower --rounds"
+            "raise `queries` or lower `rounds`"
         )
-    queries = _apportion(int(total), np.ones(queriers))
-    if ask == "cases" and queries[0] > pool:
+    if ask == "cases" and (most := math.ceil(total / queriers)) > pool:
         raise InputError(
-            f"a querier cannot ask {queries[0]:,} queries from a pool of {pool:,} cases; "
-            "lower --queries or raise --pool"
+            f"a querier cannot ask {most:,} queries from a pool of {pool:,} cases; "
+            "lower `queries` or raise `pool`"
         )
-    return queries
+    least_price = kind_of(noisiest, len(parts.schema.labels)).price(policy, int(total))
+    if settings.sigma_threshold and least_price >= policy.budget.rho:
+        raise InputError(
+            f"at `sigma_threshold={settings.sigma_threshold:g}`, the tests of {total:,} queries alone cost "
+            f"more than ε = {settings.epsilon:g}; raise it, or lower `queries`"
+        )
+    return int(total)
 
 
 def _default_queries(parts: Split, settings: Settings, ask: str, teachers: int, noisiest: Mechanism) -> int:
@@ -152,7 +193,7 @@ def _default_queries(parts: Split, settings: Settings, ask: str, teachers: int, 
     )
     limits = [
         wanted,
-        # A --sigma-threshold costs the same whatever sigma is. It may have half the budget.
+        # A sigma_threshold costs the same whatever sigma is. It may have half the budget.
         rho / 2 / noisiest.price(labels, 1),
     ]
     if noisiest.effort(labels) > labels:
@@ -163,23 +204,11 @@ def _default_queries(parts: Split, settings: Settings, ask: str, teachers: int, 
     return max(settings.rounds, int(min(limits)))
 
 
-def _least_noise(
-    parts: Split, settings: Settings, at_noise: Callable[[float], Mechanism], queries: int, teachers: int
-) -> Mechanism:
-    def price(sigma: float, queries: int) -> float:
-        return at_noise(sigma).price(len(parts.schema.labels), queries, parts.sites_per_person)
-
-    if settings.sigma_threshold and price(MAX_SIGMA, queries) >= Budget(settings.epsilon, settings.delta).rho:
-        raise InputError(
-            f"at --sigma-threshold {settings.sigma_threshold:g}, the tests of {queries:,} queries alone cost "
-            f"more than ε = {settings.epsilon:g}; raise it, or lower --queries"
-        )
-    mechanism = at_noise(plan(price, epsilon=settings.epsilon, delta=settings.delta, queries=queries).sigma)
+def _check_tally(mechanism: Mechanism, teachers: int, epsilon: float, queries: int) -> None:
     try:
         mechanism.count_bits(teachers)
     except InputError:
         raise InputError(
-            f"ε = {settings.epsilon:g} over {queries:,} queries needs more noise than the tally can hold; "
-            "raise --epsilon or lower --queries"
+            f"ε = {epsilon:g} over {queries:,} queries needs more noise than the tally can hold; "
+            "raise `epsilon` or lower `queries`"
         ) from None
-    return mechanism

@@ -12,8 +12,8 @@ from capc.data.splitting.groups import NO_GROUP, Groups
 from capc.data.splitting.split import Split
 from capc.learn.bayes.fitting import has_both_classes, targets_of
 from capc.learn.bayes.student import Student
+from capc.learn.learner import NetworkStudent
 from capc.learn.metrics import Gain, Metrics, evaluate, gain_interval
-from capc.learn.networks.pool_student import PoolStudent
 from capc.learn.queries.choosing import Queries
 from capc.mechanisms import Answer
 
@@ -26,8 +26,8 @@ class Outcome:
 
     cases: Queries
     answer: Answer
-    alone: Student | PoolStudent
-    student: Student | PoolStudent
+    alone: Student | NetworkStudent
+    student: Student | NetworkStudent
     before: Metrics
     after: Metrics
     control: Metrics

@@ -11,8 +11,8 @@ from typing import Any
 from capc import __version__
 from capc.data.splitting.split import Split
 from capc.learn.bayes.student import Student
+from capc.learn.learner import NetworkStudent
 from capc.learn.metrics import Gain, Metrics
-from capc.learn.networks.pool_student import PoolStudent
 from capc.learn.queries.choosing import Queries
 from capc.mechanisms import Answer, Cost
 from capc.schema import EmbeddedFeature
@@ -59,12 +59,12 @@ class Result:
         return Answer.join([outcome.answer for outcome in self.outcomes])
 
     @property
-    def alone(self) -> Student | PoolStudent:
+    def alone(self) -> Student | NetworkStudent:
         """The first querier's."""
         return self.outcomes[0].alone
 
     @property
-    def student(self) -> Student | PoolStudent:
+    def student(self) -> Student | NetworkStudent:
         """The first querier's."""
         return self.outcomes[0].student
 

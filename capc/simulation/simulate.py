@@ -2,28 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
-from functools import partial
 from os import PathLike
-from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from capc.data.dataset import Dataset
 from capc.data.splitting.groups import group_by
 from capc.data.splitting.split import Split, split
-from capc.engines.local import LocalConsortium
+from capc.learn.learner import learner_for
 from capc.learn.metrics import Metrics, Model, evaluate, gain_interval
-from capc.learn.queries.choosing import Queries, choose_queries
-from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Mechanism
 from capc.progress import Progress, silent
 from capc.simulation import voting
 from capc.simulation.caveats import caveats
 from capc.simulation.clock import Clock
-from capc.simulation.design import Design, design_round
-from capc.simulation.learners import OwnLearner, PoolLearner
+from capc.simulation.design import design_round
+from capc.simulation.loop import SimulatedQuerier, open_consortium, run_rounds, train_on_everyone, train_site
 from capc.simulation.outcome import Outcome, subgroups
 from capc.simulation.report.output import check_folder, file_names, save
 from capc.simulation.result import Result
@@ -71,21 +65,76 @@ def simulate(
     overwrite: bool = False,
     progress: Progress = silent,
 ) -> Result:
-    """Play a whole consortium on one table (by default the RAND table), and measure the querier's gain.
+    """Play a whole consortium on one table, and measure the querier's gain.
 
-    `epsilon` is the most that the run costs any one person at an answerer, and `queries` counts those of
-    all queriers and rounds. `mechanism` is a name, or a subclass of `Mechanism`. `seed` fixes the split,
-    the teachers and the first queries, and never the noise or the masks. `out` is a folder for the files.
-    `student`, "fixmatch" or "pate-g", gives the querier a network that learns from its pool too.
+    A default of None follows from the split: see docs/simulate.md.
+
+    Args:
+        data: What `capc.load` gives. By default, the RAND table.
+        answerers: How many sites hold private records.
+        teachers: How many teachers they train in all.
+        queriers: How many sites ask. They share the one budget.
+        querier_records: Each querier's labelled rows.
+        pool: Each querier's unlabelled rows.
+        partition: How the answerers differ: "even", "size" or "labels".
+        split_by: Or a column, each of whose values is an answerer.
+        model: The teachers' kind: "linear", "mlp", "trees", "mixed", or a list such as "linear,mlp".
+        student: "fixmatch" or "pate-g" gives the querier a network that learns from its pool too.
+        mechanism: A name, or a subclass of `Mechanism`. By default "binary", or "gnmax" for classes.
+        tau: The clip of "clipped", or the most positives of "powerset".
+        clip: How "clipped" clips: "l2" or "top".
+        threshold: Abstain where the noisy lead is below this many votes.
+        sigma_threshold: The noise on a Confident mechanism's test.
+        release: "labels", or "scores" for the noisy counts too.
+        publish: Add the noise once more, so that the guardian may see the labels.
+        epsilon: The most that the run costs any one person at an answerer.
+        delta: The δ that goes with `epsilon`.
+        queries: How many queries all queriers ask in all rounds.
+        ask: "cases" from the pool, or made-up "probes".
+        choose: How cases are picked: "diversity", "random", "entropy", "margin" or "typical".
+        rounds: How often each querier chooses, asks and retrains.
+        queries_are: "secret", or "public" if the answerers may see them.
+        report_by: A column, for each of whose values the gain is also given.
+        engine: "secure", "crypten", or "plaintext", which keeps nothing confidential.
+        seed: Fixes the split, the teachers and the first queries, and never the noise or the masks.
+        out: A folder for the report and the other files.
+        overwrite: Replace an earlier run's files in `out`.
+        progress: Called with a phase's name, the steps done and their total.
     """
-    given = locals()
-    settings, clock = Settings(**{each.name: given[each.name] for each in fields(Settings)}), Clock(progress)
+    clock = Clock(progress)
+    settings = Settings(
+        answerers=answerers,
+        queriers=queriers,
+        querier_records=querier_records,
+        pool=pool,
+        partition=partition,
+        split_by=split_by,
+        teachers=teachers,
+        model=model,
+        student=student,
+        mechanism=mechanism,
+        tau=tau,
+        clip=clip,
+        threshold=threshold,
+        sigma_threshold=sigma_threshold,
+        release=release,
+        publish=publish,
+        queries=queries,
+        ask=ask,
+        choose=choose,
+        rounds=rounds,
+        epsilon=epsilon,
+        delta=delta,
+        queries_are=queries_are,
+        engine=engine,
+        seed=seed,
+        report_by=report_by,
+    )
     if out is not None:
         check_folder(out, file_names(queriers, release), overwrite=overwrite)
 
     with clock.phase("split"):
-        data, kind = voting.match(data, mechanism)
-        voting.check(kind, settings)
+        data = voting.match(data, mechanism)
         parts = split(
             data,
             answerers=answerers,
@@ -97,46 +146,38 @@ def simulate(
             seed=seed,
         )
         groups = (
-            None if report_by is None else group_by(data, report_by, parts.test_rows, option="--report-by")
+            None if report_by is None else group_by(data, report_by, parts.test_rows, option="`report_by`")
         )
-        run = _Run(settings, parts, design_round(parts, settings, kind), clock)
+        design = design_round(parts, settings)
 
     with clock.phase("training"):
-        alone = [run.learner.alone(querier) for querier in range(queriers)]
+        learner = learner_for(parts.schema, model=settings.student_model, student=student, seed=seed)
+        everyone = [SimulatedQuerier(index, settings, parts, design, learner) for index in range(queriers)]
         # A test set that can judge no label is refused here, before any process starts.
-        run.evaluate(alone[0])
-        ensembles = [run.train_teachers(site) for site in range(len(parts.sites))]
+        before = [_score(querier.alone, parts) for querier in everyone]
+        sites = range(len(parts.sites))
+        held = [train_site(parts, design, at, seed, clock.share("training", at, len(sites))) for at in sites]
 
-    with LocalConsortium(
-        ensembles,
-        schema=parts.schema,
-        epsilon=epsilon,
-        delta=delta,
-        sites_per_person=parts.sites_per_person,
-        engine=engine,
-        queries_are=queries_are,
-        mechanisms=[] if kind.__module__.startswith("capc.") else [kind],
-        trusting=[kind.name],
-        progress=progress,
-    ) as consortium:
-        outcomes = tuple(run.learn(querier, own, consortium) for querier, own in enumerate(alone))
+    with open_consortium(held, design, engine, schema=parts.schema, progress=progress) as consortium:
+        list(run_rounds(everyone, lambda _, cases, share: consortium.ask(cases, design.mechanism), clock))
 
     with clock.phase("evaluation"):
+        outcomes = tuple(_outcome(*each, parts) for each in zip(everyone, before, strict=True))
         asking = Answer.join([outcome.answer for outcome in outcomes]).costs
         result = Result(
             settings=settings,
             dataset=data.name,
             class_column=data.class_column,
             split=parts,
-            design=run.design,
+            design=design,
             outcomes=outcomes,
             epsilon=consortium.spent,
             data_dependent_epsilon=consortium.data_dependent_epsilon,
-            pooled=run.evaluate(run.learner.pooled()),
+            pooled=_score(train_on_everyone(learner, parts), parts),
             subgroups=subgroups(groups, parts, outcomes) if groups else (),
             costs={"train": clock.cost("training"), **asking, "retrain": clock.cost("retraining")},
             total_seconds=clock.elapsed(),
-            caveats=caveats(data, parts, settings, run.design, helped=all(o.gain.low > 0 for o in outcomes)),
+            caveats=caveats(data, parts, settings, design, helped=all(o.gain.low > 0 for o in outcomes)),
             notes=(*data.notes, *parts.notes),
         )
     if out is not None:
@@ -145,70 +186,19 @@ def simulate(
     return result
 
 
-@dataclass(frozen=True)
-class _Run:
-    """The public steps, with one simulation's settings filled in."""
+def _outcome(querier: SimulatedQuerier, before: Metrics, parts: Split) -> Outcome:
+    assert querier.cases
+    return Outcome(
+        cases=querier.cases,
+        answer=Answer.join(querier.answers),
+        alone=querier.alone,
+        student=querier.student,
+        before=before,
+        after=_score(querier.student, parts),
+        control=_score(querier.retrained(on_guesses=True), parts),
+        gain=gain_interval(querier.alone, querier.student, parts.test),
+    )
 
-    settings: Settings
-    parts: Split
-    design: Design
-    clock: Clock
 
-    @property
-    def learner(self) -> OwnLearner | PoolLearner:
-        if self.settings.student:
-            return PoolLearner(self.settings, self.parts)
-        return OwnLearner(self.settings, self.parts, self.design)
-
-    def train_teachers(self, site: int) -> Any:
-        design, schema, records = self.design, self.parts.schema, self.parts.sites[site]
-        shards: dict[str, Any] = {"teachers": design.teachers[site], "shard_size": design.shard_sizes[site]}
-        if design.models[site] == "trees":
-            from capc.learn.teachers.trees import tree_teachers
-
-            return tree_teachers(records, **shards, seed=self.settings.seed, site=site)
-        return train_teachers(
-            records,
-            **shards,
-            model=design.models[site],
-            mechanism=design.mechanism.name,
-            single_label=schema.single_label,
-            seed=self.settings.seed,
-            site=site,
-            input_bound=schema.input_bound,
-            progress=self.clock.share("training", site, len(design.teachers)),
-        )
-
-    def learn(self, querier: int, alone: Any, consortium: LocalConsortium) -> Outcome:
-        """One querier's rounds. Each is chosen with the student of those before."""
-        settings, design = self.settings, self.design
-        choose = partial(
-            choose_queries,
-            self.parts.queriers[querier].pool,
-            ask=design.ask,
-            strategy=settings.choose or "diversity",
-            input_bound=self.parts.schema.input_bound,
-            image_shape=self.parts.schema.image_shape,
-        )
-        student, asked, answers, rows = alone, [], [], np.empty(0, int)
-        for turn, count in enumerate(design.batches[querier], start=querier * settings.rounds):
-            asked.append(choose(count, student=student, exclude=rows, seed=settings.seed + (turn << 32)))
-            answers.append(consortium.ask(asked[-1], design.mechanism))
-            cases, answer = Queries.join(asked), Answer.join(answers)
-            rows = rows if cases.rows is None else cases.rows
-            with self.clock.phase("retraining"):
-                student = self.learner.retrained(querier, alone, cases, answer)
-        with self.clock.phase("evaluation"):
-            return Outcome(
-                cases=cases,
-                answer=answer,
-                alone=alone,
-                student=student,
-                before=self.evaluate(alone),
-                after=self.evaluate(student),
-                control=self.evaluate(self.learner.retrained(querier, alone, cases, answer, on_guesses=True)),
-                gain=gain_interval(alone, student, self.parts.test),
-            )
-
-    def evaluate(self, model: Model) -> Metrics:
-        return evaluate(model, self.parts.test, single_label=self.parts.schema.single_label)
+def _score(model: Model, parts: Split) -> Metrics:
+    return evaluate(model, parts.test, single_label=parts.schema.single_label)

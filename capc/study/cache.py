@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save
 
 from capc import __version__
 from capc.files import write_whole, writing
-from capc.study.cell import digest
+from capc.simulation.settings import digest
 
 Arrays = dict[str, np.ndarray]
 

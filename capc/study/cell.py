@@ -1,7 +1,5 @@
 """One cell of a study: every setting of one run, checked."""
 
-import hashlib
-import json
 import math
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
@@ -11,38 +9,22 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from capc import mechanisms
 from capc.errors import InputError
 from capc.learn.queries.choosing import STRATEGIES
-from capc.learn.settings import MODELS
+from capc.learn.registry import LABEL_DP_METHODS, MODELS, NETWORKS, TRAININGS
 from capc.privacy.accounting import Budget
+from capc.simulation.settings import Settings, digest
 from capc.study.plugins import Plugin
 
-NETWORKS = {
-    "edges": "capc.learn.networks.edges:edges",
-    "whitened": "capc.learn.networks.whitening:whitened",
-} | {name: f"capc.learn.networks.architectures:{name}" for name in ("logistic", "dense", "cnn", "strided")}
-TRAININGS = {
-    "supervised": "capc.learn.networks.supervised:fit",
-    "fixmatch": "capc.learn.fixmatch:fixmatch",
-    "pate-g": "capc.learn.pate_g:pate_g",
-}
-LABEL_DP = (
-    "rr",
-    "rr-debiased",
-    "rr-with-prior",
-    "lp-2st",
-    "alibi",
-    "pate-fm",
-    "label-dp-sgd",
-    "selfspan",
-    "selfconv",
-    "altconv",
-)
+DEFAULT_NETWORKS = 50
+OWN_TEACHERS = (*MODELS, "mixed", "trees")
+# In a study, plain "dp-sgd" protects whole records.
+LABEL_DP = tuple("label-dp-sgd" if name == "dp-sgd" else name for name in LABEL_DP_METHODS)
 METHODS = {
     "capc": "capc.study.methods.collaboration:retrain",
     "labels": "capc.study.methods.collaboration:only_ask",
     "non-private": "capc.study.methods.baselines:non_private",
     "dp-sgd": "capc.study.methods.baselines:dp_sgd",
     "adaptive-dp-sgd": "capc.study.methods.baselines:adaptive_dp_sgd",
-    **{name: f"capc.study.methods.label_private:{name.replace('-', '_')}" for name in LABEL_DP},
+    **dict.fromkeys(LABEL_DP, "capc.study.methods.label_private:train"),
 }
 VOTING = ("capc", "labels")
 SPLIT = (
@@ -57,6 +39,9 @@ SPLIT = (
     "public",
     "seed",
 )
+
+_SINCE_0_1 = {"queries_are": None}
+"""Newer settings. At these values they stay out of the key, so that stored runs keep theirs."""
 
 Count = Annotated[int, Field(ge=1, strict=True)]
 Size = Annotated[int, Field(ge=0, strict=True)]
@@ -106,6 +91,7 @@ class Cell(BaseModel):
     ask: Literal["cases", "probes"] | None = None
     choose: Plugin | None = None
     rounds: Count = 1
+    queries_are: Literal["secret", "public"] | None = None
     engine: Literal["plaintext", "secure", "crypten"] = "plaintext"
 
     metrics: dict[str, Plugin] = {}
@@ -113,7 +99,8 @@ class Cell(BaseModel):
 
     @property
     def querier_model(self) -> Plugin:
-        return self.student_model or (Plugin(use="linear") if self.model.use == "mixed" else self.model)
+        teachers_only = self.model.use in ("mixed", "trees")
+        return self.student_model or (Plugin(use="linear") if teachers_only else self.model)
 
     @property
     def querier_training(self) -> Plugin:
@@ -126,7 +113,7 @@ class Cell(BaseModel):
             mechanisms.named(self.mechanism)
         if self.method.use not in METHODS:
             raise InputError(f"method must be one of {', '.join(METHODS)}; got {self.method.use!r}")
-        _check_name("model", self.model, [*MODELS, "mixed", *NETWORKS])
+        _check_name("model", self.model, [*OWN_TEACHERS, *NETWORKS])
         _check_name("student_model", self.student_model, [*MODELS, *NETWORKS])
         _check_name("train", self.train, [*TRAININGS])
         _check_name("student", self.student, [*TRAININGS])
@@ -168,9 +155,46 @@ class Cell(BaseModel):
                 'so it needs engine = "plaintext" and no split_by'
             )
 
+    def settings(self, sites: int) -> Settings:
+        """As the loop takes them. To it, networks are like MLPs, and plug-ins are the study's own affair."""
+        networks = is_network(self.model)
+        # The plaintext engine keeps no query secret, so trees need no permission there.
+        public = self.model.use == "trees" and self.engine == "plaintext"
+        return Settings(
+            answerers=self.answerers,
+            queriers=self.queriers,
+            querier_records=self.querier_records or None,
+            pool=self.pool,
+            partition=self.partition,
+            split_by=self.split_by,
+            teachers=self.teachers or (max(DEFAULT_NETWORKS, sites) if networks else None),
+            model="mlp" if networks else self.model.use,
+            student=None,
+            mechanism=self.mechanism,
+            tau=self.tau,
+            clip=self.clip,
+            threshold=self.threshold,
+            sigma_threshold=self.sigma_threshold,
+            release=self.release,
+            publish=self.publish,
+            queries=self.queries,
+            ask="cases" if self.choose or is_network(self.querier_model) else self.ask,
+            choose=self.choose.use if self.choose and self.choose.built_in else None,
+            rounds=self.rounds,
+            # A data-dependent stop takes the place of the cap on the worst case.
+            epsilon=math.inf if self.stop == "data-dependent" else self.epsilon,
+            delta=self.delta,
+            queries_are=self.queries_are or ("public" if public else "secret"),
+            engine=self.engine,
+            seed=self.seed,
+        )
+
     def described(self) -> dict[str, Any]:
         """As a study file would say it, with no folder of this machine."""
         settings = {name: _plain(value) for name, value in self if name not in ("data", "reading")}
+        for name, default in _SINCE_0_1.items():
+            if settings[name] == default:
+                del settings[name]
         reading = {k: str(v).rpartition("/")[2] if str(v)[:1] == "/" else v for k, v in self.reading.items()}
         if isinstance(self.data, Plugin):
             settings["data"] = source = _plain(self.data)
@@ -187,11 +211,7 @@ class Cell(BaseModel):
 
 def is_network(model: Plugin) -> bool:
     """As against capc's own models, which come with their training."""
-    return model.use not in (*MODELS, "mixed")
-
-
-def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:24]
+    return model.use not in OWN_TEACHERS
 
 
 def _plain(value: Any) -> Any:

@@ -81,7 +81,7 @@ class Shelf:
         return self._loaded[1]
 
     def dealt(self, cell: Cell, loaded: Loaded) -> Dealt:
-        classes = voting.match(loaded.data, cell.mechanism)[0].single_label
+        classes = voting.match(loaded.data, cell.mechanism).single_label
         settings = tuple((name, getattr(cell, name)) for name in SPLIT)
         components = loaded.data.embedding and loaded.data.embedding.components
         return self._deal(

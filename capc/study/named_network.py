@@ -1,4 +1,4 @@
-"""The network that `--model` names: a built-in one, or the user's own."""
+"""The torch module that a name stands for: one of capc's networks, or the user's own."""
 
 from pathlib import Path
 
@@ -6,29 +6,31 @@ import numpy as np
 from torch import nn
 
 from capc.errors import InputError
-from capc.label_dp.model_file import NETWORKS, shape_of
 from capc.learn.networks.supervised import logits_of, seeded
+from capc.learn.registry import NETWORKS
 from capc.schema import Schema
-from capc.study.methods.networks import new_module
-from capc.study.plugins import plugin
+from capc.study.plugins import Plugin, plugin
+
+
+def new_module(model: Plugin, input_shape: tuple[int, ...], outputs: int, seed: int) -> nn.Module:
+    # Importing a user's file may draw random numbers, or seed them, so it comes first.
+    made_already = isinstance(model.target(NETWORKS), nn.Module)
+    with seeded(seed):
+        module = None if made_already else model.call(NETWORKS, input_shape=input_shape, outputs=outputs)
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{model.name} must be a class or function that makes a new torch.nn.Module")
+    return module
 
 
 def network_named(name: str, schema: Schema, seed: int) -> tuple[str, nn.Module]:
     """With the name that the model file gives it, which has no folder."""
-    shape, outputs = shape_of(schema), len(schema.labels)
-    if name in NETWORKS:
-        with seeded(seed):
-            return name, NETWORKS[name](shape, outputs)
-    own = plugin(name, Path())
-    if own.built_in or own.held:
-        raise InputError(f"--model must be {', '.join(NETWORKS)} or file.py:name; got {name!r}")
-    module = new_module(own, shape, outputs, seed)
-    _check_outputs(module, own.name, shape, outputs)
-    return own.name, module
-
-
-def _check_outputs(module: nn.Module, name: str, shape: tuple[int, ...], outputs: int) -> None:
+    model, shape, outputs = plugin(name, Path()), schema.image_shape or schema.input_shape, len(schema.labels)
+    if model.held or (model.built_in and name not in NETWORKS):
+        raise InputError(f"`model` must be {', '.join(NETWORKS)} or file.py:name; got {name!r}")
+    module = new_module(model, shape, outputs, seed)
     try:
-        logits_of(module.cpu(), np.zeros((2, *shape), np.float32), outputs, "cpu")
+        if not model.built_in:
+            logits_of(module.cpu(), np.zeros((2, *shape), np.float32), outputs, "cpu")
     except (RuntimeError, TypeError, ValueError, IndexError) as error:
-        raise InputError(f"{name} fails on cases of the shape {shape}: {error}") from None
+        raise InputError(f"{model.name} fails on cases of the shape {shape}: {error}") from None
+    return model.name, module

@@ -13,6 +13,7 @@ from typing import Any
 import pandas as pd
 from filelock import FileLock, Timeout
 
+from capc import mechanisms
 from capc.errors import CapcError, InputError, PeerFailed
 from capc.files import user_path, write_whole, writing
 from capc.learn.settings import check_count
@@ -81,10 +82,14 @@ def run_study(
 
 def _workers(plan: Study, workers: int | None, scheduler: str | None) -> int:
     if workers is not None:
-        check_count("--workers", workers, least=1)
+        check_count("`workers`", workers, least=1)
         if scheduler:
-            raise InputError("--workers counts local processes, and --scheduler uses none; give one of them")
+            raise InputError("`workers` counts local processes, and `scheduler` uses none; give one of them")
     for cell in (candidate.cell for point in plan.points for candidate in point.candidates):
+        if cell.mechanism and not mechanisms.named(cell.mechanism).__module__.startswith("capc."):
+            if scheduler or workers not in (None, 1):
+                raise InputError(f"only this process knows the mechanism {cell.mechanism}; set `workers=1`")
+            return 1
         for each in (*dict(cell).values(), *cell.metrics.values()):
             if isinstance(each, Plugin) and each.held:
                 if scheduler or workers not in (None, 1):
@@ -106,12 +111,12 @@ def _data_hashes(plan: Study, progress: Progress) -> dict[str, str]:
 def _claimed(folder: Path) -> Any:
     with writing(folder):
         if folder.is_dir() and not (folder / "cells").is_dir() and any(folder.iterdir()):
-            raise InputError(f"--out: {folder} holds files that are not a study's; choose another folder")
+            raise InputError(f"`out`: {folder} holds files that are not a study's; choose another folder")
         (folder / "cells").mkdir(parents=True, exist_ok=True)
         try:
             return FileLock(folder / "cells" / ".lock").acquire(timeout=0)
         except Timeout:
-            raise InputError(f"another study is running in {folder}; wait, or choose another --out") from None
+            raise InputError(f"another study is running in {folder}; wait, or choose another `out`") from None
 
 
 class _Work:

@@ -13,7 +13,9 @@ from pydantic import ValidationError
 from capc.data.load import load
 from capc.errors import InputError
 from capc.files import user_path
-from capc.study.cell import LABEL_DP, METHODS, NETWORKS, TRAININGS, Cell, is_network
+from capc.learn.registry import NETWORKS, TRAININGS
+from capc.mechanisms import Mechanism
+from capc.study.cell import LABEL_DP, METHODS, Cell, is_network
 from capc.study.plugins import Plugin, plugin
 
 READING = tuple(name for name in inspect.signature(load).parameters if name not in ("source", "progress"))
@@ -102,6 +104,8 @@ def _setting(name: str, value: Any, folder: Path, data_dir: Path) -> Any:
         if not isinstance(value, Mapping):
             raise InputError('write it as a table, such as { f1 = "my_file.py:f1" }')
         return {metric: _plugin(each, folder) for metric, each in value.items()}
+    if name == "mechanism" and isinstance(value, type) and issubclass(value, Mechanism):
+        return value.name
     if name in _PLUGINS:
         return _plugin(value, folder, _PLUGINS[name])
     return value.item() if hasattr(value, "item") else value

@@ -15,9 +15,10 @@ from torch import nn
 
 import capc
 from capc.data.records import shard_of
+from capc.engines import plaintext
 from capc.privacy import data_dependent as pate
 from capc.privacy.noise import Gaussian
-from capc.study.methods import rounds
+from capc.simulation import loop
 from capc.study.methods import teachers as panel
 
 FRAME = clinic.table(800)
@@ -58,8 +59,8 @@ def calls(monkeypatch):
         counted[real.__name__] += 1
         return real(*arguments, **options)
 
-    for real in (panel.train_teachers, panel.clear_counts):
-        monkeypatch.setattr(panel, real.__name__, partial(counting, real))
+    for module, real in ((loop, loop.train_teachers), (panel, panel.clear_counts)):
+        monkeypatch.setattr(module, real.__name__, partial(counting, real))
     return counted
 
 
@@ -283,12 +284,12 @@ def test_without_sigma_the_noise_fits_all_turns_into_epsilon(split, moved):
 
 @pytest.mark.parametrize("queriers", [1, 2])
 def test_the_data_dependent_stop_is_that_of_a_loop(monkeypatch, queriers):
-    offered, real = [], rounds._InTheClear.ask
-    monkeypatch.setattr(rounds, "_BLOCK", 7)
+    offered, real = [], plaintext.PlaintextEngine.ask
+    monkeypatch.setattr(plaintext, "_BLOCK", 7)
     monkeypatch.setattr(
-        rounds._InTheClear,
+        plaintext.PlaintextEngine,
         "ask",
-        lambda self, queries, counts, share: offered.append(counts) or real(self, queries, counts, share),
+        lambda *asked, **how: offered.append(how["counts"]) or real(*asked, **how),
     )
     results = run(
         method="labels",
@@ -344,7 +345,7 @@ def test_the_secure_engine_gets_no_seed(monkeypatch):
             answers.append((x, super().ask(x, mechanism)))
             return answers[-1][1]
 
-    monkeypatch.setattr(rounds, "LocalConsortium", Watched)
+    monkeypatch.setattr(loop, "LocalConsortium", Watched)
     monkeypatch.setattr(Gaussian, "simulate", None)
     for _ in range(2):
         results = run(method="labels", engine="secure", ask="cases", epsilon=1, queries=100)

@@ -50,7 +50,7 @@ def test_mechanism_and_labels_must_match():
 
 
 def test_too_many_classes_are_refused_before_any_work(monkeypatch):
-    monkeypatch.setattr(import_module("capc.simulation.learners"), "train_alone", None)
+    monkeypatch.setattr(import_module("capc.simulation.simulate"), "learner_for", None)
     with pytest.raises(capc.InputError, match="more than 4,096 classes"):
         clinic.simulate(clinic.table(labels=[f"dx_{n}" for n in range(13)]), mechanism="powerset")
 

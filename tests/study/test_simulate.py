@@ -13,7 +13,7 @@ import capc
 from capc.data.parsing.hashing import rehash
 from capc.rounding import at_least
 
-simulation = import_module("capc.simulation.simulate")
+simulation = import_module("capc.simulation.loop")
 
 
 @pytest.fixture
@@ -85,31 +85,31 @@ def test_one_person_sways_one_teacher_and_nothing_public(model, handed_over):
     [
         *(({"epsilon": bad}, "epsilon must") for bad in (0, -1, math.nan, math.inf, "8")),
         *(({"delta": bad}, "delta must") for bad in (0, 1, math.nan)),
-        ({"epsilon": 1e-6, "delta": 1e-100}, "raise --epsilon"),
+        ({"epsilon": 1e-6, "delta": 1e-100}, "raise `epsilon`"),
         ({"teachers": 5000}, "more teachers .* than people"),
         ({"teachers": 3}, "need a teacher each"),
-        ({"teachers": 2.5}, "--teachers"),
-        ({"answerers": 0}, "--answerers"),
+        ({"teachers": 2.5}, "`teachers`"),
+        ({"answerers": 0}, "`answerers`"),
         ({"answerers": 10**6}, "memory"),
         ({"queries": 1000, "ask": "cases"}, "from a pool of"),
-        ({"queries": 0}, "--queries"),
-        ({"pool": 0, "ask": "cases"}, "--pool"),
-        ({"ask": "probes", "choose": "margin"}, "--choose"),
-        ({"queries": 5, "rounds": 3, "queriers": 2}, "lower --rounds"),
-        ({"model": "trees"}, "--queries-are public"),
+        ({"queries": 0}, "`queries`"),
+        ({"pool": 0, "ask": "cases"}, "`pool`"),
+        ({"ask": "probes", "choose": "margin"}, "`choose`"),
+        ({"queries": 5, "rounds": 3, "queriers": 2}, "lower `rounds`"),
+        ({"model": "trees"}, "`queries_are=public`"),
         ({"model": "mixed", "answerers": 1}, "two or more"),
         ({"mechanism": "gnmax"}, "2 label columns"),
-        ({"mechanism": "clipped"}, "needs --tau"),
-        ({"tau": 2}, "has no --tau"),
+        ({"mechanism": "clipped"}, "needs `tau`"),
+        ({"tau": 2}, "has no `tau`"),
         ({"mechanism": capc.Binary(7.0)}, "subclass"),
-        ({"mechanism": "confident-binary"}, "--engine plaintext"),
+        ({"mechanism": "confident-binary"}, "`engine=plaintext`"),
         (
             {"mechanism": "confident-binary", "engine": "plaintext", "sigma_threshold": 1, "queries": 99},
             "tests",
         ),
-        ({"report_by": "colour"}, "--report-by"),
+        ({"report_by": "colour"}, "`report_by`"),
         ({"querier_records": 5000}, "too small"),
-        ({"seed": -1}, "--seed"),
+        ({"seed": -1}, "`seed`"),
         *(
             ({name: "other"}, name)
             for name in ("model", "engine", "mechanism", "ask", "release", "choose", "partition")
@@ -118,7 +118,7 @@ def test_one_person_sways_one_teacher_and_nothing_public(model, handed_over):
     ],
 )
 def test_bad_settings_are_refused_before_any_work(settings, words, monkeypatch):
-    monkeypatch.setattr(import_module("capc.simulation.learners"), "train_alone", None)
+    monkeypatch.setattr(import_module("capc.simulation.simulate"), "learner_for", None)
     monkeypatch.setattr(subprocess, "Popen", None)
     with pytest.raises(capc.InputError, match=words):
         clinic.simulate(**{"engine": "secure", **settings})

@@ -5,23 +5,22 @@ import pytest
 from study import clinic
 
 import capc
-from capc.learn.networks import pool_student
-from capc.simulation import learners
+from capc.learn import learner
 
 
 @pytest.fixture(autouse=True)
 def _short_training(monkeypatch):
-    monkeypatch.setattr(pool_student, "_STEPS", 25)
+    monkeypatch.setattr(learner, "_SEMI_SUPERVISED_STEPS", 25)
 
 
 def test_all_four_models_get_the_pool_and_only_after_gets_the_answers(monkeypatch, tmp_path):
-    given = []
+    given, fit = [], learner.NetworkLearner.fit
 
-    def watched(records, pool, **options):
+    def watched(self, records, pool):
         given.append((records, pool))
-        return pool_student.train_with_pool(records, pool, **options)
+        return fit(self, records, pool)
 
-    monkeypatch.setattr(learners, "train_with_pool", watched)
+    monkeypatch.setattr(learner.NetworkLearner, "fit", watched)
     monkeypatch.setattr("capc.simulation.report.page.gain_chart", lambda *_, **__: "")
     result = clinic.simulate(student="fixmatch", choose="typical", queries=40, out=tmp_path / "run")
     (before, _), (after, _), (control, _), (pooled, _) = given
@@ -50,14 +49,14 @@ def test_pixels_get_a_convolutional_student(tmp_path):
     x = random.integers(100, size=(300, 8, 8)) + 150 * ((np.arange(8) < 4) == y[:, None, None])
     np.savez(tmp_path / "halves.npz", images=x.astype(np.uint8), labels=y)
     parts = capc.split(capc.load(tmp_path / "halves.npz"))
-    student = pool_student.train_with_pool(parts.querier, parts.pool, student="fixmatch", schema=parts.schema)
+    student = learner.learner_for(parts.schema, student="fixmatch").alone(parts.querier, parts.pool)
     assert "conv" in {layer.op for layer in student.model.architecture.layers}
     assert capc.evaluate(student, parts.test).auc > 0.95
 
 
 @pytest.mark.parametrize("settings", [{"student": "gan"}, {"ask": "probes"}, {"pool": 0}], ids=str)
 def test_what_cannot_work_is_refused(settings):
-    with pytest.raises(capc.InputError, match="--student"):
+    with pytest.raises(capc.InputError, match="`student`"):
         clinic.simulate(**{"student": "fixmatch"} | settings)
 
 

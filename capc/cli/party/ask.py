@@ -62,8 +62,14 @@ def ask(
         assert cases is not None
         question = asking.about_cases(site, cases)
     options = {"tau": tau, "clip": clip, "threshold": threshold, "release": release, "publish": publish}
-    chosen = asking.choose_mechanism(
-        site, mechanism, len(question.x), epsilon=epsilon, sigma=sigma, **options
+    chosen = choose_mechanism(
+        mechanism,
+        site.schema,
+        site.consortium.policy,
+        queries=len(question.x),
+        epsilon=epsilon,
+        sigma=sigma,
+        **options,
     )
     # Now, while there is time to stop.
     for line in warning_lines(site.warnings):

@@ -50,12 +50,12 @@ def _earlier_files(folder: Path) -> list[str]:
 def check_folder(out: str | PathLike[str], names: Sequence[str] = FILES, *, overwrite: bool) -> Path:
     """Refuse a folder that `save` could not, or must not, write to. This leaves nothing behind."""
     if not isinstance(out, str | PathLike) or not os.fspath(out):
-        raise InputError(f"--out must be a folder's path; got {out!r}")
+        raise InputError(f"`out` must be a folder's path; got {out!r}")
     try:
         folder = user_path(out)
         nearest = next(path for path in (folder, *folder.parents) if path.exists() or path.is_symlink())
         if not nearest.is_dir():
-            raise InputError(f"--out: {nearest} is not a folder; choose another path")
+            raise InputError(f"`out`: {nearest} is not a folder; choose another path")
         if nearest == folder:
             _check_contents(folder, names, overwrite)
         with tempfile.TemporaryDirectory(prefix=".capc-", dir=nearest) as trial:
@@ -73,12 +73,12 @@ def check_folder(out: str | PathLike[str], names: Sequence[str] = FILES, *, over
 def _check_contents(folder: Path, names: Sequence[str], overwrite: bool) -> None:
     present = {path.name for path in folder.iterdir()}
     if present and not overwrite:
-        raise InputError(f"--out: {folder} is not empty; choose another folder, or add --overwrite")
+        raise InputError(f"`out`: {folder} is not empty; choose another folder, or add `overwrite`")
     earlier = _earlier_files(folder)
     for name in names:
         if name in present and ((folder / name).is_dir() or name not in earlier):
             raise InputError(
-                f"--out: {folder / name} is not from an earlier run, so it will not be replaced; "
+                f"`out`: {folder / name} is not from an earlier run, so it will not be replaced; "
                 "move it, or choose another folder"
             )
 
@@ -119,4 +119,4 @@ def _write(result: Result, folder: Path) -> None:
 
 
 def _unwritable(out: str | PathLike[str], error: Exception) -> InputError:
-    return InputError(f"--out: cannot write to {out}: {getattr(error, 'strerror', None) or error}")
+    return InputError(f"`out`: cannot write to {out}: {getattr(error, 'strerror', None) or error}")

@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from capc.data.records import Records
-from capc.study.methods.students import NetworkStudent, student_of
+from capc.simulation.loop import train_on_everyone
 from capc.study.methods.trial import Trial, measures
 from capc.study.record import Measure
 
 
 def non_private(trial: Trial) -> Iterator[Measure]:
-    return trial.scored(student_of(trial).pooled(), "after")
+    return trial.scored(train_on_everyone(trial.learner(), trial.parts), "after")
 
 
 def dp_sgd(
@@ -30,10 +30,10 @@ def dp_sgd(
 
     from capc.learn.dp_sgd import train_dp_sgd
 
-    cell, parts, student = trial.cell, trial.parts, NetworkStudent(trial, 0)
+    cell, parts = trial.cell, trial.parts
     if len(parts.querier) and not trial.tuning:
-        yield from trial.scored(student.alone(), "before", round=0)
-    network, own = student.trained(parts.querier), parts.querier
+        yield from trial.scored(trial.alone(), "before", round=0)
+    network, own = trial.student_network().fit(parts.querier, parts.pool), parts.querier
     positives = (own.y & own.known_cells).sum(axis=0)
     trained = train_dp_sgd(
         nn.Sequential(nn.Unflatten(1, trial.input_shape), network.module),

@@ -1,27 +1,38 @@
-"""The methods that ask teachers: each round, every querier chooses, asks and retrains in turn."""
+"""The methods that ask teachers: the simulation's loop, with a study's plug-ins, caches and measures."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from capc.data.records import Records
+from capc.engines.base import Setup
+from capc.engines.plaintext import PlaintextEngine
 from capc.errors import InputError
 from capc.learn.metrics import evaluate
 from capc.learn.networks.released import as_cells
-from capc.learn.queries.choosing import Queries, choose_queries
+from capc.learn.queries.choosing import Queries
 from capc.mechanisms import Answer, Binary, ConfidentBinary, ConfidentGNMax, GNMax, LNMax
+from capc.net.consortium import Task
+from capc.privacy.data_dependent import epsilon_from_rdp
+from capc.progress import silent
+from capc.simulation.clock import Clock
+from capc.simulation.design import design_round
+from capc.simulation.loop import Ask, SimulatedQuerier, open_consortium, run_rounds
+from capc.simulation.settings import Settings
 from capc.study.cell import is_network
-from capc.study.methods.rounds import Asker, asker, design_of
-from capc.study.methods.students import student_of
 from capc.study.methods.teachers import Panel
 from capc.study.methods.trial import Trial, measures
 from capc.study.record import Measure
 
+_CALIBRATION_CASES = 256
 _WHOLE_VOTES = (Binary, ConfidentBinary, ConfidentGNMax, GNMax, LNMax)
+
+
+Spent = Callable[[], dict[str, float]]
 
 
 def retrain(trial: Trial) -> Iterator[Measure]:
@@ -33,75 +44,104 @@ def only_ask(trial: Trial) -> Iterator[Measure]:
 
 
 def _collaborate(trial: Trial, *, learns: bool) -> Iterator[Measure]:
-    cell, panel = trial.cell, Panel(trial, design_of(trial))
-    queriers = [_Querier(trial, panel, index) for index in range(cell.queriers)]
-    if learns and not trial.tuning:
-        for querier in queriers:
-            if len(querier.own.records):
-                yield from trial.scored(querier.model, "before", querier.number, round=0)
-    with asker(trial, panel) as teachers:
-        for round in range(1, cell.rounds + 1):
+    cell, settings = trial.cell, trial.cell.settings(len(trial.parts.sites))
+    panel = Panel(trial, design_round(trial.parts, settings, sigma=cell.sigma))
+    queriers = [_Querier(index, settings, trial, panel) for index in range(cell.queriers)]
+    compared = [each for each in queriers if learns and len(each.own.records) and not trial.tuning]
+    for querier in compared:
+        yield from trial.scored(querier.alone, "before", querier.number, round=0)
+    with (_plaintext if cell.engine == "plaintext" else _secret_shared)(trial, panel) as (ask, spent):
+        for round in run_rounds(queriers, ask, Clock(silent), retrain=learns):
             for querier in queriers:
-                # Each turn may use an equal share of the one budget, and what earlier turns left.
-                turn = (round - 1) * cell.queriers + querier.number
-                querier.ask(teachers, round, share=turn / (cell.rounds * cell.queriers))
-            for querier in queriers:
-                yield from measures("asking", querier.asking() | teachers.spent(), querier.number, round)
+                yield from measures("asking", querier.asking() | spent(), querier.number, round)
                 yield from measures("labels", querier.quality(), querier.number, round)
                 if learns:
-                    yield from querier.learn(round)
+                    yield from trial.scored(querier.student, "after", querier.number, round)
+                if cell.control and querier in compared and querier.answers:
+                    yield from trial.scored(
+                        querier.retrained(on_guesses=True), "control", querier.number, round
+                    )
 
 
-class _Querier:
-    def __init__(self, trial: Trial, panel: Panel, index: int) -> None:
-        self._trial, self._panel, self._student = trial, panel, student_of(trial, index)
-        self.own, self.number = trial.parts.queriers[index], index + 1
-        self._labels = len(trial.parts.schema.labels)
-        self._queries: list[Queries] = []
-        self._answers: list[Answer] = []
-        self._counts: list[np.ndarray] = []
+@contextmanager
+def _plaintext(trial: Trial, panel: Panel) -> Iterator[tuple[Ask, Spent]]:
+    """On cached counts, with noise from the run's seed so that a study repeats."""
+    cell, schema, mechanism, policy = (
+        trial.cell,
+        trial.parts.schema,
+        panel.design.mechanism,
+        panel.design.policy,
+    )
+    task = Task(input_shape=schema.input_shape, input_bound=schema.input_bound, labels=schema.labels)
+    seeded = np.random.default_rng(trial.seed("noise", mechanism.parameters(), trial.tuning))
+    engine = PlaintextEngine(Setup([], task, policy, (), silent), seeded=seeded, voters=len(panel))
+    by_the_votes = cell.stop == "data-dependent"
 
-    @cached_property
-    def model(self) -> Any:
-        return self._student.alone()
+    def fits(share: float, rdp: np.ndarray) -> bool:
+        return epsilon_from_rdp(rdp / share, cell.delta) <= cell.epsilon
 
-    def ask(self, teachers: Asker, round: int, share: float) -> None:
-        if not (count := self._panel.design.batches[self.number - 1][round - 1]):
-            return
-        queries = self._choose(count, self._trial.seed("queries", self.number, round))
-        counts = self._panel.counts(queries.x, queries.rows, self.own.pool)
-        answer = teachers.ask(queries, counts, share)
-        if kept := len(answer.labels):
-            self._queries.append(
-                Queries(queries.x[:kept], None if queries.rows is None else queries.rows[:kept])
-            )
-            self._answers.append(answer)
-            self._counts.append(counts[:, :kept])
+    def ask(querier: _Querier, queries: Queries, share: float) -> Answer:
+        affords = partial(fits, share) if by_the_votes else None
+        return engine.ask(queries.x, mechanism, counts=querier.true_counts(queries), affords=affords)
 
-    def _choose(self, count: int, seed: int) -> Queries:
-        cell, ask = self._trial.cell, self._panel.design.ask
-        asked = Queries.join(self._queries).rows if self._queries else None
-        if cell.choose and not cell.choose.built_in:
-            return self._choose_as_told(count, seed, asked)
-        strategy = cell.choose.use if cell.choose else "random" if is_network(cell.model) else "diversity"
-        needs_model = ask == "probes" or strategy in ("entropy", "margin")
-        return choose_queries(
-            self.own.pool,
-            count,
-            ask=ask,
-            strategy=strategy,
-            student=self.model if needs_model else None,
-            exclude=asked,
-            input_bound=self._trial.parts.schema.input_bound,
-            image_shape=self._trial.parts.schema.image_shape,
-            seed=seed,
+    def spent() -> dict[str, float]:
+        # A stop that reads the votes leaks by itself, so then even the worst-case figure bounds nothing.
+        figures = {"worst_case_price" if by_the_votes else "epsilon": policy.budget.spent(engine.spent())}
+        found = engine.data_dependent_epsilon()
+        return figures if found is None else figures | {"data_dependent_epsilon": found}
+
+    with closing(engine):
+        yield ask, spent
+
+
+@contextmanager
+def _secret_shared(trial: Trial, panel: Panel) -> Iterator[tuple[Ask, Spent]]:
+    """Real parties. Neither the seed nor the cached counts reach them."""
+    parts, design = trial.parts, panel.design
+    shape: tuple[int, ...]
+    teachers, shape = panel.sites, parts.schema.input_shape
+    if is_network(trial.cell.model):
+        teachers, shape = [[each.module for each in own] for own in teachers], trial.input_shape
+    with open_consortium(
+        teachers,
+        design,
+        trial.cell.engine,
+        input_shape=shape,
+        input_bound=parts.schema.input_bound,
+        labels=parts.schema.labels,
+        calibration=parts.pool[:_CALIBRATION_CASES].reshape(-1, *shape) if len(parts.pool) else None,
+    ) as consortium:
+        yield (
+            lambda _, queries, share: consortium.ask(queries.x.reshape(-1, *shape), design.mechanism),
+            lambda: {"epsilon": consortium.spent},
         )
 
-    def _choose_as_told(self, count: int, seed: int, asked: np.ndarray | None) -> Queries:
+
+class _Querier(SimulatedQuerier):
+    def __init__(self, index: int, settings: Settings, trial: Trial, panel: Panel) -> None:
+        super().__init__(index, settings, trial.parts, panel.design, trial.learner(index))
+        self._trial, self._panel, self._labels = trial, panel, len(self.schema.labels)
+        self._counts: list[np.ndarray] = []
+        if is_network(trial.cell.model) and not settings.choose:
+            self.strategy = "random"
+
+    @cached_property
+    def alone(self) -> Any:
+        return self._trial.alone(self.number - 1)
+
+    def true_counts(self, queries: Queries) -> np.ndarray:
+        return self._panel.counts(queries.x, queries.rows, self.own.pool)
+
+    def receive(self, queries: Queries, answer: Answer) -> None:
+        super().receive(queries, answer)
+        self._counts.append(self.true_counts(queries)[:, : len(answer.labels)])
+
+    def choose(self, count: int, seed: int, asked: np.ndarray | None) -> Queries:
         choose, pool = self._trial.cell.choose, self.own.pool
-        assert choose
+        if not choose or choose.built_in:
+            return super().choose(count, seed, asked)
         left = np.setdiff1d(np.arange(len(pool)), [] if asked is None else asked)
-        offered = {"scores": self.model.scores(pool[left])} if choose.takes({}, "scores") else {}
+        offered = {"scores": self.student.scores(pool[left])} if choose.takes({}, "scores") else {}
         cases = pool[left].reshape(-1, *self._trial.input_shape)
         rows = np.asarray(choose.call({}, cases, count, seed=seed % 2**32, **offered))
         if not (
@@ -114,9 +154,9 @@ class _Querier:
         return Queries(pool[left[rows]], left[rows])
 
     def asking(self) -> dict[str, float]:
-        asked = {"queries": float(sum(map(len, self._queries))), "sigma": self._panel.design.mechanism.sigma}
-        if self._answers:
-            answer = Answer.join(self._answers)
+        asked = {"queries": float(len(self.cases or ())), "sigma": self.design.mechanism.sigma}
+        if self.answers:
+            answer = Answer.join(self.answers)
             asked["answered"] = float(answer.answered.mean())
             if sent := sum(cost.bytes for cost in answer.costs.values()):
                 asked["bytes"] = sent
@@ -124,12 +164,12 @@ class _Querier:
 
     def quality(self) -> dict[str, float]:
         """Of the released labels: against the vote without noise and, for real cases, against the truth."""
-        if not self._answers or not (answer := Answer.join(self._answers)).answered.any():
+        if not self.cases or not (answer := Answer.join(self.answers)).answered.any():
             return {}
         plain = replace(answer.mechanism, threshold=0.0)
         noiseless, _ = plain.read(plain.decide(np.hstack(self._counts), answer.teachers), self._labels)
         quality = {"agreement": float((answer.labels == noiseless)[answer.answered].mean())}
-        if (rows := Queries.join(self._queries).rows) is not None:
+        if (rows := self.cases.rows) is not None:
             y, known = as_cells(answer, self._labels)
             truth: Records = self.own.pool_truth[rows]
             quality |= self._teachers_accuracy(truth, answer)
@@ -148,16 +188,3 @@ class _Querier:
         if self._trial.single_label:
             return {"teacher_acc": float(shares[truth.y].mean())} if truth.y.any() else {}
         return {"teacher_acc": float(np.where(truth.y, shares, 1 - shares)[truth.known_cells].mean())}
-
-    def learn(self, round: int) -> Iterator[Measure]:
-        trial = self._trial
-        if not self._answers:
-            yield from trial.scored(self.model, "after", self.number, round)
-            return
-        lesson = Queries.join(self._queries), Answer.join(self._answers), self._panel.design
-        self.model = self._student.retrained(*lesson)
-        yield from trial.scored(self.model, "after", self.number, round)
-        if trial.cell.control and len(self.own.records) and not trial.tuning:
-            yield from trial.scored(
-                self._student.retrained(*lesson, on_guesses=True), "control", self.number, round
-            )

@@ -9,12 +9,13 @@ import numpy as np
 
 from capc.data.records import shard_of
 from capc.errors import InputError
-from capc.learn.teachers.training import train_teachers
+from capc.learn.learner import NetworkLearner
 from capc.mechanisms import Binary, Mechanism
 from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
 from capc.roles.kinds import Teachers, clear_counts
 from capc.simulation.design import Design
+from capc.simulation.loop import train_site
 from capc.study.cache import Arrays
 from capc.study.cell import is_network
 from capc.study.methods.trial import Trial
@@ -47,12 +48,18 @@ class Panel:
 
     @cached_property
     def sites(self) -> list[Any]:
-        """For each answerer, an Ensemble or a list of Networks."""
-        networks = is_network(self.trial.cell.model)
+        """For each answerer, an Ensemble, or a list of Networks or of trees."""
+        trial, networks = self.trial, is_network(self.trial.cell.model)
+        sites = range(len(trial.parts.sites))
+        if "trees" in self.design.models:
+            # Only pickle could store a forest, so only its votes are cached.
+            return [
+                train_site(trial.parts, self.design, at, trial.cell.seed)
+                for at in range(len(trial.parts.sites))
+            ]
         train = self._train_networks if networks else self._train_ensemble
         stored = [
-            self.trial.cache.get("teachers", f"{self._key} {site}", partial(train, site))
-            for site in range(len(self.design.teachers))
+            self.trial.cache.get("teachers", f"{self._key} {site}", partial(train, site)) for site in sites
         ]
         if networks:
             return [self._networks(site, arrays) for site, arrays in enumerate(stored)]
@@ -62,27 +69,18 @@ class Panel:
         ]
 
     def _train_ensemble(self, site: int) -> Arrays:
-        design, schema = self.design, self.trial.parts.schema
-        ensemble = train_teachers(
-            self.trial.parts.sites[site],
-            teachers=design.teachers[site],
-            shard_size=design.shard_sizes[site],
-            model=design.models[site],
-            mechanism=design.mechanism.name,
-            single_label=schema.single_label,
-            seed=self.trial.cell.seed,
-            site=site,
-            input_bound=schema.input_bound,
-        )
+        ensemble = train_site(self.trial.parts, self.design, site, self.trial.cell.seed)
         layers = list(enumerate(sorted(ensemble.weights)))
         return {f"weight {at}": ensemble.weights[layer] for at, layer in layers} | {
             f"bias {at}": ensemble.biases[layer] for at, layer in layers
         }
 
-    def _untrained(self, site: int, teacher: int) -> Any:
-        from capc.study.methods.networks import Network
+    def _learner(self, site: int, teacher: int) -> NetworkLearner:
+        trial = self.trial
+        return trial.network(trial.cell.model, trial.cell.train, trial.seed("teacher", site, teacher))
 
-        return Network.new(self.trial, self.trial.cell.model, self.trial.seed("teacher", site, teacher))
+    def _restored(self, site: int, teacher: int, weights: Arrays) -> Any:
+        return self.trial.untrained(self._learner(site, teacher)).restored(weights)
 
     def _train_networks(self, site: int) -> Arrays:
         trial, records, count = self.trial, self.trial.parts.sites[site], self.design.teachers[site]
@@ -91,9 +89,9 @@ class Panel:
         for teacher in range(count):
             own = records[shard == teacher]
             # A teacher learns from its shard alone, so it gets no pool.
-            trained = self._untrained(site, teacher).trained(trial, trial.cell.train, own, own.x[:0])
+            trained = self._learner(site, teacher).fit(own, own.x[:0])
             weights = trained.weights()
-            copy = self._untrained(site, teacher).restored(weights)
+            copy = self._restored(site, teacher, weights)
             if not np.allclose(copy.logits(sample), trained.logits(sample), rtol=1e-3, atol=1e-3):
                 raise InputError(
                     "a teacher differs from a new one with its state_dict, so it cannot be cached; "
@@ -107,10 +105,10 @@ class Panel:
         for key, value in arrays.items():
             teacher, _, name = key.partition(" ")
             own[int(teacher)][name] = value
-        return [self._untrained(site, teacher).restored(weights) for teacher, weights in enumerate(own)]
+        return [self._restored(site, teacher, weights) for teacher, weights in enumerate(own)]
 
     def counts(self, x: np.ndarray, rows: np.ndarray | None, pool: np.ndarray) -> np.ndarray:
-        """(cells, queries). Cases are looked up in the votes on their whole pool, which other cells share."""
+        """The true counts. Cases are looked up in the votes on their whole pool, which other runs share."""
         mechanism = self.design.mechanism
         effort = len(self) * len(pool) * mechanism.effort(len(self.trial.parts.schema.labels))
         if rows is None or effort > _MAX_POOL_EFFORT:
@@ -123,6 +121,8 @@ class Panel:
             teachers: list[Teachers] = self.sites
             if is_network(self.trial.cell.model):
                 teachers = [_Watched(each.logits, x.shape[1:], labels) for own in self.sites for each in own]
+            elif "trees" in self.design.models:
+                teachers = [_Watched(each, x.shape[1:], labels) for own in self.sites for each in own]
             *_, (counts, _) = clear_counts(mechanism, teachers, x, len(labels))
             return {"counts": counts.astype(np.min_scalar_type(len(self) * mechanism.vote_size))}
 

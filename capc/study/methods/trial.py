@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -10,10 +11,14 @@ import numpy as np
 from capc.data.records import Records, targets_of
 from capc.data.splitting.split import Split
 from capc.errors import InputError
+from capc.learn.learner import Learner, NetworkLearner, learner_for
 from capc.learn.metrics import Scorer, evaluate
+from capc.learn.registry import TRAININGS
+from capc.simulation.settings import digest, seed_for
 from capc.study.cache import ArrayCache
-from capc.study.cell import Cell, digest
+from capc.study.cell import Cell, is_network
 from capc.study.datasets import Dealt
+from capc.study.plugins import Plugin
 from capc.study.record import Measure, Stage
 
 T = TypeVar("T")
@@ -44,12 +49,49 @@ class Trial:
         return digest(self.dealt.key, *parts)
 
     def seed(self, *purpose: Any) -> int:
-        return int(digest(self.cell.seed, *purpose)[:15], 16)
+        return seed_for(self.cell.seed, *purpose)
 
     def remembered(self, key: str, make: Callable[[], T]) -> T:
         if key not in self.dealt.memory:
             self.dealt.memory[key] = make()
         return self.dealt.memory[key]
+
+    def learner(self, querier: int = 0) -> Learner:
+        if is_network(self.cell.querier_model):
+            return self.student_network(querier)
+        return learner_for(self.parts.schema, model=self.cell.querier_model.use, seed=self.cell.seed)
+
+    def student_network(self, querier: int = 0) -> NetworkLearner:
+        return self.network(
+            self.cell.querier_model, self.cell.querier_training, self.seed("student", querier)
+        )
+
+    def network(self, model: Plugin, training: Plugin, seed: int) -> NetworkLearner:
+        from capc.study.named_network import new_module
+
+        # Importing a user's file may draw random numbers, so it must happen before torch is seeded.
+        training.target(TRAININGS)
+        return NetworkLearner(
+            partial(new_module, model, seed=seed),
+            lambda module, x, y, pool: training.call(TRAININGS, module, x, y, pool=pool),
+            self.input_shape,
+            len(self.parts.schema.labels),
+            self.single_label,
+            seed,
+        )
+
+    def untrained(self, learner: NetworkLearner) -> Any:
+        """The Network with its first weights, which is what it stays with no records."""
+        return learner.fit(self.parts.querier[np.empty(0, int)], self.parts.pool)
+
+    def alone(self, querier: int = 0) -> Any:
+        """Runs on one split share it, unless they train it in another way."""
+        own, described = self.parts.queriers[querier], self.cell.described()
+        how = [described[name] for name in ("model", "train", "student_model", "student")]
+        key = self.key(
+            "alone", querier, how if is_network(self.cell.querier_model) else self.cell.querier_model.use
+        )
+        return self.remembered(key, lambda: self.learner(querier).alone(own.records, own.pool))
 
     def targets(self, records: Records) -> np.ndarray:
         return targets_of(records, single_label=self.single_label)

@@ -51,7 +51,7 @@ class Pool:
                 with self._lock:
                     self._children.pop(threading.get_ident()).stop()
         raise PeerFailed(
-            f"{_ATTEMPTS} workers in turn died on the same job. If memory ran out, lower --workers; "
+            f"{_ATTEMPTS} workers in turn died on the same job. If memory ran out, lower `workers`; "
             "otherwise look above for what they printed. Finished cells are kept"
         )
 

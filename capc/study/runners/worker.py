@@ -16,8 +16,9 @@ from threadpoolctl import threadpool_limits
 
 from capc import __version__
 from capc.errors import CapcError, InputError
+from capc.simulation.settings import digest
 from capc.study.cache import ArrayCache
-from capc.study.cell import LABEL_DP, METHODS, VOTING, Cell, digest, is_network
+from capc.study.cell import LABEL_DP, METHODS, VOTING, Cell, is_network
 from capc.study.datasets import shelf
 from capc.study.methods.caveats import with_caveats
 from capc.study.methods.trial import Trial
@@ -45,7 +46,7 @@ def work(job: str) -> str:
     except CapcError as error:
         return json.dumps({"error": str(error), "exit_status": error.exit_status})
     except MemoryError:
-        return json.dumps({"error": "out of memory; lower --workers, or image_size", "exit_status": 2})
+        return json.dumps({"error": "out of memory; lower `workers`, or image_size", "exit_status": 2})
     except (Exception, SystemExit) as error:
         # A plug-in can break a cell in any way, and the other cells must still run.
         last = traceback.extract_tb(error.__traceback__)[-1]

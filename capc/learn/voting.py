@@ -1,0 +1,75 @@
+"""The choice of a round's mechanism and of its noise, for `capc ask`, simulations and studies alike."""
+
+from dataclasses import fields
+from typing import Any
+
+from capc import mechanisms
+from capc.errors import InputError
+from capc.mechanisms import Mechanism
+from capc.net.consortium import Policy
+from capc.privacy.planner import MAX_SIGMA, plan
+from capc.roles.kinds import kind_of
+from capc.roles.messages import MAX_CELLS
+from capc.schema import Schema
+
+TEST_NOISE = 3  # a Confident mechanism's default sigma_threshold, in sigmas
+CONFIDENT_SHARE = 1.1  # its default threshold, against what each class gets of an evenly split vote
+
+
+def mechanism_class(mechanism: str | type[Mechanism] | None, single_label: bool = False) -> type[Mechanism]:
+    """The one that is named, or else the default for classes or for yes-or-no labels."""
+    if isinstance(mechanism, type):
+        return mechanism
+    return mechanisms.named(mechanism or ("gnmax" if single_label else "binary"))
+
+
+def choose_mechanism(
+    mechanism: str | type[Mechanism] | None,
+    schema: Schema,
+    policy: Policy,
+    *,
+    queries: int,
+    epsilon: float | None = None,
+    sigma: float | None = None,
+    per_round: int | None = None,
+    plaintext_teachers: int | None = None,
+    **options: Any,
+) -> Mechanism:
+    """It never looks at what is left of the budget: a command that is run again must name the same round.
+
+    Args:
+        mechanism: Its name or class. None picks the default for the schema.
+        schema: The labels or classes that are voted on.
+        policy: The consortium's, on which the price depends.
+        queries: How many queries `epsilon` pays for.
+        epsilon: What they may cost any one person. The noise is then the least that fits.
+        sigma: Or the noise itself, in votes.
+        per_round: The most queries in one round, if they are asked in several.
+        plaintext_teachers: The number of teachers on the plaintext engine, and None on any other.
+        **options: The mechanism's own, such as `tau`. None leaves one at its default.
+    """
+    kind, labels = mechanism_class(mechanism, schema.single_label), len(schema.labels)
+    if kind.plaintext_only and not plaintext_teachers:
+        raise InputError(
+            f"{kind.name} tests the true counts, so it is for plaintext studies, with `engine=plaintext`. "
+            "In a secure round, give another mechanism a `threshold`, which abstains at no extra cost"
+        )
+    if kind.single_label != schema.single_label:
+        what, fix = ("classes", "gnmax") if schema.single_label else ("yes-or-no labels", "binary")
+        raise InputError(f"the schema has {what}, which {kind.name} does not vote on; use `mechanism={fix}`")
+    given = {name: value for name, value in options.items() if value is not None}
+
+    def at_noise(sigma: float) -> Mechanism:
+        defaults = {}
+        if plaintext_teachers and "sigma_threshold" in {field.name for field in fields(kind)}:
+            classes = labels if kind.single_label else 2
+            defaults["sigma_threshold"] = min(TEST_NOISE * sigma, MAX_SIGMA)
+            defaults["threshold"] = round(CONFIDENT_SHARE * plaintext_teachers / classes)
+        return mechanisms.build(kind.name, sigma, **defaults | given)
+
+    def price(sigma: float, queries: int) -> float:
+        return kind_of(at_noise(sigma), labels).price(policy, queries)
+
+    if (per_round or queries) > (most := MAX_CELLS // at_noise(1.0).cells(labels)):
+        raise InputError(f"a round holds at most {most:,} queries on these labels; ask fewer, or in several")
+    return at_noise(plan(price, epsilon=epsilon, sigma=sigma, queries=queries, delta=policy.delta).sigma)
