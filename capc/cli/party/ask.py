@@ -52,6 +52,7 @@ def ask(
         )
     if (cases is None) == (probes is None) or (probes is None) != (records is None):
         raise InputError("give either a file of cases, or --probes N with --records and this site's records")
+    from capc.learn.voting import choose_mechanism
     from capc.party.querier import asking
     from capc.party.querier.files import QuerierFiles
 
