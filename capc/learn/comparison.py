@@ -10,7 +10,8 @@ from scipy.stats import rankdata
 from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn.bayes.fitting import targets_of
-from capc.learn.bayes.student import Student, control, retrain, train_alone
+from capc.learn.bayes.student import Student
+from capc.learn.learner import BayesLearner
 from capc.learn.metrics import MIN_PEOPLE, Gain, Metrics, evaluate, gain_interval, people_on_each_side
 from capc.learn.settings import check_count
 from capc.learn.validation import MIN_JUDGES
@@ -45,7 +46,12 @@ class Comparison:
 
 
 class CrossValidation:
-    """Scores each person with models that were tuned and trained without any of that person's records."""
+    """Scores each person with models that were tuned and trained without any of that person's records.
+
+    Args:
+        records, pool, model, single_label, seed: As for `train_alone`.
+        folds: Into how many parts the people are split.
+    """
 
     def __init__(
         self,
@@ -63,10 +69,10 @@ class CrossValidation:
         if len(people) < (least := max(MIN_JUDGES, folds)):
             raise InputError(f"a comparison needs {least} people or more, and has {len(people)}; add records")
         self._records, self._judged = records, _judged(records, single_label)
-        self._people, self._folds, self._seed, self._single_label = len(people), folds, seed, single_label
+        self._people, self._folds, self._single_label = len(people), folds, single_label
         # Its own stream, so that these folds are unrelated to those that tune a student.
         self._fold = np.random.default_rng([seed, 1]).permutation(len(people))[person] % folds
-        self._training: dict[str, Any] = {"pool": pool, "model": model, "single_label": single_label}
+        self._learner, self._pool = BayesLearner(model, single_label, seed), pool
         self._students: dict[int, Student] = {}
 
     def compare(
@@ -78,15 +84,20 @@ class CrossValidation:
         teacher_model: str | None = None,
         progress: Progress = silent,
     ) -> Comparison:
-        """Every fold learns from the same released labels, so this spends no privacy."""
+        """Every fold learns from the same released labels, so this spends no privacy.
+
+        Args:
+            queries, answer, shard_size, teacher_model: As for `retrain`.
+            progress: Called with the phase, the folds done and their total.
+        """
         options: dict[str, Any] = {"shard_size": shard_size, "teacher_model": teacher_model}
         scores, ranks = np.zeros((2, 3, *self._records.y.shape))
         reasons = []
         for fold in range(self._folds):
             progress("cross-validation", fold, self._folds)
             alone, held_out = self._alone(fold), self._fold == fold
-            after = retrain(alone, queries, answer, **options, seed=self._seed)
-            guessing = control(alone, queries, answer, **options, seed=self._seed)
+            after = self._learner.retrain(alone, queries, answer, **options)
+            guessing = self._learner.retrain(alone, queries, answer, on_guesses=True, **options)
             everyone = np.array([each.scores(self._records.x) for each in (alone, after, guessing)])
             # Each fold's model has a scale of its own. Pooled raw, that would pass for a gain or a loss.
             scores[:, held_out], ranks[:, held_out] = (
@@ -110,7 +121,7 @@ class CrossValidation:
     def _alone(self, fold: int) -> Student:
         if fold not in self._students:
             others = self._records[self._fold != fold]
-            self._students[fold] = train_alone(others, **self._training, seed=self._seed)
+            self._students[fold] = self._learner.alone(others, self._pool)
         return self._students[fold]
 
     def _metrics(self, scores: np.ndarray, ranks: np.ndarray) -> Metrics:

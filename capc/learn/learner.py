@@ -102,22 +102,23 @@ def fine_tuning(
     from capc.learn.networks.network import Network
 
     check_count("seed", seed, least=0)
-    x, answers = as_cases("the queries", queries), [answer] if isinstance(answer, Answer) else answer
+    x, answers = as_cases("the queries", queries), _each(answer)
     network = Network.around(module, x.shape[1], single_label=any(each.labels.ndim == 1 for each in answers))
     labels = network.outputs
-    if any(
-        each.labels.shape[1:] not in ((), (labels,))
-        or (each.labels.ndim == 1 and each.labels.max(initial=0) >= labels)
-        for each in answers
-    ):
-        raise InputError(
-            f"the model gives {labels} logit(s) a case, and needs one for each label of the answer"
-        )
+    for each in answers:
+        if not (
+            each.labels.max(initial=0) < labels if each.labels.ndim == 1 else each.labels.shape[1] == labels
+        ):
+            raise InputError(f"the model gives {labels} logit(s) a case, and needs one for each label")
     train = resolve_name(TRAININGS["supervised"])
     learner = NetworkLearner(
         lambda *_: module, train, x.shape[1:], labels, network.single_label, seed % 2**63
     )
     return learner.alone(Records(x[:0], np.zeros((0, labels), bool), np.zeros(0, np.uint64)), x[:0])
+
+
+def _each(answer: Answer | Sequence[Answer]) -> Sequence[Answer]:
+    return [answer] if isinstance(answer, Answer) else answer
 
 
 @dataclass(frozen=True)
@@ -143,9 +144,14 @@ class BayesLearner:
         shard_size: float | None = None,
         teacher_model: str | None = None,
     ) -> Student:
-        step = bayes.control if on_guesses else bayes.retrain
-        return step(
-            alone, queries, answer, shard_size=shard_size, teacher_model=teacher_model, seed=self.seed
+        return bayes.taught_by(
+            alone,
+            queries,
+            _each(answer),
+            on_guesses=on_guesses,
+            shard_size=shard_size,
+            teacher_model=teacher_model,
+            seed=self.seed,
         )
 
     def taught(
@@ -200,7 +206,7 @@ class NetworkLearner:
     ) -> NetworkStudent:
         """A network takes the labels as they come, so it has no use for the last two arguments."""
         x = as_cases("the queries", queries, alone.records.x.shape[1])
-        answers = [answer] if isinstance(answer, Answer) else answer
+        answers = _each(answer)
         if sum(len(each.labels) for each in answers) != len(x):
             raise InputError(f"the answers are not those of these {len(x)} queries; pass both of each round")
         guesses = decisions(alone.scores(x), single_label=self.single_label) if on_guesses else None

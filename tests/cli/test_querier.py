@@ -186,7 +186,7 @@ def test_rows_that_are_no_case_are_left_empty_and_not_paid_for(run, connection, 
 
 
 def test_a_student_that_learns_from_the_pool(run, monkeypatch):
-    monkeypatch.setattr("capc.learn.networks.pool_student._STEPS", 60)
+    monkeypatch.setattr("capc.learn.learner._SEMI_SUPERVISED_STEPS", 60)
     run(ASK)
     run("ask --probes 20 --records own.csv --epsilon 1 --out probes.csv")
     retrain = "retrain own.csv --student fixmatch --out model --labels-file labels.csv"

@@ -9,7 +9,6 @@ import pytest
 import capc
 from capc.data.records import Records
 from capc.errors import InputError
-from capc.learn import comparison
 from capc.learn.bayes.student import train_alone
 from capc.learn.comparison import CrossValidation
 from capc.learn.queries.choosing import choose_queries
@@ -41,7 +40,7 @@ def test_no_model_scores_a_person_that_it_has_seen(world, monkeypatch):
         assert len(some) == 3 * len(seen[-1])
         return train_alone(some, **options)
 
-    monkeypatch.setattr(comparison, "train_alone", spy)
+    monkeypatch.setattr("capc.learn.bayes.student.train_alone", spy)
     x = world.records(50, seed=1).x
     found = CrossValidation(records, folds=2).compare(x, world.vote(world.teachers(20), x, sigma=1e6))
     assert found.people == 40 == len(seen[0] | seen[1]) and not seen[0] & seen[1]

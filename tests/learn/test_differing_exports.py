@@ -9,9 +9,10 @@ import pytest
 from capc.data.drafting import draft
 from capc.data.site import SiteMap, read_site
 from capc.errors import InputError
-from capc.learn.bayes.student import retrain, train_alone
+from capc.learn.bayes.student import train_alone
 from capc.learn.metrics import evaluate
 from capc.learn.queries.choosing import choose_queries, default_queries
+from capc.learn.steps import retrain
 from capc.models.ensemble import Ensemble
 from capc.party.config import Config
 from capc.party.training import train_site

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import capc
-from capc.learn.bayes.student import retrain, train_alone
+from capc.learn.bayes.student import train_alone
 from capc.learn.metrics import evaluate
 from capc.learn.queries.choosing import choose_queries, default_queries
+from capc.learn.steps import retrain
 from capc.learn.teachers.training import default_teachers, train_teachers
 from capc.privacy.accounting import rho_for
 

@@ -7,8 +7,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from capc.data.records import Records
-from capc.learn.bayes.student import retrain, train_alone
+from capc.learn.bayes.student import train_alone
 from capc.learn.queries.choosing import choose_queries
+from capc.learn.steps import retrain
 from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Binary, ClippedBinary, GNMax, LNMax, Powerset
 from capc.roles.kinds import clear_counts

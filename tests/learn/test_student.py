@@ -8,10 +8,10 @@ from sklearn.metrics import roc_auc_score
 
 from capc.data.records import Records
 from capc.errors import InputError
-from capc.learn.bayes.student import control, retrain, train_alone
+from capc.learn.bayes.student import train_alone
 from capc.learn.metrics import evaluate
 from capc.learn.queries.choosing import choose_queries
-from capc.learn.steps import train_pooled
+from capc.learn.steps import control, retrain, train_pooled
 from capc.learn.teachers.training import train_teachers
 from capc.models.ensemble import Ensemble
 

@@ -199,7 +199,7 @@ def test_an_unknown_model_lists_the_known_ones(site):
 
 
 def test_learning_does_not_import_torch():
-    modules = ", ".join(f"capc.learn.{name}" for name in ("teachers", "student", "pooled", "metrics"))
+    modules = ", ".join(f"capc.learn.{name}" for name in ("teachers.training", "steps", "saved", "registry"))
     subprocess.run(
         [sys.executable, "-c", f"import sys, {modules}; assert 'torch' not in sys.modules"], check=True
     )

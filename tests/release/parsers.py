@@ -30,8 +30,8 @@ from capc.net.identity import Identity
 from capc.net.v1 import capc_pb2 as pb
 from capc.party.config import Config
 from capc.party.querier import labels_file
-from capc.party.querier.student_file import student_scores
 from capc.party.setup.card import Card, describe
+from capc.prediction import load_saved
 from capc.roles import messages
 from capc.schema import Schema
 
@@ -212,11 +212,11 @@ def study():
 
 @parser
 def stored_cell():
-    from capc.study.record import CellRecord, stored
+    from capc.study.record import RunRecord, stored
 
     texts = dict.fromkeys(["id", "data", "data_sha256", "engine"], "a")
     measures = [{"stage": "after", "metric": "auc", "value": 0.5}]
-    record = CellRecord(**texts, settings={}, versions={}, privacy="none", seconds=1, measures=measures)
+    record = RunRecord(**texts, settings={}, versions={}, privacy="none", seconds=1, measures=measures)
     return Parser("a.json", record.model_dump_json().encode(), damage.as_json, stored)
 
 
@@ -254,8 +254,10 @@ def model():
 
 @parser
 def student():
-    content = MODEL.to_bytes(student_schema="f", untaught="[1]")
-    return Parser("m.safetensors", content, damage.as_safetensors, lambda path: student_scores(path, "f", X))
+    x = np.ones((3, *SCHEMA.input_shape), np.float32)
+    model = Ensemble.dense([(x[None, :2], x[None, :2, 0])])
+    content = model.to_bytes(whole_schema=SCHEMA.to_json(), untaught="[1]")
+    return Parser("m.safetensors", content, damage.as_safetensors, lambda path: load_saved(path).scores(x))
 
 
 @parser

@@ -119,42 +119,17 @@ def train_on_all(records: Records, *, model: str, seed: int) -> Predictor:
     return (tune_hidden_layer(pooled, seed=seed) if model == "mlp" else pooled).final
 
 
-def retrain(
+def taught_by(
     student: Student,
     queries: ArrayLike,
-    answer: Answer | Sequence[Answer],
+    answers: Sequence[Answer],
     *,
-    shard_size: float | None = None,
-    teacher_model: str | None = None,
-    seed: int = 0,
-) -> Student:
-    """`capc.retrain`, for capc's own student."""
-    return _learn(student, _votes(student, queries, answer, shard_size, teacher_model), seed)
-
-
-def control(
-    student: Student,
-    queries: ArrayLike,
-    answer: Answer | Sequence[Answer],
-    *,
-    shard_size: float | None = None,
-    teacher_model: str | None = None,
-    seed: int = 0,
-) -> Student:
-    """`capc.control`, for capc's own student."""
-    votes = _votes(student, queries, answer, shard_size, teacher_model)
-    axes, alone = student.own.axes, student.own.alone.final
-    guesses = axes.directions(votes.x) @ axes.whitened(alone.weights) > 0
-    return _learn(student, replace(votes, labels=guesses, counts=None), seed)
-
-
-def _votes(
-    student: Student,
-    queries: ArrayLike,
-    answer: Answer | Sequence[Answer],
+    on_guesses: bool,
     shard_size: float | None,
     teacher_model: str | None,
-) -> Votes:
+    seed: int,
+) -> Student:
+    """`capc.retrain`, or with `on_guesses` `capc.control`, for capc's own student."""
     features, labels = student.predictor.weights.shape
     x = as_cases("the queries", queries, features)
     teacher_model = teacher_model or student.kind
@@ -162,8 +137,13 @@ def _votes(
     if shard_size is None:
         shard_size = ROWS_PER_TEACHER[teacher_model]
     check_positive("shard_size", shard_size)
-    answers = [answer] if isinstance(answer, Answer) else answer
-    return read_rounds(x, answers, labels=labels, shard_size=shard_size, teacher_model=teacher_model)
+    votes = read_rounds(x, answers, labels=labels, shard_size=shard_size, teacher_model=teacher_model)
+    if on_guesses:
+        axes, alone = student.own.axes, student.own.alone.final
+        votes = replace(
+            votes, labels=axes.directions(votes.x) @ axes.whitened(alone.weights) > 0, counts=None
+        )
+    return _learn(student, votes, seed)
 
 
 def _learn(student: Student, votes: Votes, seed: int) -> Student:

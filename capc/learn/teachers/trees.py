@@ -27,7 +27,11 @@ class TreeTeacher:
 def tree_teachers(
     records: Records, *, teachers: int, shard_size: float, seed: int = 0, site: int = 0
 ) -> list[TreeTeacher]:
-    """Train one forest on each shard. Like `train_teachers`' models, each depends on its shard alone."""
+    """Train one forest on each shard. Each depends on its shard alone.
+
+    Args:
+        records, teachers, shard_size, seed, site: As for `train_teachers`.
+    """
     check_count("teachers", teachers, least=1)
     check_count("seed", seed, least=0)
     check_count("site", site, least=0)

@@ -11,8 +11,8 @@ from capc.errors import InputError
 from capc.files import check_output
 from capc.learn.comparison import Comparison, CrossValidation
 from capc.learn.learner import learner_for
+from capc.learn.saved import save_student
 from capc.party.querier.files import QuerierFiles
-from capc.party.querier.student_file import save_student
 from capc.progress import Progress
 
 

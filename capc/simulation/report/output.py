@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from capc.errors import InputError
 from capc.files import put_in_place, user_path
+from capc.learn.saved import save_student
 from capc.simulation.report.tables import write_tables
 from capc.simulation.result import Result
 
@@ -115,7 +116,7 @@ def _write(result: Result, folder: Path) -> None:
     write_tables(result, folder)
     for querier, outcome in enumerate(result.outcomes):
         for name, student in zip(_model_names(querier), (outcome.alone, outcome.student), strict=True):
-            student.model.save(folder / name)
+            save_student(folder / name, student.model, result.split.schema, student.untaught)
 
 
 def _unwritable(out: str | PathLike[str], error: Exception) -> InputError:
