@@ -76,9 +76,14 @@ def audit(
     false_alarm: float = 1e-3,
     progress: Progress = silent,
 ) -> Audit:
-    """Attack one mechanism, or all, with so many decisions from each of two neighbouring sets of teachers.
+    """Attack the real protocol with two neighbouring sets of teachers, and compare the leak with the price.
 
-    A correct installation fails the whole audit with probability `false_alarm` at most.
+    Args:
+        mechanism: A mechanism's name, or "all".
+        sigma: The noise on each count, in votes.
+        decisions: How many to draw from each of the two sets.
+        false_alarm: The most probability with which a correct installation fails the whole audit.
+        progress: Called with a phase's name, the steps done and their total.
     """
     _check(sigma, decisions, false_alarm)
     chosen = _choose(mechanism, sigma)
@@ -161,7 +166,7 @@ def _run(chosen: Sequence[Case], decisions: int, progress: Progress) -> dict[tup
 
 
 def _true_counts(case: Case, side: int) -> np.ndarray:
-    """In votes, one for each cell."""
+    """In votes, one for each count."""
     *_, (counts, _) = clear_counts(case.mechanism, [_teachers([case], side)], np.ones((1, 1)), case.labels)
     return counts[:, 0] / case.mechanism.vote_size
 

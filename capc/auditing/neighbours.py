@@ -93,7 +93,7 @@ def _starts_with(first: Logits | int) -> Callable[[np.ndarray], np.ndarray]:
 def scores_say_first(
     scores: np.ndarray, first: np.ndarray, second: np.ndarray, *, laplace: bool
 ) -> np.ndarray:
-    """The likelihood-ratio test between two sets of true counts, on scores (queries, cells)."""
+    """The likelihood-ratio test between two sets of true counts, on scores (queries, counts)."""
     step = first - second
     if laplace:
         # The ratio is at its largest once every count lies at or beyond the first side's.

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 from rich.table import Table
 from typer import Option
 
-from capc.cli.party.options import report
-from capc.cli.shared import Delta, Json, console, print_json, say
+from capc.cli.shared import Delta, Json, console, print_json, report, say
 from capc.errors import InputError
 from capc.rounding import at_least
 from capc.wording import counted
 
 if TYPE_CHECKING:
-    from capc.planning.plan import Outlook
+    from capc.planning.plan import Forecast
 
 _MAX_COUNT = 10**9
 _USUAL_VOCABULARY = 50_000
@@ -115,15 +114,15 @@ def plan(
         sites_per_person=sites_per_person,
         positives=positives or POSITIVES,
     )
-    outlook = request.plan(epsilon=epsilon, sigma=_sigma(mechanism, sigma, gamma), queries=queries)
+    forecast = request.plan(epsilon=epsilon, sigma=_sigma(mechanism, sigma, gamma), queries=queries)
     if plot is not None:
         from capc.planning.chart import save
 
-        save(outlook, plot, overwrite=overwrite)
+        save(forecast, plot, overwrite=overwrite)
     if json:
-        print_json(outlook.as_dict() | ({"gamma": 1 / outlook.plan.sigma} if mechanism == "lnmax" else {}))
+        print_json(forecast.as_dict() | ({"gamma": 1 / forecast.plan.sigma} if mechanism == "lnmax" else {}))
         return
-    _show(outlook)
+    _show(forecast)
     if plot is not None:
         say(f"Plot: {plot}")
 
@@ -138,8 +137,8 @@ def _sigma(mechanism: str, sigma: float | None, gamma: float | None) -> float | 
     return 1 / gamma
 
 
-def _show(outlook: "Outlook") -> None:
-    found, mechanism, request = outlook.plan, outlook.mechanism, outlook.request
+def _show(forecast: "Forecast") -> None:
+    found, mechanism, request = forecast.plan, forecast.mechanism, forecast.request
     what = ("class", "classes") if mechanism.single_label else ("label", "labels")
     sites = f", for a person known at {request.sites_per_person:,} sites" * (request.sites_per_person > 1)
     gamma = f" (γ = {1 / found.sigma:.6g})" * (mechanism.name == "lnmax")
@@ -152,24 +151,26 @@ def _show(outlook: "Outlook") -> None:
         say(
             f"noise    {noise:.4g} votes on a count, {noise / teachers:.1%} of {counted(teachers, 'teacher')}"
         )
-        _show_flips(outlook)
-    elif outlook.teachers_needed:
-        say(f"teachers {outlook.teachers_needed:,} or more; give --teachers to see how often an answer flips")
-    for warning in outlook.warnings:
+        _show_flips(forecast)
+    elif forecast.teachers_needed:
+        say(
+            f"teachers {forecast.teachers_needed:,} or more; give --teachers to see how often an answer flips"
+        )
+    for warning in forecast.warnings:
         say(f"warning: {warning}")
-    for note in outlook.notes:
+    for note in forecast.notes:
         say(f"note: {note}")
 
 
-def _show_flips(outlook: "Outlook") -> None:
-    table, found = Table("agreement", box=None, pad_edge=False), outlook.flips
+def _show_flips(forecast: "Forecast") -> None:
+    table, found = Table("agreement", box=None, pad_edge=False), forecast.flips
     for each in found:
         table.add_column(f"{each.agreement:.0%}", justify="right")
     table.add_row("flipped", *(_chance(each.flipped) for each in found))
-    if outlook.mechanism.threshold:
+    if forecast.mechanism.threshold:
         table.add_row("abstained", *(_chance(each.abstained) for each in found))
     console.print("", table, "", sep="\n")
-    say(f"Agreement: {outlook.agreement_means}.")
+    say(f"Agreement: {forecast.agreement_means}.")
 
 
 def _chance(value: float) -> str:

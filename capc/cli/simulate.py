@@ -148,9 +148,9 @@ def simulate(
     warnings.filterwarnings("ignore", "The CrypTen engine is unfit")
     with progress_bars() as bars, stoppable(bars) as progress:
         from capc.data.load import load
+        from capc.simulation.design import wants_classes
         from capc.simulation.report.summary import summary
         from capc.simulation.simulate import simulate as run
-        from capc.simulation.voting import wants_classes
 
         progress("reading of the data", 0, 1)
         dataset = load(

@@ -50,7 +50,7 @@ def study(
                 file, out=out, data_dir=data_dir, workers=workers, scheduler=scheduler, progress=progress
             )
     except Stopped as stopped:
-        stopped.args = (f"{stopped}. Finished cells are kept in {out}, and the same command resumes",)
+        stopped.args = (f"{stopped}. Finished runs are kept in {out}, and the same command resumes",)
         raise
     _show_results(results, out, json)
 
@@ -62,31 +62,31 @@ def _show_grid(file: Path, data_dir: Path | None, json: bool) -> None:
         plan = read_study(file, data_dir=data_dir)
     axes = {**plan.axes, "seed": plan.seeds}
     if json:
-        print_json({"title": plan.title, "axes": axes, "cells": plan.cells, "tuning_trials": plan.trials})
+        print_json({"title": plan.title, "axes": axes, "cells": plan.runs, "tuning_trials": plan.trials})
         return
     tuning = f", after {counted(plan.trials, 'tuning trial')}" if plan.trials else ""
-    say(f"{plan.title}: {counted(plan.cells, 'cell')}{tuning}")
+    say(f"{plan.title}: {counted(plan.runs, 'run')}{tuning}")
     for axis, values in axes.items():
         say(f"  {axis}: {', '.join(map(str, values))}")
 
 
 def _show_results(results: "StudyResults", out: Path, json: bool) -> None:
-    cells = len(results.entries)
+    runs = len(results.entries)
     plaintext = sum(entry.record.engine == "plaintext" for entry in results.entries)
     if json:
         summary = results.summary().astype(object)
-        counts = {"title": results.title, "cells": cells, "plaintext_cells": plaintext, "out": str(out)}
+        counts = {"title": results.title, "cells": runs, "plaintext_cells": plaintext, "out": str(out)}
         counts |= {"caveats": results.caveats}
         print_json(counts | {"summary": summary.where(summary.notna(), None).to_dict("records")})
         return
-    say(f"{results.title}: {counted(cells, 'cell')}")
+    say(f"{results.title}: {counted(runs, 'run')}")
     notes = _show_first_table(results) if results.tables else []
     say("")
     for caveat in results.caveats:
         if caveat not in notes:
             say(caveat)
     if plaintext:
-        which = "Every cell" if plaintext == cells else f"{plaintext:,} of the cells"
+        which = "Every run" if plaintext == runs else f"{plaintext:,} of the runs"
         say(f"{which} ran on the PLAINTEXT engine: no cryptography, nothing confidential.")
     say(f"Results: {out / 'results.csv'}")
     say(f"Tables:  {out / 'tables.md'} and tables.tex")

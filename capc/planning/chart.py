@@ -12,7 +12,7 @@ from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatte
 
 from capc.errors import InputError
 from capc.files import check_output, user_path, write_whole
-from capc.planning.plan import AGREEMENTS, Outlook
+from capc.planning.plan import AGREEMENTS, Forecast
 from capc.rounding import at_least
 from capc.wording import counted
 
@@ -20,8 +20,8 @@ _FORMATS = ("png", "svg", "pdf")
 _COLOURS, _INK, _FAINT, _RULE = ("#b3401f", "#2a62a8", "#0b7261"), "#1c2530", "#6b7785", "#e2e6ea"
 
 
-def save(outlook: Outlook, path: Path, *, overwrite: bool = False) -> None:
-    kind, teachers = path.suffix[1:].lower(), outlook.request.teachers
+def save(forecast: Forecast, path: Path, *, overwrite: bool = False) -> None:
+    kind, teachers = path.suffix[1:].lower(), forecast.request.teachers
     if kind not in _FORMATS:
         raise InputError(f"`plot`: the name must end in .png, .svg or .pdf; got {path.name!r}")
     if teachers is None:
@@ -29,21 +29,21 @@ def save(outlook: Outlook, path: Path, *, overwrite: bool = False) -> None:
     check_output(path := user_path(path), overwrite=overwrite, flag="`plot`")
     image = io.BytesIO()
     with rc_context({"font.size": 9, "text.usetex": False, "axes.titlelocation": "left"}):
-        _draw(outlook, teachers).savefig(image, format=kind, dpi=150)
+        _draw(forecast, teachers).savefig(image, format=kind, dpi=150)
     write_whole(path, image.getvalue())
 
 
-def _draw(outlook: Outlook, teachers: int) -> Figure:
-    plan, figure = outlook.plan, Figure(figsize=(9, 4), layout="constrained")
+def _draw(forecast: Forecast, teachers: int) -> Figure:
+    plan, figure = forecast.plan, Figure(figsize=(9, 4), layout="constrained")
     figure.suptitle(
-        f"{outlook.mechanism.name} voting by {counted(teachers, 'teacher')}: "
+        f"{forecast.mechanism.name} voting by {counted(teachers, 'teacher')}: "
         f"{counted(plan.queries, 'query', 'queries')} with σ = {at_least(plan.sigma)}, "
         f"at ε = {at_least(plan.epsilon)} and δ = {plan.delta:g}",
         fontweight="bold",
     )
     left, right = figure.subplots(1, 2, sharey=True)
-    _by_agreement(left, outlook, teachers)
-    _by_queries(right, outlook, teachers)
+    _by_agreement(left, forecast, teachers)
+    _by_queries(right, forecast, teachers)
     left.set_ylabel("share of the decisions")
     left.yaxis.set_major_formatter(PercentFormatter(1))
     left.set_ylim(0, max(left.get_ylim()[1], 0.01))
@@ -55,30 +55,30 @@ def _draw(outlook: Outlook, teachers: int) -> Figure:
     return figure
 
 
-def _by_agreement(axes: Axes, outlook: Outlook, teachers: int) -> None:
+def _by_agreement(axes: Axes, forecast: Forecast, teachers: int) -> None:
     # Whole teachers only, or the line would be a staircase.
     shares = np.unique(np.round(np.linspace(0.5, 1, 101) * teachers)) / teachers
-    found = [outlook.at(share, teachers) for share in shares]
+    found = [forecast.at(share, teachers) for share in shares]
     axes.plot(shares, [each.flipped for each in found], color=_INK, label="flipped", clip_on=False)
-    if outlook.mechanism.threshold:
+    if forecast.mechanism.threshold:
         axes.plot(shares, [each.abstained for each in found], "--", color=_FAINT, label="abstained")
-    for each, colour in zip(outlook.flips, _COLOURS, strict=True):
+    for each, colour in zip(forecast.flips, _COLOURS, strict=True):
         axes.plot(each.agreement, each.flipped, "o", color=colour, clip_on=False)
     axes.set(title="This plan", xlabel="teachers who agree")
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
 
 
-def _by_queries(axes: Axes, outlook: Outlook, teachers: int) -> None:
-    planned, others = max(outlook.plan.queries, 1), []
+def _by_queries(axes: Axes, forecast: Forecast, teachers: int) -> None:
+    planned, others = max(forecast.plan.queries, 1), []
     for queries in np.unique(np.geomspace(max(planned / 30, 1), planned * 30, 40).round()):
         # A fixed noise on the threshold may use up the budget by itself.
         with suppress(InputError):
-            others.append(outlook.request.plan(epsilon=outlook.plan.epsilon, queries=int(queries)))
+            others.append(forecast.request.plan(epsilon=forecast.plan.epsilon, queries=int(queries)))
     asked = [other.plan.queries for other in others]
     for agreement, colour in zip(AGREEMENTS, _COLOURS, strict=True):
         flipped = [other.at(agreement, teachers).flipped for other in others]
         axes.plot(asked, flipped, color=colour, label=f"where {agreement:.0%} agree", clip_on=False)
-    if outlook.plan.queries:
+    if forecast.plan.queries:
         axes.axvline(planned, color=_FAINT, linestyle=":", label="this plan")
     axes.set(title="The same ε, spread over more or fewer queries", xlabel="queries", xscale="log")
     axes.xaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))

@@ -31,18 +31,18 @@ class PlanRequest:
 
     def plan(
         self, *, epsilon: float | None = None, sigma: float | None = None, queries: int | None = None
-    ) -> "Outlook":
+    ) -> "Forecast":
         template = build(self.mechanism, 1.0, **self.options)
 
         def price(sigma: float, queries: int) -> float:
             return replace(template, sigma=sigma).price(self.labels, queries, self.sites_per_person)
 
         found = planner.plan(price, epsilon=epsilon, delta=self.delta, sigma=sigma, queries=queries)
-        return Outlook(self, found, replace(template, sigma=found.sigma))
+        return Forecast(self, found, replace(template, sigma=found.sigma))
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Forecast:
     request: PlanRequest
     plan: planner.Plan
     mechanism: Mechanism

@@ -5,7 +5,7 @@ from capc.data.splitting.split import Split
 from capc.engines.crypten import UNFIT
 from capc.learn.metrics import MIN_PEOPLE, people_on_each_side
 from capc.mechanisms import Binary, GNMax, LNMax, Powerset
-from capc.planning.plan import Outlook, PlanRequest
+from capc.planning.plan import Forecast, PlanRequest
 from capc.privacy.accounting import epsilon_for
 from capc.privacy.planner import Plan
 from capc.simulation.design import Design
@@ -60,5 +60,5 @@ def caveats(
             delta=settings.delta,
         )
         plan = Plan(epsilon=settings.epsilon, delta=settings.delta, sigma=mechanism.sigma, queries=queries)
-        found += Outlook(request, plan, mechanism).warnings
+        found += Forecast(request, plan, mechanism).warnings
     return tuple(found)

@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from capc.data.dataset import Dataset
+from capc.data.load import load
 from capc.data.splitting.split import Split
 from capc.errors import InputError
 from capc.learn.queries.choosing import default_ask, default_queries
@@ -44,6 +46,27 @@ class Design:
     @property
     def shard_size(self) -> float:
         return float(np.average(self.shard_sizes, weights=self.teachers))
+
+
+def wants_classes(mechanism: str | type[Mechanism] | None) -> bool | None:
+    """`capc.load`'s `classes` for this mechanism."""
+    return None if mechanism is None else mechanism_class(mechanism).single_label
+
+
+def suited_data(data: Dataset | None, mechanism: str | type[Mechanism] | None) -> Dataset:
+    """As the mechanism needs it: with yes-or-no labels, or with classes. By default, the built-in table."""
+    if not isinstance(data, Dataset | None):
+        raise InputError(
+            f"simulate takes what capc.load(path, labels=...) gives, not a {type(data).__name__}"
+        )
+    data = load(classes=wants_classes(mechanism)) if data is None else data
+    kind = mechanism_class(mechanism, data.single_label)
+    if data.single_label and not kind.single_label:
+        raise InputError(
+            f"{kind.name} votes on yes-or-no labels, but {data.class_column!r} is a class column; "
+            "use `mechanism=gnmax` or lnmax"
+        )
+    return data.as_classes() if kind.single_label else data
 
 
 def design_round(parts: Split, settings: Settings, *, sigma: float | None = None) -> Design:

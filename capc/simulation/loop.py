@@ -1,6 +1,9 @@
 """The one loop of `simulate` and of studies: train teachers, and then choose, ask and retrain in rounds."""
 
+import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -13,11 +16,37 @@ from capc.learn.learner import Learner
 from capc.learn.metrics import Scorer
 from capc.learn.queries.choosing import Queries, choose_queries
 from capc.learn.teachers.training import train_teachers
-from capc.mechanisms import Answer
+from capc.mechanisms import Answer, Cost
 from capc.progress import Progress, silent
-from capc.simulation.clock import Clock
 from capc.simulation.design import Design
 from capc.simulation.settings import Settings, seed_for
+
+
+class Clock:
+    """Announces each phase, and times it."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._started = progress, time.perf_counter()
+        self._seconds: dict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def phase(self, name: str) -> Iterator[None]:
+        """A phase may recur, and its times add up."""
+        self._progress(name, 0, 1)
+        started = self.elapsed()
+        yield
+        self._seconds[name] += self.elapsed() - started
+        self._progress(name, 1, 1)
+
+    def share(self, name: str, index: int, count: int) -> Progress:
+        """Report one of `count` equal steps as its part of the phase."""
+        return lambda _, done, total: self._progress(name, index * total + done, count * total)
+
+    def cost(self, name: str) -> Cost:
+        return Cost(self._seconds[name])
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._started
 
 
 def train_site(parts: Split, design: Design, site: int, seed: int, progress: Progress = silent) -> Any:

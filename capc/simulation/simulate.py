@@ -13,11 +13,16 @@ from capc.learn.learner import learner_for
 from capc.learn.metrics import Metrics, Model, evaluate, gain_interval
 from capc.mechanisms import Answer, Mechanism
 from capc.progress import Progress, silent
-from capc.simulation import voting
 from capc.simulation.caveats import caveats
-from capc.simulation.clock import Clock
-from capc.simulation.design import design_round
-from capc.simulation.loop import SimulatedQuerier, open_consortium, run_rounds, train_on_everyone, train_site
+from capc.simulation.design import design_round, suited_data
+from capc.simulation.loop import (
+    Clock,
+    SimulatedQuerier,
+    open_consortium,
+    run_rounds,
+    train_on_everyone,
+    train_site,
+)
 from capc.simulation.outcome import Outcome, subgroups
 from capc.simulation.report.output import check_folder, file_names, save
 from capc.simulation.result import Result
@@ -134,7 +139,7 @@ def simulate(
         check_folder(out, file_names(queriers, release), overwrite=overwrite)
 
     with clock.phase("split"):
-        data = voting.match(data, mechanism)
+        data = suited_data(data, mechanism)
         parts = split(
             data,
             answerers=answerers,

@@ -1,4 +1,4 @@
-"""Arrays that several cells need, such as teachers and their votes. They are as private as the records."""
+"""Arrays that several runs need, such as teachers and their votes. They are as private as the records."""
 
 from collections.abc import Callable
 from contextlib import suppress

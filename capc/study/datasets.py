@@ -1,4 +1,4 @@
-"""A cell's records: loaded and split once for all the cells that share them."""
+"""A run's records: loaded and split once for all the runs that share them."""
 
 import hashlib
 import json
@@ -13,34 +13,34 @@ from capc.data.load import load
 from capc.data.parsing.people import hash_rows
 from capc.data.splitting.split import Split, split
 from capc.progress import Progress, silent
-from capc.simulation import voting
-from capc.study.cell import SPLIT, Cell
+from capc.simulation.design import suited_data, wants_classes
+from capc.study.config import SPLIT, RunConfig
 from capc.study.plugins import Plugin
 
 
 @dataclass(frozen=True, eq=False)
-class Loaded:
+class LoadedData:
     data: Dataset
     sha256: str
 
 
 @dataclass(frozen=True, eq=False)
-class Dealt:
+class CachedSplit:
     parts: Split
     key: str
     memory: dict[str, Any] = field(default_factory=dict, repr=False)
-    """What cells on this split have worked out already, by its key."""
+    """What runs on this split have worked out already, by its key."""
 
 
-def source_of(cell: Cell) -> str:
-    """Cells that load the same records have the same."""
-    classes = cell.reading.get("classes", voting.wants_classes(cell.mechanism))
-    return json.dumps([cell.model_dump(include={"data", "reading"}), bool(classes)], sort_keys=True)
+def source_of(config: RunConfig) -> str:
+    """Runs that load the same records have the same."""
+    classes = config.reading.get("classes", wants_classes(config.mechanism))
+    return json.dumps([config.model_dump(include={"data", "reading"}), bool(classes)], sort_keys=True)
 
 
-def load_data(cell: Cell, progress: Progress = silent) -> Loaded:
-    options: dict[str, Any] = {"classes": voting.wants_classes(cell.mechanism) or None} | cell.reading
-    source: Any = cell.data
+def load_data(config: RunConfig, progress: Progress = silent) -> LoadedData:
+    options: dict[str, Any] = {"classes": wants_classes(config.mechanism) or None} | config.reading
+    source: Any = config.data
     if not isinstance(source, Plugin):
         source = list(source) if len(source) > 1 else next(iter(source), None)
     elif source.held and not callable(source.target({})):
@@ -48,7 +48,7 @@ def load_data(cell: Cell, progress: Progress = silent) -> Loaded:
     else:
         source = source.call({})
     data = source if isinstance(source, Dataset) else load(source, **options, progress=progress)
-    return Loaded(data, _sha256(data))
+    return LoadedData(data, _sha256(data))
 
 
 def _sha256(data: Dataset) -> str:
@@ -65,36 +65,36 @@ def _sha256(data: Dataset) -> str:
     return hashed.hexdigest()
 
 
-class Shelf:
-    """The latest data set and splits. Cells run in an order that makes this enough."""
+class DataCache:
+    """The latest data set and splits. Runs come in an order that makes this enough."""
 
     def __init__(self) -> None:
-        self._loaded: tuple[str, Loaded] | None = None
-        self._deal = lru_cache(2)(_deal)
+        self._loaded: tuple[str, LoadedData] | None = None
+        self._split = lru_cache(2)(_split)
 
-    def loaded(self, cell: Cell, sha256: str | None = None, progress: Progress = silent) -> Loaded:
+    def loaded(self, config: RunConfig, sha256: str | None = None, progress: Progress = silent) -> LoadedData:
         """With no `sha256`, or another one, it is read again."""
-        source = source_of(cell)
+        source = source_of(config)
         if not self._loaded or (self._loaded[0], self._loaded[1].sha256) != (source, sha256):
             self.clear()
-            self._loaded = source, load_data(cell, progress)
+            self._loaded = source, load_data(config, progress)
         return self._loaded[1]
 
-    def dealt(self, cell: Cell, loaded: Loaded) -> Dealt:
-        classes = voting.match(loaded.data, cell.mechanism).single_label
-        settings = tuple((name, getattr(cell, name)) for name in SPLIT)
+    def cached_split(self, config: RunConfig, loaded: LoadedData) -> CachedSplit:
+        classes = suited_data(loaded.data, config.mechanism).single_label
+        settings = tuple((name, getattr(config, name)) for name in SPLIT)
         components = loaded.data.embedding and loaded.data.embedding.components
-        return self._deal(
-            loaded, classes, settings, f"{cell.key(loaded.sha256, *SPLIT)} {classes} {components}"
+        return self._split(
+            loaded, classes, settings, f"{config.key(loaded.sha256, *SPLIT)} {classes} {components}"
         )
 
     def clear(self) -> None:
         self._loaded = None
-        self._deal.cache_clear()
+        self._split.cache_clear()
 
 
-def _deal(loaded: Loaded, classes: bool, settings: tuple[tuple[str, Any], ...], key: str) -> Dealt:
-    return Dealt(split(loaded.data.as_classes() if classes else loaded.data, **dict(settings)), key)
+def _split(loaded: LoadedData, classes: bool, settings: tuple[tuple[str, Any], ...], key: str) -> CachedSplit:
+    return CachedSplit(split(loaded.data.as_classes() if classes else loaded.data, **dict(settings)), key)
 
 
-shelf = Shelf()
+data_cache = DataCache()

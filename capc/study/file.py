@@ -1,4 +1,4 @@
-"""Read a study, from a TOML file or a dict, into its grid of cells."""
+"""Read a study, from a TOML file or a dict, into its grid of runs."""
 
 import itertools
 import math
@@ -13,12 +13,12 @@ from pydantic import BaseModel, ValidationError
 from capc.documents import read_toml
 from capc.errors import InputError
 from capc.files import user_path
-from capc.study.cell import Cell
+from capc.study.config import RunConfig
 from capc.study.results.views import FigureView, TableView, check_views
 from capc.study.settings import SETTINGS, make_cell, merge, problem_of, unknown
 
 VERSION = 1
-MAX_CELLS = 100_000
+MAX_RUNS = 100_000
 DEFAULT_VALIDATION = 0.1
 
 Coordinates = dict[str, str | int | float | bool]
@@ -29,7 +29,7 @@ Choice = tuple[str | int | float | bool, dict[str, Any]]
 class TuningChoice:
     tuned: dict[str, Any]
     """Its value of each setting that the file leaves to tuning."""
-    cell: Cell
+    config: RunConfig
     """At the first seed."""
 
 
@@ -52,7 +52,7 @@ class Study:
     figures: list[FigureView]
 
     @property
-    def cells(self) -> int:
+    def runs(self) -> int:
         return len(self.points) * len(self.seeds)
 
     @property
@@ -90,8 +90,8 @@ def _study(content: dict[str, Any], name: str, folder: Path, data_dir: Path) -> 
     choices = {axis: _choices(axis, values) for axis, values in grid.items()}
     seeds = [own.get("seed") for _, own in choices.pop("seed", [(0, {"seed": content.get("seed", 0)})])]
     axes = {axis: [value for value, _ in values] for axis, values in choices.items()}
-    if math.prod(map(len, axes.values())) * len(seeds) > MAX_CELLS:
-        raise InputError(f"the grid has more than {MAX_CELLS:,} cells; shorten an axis")
+    if math.prod(map(len, axes.values())) * len(seeds) > MAX_RUNS:
+        raise InputError(f"the grid has more than {MAX_RUNS:,} runs; shorten an axis")
     if not all(type(seed) is int and seed >= 0 for seed in seeds):
         raise InputError("seeds are whole numbers from 0; list several under [grid], as seed = [0, 1, 2]")
     _check_skipped(skipped, axes)
@@ -103,29 +103,29 @@ def _study(content: dict[str, Any], name: str, folder: Path, data_dir: Path) -> 
             settings = merge(content, *(own for _, own in chosen))
             _check_kept(coordinates, chosen, settings)
             places.append((coordinates, list(_candidates(settings))))
-            if (runs := runs + len(places[-1][1])) > MAX_CELLS:
+            if (runs := runs + len(places[-1][1])) > MAX_RUNS:
                 raise InputError(
-                    f"the grid has more than {MAX_CELLS:,} candidates to tune; offer fewer values"
+                    f"the grid has more than {MAX_RUNS:,} candidates to tune; offer fewer values"
                 )
     if not places:
-        raise InputError("[[skip]] leaves no cell to run")
-    # All cells set the same people aside, so that a tuned method has no other split than the rest.
+        raise InputError("[[skip]] leaves no run")
+    # All runs set the same people aside, so that a tuned method has no other split than the rest.
     common = {"validation": DEFAULT_VALIDATION} if any(len(own) > 1 for _, own in places) else {}
     points = []
     for coordinates, candidates in places:
         try:
-            cells = [
+            configs = [
                 TuningChoice(tuned, make_cell(common | settings | {"seed": seeds[0]}, folder, data_dir))
                 for tuned, settings in candidates
             ]
-            if len(cells) > 1 and not cells[0].cell.validation:
+            if len(configs) > 1 and not configs[0].config.validation:
                 raise InputError("tuning needs validation above 0")
-            if len(cells) > 1 and cells[0].cell.method.use == "labels":
+            if len(configs) > 1 and configs[0].config.method.use == "labels":
                 raise InputError('the method "labels" trains no model to tune; list the values under [grid]')
         except InputError as error:
             raise InputError(f"at {place_of(coordinates)}: {error}" if coordinates else str(error)) from None
-        points.append(Point(coordinates, cells))
-    metrics = dict.fromkeys(name for point in points for name in point.candidates[0].cell.metrics)
+        points.append(Point(coordinates, configs))
+    metrics = dict.fromkeys(name for point in points for name in point.candidates[0].config.metrics)
     check_views(axes, [*tables, *figures], metrics)
     return Study(title, description, axes, seeds, points, tables, figures)
 
@@ -154,7 +154,7 @@ def _views(kind: type[BaseModel], key: str, content: dict[str, Any]) -> list[Any
 
 def _choices(axis: str, values: Any) -> list[Choice]:
     """An axis is a setting with its values, or any name with a table of settings for each of its places."""
-    values = list(values[: MAX_CELLS + 1]) if isinstance(values, tuple | range) else values
+    values = list(values[: MAX_RUNS + 1]) if isinstance(values, tuple | range) else values
     if not isinstance(values, list) or not values:
         raise InputError(f"grid.{axis} must be a list of one or more values; fixed settings go above [grid]")
     choices: list[Choice] = []
@@ -177,7 +177,7 @@ def _choices(axis: str, values: Any) -> list[Choice]:
 
 
 def _check_kept(coordinates: Coordinates, chosen: tuple[Choice, ...], settings: dict[str, Any]) -> None:
-    """Or the results would show, say, an epsilon that the cell never had."""
+    """Or the results would show, say, an epsilon that the run never had."""
     for axis, (_, own) in zip(coordinates, chosen, strict=True):
         if isinstance(own.get(axis), int | float) and settings[axis] != own[axis]:
             raise InputError(f"at {place_of(coordinates)}: a later axis sets {axis} too; set it in one axis")
@@ -198,7 +198,7 @@ def _candidates(settings: dict[str, Any]) -> Iterator[tuple[dict[str, Any], dict
     """The settings with each combination of the values that `{ tune = [...] }` offers."""
     offers = dict(_offers(settings, ()))
     if math.prod(map(len, offers.values())) > 1000:
-        raise InputError("one cell has more than 1,000 candidates to tune; offer fewer values")
+        raise InputError("one run has more than 1,000 candidates to tune; offer fewer values")
     for values in itertools.product(*offers.values()):
         chosen = dict(zip(offers, values, strict=True))
         yield {".".join(path): value for path, value in chosen.items()}, _filled(settings, chosen, ())

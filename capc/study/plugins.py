@@ -131,5 +131,5 @@ def _reference(thing: Any) -> str:
 
 
 def forget_held() -> None:
-    """An object can change between two runs, so nothing is cached under its token twice."""
+    """An object can change between two calls, so nothing is cached under its token twice."""
     _HELD.clear()

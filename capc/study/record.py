@@ -1,4 +1,4 @@
-"""What one cell of a study leaves behind. It travels and is stored as JSON."""
+"""What one run of a study leaves behind. It travels and is stored as JSON."""
 
 from pathlib import Path
 from typing import Any, Literal
@@ -28,17 +28,17 @@ class Measure(_Stored):
 
 
 class Caveats(_Stored):
-    """What limits a cell's figures, and follows from its data and its split."""
+    """What limits a run's figures, and follows from its data and its split."""
 
     no_id: bool = False
     """Whether a row's features stand for its person, so that changing them costs more than ε."""
     changed_record_epsilon: float | None = None
-    """What that costs, where the cell's price is in ρ."""
+    """What that costs, where the run's price is in ρ."""
     too_few: tuple[str, ...] = ()
     """The labels with too few test people on one side for an interval. "" is the mean over the labels."""
 
 
-class CellRecord(_Stored):
+class RunRecord(_Stored):
     format: Literal["capc-study-cell"] = "capc-study-cell"
     version: Literal[1] = 1
     id: str
@@ -51,12 +51,12 @@ class CellRecord(_Stored):
     seconds: float
     measures: tuple[Measure, ...]
     caveats: Caveats | None = None
-    """None in a tuning trial, and in a cell that release 0.1 stored."""
+    """None in a tuning trial, and in a run that release 0.1 stored."""
 
 
-def stored(path: Path) -> CellRecord | None:
+def stored(path: Path) -> RunRecord | None:
     """None if it is missing or damaged, and so must run again."""
     try:
-        return CellRecord.model_validate_json(path.read_bytes())
+        return RunRecord.model_validate_json(path.read_bytes())
     except (OSError, ValidationError):
         return None

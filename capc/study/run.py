@@ -1,4 +1,4 @@
-"""`capc.run_study`: tune what the file leaves open, run every cell that is not done yet, and report."""
+"""`capc.run_study`: tune what the file leaves open, do the runs that are not stored yet, and report."""
 
 import json
 import os
@@ -18,13 +18,13 @@ from capc.errors import CapcError, InputError, PeerFailed
 from capc.files import user_path, write_whole, writing
 from capc.learn.settings import check_count
 from capc.progress import Progress, silent
-from capc.study.cell import SPLIT, Cell
-from capc.study.datasets import shelf, source_of
+from capc.study.config import SPLIT, RunConfig
+from capc.study.datasets import data_cache, source_of
 from capc.study.file import Coordinates, Point, Study, TuningChoice, place_of, read_study
 from capc.study.methods.caveats import migrated
 from capc.study.plugins import Plugin, forget_held
-from capc.study.record import CellRecord, stored
-from capc.study.results.results import CellResult, StudyResults
+from capc.study.record import RunRecord, stored
+from capc.study.results.results import RunResult, StudyResults
 from capc.study.runners import runner
 from capc.study.runners.worker import Job
 
@@ -40,12 +40,17 @@ def run_study(
 ) -> StudyResults:
     """Run a study file, or a dict with the same keys, in which functions and data may be Python objects.
 
-    `out` keeps each finished cell, so the same call resumes; with none, nothing is kept. `workers` defaults
-    to the number of cores. `scheduler` is the address of a Dask scheduler to use in their place.
+    Args:
+        study: The path of a TOML file, or the dict. See docs/studies.md.
+        out: A folder that keeps each finished run, so that the same call resumes. With none, nothing is kept.
+        data_dir: Where the paths of the data start. By default, at the study file's folder.
+        workers: How many processes to use. By default, one for each core.
+        scheduler: The address of a Dask scheduler to use in their place.
+        progress: Called with a phase's name, the steps done and their total.
     """
     with ExitStack() as stack:
         stack.callback(forget_held)
-        stack.callback(shelf.clear)
+        stack.callback(data_cache.clear)
         plan = read_study(study, data_dir=data_dir)
         workers = _workers(plan, workers, scheduler)
         hashes = _data_hashes(plan, progress)
@@ -59,13 +64,13 @@ def run_study(
         )
         chosen, trials = _tune(plan, work)
         places = [
-            (point.coordinates | {"seed": seed}, best, best.cell.model_copy(update={"seed": seed}))
+            (point.coordinates | {"seed": seed}, best, best.config.model_copy(update={"seed": seed}))
             for point, best in chosen
             for seed in plan.seeds
         ]
-        records = work.run("cells", [(place, cell) for place, _, cell in places], tuning=False)
+        records = work.run("runs", [(place, config) for place, _, config in places], tuning=False)
         entries = [
-            CellResult(place, record, best.tuned)
+            RunResult(place, record, best.tuned)
             for (place, best, _), record in zip(places, records, strict=True)
             if record
         ]
@@ -85,12 +90,12 @@ def _workers(plan: Study, workers: int | None, scheduler: str | None) -> int:
         check_count("`workers`", workers, least=1)
         if scheduler:
             raise InputError("`workers` counts local processes, and `scheduler` uses none; give one of them")
-    for cell in (candidate.cell for point in plan.points for candidate in point.candidates):
-        if cell.mechanism and not mechanisms.named(cell.mechanism).__module__.startswith("capc."):
+    for config in (candidate.config for point in plan.points for candidate in point.candidates):
+        if config.mechanism and not mechanisms.named(config.mechanism).__module__.startswith("capc."):
             if scheduler or workers not in (None, 1):
-                raise InputError(f"only this process knows the mechanism {cell.mechanism}; set `workers=1`")
+                raise InputError(f"only this process knows the mechanism {config.mechanism}; set `workers=1`")
             return 1
-        for each in (*dict(cell).values(), *cell.metrics.values()):
+        for each in (*dict(config).values(), *config.metrics.values()):
             if isinstance(each, Plugin) and each.held:
                 if scheduler or workers not in (None, 1):
                     raise InputError(
@@ -99,13 +104,13 @@ def _workers(plan: Study, workers: int | None, scheduler: str | None) -> int:
                     )
                 return 1
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(workers or cores, max(plan.cells, plan.trials))
+    return min(workers or cores, max(plan.runs, plan.trials))
 
 
 def _data_hashes(plan: Study, progress: Progress) -> dict[str, str]:
     """Reading each data set here finds a bad file before any work, and fills the cache of embeddings."""
-    cells = {source_of(each.cell): each.cell for point in plan.points for each in point.candidates}
-    return {source: shelf.loaded(cell, progress=progress).sha256 for source, cell in cells.items()}
+    configs = {source_of(each.config): each.config for point in plan.points for each in point.candidates}
+    return {source: data_cache.loaded(config, progress=progress).sha256 for source, config in configs.items()}
 
 
 def _claimed(folder: Path) -> Any:
@@ -125,23 +130,23 @@ class _Work:
         self._failures: list[tuple[Coordinates, dict[str, Any]]] = []
 
     def run(
-        self, phase: str, cells: Sequence[tuple[Coordinates, Cell]], *, tuning: bool
-    ) -> list[CellRecord | None]:
-        """None for a cell that failed. The others go on."""
+        self, phase: str, configs: Sequence[tuple[Coordinates, RunConfig]], *, tuning: bool
+    ) -> list[RunRecord | None]:
+        """None for a run that failed. The others go on."""
         jobs = [
             Job(
-                cell=cell,
-                data_sha256=self._hashes[source_of(cell)],
+                config=config,
+                data_sha256=self._hashes[source_of(config)],
                 tuning=tuning,
                 cache=self._folder / "cache",
             )
-            for _, cell in cells
+            for _, config in configs
         ]
         ids = [job.id for job in jobs]
-        # Cells on one split follow each other, as a worker keeps only the latest in memory.
+        # Runs on one split follow each other, as a worker keeps only the latest in memory.
         distinct = sorted(
             {name: at for at, name in enumerate(ids)}.values(),
-            key=lambda at: (source_of(jobs[at].cell), jobs[at].cell.key("", *SPLIT)),
+            key=lambda at: (source_of(jobs[at].config), jobs[at].config.key("", *SPLIT)),
         )
         done = {ids[at]: self._stored(jobs[at]) for at in distinct}
         waiting = [at for at in distinct if not done[ids[at]]]
@@ -151,19 +156,19 @@ class _Work:
         for index, reply in self._pool.run([jobs[at].model_dump_json() for at in waiting]):
             at = waiting[index]
             if "error" in (content := json.loads(reply)):
-                self._failures.append((cells[at][0], content))
+                self._failures.append((configs[at][0], content))
             else:
                 write_whole(self._path(ids[at]), reply.encode(), mode=0o600)
-                done[ids[at]] = CellRecord.model_validate(content)
+                done[ids[at]] = RunRecord.model_validate(content)
             self._progress(phase, finished := finished + 1, len(done))
         return [done[name] for name in ids]
 
-    def _stored(self, job: Job) -> CellRecord | None:
+    def _stored(self, job: Job) -> RunRecord | None:
         record = stored(self._path(job.id))
         if record is None or record.caveats or job.tuning:
             return record
-        loaded = shelf.loaded(job.cell, job.data_sha256)
-        return migrated(record, job.cell, loaded.data, shelf.dealt(job.cell, loaded).parts)
+        loaded = data_cache.loaded(job.config, job.data_sha256)
+        return migrated(record, job.config, loaded.data, data_cache.cached_split(job.config, loaded).parts)
 
     def _path(self, name: str) -> Path:
         return self._folder / "cells" / f"{name}.json"
@@ -175,9 +180,7 @@ class _Work:
         lines = [f"  at {place}: {error}" if place else f"  {error}" for error, place in places.items()]
         kind: type[CapcError] = PeerFailed if self._failures[0][1]["exit_status"] == 4 else InputError
         raise kind(
-            "\n".join(
-                [f"{len(self._failures):,} run(s) failed, and {finished:,} cell(s) are done:", *lines[:5]]
-            )
+            "\n".join([f"{len(self._failures):,} run(s) failed, and {finished:,} are done:", *lines[:5]])
             + "\nMend them, or leave them out with [[skip]], and run the study again."
         )
 
@@ -185,7 +188,9 @@ class _Work:
 def _tune(plan: Study, work: _Work) -> tuple[list[tuple[Point, TuningChoice]], pd.DataFrame]:
     """Each point's best candidate, by its score on the validation people at the first seed."""
     tried = [(point, each) for point in plan.points if len(point.candidates) > 1 for each in point.candidates]
-    records = iter(work.run("tuning", [(point.coordinates, each.cell) for point, each in tried], tuning=True))
+    records = iter(
+        work.run("tuning", [(point.coordinates, each.config) for point, each in tried], tuning=True)
+    )
     chosen, rows = [], []
     for point in plan.points:
         if len(point.candidates) == 1:
@@ -195,7 +200,7 @@ def _tune(plan: Study, work: _Work) -> tuple[list[tuple[Point, TuningChoice]], p
         if not all(own):
             continue
         scores = [
-            _score(record, each.cell) for record, each in zip(own, point.candidates, strict=True) if record
+            _score(record, each.config) for record, each in zip(own, point.candidates, strict=True) if record
         ]
         best = point.candidates[scores.index(max(scores))]
         chosen.append((point, best))
@@ -206,7 +211,7 @@ def _tune(plan: Study, work: _Work) -> tuple[list[tuple[Point, TuningChoice]], p
     return chosen, pd.DataFrame(rows, columns=[*plan.axes, "candidate", "score", "chosen"])
 
 
-def _score(record: CellRecord, cell: Cell) -> float:
-    own = [each for each in record.measures if each.stage == "after" and each.metric == cell.tune_on]
+def _score(record: RunRecord, config: RunConfig) -> float:
+    own = [each for each in record.measures if each.stage == "after" and each.metric == config.tune_on]
     last = max((each.round for each in own), default=0)
     return fmean([each.value for each in own if each.round == last] or [float("-inf")])

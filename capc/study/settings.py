@@ -1,4 +1,4 @@
-"""From settings as a user writes them to a cell."""
+"""From settings as a user writes them to a run's configuration."""
 
 import difflib
 import inspect
@@ -15,11 +15,11 @@ from capc.errors import InputError
 from capc.files import user_path
 from capc.learn.registry import NETWORKS, TRAININGS
 from capc.mechanisms import Mechanism
-from capc.study.cell import LABEL_DP, METHODS, Cell, is_network
+from capc.study.config import LABEL_DP, METHODS, RunConfig, is_network
 from capc.study.plugins import Plugin, plugin
 
 READING = tuple(name for name in inspect.signature(load).parameters if name not in ("source", "progress"))
-SETTINGS = (*(name for name in Cell.model_fields if name != "reading"), *READING)
+SETTINGS = (*(name for name in RunConfig.model_fields if name != "reading"), *READING)
 _PLUGINS = {
     "method": "capc",
     "model": None,
@@ -49,7 +49,7 @@ def merge(*layers: Mapping[str, Any]) -> dict[str, Any]:
     return merged
 
 
-def make_cell(given: Mapping[str, Any], folder: Path, data_dir: Path) -> Cell:
+def make_cell(given: Mapping[str, Any], folder: Path, data_dir: Path) -> RunConfig:
     settings: dict[str, Any] = {"reading": {}}
     for name, value in given.items():
         if name not in SETTINGS:
@@ -64,11 +64,11 @@ def make_cell(given: Mapping[str, Any], folder: Path, data_dir: Path) -> Cell:
         except InputError as error:
             raise InputError(f"{name}: {error}") from None
     try:
-        cell = Cell(**settings)
+        config = RunConfig(**settings)
     except ValidationError as error:
         raise InputError(problem_of(error)) from None
-    _check_plugins(cell)
-    return cell
+    _check_plugins(config)
+    return config
 
 
 def _reading(name: str, value: Any, data_dir: Path) -> Any:
@@ -123,22 +123,22 @@ def _json(value: Any) -> Any:
         raise InputError("options must be numbers, texts, true or false, or lists of these") from None
 
 
-def _check_plugins(cell: Cell) -> None:
-    """Before any cell runs, as a typo should not cost a night."""
-    cell.method.check_options(METHODS)
-    if cell.method.use in LABEL_DP:
+def _check_plugins(config: RunConfig) -> None:
+    """Before any run starts, as a typo should not cost a night."""
+    config.method.check_options(METHODS)
+    if config.method.use in LABEL_DP:
         from capc.study.methods.label_private import check
 
-        check(cell.method.use, **cell.method.options)
-    for model, training in ((cell.model, cell.train), (cell.querier_model, cell.querier_training)):
+        check(config.method.use, **config.method.options)
+    for model, training in ((config.model, config.train), (config.querier_model, config.querier_training)):
         if is_network(model):
             model.check_options(NETWORKS)
             training.check_options(TRAININGS)
         elif model.options:
             raise InputError(f"the model {model.use} has no options")
-    if cell.choose and cell.choose.built_in and cell.choose.options:
-        raise InputError(f"choose: {cell.choose.use} has no options")
-    for own in (cell.choose, *cell.metrics.values()):
+    if config.choose and config.choose.built_in and config.choose.options:
+        raise InputError(f"choose: {config.choose.use} has no options")
+    for own in (config.choose, *config.metrics.values()):
         if own and not own.built_in:
             own.check_options({})
 

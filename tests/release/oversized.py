@@ -112,7 +112,7 @@ def files():
     yield "huge image", *edited("schema_toml", b"[1, 1, 1]", b"[3, 99999, 99999]"), "16,777,216 inputs"
 
     values = str(list(range(1, 1001))).encode()
-    yield "grid", "study", b"[grid]\nseed = %b\nqueries = %b" % (values, values), "100,000 cells"
+    yield "grid", "study", b"[grid]\nseed = %b\nqueries = %b" % (values, values), "100,000 runs"
     yield "tuning", "study", b"sigma.tune = %b\n[grid]\nqueries = %b" % (values, values), "100,000 candidates"
 
 
@@ -130,7 +130,7 @@ def calls(folder):
     yield "deep parameters", lambda: parse("binary", "[" * 2**22), "not the parameters"
     asked = pb.OpenRequest(mechanism=messages.describe(capc.Binary(5)), queries=2**32 - 1)
     yield "many queries", lambda: messages.Terms.check(parsers.agreed(), asked), "ask in several"
-    yield "endless axis", lambda: read_study({"grid": {"seed": range(10**12)}}), "100,000 cells"
+    yield "endless axis", lambda: read_study({"grid": {"seed": range(10**12)}}), "100,000 runs"
     (folder / "x.npy").write_bytes(npy_header((10**12, 4)))
     yield "npy header", lambda: read_inputs(folder / "x.npy", (4,)), "too large"
 

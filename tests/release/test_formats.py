@@ -20,7 +20,7 @@ from capc.party.querier.files import QuerierFiles
 from capc.party.setup.card import Card
 from capc.privacy.ledger import AnswererLedger, GuardianLedger, QuerierLedger
 from capc.roles import messages
-from capc.study.record import CellRecord
+from capc.study.record import RunRecord
 
 RELEASES = sorted((Path(__file__).parent / "samples").iterdir())
 
@@ -83,7 +83,7 @@ def test_models_predict_as_they_did(stored, model, flags):
 
 
 def test_studies_and_results(stored):
-    cell = CellRecord.model_validate_json((stored / "study/cell.json").read_text())
+    cell = RunRecord.model_validate_json((stored / "study/cell.json").read_text())
     again = capc.run_study(stored / "study/study.toml", workers=1).table
     assert set(again["metric"]) >= {each.metric for each in cell.measures} >= {"auc"}
     data = capc.load(stored / "own.csv", labels="a,b")

@@ -12,9 +12,8 @@ import capc
 from capc import wording
 from capc.privacy.accounting import epsilon_for, rho_for
 from capc.simulation.report import page as report
-from capc.study.record import Caveats, CellRecord, Measure
-from capc.study.results import files as result_files
-from capc.study.results.results import CellResult
+from capc.study.record import Caveats, Measure, RunRecord
+from capc.study.results.tidy import RunResult
 
 SMALL = {"answerers": 2, "querier_records": 60, "pool": 100, "teachers": 8, "control": False}
 
@@ -62,14 +61,14 @@ def test_many_seeds_do_not_make_one_rare_label_a_gain():
         measures += [Measure(stage="before", round=0, label=k, metric="auc", value=0.5) for k in after]
         texts = dict.fromkeys(["id", "data", "data_sha256", "engine"], str(seed))
         facts = {"settings": {}, "versions": {}, "privacy": "none", "seconds": 1, "measures": measures}
-        return CellResult({"seed": seed}, CellRecord(**texts, **facts, caveats=Caveats(too_few=["rare"])))
+        return RunResult({"seed": seed}, RunRecord(**texts, **facts, caveats=Caveats(too_few=["rare"])))
 
     mean = capc.StudyResults("", "", {}, list(map(entry, range(20)))).paired().set_index("label").loc[""]
     assert mean["low"] < 0 < mean["gain"] and mean["p"] > 0.05
 
 
 def test_a_class_has_its_recall_also_in_a_stored_cell(tmp_path, monkeypatch):
-    monkeypatch.setattr(result_files, "save", lambda *_: None)
+    monkeypatch.setattr(capc.StudyResults, "save", lambda *_: None)
     seen = []
     data = capc.load(clinic.class_table().drop(columns="who"), labels="diagnosis")
     settings = {"method": "non-private", "metrics": {"spy": lambda y, s: seen.append((y, s.argmax(1))) or 0}}

@@ -358,7 +358,7 @@ def test_a_failing_cell_stops_no_other(tmp_path, calls):
     FRAME.to_csv(file := tmp_path / "clinic.csv", index=False)
     study = {"data": file, "labels": "dx_*", "method": "labels", "ask": "cases"}
     study |= {"out": tmp_path / "out", "grid": {"queries": [500, 5]}}
-    with pytest.raises(capc.InputError, match=r"1 cell\(s\) are done:\n  at queries = 500, seed = 0: .*pool"):
+    with pytest.raises(capc.InputError, match=r"1 are done:\n  at queries = 500, seed = 0: .*pool"):
         run(**study)
     (done,) = tmp_path.glob("out/cells/*.json")
     written = done.stat().st_mtime_ns

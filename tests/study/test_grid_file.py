@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import capc
-from capc.study.cell import METHODS
+from capc.study.config import METHODS
 from capc.study.file import read_study
 from capc.study.settings import SETTINGS
 
@@ -45,23 +45,23 @@ def read(tmp_path):
 
 def test_axes_skips_and_candidates(read, tmp_path):
     study = read(STUDY)
-    assert (study.title, study.seeds, study.cells, study.trials) == ("Études", [3, 4], 6, 8)
+    assert (study.title, study.seeds, study.configs, study.trials) == ("Études", [3, 4], 6, 8)
     assert [tuple(point.coordinates.values()) for point in study.points] == [
         (1, "τ"),
         (8, "Binary"),
         (8, "τ"),
     ]
-    cells = [each.cell for each in study.points[0].candidates]
+    cells = [each.config for each in study.points[0].candidates]
     assert sorted((cell.tau, cell.train.options["l2"]) for cell in cells) == [(1, 1), (1, 9), (2, 1), (2, 9)]
     assert {(cell.epsilon, cell.train.options["steps"], cell.seed) for cell in cells} == {(1, 5, 3)}
     (untuned,) = study.points[1].candidates
-    assert untuned.cell.validation == cells[0].validation == 0.1
-    assert untuned.cell.data == (str(tmp_path / "records.csv"),)
+    assert untuned.config.validation == cells[0].validation == 0.1
+    assert untuned.config.data == (str(tmp_path / "records.csv"),)
 
 
 def test_data_dir_moves_the_data_and_not_the_plugins(read, tmp_path):
     text = 'data = "a.csv"\nimages = "scans"\nmetrics.f = "own.py:f"'
-    cell = read(text, data_dir=tmp_path / "far").points[0].candidates[0].cell
+    cell = read(text, data_dir=tmp_path / "far").points[0].candidates[0].config
     assert (cell.data, cell.reading) == (
         (str(tmp_path / "far/a.csv"),),
         {"images": str(tmp_path / "far/scans")},
@@ -116,7 +116,7 @@ def test_as_windows_saves_it(read, encoding):
         ('[grid]\nstage = [{ name = "a" }]', "cannot be called 'stage'"),
         ('[grid]\nepsilon = [1]\nvote = [{ name = "a", epsilon = 9 }]', "a later axis sets epsilon too"),
         ("[grid]\nepsilon = [1]\n[[skip]]\nepsilon = 2", "epsilon = 2, which is not in the grid"),
-        ("[grid]\nepsilon = [1]\n[[skip]]\nepsilon = 1", "leaves no cell"),
+        ("[grid]\nepsilon = [1]\n[[skip]]\nepsilon = 1", "leaves no run"),
         ("queries = { tune = 5 }", "with a list of values"),
         ("queries = { tune = [5, 6] }\nvalidation = 0", "tuning needs validation"),
         ('queries = { tune = [5, 6] }\nmethod = "labels"', "trains no model to tune"),
@@ -135,4 +135,4 @@ def test_a_missing_file(tmp_path):
 
 def test_the_manual_has_every_setting_and_a_valid_example(read):
     assert [name for name in (*SETTINGS, *METHODS) if f"`{name}`" not in MANUAL] == []
-    assert read(re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[0]).cells == 50
+    assert read(re.findall(r"```toml\n(.*?)```", MANUAL, re.DOTALL)[0]).runs == 50

@@ -12,11 +12,12 @@ from markdown_it import MarkdownIt
 from pydantic import ValidationError
 
 from capc.errors import InputError
-from capc.study.record import CellRecord, Measure
+from capc.study.record import Measure, RunRecord
 from capc.study.results import markup
 from capc.study.results.figures import image
-from capc.study.results.results import CellResult, StudyResults
+from capc.study.results.results import StudyResults
 from capc.study.results.tables import build
+from capc.study.results.tidy import RunResult
 from capc.study.results.views import FigureView, TableView, check_views
 
 ODD = '=A1;<b>*x*</b>|$a^$ \\y_{ 5% [中]é"'
@@ -26,7 +27,7 @@ T_2 = 4.302653  # the 97.5th percentile of t with two degrees of freedom, from a
 
 def cell(measures, privacy="worst-case", ran_on="plaintext", **coordinates):
     fields = ("stage", "metric", "value", "querier", "round", "label")
-    record = CellRecord(
+    record = RunRecord(
         id=repr(coordinates),
         settings={"epsilon": math.inf},
         data=ODD,
@@ -37,7 +38,7 @@ def cell(measures, privacy="worst-case", ran_on="plaintext", **coordinates):
         seconds=1.0,
         measures=[Measure(**dict(zip(fields, each, strict=False))) for each in measures],
     )
-    return CellResult(coordinates, record, {"rate": 0.1})
+    return RunResult(coordinates, record, {"rate": 0.1})
 
 
 def entries():
@@ -122,7 +123,7 @@ def test_a_table_mixes_stages_spreads_a_column_and_names_what_is_missing(results
     table = build(results.tidy, view)
     assert table.header[:2] == ["AUC (before), querier = 1", "AUC, querier = 1"]
     assert table.rows == [["0.500 ± 0.000", "0.550 ± 0.000"] * 2]
-    assert "No cell here measured f1." in table.notes
+    assert "No run here measured f1." in table.notes
 
 
 @pytest.mark.parametrize(
@@ -209,7 +210,7 @@ def test_names_stay_text(saved):
     assert {child.type for child in inline} == {"text"} and ODD in [child.content for child in inline]
     page = (saved / "report.html").read_text()
     assert "<b>" not in page and "&lt;b&gt;" in page and "ab" * 32 in page
-    assert "4 of 7 cells, marked ‡, ran on the plaintext" in page and "3 of 7 cells, marked †" in page
+    assert "4 of 7 runs, marked ‡, ran on the plaintext" in page and "3 of 7 runs, marked †" in page
     assert (saved / "tables.tex").read_text().isascii()
 
 

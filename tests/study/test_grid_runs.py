@@ -189,7 +189,7 @@ def test_ctrl_c_ends_busy_workers_and_says_how_to_resume(study, stand_in, comman
 
 def test_the_command_shows_the_grid_and_the_first_table(reference, command):
     status, shown, _ = command(reference.file, "--dry-run")
-    assert (status, shown) == (0, "study: 4 cells\n  cell_name: a, b, c, d\n  seed: 0\n")
+    assert (status, shown) == (0, "study: 4 runs\n  cell_name: a, b, c, d\n  seed: 0\n")
     status, shown, _ = command(reference.file, "--out", reference.out)
     assert status == 0
     assert all(text in shown for text in ("AUC", "PLAINTEXT", str(reference.out / "report.html")))

@@ -95,7 +95,7 @@ def test_each_engine_has_its_own_account(result):
 def test_overwriting_is_asked_for_and_spares_other_files(result, tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     (tmp_path / "result.json").write_text("old")
-    with pytest.raises(capc.InputError, match="--overwrite"):
+    with pytest.raises(capc.InputError, match="`overwrite`"):
         output.save(result, tmp_path)
     assert contents(tmp_path) == {"notes.txt": b"mine", "result.json": b"old"}
     output.save(result, tmp_path, overwrite=True)
@@ -125,7 +125,7 @@ def test_an_unusable_folder_is_refused_before_any_work(name, tmp_path):
     (tmp_path / "file").touch()
     (tmp_path / "dangling").symlink_to(tmp_path / "nowhere")
     phases = []
-    with pytest.raises(capc.InputError, match="--out"):
+    with pytest.raises(capc.InputError, match="`out`"):
         clinic.simulate(out=tmp_path / name, overwrite=True, progress=lambda *step: phases.append(step))
     assert not phases and len(list(tmp_path.iterdir())) == 2
 

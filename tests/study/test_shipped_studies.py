@@ -19,7 +19,7 @@ ROWS = 300
 
 @pytest.mark.parametrize("file", sorted(STUDIES.glob("*.toml")), ids=lambda file: file.stem)
 def test_a_shipped_study_is_valid(file):
-    assert read_study(file).cells >= 1
+    assert read_study(file).runs >= 1
 
 
 def pictures(paths):

@@ -29,7 +29,7 @@ class CrypTenOperations:
 
 
 def summed_ballots(party: CrypTenParty, mechanism: Mechanism, logits: np.ndarray) -> np.ndarray:
-    """Shares of the counts (cells, queries), from shares of the logits (teachers, queries, labels)."""
+    """Shares of the sums (counts, queries), from shares of the logits (teachers, queries, labels)."""
     shared = Shared(logits.transpose(2, 0, 1), party.leads)
     return run_now(mechanism.ballot(CrypTenOperations(party), shared)).sum(1).words
 

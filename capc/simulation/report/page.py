@@ -1,5 +1,8 @@
 """A simulation's report: one HTML page that needs no other file and no network."""
 
+from collections.abc import Callable, Mapping
+from typing import Any
+
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from capc import wording
@@ -11,7 +14,7 @@ from capc.simulation.result import PLAINTEXT_WARNING, Result
 _WIDE_INCHES, _NARROW_INCHES = 8.6, 3.7
 
 
-def render(result: Result) -> str:
+def render_template(template: str, filters: Mapping[str, Callable[..., str]], /, **values: Any) -> str:
     pages = Environment(
         loader=PackageLoader("capc"),
         autoescape=True,
@@ -21,12 +24,18 @@ def render(result: Result) -> str:
     )
     for name in ("at_least", "change", "counted", "duration", "interval", "score", "size", "with_interval"):
         pages.filters[name] = getattr(wording, name)
-    pages.filters["number"] = "{:,}".format
+    pages.filters.update(filters)
+    return pages.get_template(template).render(**values)
+
+
+def render(result: Result) -> str:
     gains = [
         ("all classes" if result.class_column else "all labels", result.gain),
         *zip(result.labels, result.gain.per_label, strict=True),
     ]
-    return pages.get_template("report.html").render(
+    return render_template(
+        "report.html",
+        {"number": "{:,}".format},
         result=result,
         summary=result.as_dict(),
         models=phrases.models(result),

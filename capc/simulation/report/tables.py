@@ -39,11 +39,11 @@ def _labels(result: Result) -> tuple[Sequence[str], np.ndarray]:
     return [result.class_column], np.where(answer.answered, classes[answer.labels], "")[:, None]
 
 
-def _counts(result: Result, cells: int) -> Sequence[str]:
+def _counts(result: Result, width: int) -> Sequence[str]:
     mechanism, labels = result.design.mechanism, result.labels
     if isinstance(mechanism, Powerset):
         return ["{" + ", ".join(np.array(labels)[chosen]) + "}" for chosen in mechanism.classes(len(labels))]
-    return labels if cells == len(labels) else [f"count {cell + 1}" for cell in range(cells)]
+    return labels if width == len(labels) else [f"count {at + 1}" for at in range(width)]
 
 
 def _write(path: Path, keys: dict[str, np.ndarray], header: Sequence[str], rows: Iterable[Any]) -> None:

@@ -1,1 +1,1 @@
-"""What one cell of a study trains: voting, the baselines, and label DP."""
+"""What one run of a study trains: voting, the baselines, and label DP."""

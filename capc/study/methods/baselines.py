@@ -30,7 +30,7 @@ def dp_sgd(
 
     from capc.learn.dp_sgd import train_dp_sgd
 
-    cell, parts = trial.cell, trial.parts
+    config, parts = trial.config, trial.parts
     if len(parts.querier) and not trial.tuning:
         yield from trial.scored(trial.alone(), "before", round=0)
     network, own = trial.student_network().fit(parts.querier, parts.pool), parts.querier
@@ -39,8 +39,8 @@ def dp_sgd(
         nn.Sequential(nn.Unflatten(1, trial.input_shape), network.module),
         Records.concatenate(parts.sites),
         people=parts.site_people * len(parts.sites),
-        epsilon=cell.epsilon,
-        delta=cell.delta,
+        epsilon=config.epsilon,
+        delta=config.delta,
         single_label=trial.single_label,
         epochs=epochs,
         batch_size=batch_size,

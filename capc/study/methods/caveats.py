@@ -1,4 +1,4 @@
-"""Work out a cell's caveats, for a cell that has just run and for a stored one that lacks them."""
+"""Work out a run's caveats, for one that has just finished and for a stored one that lacks them."""
 
 from collections.abc import Iterator
 
@@ -6,12 +6,12 @@ from capc.data.dataset import Dataset
 from capc.data.splitting.split import Split
 from capc.learn.metrics import MIN_PEOPLE, people_on_each_side
 from capc.privacy.changed_record import epsilon_at_four_rho
-from capc.study.cell import LABEL_DP, VOTING, Cell
-from capc.study.record import Caveats, CellRecord, Measure
+from capc.study.config import LABEL_DP, VOTING, RunConfig
+from capc.study.record import Caveats, Measure, RunRecord
 
 
-def with_caveats(record: CellRecord, cell: Cell, data: Dataset, parts: Split) -> CellRecord:
-    method = cell.method.use
+def with_caveats(record: RunRecord, config: RunConfig, data: Dataset, parts: Split) -> RunRecord:
+    method = config.method.use
     # Label DP takes the features as public, and a vote with `split_by` has paid for two teachers already.
     covered = method in ("non-private", *LABEL_DP) or (method in VOTING and parts.sites_per_person > 1)
     no_id = not (data.has_ids or covered)
@@ -20,7 +20,7 @@ def with_caveats(record: CellRecord, cell: Cell, data: Dataset, parts: Split) ->
     too_few = [name for name, n in zip(parts.schema.labels, scarce, strict=True) if 0 < n < MIN_PEOPLE]
     caveats = Caveats(
         no_id=no_id,
-        changed_record_epsilon=epsilon_at_four_rho(max(spent), cell.delta)
+        changed_record_epsilon=epsilon_at_four_rho(max(spent), config.delta)
         if no_id and spent and method in VOTING
         else None,
         too_few=(*too_few, *[""] * bool(scarce.sum() < MIN_PEOPLE)),
@@ -28,11 +28,11 @@ def with_caveats(record: CellRecord, cell: Cell, data: Dataset, parts: Split) ->
     return record.model_copy(update={"caveats": caveats})
 
 
-def migrated(record: CellRecord, cell: Cell, data: Dataset, parts: Split) -> CellRecord:
-    """A cell that release 0.1 stored, as it would be stored today. Nothing is trained again."""
+def migrated(record: RunRecord, config: RunConfig, data: Dataset, parts: Split) -> RunRecord:
+    """A run that release 0.1 stored, as it would be stored today. Nothing is trained again."""
     if parts.schema.single_label:
         record = record.model_copy(update={"measures": tuple(_with_recall(record.measures, parts))})
-    return with_caveats(record, cell, data, parts)
+    return with_caveats(record, config, data, parts)
 
 
 def _with_recall(measures: tuple[Measure, ...], parts: Split) -> Iterator[Measure]:

@@ -19,12 +19,11 @@ from capc.mechanisms import Answer, Binary, ConfidentBinary, ConfidentGNMax, GNM
 from capc.net.consortium import Task
 from capc.privacy.data_dependent import epsilon_from_rdp
 from capc.progress import silent
-from capc.simulation.clock import Clock
 from capc.simulation.design import design_round
-from capc.simulation.loop import Ask, SimulatedQuerier, open_consortium, run_rounds
+from capc.simulation.loop import Ask, Clock, SimulatedQuerier, open_consortium, run_rounds
 from capc.simulation.settings import Settings
-from capc.study.cell import is_network
-from capc.study.methods.teachers import Panel
+from capc.study.config import is_network
+from capc.study.methods.teachers import CachedTeachers
 from capc.study.methods.trial import Trial, measures
 from capc.study.record import Measure
 
@@ -44,41 +43,41 @@ def only_ask(trial: Trial) -> Iterator[Measure]:
 
 
 def _collaborate(trial: Trial, *, learns: bool) -> Iterator[Measure]:
-    cell, settings = trial.cell, trial.cell.settings(len(trial.parts.sites))
-    panel = Panel(trial, design_round(trial.parts, settings, sigma=cell.sigma))
-    queriers = [_Querier(index, settings, trial, panel) for index in range(cell.queriers)]
+    config, settings = trial.config, trial.config.settings(len(trial.parts.sites))
+    cached = CachedTeachers(trial, design_round(trial.parts, settings, sigma=config.sigma))
+    queriers = [_Querier(index, settings, trial, cached) for index in range(config.queriers)]
     compared = [each for each in queriers if learns and len(each.own.records) and not trial.tuning]
     for querier in compared:
         yield from trial.scored(querier.alone, "before", querier.number, round=0)
-    with (_plaintext if cell.engine == "plaintext" else _secret_shared)(trial, panel) as (ask, spent):
+    with (_plaintext if config.engine == "plaintext" else _secret_shared)(trial, cached) as (ask, spent):
         for round in run_rounds(queriers, ask, Clock(silent), retrain=learns):
             for querier in queriers:
                 yield from measures("asking", querier.asking() | spent(), querier.number, round)
                 yield from measures("labels", querier.quality(), querier.number, round)
                 if learns:
                     yield from trial.scored(querier.student, "after", querier.number, round)
-                if cell.control and querier in compared and querier.answers:
+                if config.control and querier in compared and querier.answers:
                     yield from trial.scored(
                         querier.retrained(on_guesses=True), "control", querier.number, round
                     )
 
 
 @contextmanager
-def _plaintext(trial: Trial, panel: Panel) -> Iterator[tuple[Ask, Spent]]:
+def _plaintext(trial: Trial, cached: CachedTeachers) -> Iterator[tuple[Ask, Spent]]:
     """On cached counts, with noise from the run's seed so that a study repeats."""
-    cell, schema, mechanism, policy = (
-        trial.cell,
+    config, schema, mechanism, policy = (
+        trial.config,
         trial.parts.schema,
-        panel.design.mechanism,
-        panel.design.policy,
+        cached.design.mechanism,
+        cached.design.policy,
     )
     task = Task(input_shape=schema.input_shape, input_bound=schema.input_bound, labels=schema.labels)
     seeded = np.random.default_rng(trial.seed("noise", mechanism.parameters(), trial.tuning))
-    engine = PlaintextEngine(Setup([], task, policy, (), silent), seeded=seeded, voters=len(panel))
-    by_the_votes = cell.stop == "data-dependent"
+    engine = PlaintextEngine(Setup([], task, policy, (), silent), seeded=seeded, voters=len(cached))
+    by_the_votes = config.stop == "data-dependent"
 
     def fits(share: float, rdp: np.ndarray) -> bool:
-        return epsilon_from_rdp(rdp / share, cell.delta) <= cell.epsilon
+        return epsilon_from_rdp(rdp / share, config.delta) <= config.epsilon
 
     def ask(querier: _Querier, queries: Queries, share: float) -> Answer:
         affords = partial(fits, share) if by_the_votes else None
@@ -95,17 +94,17 @@ def _plaintext(trial: Trial, panel: Panel) -> Iterator[tuple[Ask, Spent]]:
 
 
 @contextmanager
-def _secret_shared(trial: Trial, panel: Panel) -> Iterator[tuple[Ask, Spent]]:
+def _secret_shared(trial: Trial, cached: CachedTeachers) -> Iterator[tuple[Ask, Spent]]:
     """Real parties. Neither the seed nor the cached counts reach them."""
-    parts, design = trial.parts, panel.design
+    parts, design = trial.parts, cached.design
     shape: tuple[int, ...]
-    teachers, shape = panel.sites, parts.schema.input_shape
-    if is_network(trial.cell.model):
+    teachers, shape = cached.sites, parts.schema.input_shape
+    if is_network(trial.config.model):
         teachers, shape = [[each.module for each in own] for own in teachers], trial.input_shape
     with open_consortium(
         teachers,
         design,
-        trial.cell.engine,
+        trial.config.engine,
         input_shape=shape,
         input_bound=parts.schema.input_bound,
         labels=parts.schema.labels,
@@ -118,11 +117,11 @@ def _secret_shared(trial: Trial, panel: Panel) -> Iterator[tuple[Ask, Spent]]:
 
 
 class _Querier(SimulatedQuerier):
-    def __init__(self, index: int, settings: Settings, trial: Trial, panel: Panel) -> None:
-        super().__init__(index, settings, trial.parts, panel.design, trial.learner(index))
-        self._trial, self._panel, self._labels = trial, panel, len(self.schema.labels)
+    def __init__(self, index: int, settings: Settings, trial: Trial, cached: CachedTeachers) -> None:
+        super().__init__(index, settings, trial.parts, cached.design, trial.learner(index))
+        self._trial, self._cached, self._labels = trial, cached, len(self.schema.labels)
         self._counts: list[np.ndarray] = []
-        if is_network(trial.cell.model) and not settings.choose:
+        if is_network(trial.config.model) and not settings.choose:
             self.strategy = "random"
 
     @cached_property
@@ -130,14 +129,14 @@ class _Querier(SimulatedQuerier):
         return self._trial.alone(self.number - 1)
 
     def true_counts(self, queries: Queries) -> np.ndarray:
-        return self._panel.counts(queries.x, queries.rows, self.own.pool)
+        return self._cached.counts(queries.x, queries.rows, self.own.pool)
 
     def receive(self, queries: Queries, answer: Answer) -> None:
         super().receive(queries, answer)
         self._counts.append(self.true_counts(queries)[:, : len(answer.labels)])
 
     def choose(self, count: int, seed: int, asked: np.ndarray | None) -> Queries:
-        choose, pool = self._trial.cell.choose, self.own.pool
+        choose, pool = self._trial.config.choose, self.own.pool
         if not choose or choose.built_in:
             return super().choose(count, seed, asked)
         left = np.setdiff1d(np.arange(len(pool)), [] if asked is None else asked)

@@ -36,11 +36,11 @@ def train(
     adjacency: Adjacency = "replace",
     **options: Any,
 ) -> Iterator[Measure]:
-    cell, records = trial.cell, Records.concatenate(trial.parts.sites)
-    method, y = method_named(cell.method.use.removeprefix("label-"), options), trial.targets(records)
+    config, records = trial.config, Records.concatenate(trial.parts.sites)
+    method, y = method_named(config.method.use.removeprefix("label-"), options), trial.targets(records)
     voting = isinstance(method, PateFM)
     x = torch.from_numpy(records.x).reshape(-1, *trial.input_shape)
-    key = trial.key("frozen", cell.querier_model.model_dump())
+    key = trial.key("frozen", config.querier_model.model_dump())
     network, features = trial.remembered(key, partial(_with_front_fitted, trial, x))
     network = deepcopy(network)
     trained = run(
@@ -48,7 +48,7 @@ def train(
         split_frozen(network.module)[1],
         features,
         y,
-        budget=Budget(cell.epsilon, cell.delta),
+        budget=Budget(config.epsilon, config.delta),
         person=records.person,
         rows_per_person=rows_per_person,
         released=None,
@@ -66,8 +66,8 @@ def _with_front_fitted(trial: Trial, x: torch.Tensor) -> tuple[Network, torch.Te
 
 
 def _pate_fm(trial: Trial, method: Any, rows_per_person: int | None, task: TrainingTask) -> Trained:
-    """The votes do not depend on ε, so cells share them."""
-    described, asked = trial.cell.described(), method.choose(task)
+    """The votes do not depend on ε, so runs share them."""
+    described, asked = trial.config.described(), method.choose(task)
     teachers = method.teachers, method.teacher_steps, method.learning_rate, method.queries, rows_per_person
     key = trial.key("pate-fm", described["model"], described["student_model"], teachers, trial.tuning)
     votes = trial.cache.get("votes", key, lambda: {"counts": method.counts(task, asked)})

@@ -1,4 +1,4 @@
-"""A cell's teachers and their true vote counts, both cached."""
+"""A run's teachers and their true vote counts, both cached."""
 
 import hashlib
 from dataclasses import asdict, dataclass
@@ -17,7 +17,7 @@ from capc.roles.kinds import Teachers, clear_counts
 from capc.simulation.design import Design
 from capc.simulation.loop import train_site
 from capc.study.cache import Arrays
-from capc.study.cell import is_network
+from capc.study.config import is_network
 from capc.study.methods.trial import Trial
 
 _NOT_THE_BALLOT = ("sigma", "threshold", "sigma_threshold", "release", "publish")
@@ -32,7 +32,7 @@ class _Watched(CallableTeacher):
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class CachedTeachers:
     trial: Trial
     design: Design
 
@@ -41,20 +41,20 @@ class Panel:
 
     @cached_property
     def _key(self) -> str:
-        described, design = self.trial.cell.described(), self.design
-        if is_network(self.trial.cell.model):
+        described, design = self.trial.config.described(), self.design
+        if is_network(self.trial.config.model):
             return self.trial.key(design.teachers, described["model"], described["train"])
         return self.trial.key(design.teachers, design.models, isinstance(design.mechanism, Binary))
 
     @cached_property
     def sites(self) -> list[Any]:
         """For each answerer, an Ensemble, or a list of Networks or of trees."""
-        trial, networks = self.trial, is_network(self.trial.cell.model)
+        trial, networks = self.trial, is_network(self.trial.config.model)
         sites = range(len(trial.parts.sites))
         if "trees" in self.design.models:
             # Only pickle could store a forest, so only its votes are cached.
             return [
-                train_site(trial.parts, self.design, at, trial.cell.seed)
+                train_site(trial.parts, self.design, at, trial.config.seed)
                 for at in range(len(trial.parts.sites))
             ]
         train = self._train_networks if networks else self._train_ensemble
@@ -69,7 +69,7 @@ class Panel:
         ]
 
     def _train_ensemble(self, site: int) -> Arrays:
-        ensemble = train_site(self.trial.parts, self.design, site, self.trial.cell.seed)
+        ensemble = train_site(self.trial.parts, self.design, site, self.trial.config.seed)
         layers = list(enumerate(sorted(ensemble.weights)))
         return {f"weight {at}": ensemble.weights[layer] for at, layer in layers} | {
             f"bias {at}": ensemble.biases[layer] for at, layer in layers
@@ -77,7 +77,7 @@ class Panel:
 
     def _learner(self, site: int, teacher: int) -> NetworkLearner:
         trial = self.trial
-        return trial.network(trial.cell.model, trial.cell.train, trial.seed("teacher", site, teacher))
+        return trial.network(trial.config.model, trial.config.train, trial.seed("teacher", site, teacher))
 
     def _restored(self, site: int, teacher: int, weights: Arrays) -> Any:
         return self.trial.untrained(self._learner(site, teacher)).restored(weights)
@@ -119,7 +119,7 @@ class Panel:
         def count() -> Arrays:
             labels = self.trial.parts.schema.labels
             teachers: list[Teachers] = self.sites
-            if is_network(self.trial.cell.model):
+            if is_network(self.trial.config.model):
                 teachers = [_Watched(each.logits, x.shape[1:], labels) for own in self.sites for each in own]
             elif "trees" in self.design.models:
                 teachers = [_Watched(each, x.shape[1:], labels) for own in self.sites for each in own]

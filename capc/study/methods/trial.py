@@ -1,4 +1,4 @@
-"""What every method of a study works with: the cell, its split, the cache, and how models are scored."""
+"""What every method of a study works with: the run, its split, the cache, and how models are scored."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -16,8 +16,8 @@ from capc.learn.metrics import Scorer, evaluate
 from capc.learn.registry import TRAININGS
 from capc.simulation.settings import digest, seed_for
 from capc.study.cache import ArrayCache
-from capc.study.cell import Cell, is_network
-from capc.study.datasets import Dealt
+from capc.study.config import RunConfig, is_network
+from capc.study.datasets import CachedSplit
 from capc.study.plugins import Plugin
 from capc.study.record import Measure, Stage
 
@@ -26,15 +26,15 @@ T = TypeVar("T")
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    cell: Cell
-    dealt: Dealt
+    config: RunConfig
+    cached_split: CachedSplit
     cache: ArrayCache
     tuning: bool
     """Then it is scored on the validation people, and never sees the test set."""
 
     @property
     def parts(self) -> Split:
-        return self.dealt.parts
+        return self.cached_split.parts
 
     @property
     def single_label(self) -> bool:
@@ -46,24 +46,24 @@ class Trial:
 
     def key(self, *parts: Any) -> str:
         """Of the split, and whatever else a result depends on."""
-        return digest(self.dealt.key, *parts)
+        return digest(self.cached_split.key, *parts)
 
     def seed(self, *purpose: Any) -> int:
-        return seed_for(self.cell.seed, *purpose)
+        return seed_for(self.config.seed, *purpose)
 
     def remembered(self, key: str, make: Callable[[], T]) -> T:
-        if key not in self.dealt.memory:
-            self.dealt.memory[key] = make()
-        return self.dealt.memory[key]
+        if key not in self.cached_split.memory:
+            self.cached_split.memory[key] = make()
+        return self.cached_split.memory[key]
 
     def learner(self, querier: int = 0) -> Learner:
-        if is_network(self.cell.querier_model):
+        if is_network(self.config.querier_model):
             return self.student_network(querier)
-        return learner_for(self.parts.schema, model=self.cell.querier_model.use, seed=self.cell.seed)
+        return learner_for(self.parts.schema, model=self.config.querier_model.use, seed=self.config.seed)
 
     def student_network(self, querier: int = 0) -> NetworkLearner:
         return self.network(
-            self.cell.querier_model, self.cell.querier_training, self.seed("student", querier)
+            self.config.querier_model, self.config.querier_training, self.seed("student", querier)
         )
 
     def network(self, model: Plugin, training: Plugin, seed: int) -> NetworkLearner:
@@ -86,10 +86,10 @@ class Trial:
 
     def alone(self, querier: int = 0) -> Any:
         """Runs on one split share it, unless they train it in another way."""
-        own, described = self.parts.queriers[querier], self.cell.described()
+        own, described = self.parts.queriers[querier], self.config.described()
         how = [described[name] for name in ("model", "train", "student_model", "student")]
         key = self.key(
-            "alone", querier, how if is_network(self.cell.querier_model) else self.cell.querier_model.use
+            "alone", querier, how if is_network(self.config.querier_model) else self.config.querier_model.use
         )
         return self.remembered(key, lambda: self.learner(querier).alone(own.records, own.pool))
 
@@ -101,7 +101,7 @@ class Trial:
         assert records is not None
         scores = model.scores(records.x)
         metrics = evaluate(scores, records, single_label=self.single_label)
-        own = {name: self._own_metric(name, records, scores) for name in self.cell.metrics}
+        own = {name: self._own_metric(name, records, scores) for name in self.config.metrics}
         yield from measures(stage, metrics.as_dict() | own, querier, round)
         if not self.tuning:
             for label, each in zip(self.parts.schema.labels, metrics.per_label, strict=True):
@@ -111,7 +111,7 @@ class Trial:
     def _own_metric(self, name: str, records: Records, scores: np.ndarray) -> float:
         # A class index has no NaN, and a metric would take -1 for one more class.
         rows = records.y.any(axis=1) | (not self.single_label)
-        value = self.cell.metrics[name].call({}, self.targets(records)[rows], scores[rows])
+        value = self.config.metrics[name].call({}, self.targets(records)[rows], scores[rows])
         try:
             return float(value)
         except (TypeError, ValueError):

@@ -53,7 +53,7 @@ def metric_name(metric: str) -> str:
 
 
 def marks(tidy: Tidy, *, unproven: bool, plaintext: bool) -> str:
-    """The engine is marked only where it tells cells apart."""
+    """The engine is marked only where it tells runs apart."""
     return "†" * bool(unproven) + "‡" * bool(plaintext and tidy.mixes_engines)
 
 
@@ -71,7 +71,7 @@ def scope(view: View) -> list[str]:
 
 
 def without_id(rows: pd.DataFrame) -> list[str]:
-    """What a changed record costs in those of the rows' cells that have no id, by the costliest."""
+    """What a changed record costs in those of the rows' runs that have no id, by the costliest."""
     costs = rows.loc[rows[NO_ID].astype(bool), CHANGED]
     if costs.empty:
         return []

@@ -64,7 +64,7 @@ def draw(tidy: Tidy, view: FigureView, *, narrow: bool = False) -> Figure:
         if not drawable.any():
             figure = Figure(figsize=(4, 1))
             figure.text(
-                0.5, 0.5, _text(f"No cell here has a value of {view.metric} to draw.", 50), ha="center"
+                0.5, 0.5, _text(f"No run here has a value of {view.metric} to draw.", 50), ha="center"
             )
             return figure
         return _Plot(tidy, view, points[drawable]).figure(" ".join(notes), narrow)

@@ -3,7 +3,12 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from capc.spreadsheets import as_text
 from capc.study.results.tables import TextTable
 from capc.wording import printable
 
@@ -96,3 +101,23 @@ def _latex_character(character: str) -> str:
         return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
     # pdflatex stops at a character that it has no font for.
     return f"{{[}}U+{ord(character):04X}{{]}}"
+
+
+def to_csv(frame: pd.DataFrame) -> str:
+    """Each distinct value is formatted once, which is several times faster than `DataFrame.to_csv`."""
+    columns = []
+    for _, column in frame.items():
+        if column.dtype == object:  # mixed types: `factorize` takes true for 1, and cannot hash a dict
+            columns.append([_field(value) for value in column])
+        else:
+            codes, values = pd.factorize(column)
+            columns.append(np.array([*map(_field, values.tolist()), ""], object)[codes].tolist())
+    rows = map(",".join, zip(*columns, strict=True))
+    return "\n".join([",".join(map(_field, frame.columns)), *rows, ""])
+
+
+def _field(value: Any) -> str:
+    if isinstance(value, int | float) or value is None:
+        return "" if pd.isna(value) else str(value)
+    # Always quoted, so that a spreadsheet which splits at semicolons finds no new cell inside a name.
+    return '"' + as_text(str(value)).replace('"', '""') + '"'

@@ -9,19 +9,21 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from pydantic import ValidationError
+from pydantic_core import to_json
 
 from capc.errors import InputError
+from capc.files import user_path, write_whole, writing
+from capc.study.results import markup
 from capc.study.results.captions import without_id
 from capc.study.results.default_views import default_figures, default_tables
 from capc.study.results.summary import pair, summarise
-from capc.study.results.tidy import LAST, CellResult, Tidy
+from capc.study.results.tables import build, gain_tables
+from capc.study.results.tidy import LAST, RunResult, Tidy
 from capc.study.results.views import Axes, FigureView, TableView, check_views
 from capc.wording import counted
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
-
-__all__ = ["CellResult", "StudyResults"]
 
 
 class StudyResults:
@@ -30,7 +32,7 @@ class StudyResults:
         title: str,
         description: str,
         axes: Axes,
-        entries: Sequence[CellResult],
+        entries: Sequence[RunResult],
         trials: pd.DataFrame | None = None,
         tables: Sequence[TableView] = (),
         figures: Sequence[FigureView] = (),
@@ -41,7 +43,7 @@ class StudyResults:
         self.tidy = Tidy(self.axes, entries)
         self.entries = self.tidy.entries
         self.caveats = tuple(without_id(self.tidy.rows))
-        """What a reader must know about the ε of these cells."""
+        """What a reader must know about the ε of these runs."""
         self.trials = self.tidy.in_order(pd.DataFrame() if trials is None else trials)
         self.tables = list(tables) or default_tables(self.tidy)
         self.figures = list(figures) or default_figures(self.tidy)
@@ -51,11 +53,16 @@ class StudyResults:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """One row for each measure of each cell."""
+        """One row for each measure of each run."""
         return self.tidy.public(self.tidy.rows)
 
     def summary(self, *, per_round: bool = False, per_querier: bool = False) -> pd.DataFrame:
-        """The mean over seeds, its 95% t interval (low, high), max and n. An ε has only max and n."""
+        """The mean over seeds, its 95% t interval (low, high), max and n. An ε has only max and n.
+
+        Args:
+            per_round: Give a row for each round, and not only for the last.
+            per_querier: Give a row for each querier, and not their mean.
+        """
         rows = self.tidy.rows if per_round else self.tidy.rows[self.tidy.rows[LAST]]
         by = [*self.axes, *["querier"] * per_querier, *["round"] * per_round, "stage", "label"]
         return self.tidy.public(summarise(rows, by))
@@ -69,7 +76,12 @@ class StudyResults:
         return self.tidy.public(pair(self.tidy.rows, list(self.axes)))
 
     def figure(self, name: str | FigureView | None = None, /, **fields: Any) -> Figure:
-        """One of the study's figures by name, or a new one from a `[[figure]]` entry's keys, or both."""
+        """One of the study's figures by name, or a new one from a `[[figure]]` entry's keys, or both.
+
+        Args:
+            name: The figure to start from. With no arguments at all, the study's first.
+            **fields: Keys of a `[[figure]]` entry, such as `x` and `metric`.
+        """
         from capc.study.results.figures import draw  # matplotlib is slow to load
 
         known = {view.name: view for view in self.figures}
@@ -88,7 +100,56 @@ class StudyResults:
         return draw(self.tidy, view)
 
     def save(self, folder: str | PathLike[str]) -> None:
-        """Write the tables, figures and report. Each replaces an earlier one whole."""
-        from capc.study.results.files import save
+        """Write the tables, figures and report. Each replaces an earlier one whole.
 
-        save(self, folder)
+        Args:
+            folder: Where they go. It is made if it is missing.
+        """
+        from capc.study.results.figures import draw, image  # matplotlib is slow to load
+        from capc.study.results.report import render
+
+        out, tidy = user_path(folder), self.tidy
+        with writing(out):
+            (out / "figures").mkdir(parents=True, exist_ok=True)
+
+        def write(name: str, text: str) -> None:
+            write_whole(out / name, text.encode(errors="replace"))
+
+        # The numbers of a long study reach the disk before anything is drawn from them.
+        write("results.csv", markup.to_csv(self.table))
+        write_whole(out / "results.json", self._json())
+        gains = pair(tidy.rows, list(self.axes))
+        write("summary.csv", markup.to_csv(self.summary()))
+        write("paired.csv", markup.to_csv(tidy.public(gains)))
+        write("tuning.csv", markup.to_csv(self.trials))
+        tables = [*(build(tidy, view) for view in self.tables), *gain_tables(tidy, gains)]
+        write("tables.md", markup.markdown(self.title, tables))
+        write("tables.tex", markup.latex(tables))
+        pictures = []
+        for view in self.figures:
+            figure = draw(tidy, view)
+            pictures.append((view, png := image(figure, "png")))
+            write_whole(out / "figures" / f"{view.name}.png", png)
+            figure.set_layout_engine("none")  # it is laid out now, which is the slow part
+            write_whole(out / "figures" / f"{view.name}.pdf", image(figure, "pdf"))
+        write("report.html", render(tidy, tables, pictures, **self._heading()) + "\n")
+
+    def _heading(self) -> dict[str, Any]:
+        return {
+            "title": self.title,
+            "description": self.description,
+            "caveats": self.caveats,
+            "axes": self.axes,
+        }
+
+    def _json(self) -> bytes:
+        runs = [
+            {
+                "coordinates": {axis: entry.coordinates[axis] for axis in (*self.axes, "seed")},
+                "tuned": entry.tuned,
+                **entry.record.model_dump(exclude={"format", "version", "measures"}),
+            }
+            for entry in self.entries
+        ]
+        content = {"format": "capc-study-results", "version": 1, **self._heading(), "cells": runs}
+        return to_json(content, indent=2, inf_nan_mode="strings", serialize_unknown=True) + b"\n"

@@ -51,12 +51,12 @@ def build(tidy: Tidy, view: TableView) -> TextTable:
             for key, line in cells.items()
         ],
         keys=len(keys),
-        notes=[*(f"No cell here measured {metric}." for metric in absent), *notes],
+        notes=[*(f"No run here measured {metric}." for metric in absent), *notes],
     )
 
 
 def gain_tables(tidy: Tidy, gains: pd.DataFrame) -> list[TextTable]:
-    """The paired tests of the mean AUC, where any cell has both a "before" and an "after"."""
+    """The paired tests of the mean AUC, where any run has both a "before" and an "after"."""
     gains, keys = gains[(gains["label"] == "") & (gains["metric"] == "auc")], varying(tidy)
     if gains.empty:
         return []

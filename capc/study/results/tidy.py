@@ -1,4 +1,4 @@
-"""Every cell's measures in one table, in an order that does not depend on when the cells finished."""
+"""Every run's measures in one table, in an order that does not depend on when the runs finished."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from capc.errors import InputError
-from capc.study.record import Caveats, CellRecord, Privacy
+from capc.study.record import Caveats, Privacy, RunRecord
 from capc.study.results.views import STAGES, Axes, Value, View, spelled, split_metric
 
 NO_GUARANTEE: Privacy = "data-dependent: no guarantee"
@@ -21,36 +21,34 @@ _SCORED_ON_TEST = ("before", "after", "control")
 
 
 @dataclass(frozen=True)
-class CellResult:
-    """One cell: its place in the grid (every axis, and "seed"), and the settings that validation chose."""
+class RunResult:
+    """One run: its place in the grid (every axis, and "seed"), and the settings that validation chose."""
 
     coordinates: dict[str, Value]
-    record: CellRecord
+    record: RunRecord
     tuned: dict[str, Any] = field(default_factory=dict)
 
 
 class Tidy:
     """In `rows` an axis is a category of spelled values, so it sorts in file order whatever its types."""
 
-    def __init__(self, axes: Axes, entries: Sequence[CellResult]) -> None:
+    def __init__(self, axes: Axes, entries: Sequence[RunResult]) -> None:
         self.axes = {axis: {spelled(value): value for value in values} for axis, values in axes.items()}
         placed = {self._place(entry): entry for entry in entries}
         if len(placed) < len(entries):
-            raise InputError(
-                "two cells have the same coordinates; list each axis's values and each seed once"
-            )
+            raise InputError("two runs have the same coordinates; list each axis's values and each seed once")
         self.entries = [placed[place] for place in sorted(placed)]
         self.rows = self._rows()
         self.has_classes = bool(((self.rows["metric"] == "recall") & (self.rows["label"] != "")).any())
         self.mixes_engines = len({entry.record.engine == "plaintext" for entry in entries}) > 1
 
-    def _place(self, entry: CellResult) -> tuple[int, ...]:
+    def _place(self, entry: RunResult) -> tuple[int, ...]:
         try:
             at = [list(known).index(spelled(entry.coordinates[axis])) for axis, known in self.axes.items()]
             return (*at, int(entry.coordinates["seed"]))
         except (KeyError, ValueError):
             raise InputError(
-                f"the cell at {entry.coordinates} needs a seed and a value of each axis"
+                f"the run at {entry.coordinates} needs a seed and a value of each axis"
             ) from None
 
     def _rows(self) -> pd.DataFrame:

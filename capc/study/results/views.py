@@ -1,4 +1,4 @@
-"""The tables and figures that a study file asks for. They are checked before any cell runs."""
+"""The tables and figures that a study file asks for. They are checked before any run starts."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,10 +15,10 @@ Axes = Mapping[str, Sequence[Any]]
 STAGES: tuple[str, ...] = get_args(Stage)
 SCORES = ("acc", "bac", "auc", "map")
 ASKING = ("queries", "answered", "sigma", "epsilon", "data_dependent_epsilon", "worst_case_price", "bytes")
-WITHIN_CELL = ("stage", "label", "round", "querier")
+WITHIN_RUN = ("stage", "label", "round", "querier")
 _OWN_STAGE = {"agreement": "labels", "teacher_acc": "labels", **dict.fromkeys(ASKING, "asking")}
 _RESULT_COLUMNS = (
-    *WITHIN_CELL,
+    *WITHIN_RUN,
     *("metric", "value", "privacy", "cell", "mean", "low", "high", "max", "n"),
     *("before", "after", "gain", "p", "p_holm"),
 )
@@ -85,7 +85,7 @@ class View(BaseModel):
             raise InputError(f"{self.kind} {self.name!r}: " + ". Also, ".join(problems))
 
     def _layout_problems(self, axes: Axes) -> Iterable[str]:
-        known = [*axes, *WITHIN_CELL]
+        known = [*axes, *WITHIN_RUN]
         for name in dict.fromkeys(self.placed):
             if name not in known:
                 yield f"{name!r} is no axis of this study; choose from {', '.join(known)}"
@@ -109,8 +109,8 @@ class View(BaseModel):
                 known = [spelled(value) for value in choices[name]]
                 for value in (value for value in values if spelled(value) not in known):
                     yield f"where: {name} is never {value!r}; choose from {', '.join(known)}"
-            elif name not in (*WITHIN_CELL, "seed"):
-                yield f"where: {name!r} is no axis; choose from {', '.join([*axes, *WITHIN_CELL, 'seed'])}"
+            elif name not in (*WITHIN_RUN, "seed"):
+                yield f"where: {name!r} is no axis; choose from {', '.join([*axes, *WITHIN_RUN, 'seed'])}"
             elif name != "label" and not all(spelled(value).isdecimal() for value in values):
                 yield f"where: {name} takes whole numbers"
 

@@ -109,13 +109,13 @@ class Cluster:
         except self._dask.KilledWorker:
             raise PeerFailed(
                 "several Dask workers in turn died on the same job. If memory ran out, raise their "
-                "--memory-limit; otherwise see their logs. Finished cells are kept"
+                "--memory-limit; otherwise see their logs. Finished runs are kept"
             ) from None
         except Exception as error:
             if self._client.status == "running" and not isinstance(error, CancelledError | OSError):
                 raise
             raise PeerFailed(
-                f"lost the Dask scheduler at {self._address}. Finished cells are kept: "
+                f"lost the Dask scheduler at {self._address}. Finished runs are kept: "
                 "once it is back, the same command resumes"
             ) from None
 

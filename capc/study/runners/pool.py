@@ -52,7 +52,7 @@ class Pool:
                     self._children.pop(threading.get_ident()).stop()
         raise PeerFailed(
             f"{_ATTEMPTS} workers in turn died on the same job. If memory ran out, lower `workers`; "
-            "otherwise look above for what they printed. Finished cells are kept"
+            "otherwise look above for what they printed. Finished runs are kept"
         )
 
     def _child(self) -> Children:

@@ -1,4 +1,4 @@
-"""Run one cell, in whichever process. Jobs and their results are JSON."""
+"""Carry out one run, in whichever process. Jobs and their results are JSON."""
 
 import json
 import platform
@@ -18,11 +18,11 @@ from capc import __version__
 from capc.errors import CapcError, InputError
 from capc.simulation.settings import digest
 from capc.study.cache import ArrayCache
-from capc.study.cell import LABEL_DP, METHODS, VOTING, Cell, is_network
-from capc.study.datasets import shelf
+from capc.study.config import LABEL_DP, METHODS, VOTING, RunConfig, is_network
+from capc.study.datasets import data_cache
 from capc.study.methods.caveats import with_caveats
 from capc.study.methods.trial import Trial
-from capc.study.record import CellRecord, Privacy
+from capc.study.record import Privacy, RunRecord
 
 _PACKAGES = ("numpy", "scipy", "pandas", "scikit-learn", "torch", "opendp", "opacus", "dp-accounting")
 
@@ -30,14 +30,14 @@ _PACKAGES = ("numpy", "scipy", "pandas", "scikit-learn", "torch", "opendp", "opa
 class Job(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
 
-    cell: Cell
+    config: RunConfig
     data_sha256: str
     tuning: bool
     cache: Path
 
     @property
     def id(self) -> str:
-        return digest(__version__, self.cell.key(self.data_sha256), self.tuning)
+        return digest(__version__, self.config.key(self.data_sha256), self.tuning)
 
 
 def work(job: str) -> str:
@@ -48,43 +48,43 @@ def work(job: str) -> str:
     except MemoryError:
         return json.dumps({"error": "out of memory; lower `workers`, or image_size", "exit_status": 2})
     except (Exception, SystemExit) as error:
-        # A plug-in can break a cell in any way, and the other cells must still run.
+        # A plug-in can break a run in any way, and the others must still go on.
         last = traceback.extract_tb(error.__traceback__)[-1]
         where = f"{Path(last.filename).name}, line {last.lineno}"
         return json.dumps({"error": f"{type(error).__name__} in {where}: {error}", "exit_status": 2})
 
 
-def _run(job: Job) -> CellRecord:
-    started, cell = time.perf_counter(), job.cell
-    loaded = shelf.loaded(cell, job.data_sha256)
+def _run(job: Job) -> RunRecord:
+    started, config = time.perf_counter(), job.config
+    loaded = data_cache.loaded(config, job.data_sha256)
     if loaded.sha256 != job.data_sha256:
         raise InputError(
             f"{loaded.data.name} is not what the study started with; keep it the same, on every host"
         )
-    with _one_thread(is_network(cell.model) or is_network(cell.querier_model)):
-        trial = Trial(cell, shelf.dealt(cell, loaded), ArrayCache(job.cache), job.tuning)
-        found = tuple(cell.method.target(METHODS)(trial, **cell.method.options))
-    record = CellRecord(
+    with _one_thread(is_network(config.model) or is_network(config.querier_model)):
+        trial = Trial(config, data_cache.cached_split(config, loaded), ArrayCache(job.cache), job.tuning)
+        found = tuple(config.method.target(METHODS)(trial, **config.method.options))
+    record = RunRecord(
         id=job.id,
-        settings=cell.described(),
+        settings=config.described(),
         data=loaded.data.name,
         data_sha256=loaded.sha256,
         versions=_versions(),
-        engine=cell.engine if cell.method.use in VOTING else "plaintext",
-        privacy=_privacy(cell),
+        engine=config.engine if config.method.use in VOTING else "plaintext",
+        privacy=_privacy(config),
         seconds=time.perf_counter() - started,
         measures=found,
     )
-    return record if job.tuning else with_caveats(record, cell, loaded.data, trial.parts)
+    return record if job.tuning else with_caveats(record, config, loaded.data, trial.parts)
 
 
-def _privacy(cell: Cell) -> Privacy:
-    if cell.method.use == "non-private":
+def _privacy(config: RunConfig) -> Privacy:
+    if config.method.use == "non-private":
         return "none"
-    if cell.method.use in LABEL_DP:
-        weaker = cell.method.options.get("adjacency") == "add-remove"
+    if config.method.use in LABEL_DP:
+        weaker = config.method.options.get("adjacency") == "add-remove"
         return "labels only, add-remove" if weaker else "labels only"
-    by_the_votes = cell.method.use in VOTING and cell.stop == "data-dependent"
+    by_the_votes = config.method.use in VOTING and config.stop == "data-dependent"
     return "data-dependent: no guarantee" if by_the_votes else "worst-case"
 
 

@@ -1,4 +1,4 @@
-"""One cell of a study: every setting of one run, checked."""
+"""Every setting of one run of a study, checked."""
 
 import math
 from pathlib import PurePath
@@ -48,7 +48,7 @@ Size = Annotated[int, Field(ge=0, strict=True)]
 Number = Annotated[float, Field(gt=0, strict=True)]
 
 
-class Cell(BaseModel):
+class RunConfig(BaseModel):
     """None stands for the default of `capc.simulate`, which follows from the split."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", ser_json_inf_nan="constants")
