@@ -4,6 +4,7 @@ import io
 import os
 import signal
 import sys
+from functools import cache
 from typing import Any, NoReturn
 
 import typer
@@ -14,12 +15,9 @@ from capc.cli.import_model import import_model
 from capc.cli.inspect import inspect
 from capc.cli.party import consortium, ledger
 from capc.cli.party.ask import ask
-from capc.cli.party.evaluate import evaluate
 from capc.cli.party.init import init, renew
-from capc.cli.party.pause import pause, resume
-from capc.cli.party.retrain import retrain
-from capc.cli.party.serve import guard, serve
-from capc.cli.party.status import doctor, status
+from capc.cli.party.service import doctor, guard, pause, resume, serve, status
+from capc.cli.party.student import evaluate, retrain
 from capc.cli.party.train import train
 from capc.cli.plan import plan
 from capc.cli.predict import predict
@@ -67,7 +65,7 @@ def main() -> None:
     # A terminal that lacks ε or σ must not lose a finished run's figures.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    program = typer.main.get_command(app)
+    program = _program()
     flags.clear()
     flags.update(_flags_of(program, sys.argv[1:]))
     try:
@@ -89,6 +87,11 @@ def main() -> None:
     if ended == (interrupted := Stopped(signal.SIGINT)).exit_status:
         _fail(str(interrupted), ended)
     sys.exit(ended or 0)
+
+
+@cache
+def _program() -> Any:
+    return typer.main.get_command(app)
 
 
 def _flags_of(command: Any, words: list[str]) -> dict[str, str]:

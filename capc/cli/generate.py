@@ -6,10 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capc.cli.party.options import report
-from capc.cli.party.querier_options import Overwrite
 from capc.cli.reading import FLAGS
-from capc.cli.shared import Json, Person, progress_bars
+from capc.cli.shared import Json, Overwrite, Person, progress_bars, report
 from capc.cli.stopping import stoppable
 from capc.errors import CapcError
 from capc.rounding import at_least

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from capc.cli.shared import Json, print_json, say
+from capc.cli.shared import Json, Overwrite, print_json, say
 from capc.errors import InputError
 from capc.files import check_output, user_path
 
@@ -37,7 +37,7 @@ def import_model(
     calibrate: Annotated[
         Path | None, typer.Option(help="Public inputs: .npy, .npz, or with --schema a CSV file.")
     ] = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")] = False,
+    overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
     """Turn your own model into a teacher's model file."""

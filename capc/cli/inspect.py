@@ -7,22 +7,8 @@ import typer
 from rich.table import Table
 from rich.text import Text
 
-from capc.cli.party.options import report
 from capc.cli.reading import Reading, reads_records
-from capc.cli.shared import (
-    Backbone,
-    Data,
-    Embed,
-    Ignore,
-    ImageSize,
-    Json,
-    Labels,
-    Person,
-    console,
-    print_json,
-    progress_bars,
-    say,
-)
+from capc.cli.shared import Data, Json, console, print_json, progress_bars, report, say
 from capc.data.options import Options
 from capc.errors import InputError
 from capc.wording import printable
@@ -33,12 +19,6 @@ _FEATURES_SHOWN = 100
 @reads_records
 def inspect(
     data: Data = None,
-    labels: Labels = None,
-    person: Person = None,
-    ignore: Ignore = None,
-    backbone: Backbone = None,
-    embed: Embed = None,
-    image_size: ImageSize = None,
     schema: Annotated[Path | None, typer.Option(help="Check the table against this schema file.")] = None,
     config: Annotated[
         Path | None,
@@ -50,10 +30,12 @@ def inspect(
     cases: Annotated[bool, typer.Option("--cases", help="With a schema: expect no labels.")] = False,
     json: Json = False,
     *,
+    loading: Reading,
     reading: Reading,
 ) -> None:
     """Show what is read from a table, and how; or check it against a schema."""
-    describes = any((labels, ignore, backbone, embed, image_size))
+    person = loading.get("person")
+    describes = any(value for name, value in loading.items() if name != "person")
     # CAPC_CONFIG may be set for other commands, so a config alone does not override --labels.
     if schema or (config and data and not describes):
         if describes:
@@ -67,11 +49,8 @@ def inspect(
 
     from capc.data.inspection import describe
 
-    columns: dict[str, Any] = {"labels": labels, "person": person, "ignore": ignore, "embed": embed}
     with progress_bars() as progress:
-        summary = describe(
-            data or None, image_size, backbone=backbone, progress=progress, **columns, **reading
-        )
+        summary = describe(data or None, progress=progress, **loading, **reading)
     if json:
         print_json(summary)
     else:

@@ -5,10 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from capc.cli.party.options import CONFIG, ConfigFile, report
-from capc.cli.party.querier_options import Overwrite, warning_lines
+from capc.cli.party.options import CONFIG, ConfigFile
 from capc.cli.reading import Reading, reads_records
-from capc.cli.shared import Json
+from capc.cli.shared import Json, Overwrite, report, warning_lines
 from capc.data.options import Options
 from capc.wording import counted
 

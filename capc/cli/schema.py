@@ -6,18 +6,7 @@ from typing import Annotated
 import typer
 
 from capc.cli.reading import Reading, reads_records
-from capc.cli.shared import (
-    Backbone,
-    Embed,
-    Ignore,
-    ImageSize,
-    Json,
-    Labels,
-    Person,
-    print_json,
-    progress_bars,
-    say,
-)
+from capc.cli.shared import Json, Overwrite, progress_bars, report
 from capc.data.options import Options
 from capc.errors import InputError
 from capc.files import user_path
@@ -36,18 +25,13 @@ def schema(
             help="PUBLIC records, never your patients': files or a folder. Default: the RAND table."
         ),
     ] = None,
-    labels: Labels = None,
     out: Annotated[Path, typer.Option(help="The draft: .toml, with comments, or .json.")] = Path(
         "schema.toml"
     ),
-    person: Person = None,
-    ignore: Ignore = None,
-    backbone: Backbone = None,
-    embed: Embed = None,
-    image_size: ImageSize = None,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace --out if it exists.")] = False,
+    overwrite: Overwrite = False,
     json: Json = False,
     *,
+    loading: Reading,
     reading: Reading,
 ) -> None:
     """Draft an editable schema from public data."""
@@ -59,22 +43,10 @@ def schema(
         raise InputError(f"--out must end in .toml or .json; got {out}")
     check_output(out, overwrite=overwrite)
     with progress_bars() as progress:
-        drafted, notes = draft(
-            data or None,
-            labels=labels,
-            person=person,
-            ignore=ignore,
-            backbone=backbone,
-            embed=embed,
-            image_size=image_size,
-            options=Options(**reading, progress=progress),
-        )
+        drafted, notes = draft(data or None, options=Options(**reading, progress=progress), **loading)
     write_schema(drafted, out)
     notes.append(_PUBLIC)
     features = {feature.name: feature.kind for feature in drafted.features}
-    if json:
-        print_json({"out": str(out), "features": features, "labels": drafted.labels, "notes": notes})
-        return
-    say(f"Wrote {out}: {len(features):,} features and {len(drafted.labels):,} labels. Check and edit it.")
-    for note in notes:
-        say(f"note: {note}")
+    facts = {"out": str(out), "features": features, "labels": drafted.labels, "notes": notes}
+    wrote = f"Wrote {out}: {len(features):,} features and {len(drafted.labels):,} labels. Check and edit it."
+    report(json, facts, wrote, *(f"note: {note}" for note in notes))

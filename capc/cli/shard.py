@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from capc.cli.reading import Reading, reads_records
-from capc.cli.shared import Json, Person, print_json, say
+from capc.cli.shared import Json, Person, report
 from capc.data.options import Options
 from capc.files import user_path
 
@@ -56,10 +56,10 @@ def shard(
         options=site_map.reading(Options(**reading)),
     )
     notes = [*read, _ALONE, _EVERY]
-    if json:
-        print_json({"out": str(out), "teachers": teachers, "rows": rows, "notes": notes})
-        return
-    say(f"Wrote {teachers:,} shards of {min(rows):,} to {max(rows):,} rows, and {MANIFEST}, to {out}")
-    say(f"Train one model on each, then: capc import MODEL --shard 1/{teachers} ...")
-    for note in notes:
-        say(f"note: {note}")
+    report(
+        json,
+        {"out": str(out), "teachers": teachers, "rows": rows, "notes": notes},
+        f"Wrote {teachers:,} shards of {min(rows):,} to {max(rows):,} rows, and {MANIFEST}, to {out}",
+        f"Train one model on each, then: capc import MODEL --shard 1/{teachers} ...",
+        *(f"note: {note}" for note in notes),
+    )

@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
@@ -30,43 +30,35 @@ Data = Annotated[
     list[Path] | None,
     typer.Argument(help=f"{SOURCES}, or several files to join. Default: the RAND health table."),
 ]
-Labels = Annotated[
-    str | None, typer.Option(help="The label columns ('dx_*', or a,b,c), or one column of classes or lists.")
-]
 Person = Annotated[str | None, typer.Option(help="The column that says whose record a row is.")]
-Ignore = Annotated[str | None, typer.Option(help="Columns to leave out: a pattern, or a,b.")]
-BACKBONE_PANEL = "Text and images"
-Backbone = Annotated[
-    str | None,
-    typer.Option(
-        help="A public model that embeds a column of texts or images: a huggingface.co name, or a folder.",
-        rich_help_panel=BACKBONE_PANEL,
-    ),
-]
-Embed = Annotated[
-    str | None,
-    typer.Option(help="The column of texts or of images' paths, if unclear.", rich_help_panel=BACKBONE_PANEL),
-]
-ImageSize = Annotated[
-    int | None,
-    typer.Option(
-        help="The side that images are brought to. Default: the backbone's, or their own.",
-        rich_help_panel=BACKBONE_PANEL,
-    ),
-]
-Mechanism = Annotated[str, typer.Option(help=f"How the teachers vote: {MECHANISMS}.")]
 Delta = Annotated[float, typer.Option(help="The δ of (ε, δ)-differential privacy.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the --out file if it exists.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and nothing else.")]
 
 
 def say(line: str, to: Console = console) -> None:
-    """Print a message, with the settings that it names spelled as the running command's flags."""
-    quote(with_flags(line, flags), to)
+    """Print a line, with the settings that it names spelled as the running command's flags.
+
+    It may hold the user's text, which must act neither as markup nor as control codes.
+    """
+    to.print(printable(with_flags(line, flags)), markup=False, emoji=False, soft_wrap=True)
 
 
-def quote(line: str, to: Console = console) -> None:
-    """Print a line that may hold the user's text, which must act neither as markup nor as control codes."""
-    to.print(printable(line), markup=False, emoji=False, soft_wrap=True)
+def report(json: bool, content: dict[str, Any], *lines: str) -> None:
+    if json:
+        print_json(content)
+        return
+    for line in lines:
+        say(line)
+
+
+def columns(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def warning_lines(warnings: Iterable[str]) -> list[str]:
+    return [f"warning: {warning}" for warning in warnings]
 
 
 def print_json(content: dict[str, Any]) -> None:

@@ -6,24 +6,11 @@ from typing import Annotated
 
 from typer import Option
 
-from capc.cli.reading import Reading, reads_records
-from capc.cli.shared import (
-    BACKBONE_PANEL,
-    MECHANISMS,
-    Backbone,
-    Data,
-    Embed,
-    Ignore,
-    ImageSize,
-    Json,
-    Labels,
-    Person,
-    console,
-    print_json,
-    progress_bars,
-    say,
-)
+from capc.cli.reading import Components, Reading, reads_records
+from capc.cli.shared import MECHANISMS, Data, Json, console, print_json, progress_bars, say
 from capc.cli.stopping import stoppable
+from capc.learn.registry import MODELS, STUDENTS
+from capc.wording import either
 
 _PARTIES, _VOTE, _QUERIES = "Parties", "Vote and budget", "Queries"
 
@@ -31,16 +18,7 @@ _PARTIES, _VOTE, _QUERIES = "Parties", "Vote and budget", "Queries"
 @reads_records
 def simulate(
     data: Data = None,
-    labels: Labels = None,
-    person: Person = None,
-    ignore: Ignore = None,
-    backbone: Backbone = None,
-    embed: Embed = None,
-    image_size: ImageSize = None,
-    components: Annotated[
-        int | None,
-        Option(help="Inputs that an embedding is reduced to. Default: 128.", rich_help_panel=BACKBONE_PANEL),
-    ] = None,
+    components: Components = None,
     answerers: Annotated[
         int | None, Option(help="Answering parties, each a process. Default: 4.", rich_help_panel=_PARTIES)
     ] = None,
@@ -66,11 +44,12 @@ def simulate(
         str | None, Option(help="A column: one answerer for each of its values.", rich_help_panel=_PARTIES)
     ] = None,
     model: Annotated[
-        str, Option(help="linear, mlp, mixed, or trees (for public queries).", rich_help_panel=_PARTIES)
+        str,
+        Option(help=f"{', '.join(MODELS)}, mixed, or trees (public queries).", rich_help_panel=_PARTIES),
     ] = "linear",
     student: Annotated[
         str | None,
-        Option(help="fixmatch or pate-g: a network that learns from the pool too.", rich_help_panel=_PARTIES),
+        Option(help=f"{either(STUDENTS)}: a network that uses the pool.", rich_help_panel=_PARTIES),
     ] = None,
     mechanism: Annotated[
         str | None,
@@ -141,6 +120,7 @@ def simulate(
     ] = False,
     json: Json = False,
     *,
+    loading: Reading,
     reading: Reading,
 ) -> None:
     """Play a whole consortium on one table, and measure what the querier gains."""
@@ -153,19 +133,8 @@ def simulate(
         from capc.simulation.simulate import simulate as run
 
         progress("reading of the data", 0, 1)
-        dataset = load(
-            data or None,
-            labels=labels,
-            person=person,
-            ignore=ignore,
-            classes=wants_classes(mechanism),
-            backbone=backbone,
-            embed=embed,
-            components=components,
-            image_size=image_size,
-            progress=progress,
-            **reading,
-        )
+        loading |= {"classes": wants_classes(mechanism), "components": components}
+        dataset = load(data or None, **loading, **reading, progress=progress)
         progress("reading of the data", 1, 1)
         result = run(
             dataset,

@@ -7,9 +7,9 @@ from typing import Annotated, Any
 from typer import Option
 
 from capc.cli import shared
-from capc.cli.party import querier_options
-from capc.cli.party.options import CONFIG, report
-from capc.cli.reading import Reading, reads_records
+from capc.cli.party.options import CONFIG
+from capc.cli.reading import Components, Reading, reads_records
+from capc.cli.shared import report
 from capc.cli.stopping import stoppable
 from capc.errors import InputError
 from capc.learn.registry import LABEL_DP_METHODS, NETWORKS
@@ -25,9 +25,6 @@ def train_private(
     data: shared.Data = None,
     method: Annotated[str, Option(help=f"{either(LABEL_DP_METHODS)}.")] = "altconv",
     delta: shared.Delta = 1e-5,
-    labels: shared.Labels = None,
-    person: shared.Person = None,
-    ignore: shared.Ignore = None,
     rows_per_person: Annotated[
         int | None, Option(min=1, help="The most rows to use of each person. Default: the median.")
     ] = None,
@@ -45,17 +42,8 @@ def train_private(
     ] = None,
     seed: Annotated[int, Option(min=0, max=2**32, help="Fixes the first weights, and never the noise.")] = 0,
     out: Annotated[Path | None, Option(help="The model file to write, such as model.safetensors.")] = None,
-    overwrite: querier_options.Overwrite = False,
-    backbone: shared.Backbone = None,
-    embed: shared.Embed = None,
-    image_size: shared.ImageSize = None,
-    components: Annotated[
-        int | None,
-        Option(
-            help="Inputs that an embedding is reduced to. Default: 128.",
-            rich_help_panel=shared.BACKBONE_PANEL,
-        ),
-    ] = None,
+    overwrite: shared.Overwrite = False,
+    components: Components = None,
     labels_file: Annotated[
         list[Path] | None,
         Option(
@@ -68,20 +56,21 @@ def train_private(
     ] = None,
     json: shared.Json = False,
     *,
+    loading: Reading,
     reading: Reading,
 ) -> None:
     """Train a model that keeps the labels private, where the features are public. Each run costs ε anew."""
     from capc.label_dp.workflow import train_on_files
     from capc.study.named_network import network_named
 
-    loading: dict[str, Any] = {"labels": labels, "person": person, "ignore": ignore, "backbone": backbone}
-    loading |= {"embed": embed, "image_size": image_size, "components": components}
+    if components is not None:
+        loading["components"] = components
     if labels_file and not config:
         config = Path(os.environ.get("CAPC_CONFIG") or CONFIG)
     with shared.progress_bars() as bars, stoppable(bars) as progress:
         facts = train_on_files(
             data or [],
-            {name: value for name, value in loading.items() if value is not None},
+            loading,
             reading,
             network=lambda schema: network_named(
                 model or ("edges" if schema.image_shape else "logistic"), schema, seed

@@ -50,34 +50,21 @@ _FIELDS = (
 def draft(
     data: Any,
     *,
-    labels: Selection,
-    person: str | None = None,
-    ignore: Selection = None,
-    backbone: str | None = None,
-    embed: str | None = None,
-    image_size: int | None = None,
+    labels: Selection = None,
     options: Options | None = None,
+    **loading: Any,
 ) -> tuple[Schema, list[str]]:
-    """Gives the schema, and notes on the reading. Every member will see both."""
+    """Gives the schema, and notes on the reading. Every member will see both. `loading` goes to `load`."""
     names: list[str] = []
     options = options or Options()
     if data is None:
         options.refuse("the built-in table")
     else:
         data = read_table(data, options)
-        if names := _yes_or_no_labels(data, labels, person, ignore):
+        if names := _yes_or_no_labels(data, labels, loading.get("person"), loading.get("ignore")):
             # Only their names are wanted, so gaps and codes in them do no harm.
             labels, data = None, replace(data, labels=(), ignore=(*data.ignore, *data.labels, *names))
-    dataset = load(
-        data,
-        labels=labels,
-        person=person,
-        ignore=ignore,
-        backbone=backbone,
-        embed=embed,
-        image_size=image_size,
-        progress=options.progress,
-    )
+    dataset = load(data, labels=labels, progress=options.progress, **loading)
     schema = draft_schema(
         dataset.features,
         dataset.kinds,

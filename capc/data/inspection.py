@@ -17,7 +17,7 @@ from capc.wording import counted
 _PREVIEW_SIZE = 32  # the side at which images of mixed sizes are checked and counted
 
 
-def describe(source: Any, image_size: int | None, **loading: Any) -> dict[str, Any]:
+def describe(source: Any, image_size: int | None = None, **loading: Any) -> dict[str, Any]:
     """Count what `load` reads. Images of mixed sizes are a note here, and not an error."""
     try:
         return _summarise(load(source, image_size=image_size, **loading))

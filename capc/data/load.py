@@ -111,7 +111,7 @@ def _check_backbone_options(
     backbone: object, embed: str | None, components: int | None, image_size: int | None
 ) -> None:
     options = {"`embed`": embed, "`components`": components}
-    if backbone is None and (given := [flag for flag, value in options.items() if value is not None]):
+    if backbone is None and (given := [name for name, value in options.items() if value is not None]):
         raise InputError(f"{given[0]} needs `backbone`, such as {_SUGGESTED}.")
     if components is not None and (not isinstance(components, Integral) or components < 1):
         raise InputError(f"`components` must be a whole number, at least 1; got {components!r}.")

@@ -46,25 +46,25 @@ def read_texts(
     """From a table's column, a list, or a text file's lines. With no `person`, a text stands for one."""
     options = replace(options or Options(), expected=tuple(tidy(name) for name in (column, person) if name))
     if isinstance(source, list | tuple) and column is None and all(isinstance(each, str) for each in source):
-        cells, ids, name = list(source), None, "the list"
+        raw, ids, name = list(source), None, "the list"
     elif (
         isinstance(source, str | PathLike)
         and (lines := _lines(user_path(source), column, options)) is not None
     ):
-        cells, ids, name = lines, None, Path(source).name
+        raw, ids, name = lines, None, Path(source).name
     else:
         table = read_table(source, options)
         texts, name = _column(table, column, "`column`"), table.name
-        cells = [texts.texts[code] for code in texts.codes]
+        raw = [texts.texts[code] for code in texts.codes]
         ids = None if person is None else hash_ids(table, _column(table, person, "`person`"))
     if person is not None and ids is None:
         raise InputError(f"`person` needs a table, and {name} holds only texts; leave it out")
     # JSON can hold half an emoji, which no tokenizer takes.
-    cells = [cell.encode(errors="replace").decode() for cell in cells]
-    folded = list(map(fold, cells))
+    raw = [text.encode(errors="replace").decode() for text in raw]
+    folded = list(map(fold, raw))
     if not (rows := [row for row, text in enumerate(folded) if text]):
         raise InputError(f"{name} holds no text there; check the file, and `column`")
-    return Texts([tidy(cells[row]) for row in rows], (hash_texts(folded) if ids is None else ids)[rows])
+    return Texts([tidy(raw[row]) for row in rows], (hash_texts(folded) if ids is None else ids)[rows])
 
 
 def _lines(path: Path, column: str | None, options: Options) -> list[str] | None:
@@ -96,9 +96,9 @@ def _lines(path: Path, column: str | None, options: Options) -> list[str] | None
     return None
 
 
-def _column(table: Table, name: str | None, flag: str) -> Column:
+def _column(table: Table, name: str | None, setting: str) -> Column:
     found = [each for each in table.columns if name is None or fold(each.name) == fold(name)]
     if len(found) != 1:
         names = ", ".join(repr(each.name) for each in table.columns[:20])
-        raise InputError(f"{flag} must name one column of {table.name}: {names}")
+        raise InputError(f"{setting} must name one column of {table.name}: {names}")
     return found[0]

@@ -32,7 +32,7 @@ class Answer:
     answered: np.ndarray = field(repr=False)
     """The same shape: False where the teachers abstained."""
     scores: np.ndarray | None = field(repr=False)
-    """The noisy counts (queries, cells), in votes; None unless released."""
+    """The noisy counts (queries, counts), in votes; None unless released."""
     teachers: int
     mechanism: Mechanism
     clipped: int = 0

@@ -18,7 +18,7 @@ from capc.privacy.accounting import round_up
 from capc.privacy.noise import Noise
 
 Counts = Any
-"""Noisy counts (cells, queries): a numpy array in the clear, or garbled integers with its operators."""
+"""Noisy votes (counts, queries): a numpy array in the clear, or garbled integers with its operators."""
 
 KNOWN: dict[str, type["Mechanism"]] = {}
 """Every subclass that gives itself a name."""
@@ -73,7 +73,7 @@ class Mechanism(ABC):
 
     @abstractmethod
     async def ballot(self, ops: Operations, logits: Shared) -> Shared:
-        """Each teacher's ballot (cells, teachers, queries), from its `logits` (labels, teachers, queries).
+        """Each teacher's ballot (counts, teachers, queries), from its `logits` (labels, teachers, queries).
 
         Entries are integers from 0 to `vote_size`. `ops` has the operations on shares that are not linear.
         """
@@ -85,7 +85,7 @@ class Mechanism(ABC):
     @property
     @abstractmethod
     def noise(self) -> Noise:
-        """What is added to each cell."""
+        """What is added to each count."""
 
     @abstractmethod
     def decide(self, counts: Counts, teachers: int) -> dict[str, Any]:
@@ -140,7 +140,7 @@ class Mechanism(ABC):
 
     @property
     def count_noise(self) -> float:
-        """The standard deviation of all the noise on one cell, in votes."""
+        """The standard deviation of all the noise on one count, in votes."""
         return self.noise.deviation * math.sqrt(self._draws) / self.vote_size
 
     def rho(self, labels: int) -> Fraction:

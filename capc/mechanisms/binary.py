@@ -30,7 +30,7 @@ class PerLabel(Mechanism):
 
 @dataclass(frozen=True)
 class Binary(PerLabel):
-    """A teacher votes yes on each label whose logit is positive. A cell costs ρ = 1 / sigma²."""
+    """A teacher votes yes on each label whose logit is positive. Each label costs ρ = 1 / sigma²."""
 
     name = "binary"
 

@@ -50,7 +50,7 @@ def check(mechanism: Mechanism, labels: int) -> None:
         or ballots.max() > mechanism.vote_size
     ):
         raise InputError(
-            f"{kind.__name__}'s ballot must be (cells, teachers, queries), from 0 to its vote_size"
+            f"{kind.__name__}'s ballot must be (counts, teachers, queries), from 0 to its vote_size"
         )
 
 

@@ -116,7 +116,7 @@ class Tokens(GNMax):
 
 
 def _in_proportion(weights: Counts, draw: int) -> tuple[Any, Any]:
-    """The cell that holds the point draw / 2¹⁶ of the way along the weights, by halving; and their total."""
+    """The index that holds the point draw / 2¹⁶ of the way along the weights, by halving; and their total."""
     total = _sum(weights)
     index = point = constant_like(total, np.array(0))
     for bit in range(DRAW_BITS):

@@ -5,7 +5,7 @@ import numpy as np
 from capc.models.architecture import Architecture
 
 _MULTIPLICATIONS = 1 << 34
-_FEWEST, _MOST = 6, 60
+_MIN_INPUTS, _MAX_INPUTS = 6, 60
 
 
 def made_up_inputs(architecture: Architecture, input_bound: float) -> np.ndarray:
@@ -26,6 +26,6 @@ def made_up_inputs(architecture: Architecture, input_bound: float) -> np.ndarray
         lambda: -np.ones(shape),
         lambda: rng.uniform(-1, 1, shape) / 4,
     )
-    count = np.clip(_MULTIPLICATIONS // architecture.multiplications, _FEWEST, _MOST)
+    count = np.clip(_MULTIPLICATIONS // architecture.multiplications, _MIN_INPUTS, _MAX_INPUTS)
     rows = [kinds[i % len(kinds)]() * (1, 1, 1 / 4, 1 / 16)[i // len(kinds) % 4] for i in range(count)]
     return (np.stack(rows) * input_bound).astype(np.float32)

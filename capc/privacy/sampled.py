@@ -123,7 +123,7 @@ def _interval(levels: tuple[tuple[float, int], ...], mean_shift: float) -> float
 
 def _check(rate: float, delta: float, adjacency: str) -> None:
     _check_range("the sampling rate", rate, 1e-6, 1)
-    # The accountant's Fourier transforms are good to about 1e-15 a cell.
+    # The accountant's Fourier transforms are good to about 1e-15 a grid point.
     _check_range("delta", delta, 1e-10, 0.5)
     if adjacency not in _SHIFTS:
         raise InputError(f"adjacency must be {' or '.join(_SHIFTS)}; got {adjacency!r}")

@@ -54,7 +54,7 @@ def test_training_again_keeps_the_shape_and_touches_nothing_else(data, capsys):
 
 
 def test_what_must_be_declared(data):
-    with pytest.raises(InputError, match="--rough-rows"):
+    with pytest.raises(InputError, match="`rough_rows`"):
         train(data)
     with pytest.raises(InputError, match="from 1 to"):
         train(data, teachers=0)
@@ -90,7 +90,7 @@ def test_inspect_names_the_line_that_lets_train_go_on(data, capsys):
 
 
 def test_a_draft_does_not_replace_an_edited_one(data):
-    with pytest.raises(InputError, match="--overwrite"):
+    with pytest.raises(InputError, match="`overwrite`"):
         schema(data, labels="a,b")
 
 

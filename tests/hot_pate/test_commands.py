@@ -11,7 +11,7 @@ from hot_pate.tiny import save_model
 from party.desk import Desk
 
 import capc
-from capc.cli.party.serve import _text_teachers
+from capc.cli.party.service import _text_teachers
 from capc.errors import InputError, Refused
 from capc.hot_pate.loading import load_model
 from capc.hot_pate.prompting import Prompting

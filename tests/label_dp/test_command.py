@@ -2,13 +2,11 @@
 
 import json
 import sys
-from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -29,11 +27,6 @@ SURE = "--epsilon 100 --method rr --set steps=40 --set learning_rate=0.1"
 KINDS = f"train-private table.csv --labels kind --person who --ignore ill {SURE}"
 
 
-@cache
-def _command(app):
-    return typer.main.get_command(app)
-
-
 def table(rows=300):
     rng = np.random.default_rng(0)
     kind = rng.integers(3, size=rows)
@@ -46,7 +39,6 @@ def table(rows=300):
 def run(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("CAPC_CONFIG", raising=False)
-    monkeypatch.setattr(cli, "app", _command(cli.app))
     table().to_csv("table.csv", index=False)
 
     def command(line, status=0, *, text=False):

@@ -7,12 +7,10 @@ import subprocess
 import sys
 import time
 from contextlib import chdir, closing, contextmanager, redirect_stderr, redirect_stdout
-from functools import cache
 from unittest.mock import patch
 
 import numpy as np
 import pytest
-import typer
 
 from capc import cli
 from capc.models.ensemble import Ensemble
@@ -21,12 +19,6 @@ from capc.privacy.ledger import GuardianLedger
 from capc.schema import NumericFeature, Schema
 
 SCHEMA = Schema(features=tuple(NumericFeature(name=n, centre=0, scale=1) for n in "xy"), labels=("a", "b"))
-
-
-@cache
-def _command():
-    """typer would build every command anew for each run."""
-    return typer.main.get_command(cli.app)
 
 
 def free_address():
@@ -61,7 +53,6 @@ class Desk:
         with (
             chdir(self.folder),
             patch.object(sys, "argv", ["capc", *line.split()]),
-            patch.object(cli, "app", _command()),
             redirect_stdout(out),
             redirect_stderr(io.StringIO()),
             pytest.raises(SystemExit) as ended,

@@ -113,7 +113,6 @@ def run(tmp_path, monkeypatch, capsys):
     table["dx_gout"], table["dx_flu"] = np.where(table[["age", "pulse"]].T > 0.3, "yes", "no")
     table.assign(patient_id=table.index // 2).to_csv(tmp_path / "records.csv", index=False)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(cli, "app", CAPC)
 
     def run(words):
         monkeypatch.setattr(sys, "argv", ["capc", *words])

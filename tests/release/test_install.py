@@ -35,9 +35,7 @@ SLIM = re.findall(r"^\w.*", (ROOT / "deploy/slim.txt").read_text(), re.MULTILINE
 # One process for many commands, since the imports are most of their cost.
 COMMANDS = """
 import contextlib, io, json, sys
-import typer
 from capc import cli
-cli.app = typer.main.get_command(cli.app)
 for line in sys.argv[1:]:
     sys.argv, shown = ["capc", *line.split()], io.StringIO()
     with contextlib.redirect_stdout(shown), contextlib.redirect_stderr(shown):

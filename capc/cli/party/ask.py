@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capc.cli.party.options import CONFIG, ConfigFile, report
-from capc.cli.party.querier_options import Overwrite, warning_lines
+from capc.cli.party.options import CONFIG, ConfigFile
 from capc.cli.reading import Reading, reads_records
-from capc.cli.shared import Json, errors, progress_bars, say
+from capc.cli.shared import Json, Overwrite, errors, progress_bars, report, say, warning_lines
 from capc.cli.stopping import Stopped, stoppable
 from capc.data.options import Options
 from capc.errors import InputError

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from capc.cli.party.options import CONFIG, ConfigFile, columns, report
-from capc.cli.shared import Delta, Json
+from capc.cli.party.options import CONFIG, ConfigFile
+from capc.cli.shared import Delta, Json, columns, report
 from capc.errors import InputError
 from capc.files import user_path
 

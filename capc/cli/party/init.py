@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from capc.cli.party.options import CONFIG, ConfigFile, report
-from capc.cli.shared import Json
+from capc.cli.party.options import CONFIG, ConfigFile
+from capc.cli.shared import Json, report
 
 Days = Annotated[float, typer.Option(help="For how many days the certificate is valid.")]
 

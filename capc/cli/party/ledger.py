@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from capc.cli.party.options import CONFIG, ConfigFile, columns, report, spending
-from capc.cli.shared import Json
+from capc.cli.party.options import CONFIG, ConfigFile, spending
+from capc.cli.shared import Json, columns, report
 from capc.errors import InputError
 from capc.files import user_path
 from capc.rounding import at_least

@@ -5,9 +5,9 @@ from typing import Annotated
 
 import typer
 
-from capc.cli.party.options import CONFIG, ConfigFile, report
+from capc.cli.party.options import CONFIG, ConfigFile
 from capc.cli.reading import Reading, reads_records
-from capc.cli.shared import Json, Person, progress_bars
+from capc.cli.shared import Json, Person, progress_bars, report
 from capc.data.options import Options
 from capc.learn.registry import MODELS
 from capc.wording import either

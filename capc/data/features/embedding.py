@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from capc.backbones.backbone import Backbone, BadRecord
 from capc.data.features.image_column import blame, images_of, names_images
-from capc.data.parsing.selection import select
+from capc.data.parsing.selection import select_one
 from capc.data.table import Column, Table
 from capc.data.text import fold
 from capc.errors import InputError
@@ -67,10 +67,8 @@ def find_column(table: Table, features: Sequence[Column], request: EmbeddingRequ
     modality = request.backbone.identity.modality
     if request.column is not None:
         source = f"{table.name}, less its labels, ids and ignored columns,"
-        names = select([c.name for c in features], [request.column], option="`embed`", source=source)
-        if len(names) != 1:
-            raise InputError(f"`embed` must name one column, but {request.column!r} matches {len(names)}.")
-        found = [column for column in features if column.name in names]
+        name = select_one([c.name for c in features], request.column, "`embed`", source)
+        found = [column for column in features if column.name == name]
     else:
         found = [column for column in features if _holds(column) == modality] or list(features)
         if len(found) > 1:

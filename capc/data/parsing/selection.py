@@ -32,6 +32,13 @@ def select(names: Sequence[str], selection: Selection, *, option: str, source: s
     return list(dict.fromkeys(chosen))
 
 
+def select_one(names: Sequence[str], pattern: str, option: str, source: str) -> str:
+    found = select(names, [pattern], option=option, source=source)
+    if len(found) != 1:
+        raise InputError(f"{option} must name one column, but {pattern!r} matches {len(found)}.")
+    return found[0]
+
+
 def assign(
     table: Table, names: Sequence[str], labels: Selection, person: str | None, ignore: Selection
 ) -> tuple[list[str], str | None, list[str]]:
@@ -41,12 +48,7 @@ def assign(
     kept = [name for name in asked if name not in ignored]
     if asked and not kept:
         raise InputError("`ignore` leaves out every column of `labels`. Keep at least one label.")
-    id_column = table.person
-    if person is not None:
-        ids = select(names, [person], option="`person`", source=table.name)
-        if len(ids) != 1:
-            raise InputError(f"`person` must name one column, but {person!r} matches {len(ids)}.")
-        (id_column,) = ids
+    id_column = table.person if person is None else select_one(names, person, "`person`", table.name)
     if id_column in kept:
         raise InputError(f"Column {id_column!r} is both `person` and one of `labels`. Choose one.")
     # An outcome that is not asked for must not turn into a feature.

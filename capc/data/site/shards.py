@@ -15,7 +15,7 @@ import numpy as np
 from capc.data.options import Options
 from capc.data.parsing.hashing import Hashes
 from capc.data.parsing.people import NO_ID, hash_cells, hash_ids
-from capc.data.parsing.selection import Selection, assign, select
+from capc.data.parsing.selection import Selection, assign, select_one
 from capc.data.records import shard_of
 from capc.data.sources import read_table
 from capc.data.table import UNNAMED, Column, Table
@@ -103,10 +103,7 @@ def _people(table: Table, person: str | None, labels: Selection, ignore: Selecti
             raise InputError(f"{table.name} has no column left as a feature. Narrow `labels` or `ignore`.")
         return hash_cells(table, features)
     columns = {column.name: column for column in table.columns}
-    ids = select(list(columns), [person], option="`person`", source=table.name)
-    if len(ids) != 1:
-        raise InputError(f"`person` must name one column, but {person!r} matches {len(ids)}.")
-    return hash_ids(table, columns[ids[0]])
+    return hash_ids(table, columns[select_one(list(columns), person, "`person`", table.name)])
 
 
 def _write(path: Path, table: Table, rows: Iterable[Iterable[str]]) -> None:

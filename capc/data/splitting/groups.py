@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from capc.data.dataset import Dataset
 from capc.data.parsing.codes import MAX_CATEGORIES, has_too_many_categories, spellings
 from capc.data.parsing.numbers import read_numbers
-from capc.data.parsing.selection import select
+from capc.data.parsing.selection import select_one
 from capc.data.text import natural
 from capc.errors import InputError
 
@@ -59,10 +59,7 @@ def _column(data: Dataset, name: str, option: str) -> pd.Series:
     """A feature, or a column that was ignored as one."""
     ignored = {column.name: column for column in data.ignored.columns} if data.ignored else {}
     source = f"{data.name}, among its features and ignored columns,"
-    matches = select([*data.kinds, *ignored], [name], option=option, source=source)
-    if len(matches) != 1:
-        raise InputError(f"{option} must name one column, but {name!r} matches {len(matches)}.")
-    (name,) = matches
+    name = select_one([*data.kinds, *ignored], name, option, source)
     if data.ignored is None or name not in ignored:
         return data.features[name]
     column = ignored[name]

@@ -88,9 +88,9 @@ def ask_into(
             save_labels(out, earlier, site.schema, question.ids, question.notes)
         return Receipt(earlier.answer, charged=False)
 
-    cells = len(question.x) * mechanism.cells(len(site.schema.labels))
+    counts = len(question.x) * mechanism.cells(len(site.schema.labels))
     room = (
-        question.x.nbytes + 32 * cells + sum(map(len, [*(question.ids or ()), *question.notes])) + (1 << 16)
+        question.x.nbytes + 32 * counts + sum(map(len, [*(question.ids or ()), *question.notes])) + (1 << 16)
     )
     check_output(out, overwrite=overwrite)
     check_output(sidecar_of(out), overwrite=overwrite, inputs=site.inputs, room=room)

@@ -111,12 +111,12 @@ def _numbers(released: Released) -> list[int]:
     return (np.flatnonzero(asked) + 1).tolist()
 
 
-def _counts(answer: Answer, names: Sequence[str], cells: int) -> Sequence[str]:
+def _counts(answer: Answer, names: Sequence[str], width: int) -> Sequence[str]:
     if isinstance(answer.mechanism, Powerset):
         return [
             f"{{{', '.join(np.array(names)[chosen])}}}" for chosen in answer.mechanism.classes(len(names))
         ]
-    return names if cells == len(names) else [str(cell + 1) for cell in range(cells)]
+    return names if width == len(names) else [str(place + 1) for place in range(width)]
 
 
 def load_sidecar(path: Path) -> Released:
