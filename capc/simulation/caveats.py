@@ -8,6 +8,7 @@ from capc.mechanisms import Binary, GNMax, LNMax, Powerset
 from capc.planning.plan import Forecast, PlanRequest
 from capc.privacy.accounting import epsilon_for
 from capc.privacy.planner import Plan
+from capc.roles.kinds import kind_of
 from capc.simulation.design import Design
 from capc.simulation.settings import Settings
 from capc.wording import changed_record, counted
@@ -15,10 +16,16 @@ from capc.wording import changed_record, counted
 _MAX_NAMED = 10
 
 
+def labels_with_too_few(parts: Split) -> list[str]:
+    """Those with too few test people on one side for an interval."""
+    scarce = people_on_each_side(parts.test).min(axis=1)
+    return [name for name, count in zip(parts.schema.labels, scarce, strict=True) if 0 < count < MIN_PEOPLE]
+
+
 def caveats(
     data: Dataset, parts: Split, settings: Settings, design: Design, *, helped: bool
 ) -> tuple[str, ...]:
-    mechanism, labels, queries = design.mechanism, len(parts.schema.labels), sum(map(sum, design.batches))
+    mechanism, labels, queries = design.mechanism, len(parts.schema.labels), design.queries
     found = [UNFIT] if settings.engine == "crypten" else []
     if settings.queries_are == "public":
         found.append("The queries were public: the answerers saw them, and their own teachers' votes.")
@@ -38,12 +45,10 @@ def caveats(
             "teachers. ε covers that, with twice the noise."
         )
     elif not data.has_ids:
-        moved = epsilon_for(mechanism.price(labels, queries, 2), settings.delta)
-        found.append(changed_record(moved))
-    scarce = people_on_each_side(parts.test).min(axis=1)
-    if few := [
-        name for name, count in zip(parts.schema.labels, scarce, strict=True) if 0 < count < MIN_PEOPLE
-    ]:
+        two_teachers = design.policy.model_copy(update={"sites_per_person": 2})
+        price = kind_of(mechanism, labels).price(two_teachers, queries)
+        found.append(changed_record(epsilon_for(price, settings.delta)))
+    if few := labels_with_too_few(parts):
         more = f" and {len(few) - _MAX_NAMED:,} more" * (len(few) > _MAX_NAMED)
         found.append(
             f"Too few to tell, with under {MIN_PEOPLE} test people on one side: "

@@ -61,7 +61,13 @@ def ask(
     else:
         assert cases is not None
         question = asking.about_cases(site, cases)
-    options = {"tau": tau, "clip": clip, "threshold": threshold, "release": release, "publish": publish}
+    options: dict[str, Any] = {
+        "tau": tau,
+        "clip": clip,
+        "threshold": threshold,
+        "release": release,
+        "publish": publish,
+    }
     chosen = choose_mechanism(
         mechanism,
         site.schema,

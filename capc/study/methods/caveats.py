@@ -6,6 +6,7 @@ from capc.data.dataset import Dataset
 from capc.data.splitting.split import Split
 from capc.learn.metrics import MIN_PEOPLE, people_on_each_side
 from capc.privacy.changed_record import epsilon_at_four_rho
+from capc.simulation.caveats import labels_with_too_few
 from capc.study.config import LABEL_DP, VOTING, RunConfig
 from capc.study.record import Caveats, Measure, RunRecord
 
@@ -17,13 +18,12 @@ def with_caveats(record: RunRecord, config: RunConfig, data: Dataset, parts: Spl
     no_id = not (data.has_ids or covered)
     spent = [each.value for each in record.measures if (each.stage, each.metric) == ("asking", "epsilon")]
     scarce = people_on_each_side(parts.test).min(axis=1)
-    too_few = [name for name, n in zip(parts.schema.labels, scarce, strict=True) if 0 < n < MIN_PEOPLE]
     caveats = Caveats(
         no_id=no_id,
         changed_record_epsilon=epsilon_at_four_rho(max(spent), config.delta)
         if no_id and spent and method in VOTING
         else None,
-        too_few=(*too_few, *[""] * bool(scarce.sum() < MIN_PEOPLE)),
+        too_few=(*labels_with_too_few(parts), *[""] * bool(scarce.sum() < MIN_PEOPLE)),
     )
     return record.model_copy(update={"caveats": caveats})
 

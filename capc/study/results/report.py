@@ -10,8 +10,8 @@ from capc.study.results import captions
 from capc.study.results.default_views import varying
 from capc.study.results.figures import draw, image
 from capc.study.results.tables import TextTable
+from capc.study.results.tidy import NO_GUARANTEE, RunResult, Tidy
 from capc.study.results.views import FigureView, spelled
-from capc.study.tidy import NO_GUARANTEE, RunResult, Tidy
 
 
 def render(
