@@ -235,7 +235,7 @@ def test_a_querier_learns_from_publishable_labels_only(run, rng):
         save_labels(Path(name), released, schema, None)
 
     line = f"train-private table.csv {SURE} --out model --labels-file"
-    assert "without --publish" in run(f"{line} quiet", 2)["error"]
+    assert "not asked for publication" in run(f"{line} quiet", 2)["error"]
     assert "own labels" in run(f"{line} probed", 2)["error"]
     assert "same round" in run(f"{line} good --labels-file good", 2)["error"]
     assert not Path("model").exists()

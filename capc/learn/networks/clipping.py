@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad, vmap
 
-_GRADIENT_VALUES = 1 << 25  # at once
+# Gradient values held at once. A CPU is fastest while they fit its cache.
+_CPU_VALUES, _GPU_VALUES = 1 << 21, 1 << 25
 
 
 class FlatModel:
@@ -34,12 +35,15 @@ class FlatModel:
 
         `vmap` runs the model on each person alone, so no model can mix two people's rows.
         """
-        total = torch.zeros_like(vector, dtype=torch.float64)
-        each_person = vmap(grad(lambda at, x, y: loss(self.logits(at, x), y)), in_dims=(None, 0, 0))
-        at_once = max(1, _GRADIENT_VALUES // len(vector))
+        total, parts = torch.zeros_like(vector, dtype=torch.float64), self._parts(vector)
+        each_person = vmap(
+            grad(lambda at, x, y: loss(functional_call(self._model, at, (x,)), y)), in_dims=(None, 0, 0)
+        )
+        at_once = max(1, (_CPU_VALUES if vector.is_cpu else _GPU_VALUES) // len(vector))
         for start in range(0, len(x), at_once):
             some = slice(start, start + at_once)
-            gradients = each_person(vector, x[some], y[some]).nan_to_num_(0, 0, 0)
+            found = each_person(parts, x[some], y[some]).values()
+            gradients = torch.cat([each.reshape(len(each), -1) for each in found], 1).nan_to_num_(0, 0, 0)
             # Not a matrix product, which a GPU may round to 10 bits.
             total += gradients.mul_((clip_norm / gradients.norm(dim=1, keepdim=True)).clamp(max=1)).sum(0)
         return total
