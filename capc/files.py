@@ -51,17 +51,17 @@ def write_whole(path: Path, content: bytes, mode: int = 0o644) -> None:
 
 
 def check_output(
-    path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), room: int = 0, flag: str = "`out`"
+    path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), room: int = 0, setting: str = "`out`"
 ) -> None:
     """Refuse a path that could not, or must not, take `room` bytes. This leaves nothing behind."""
     with writing(path):
         if path.exists():
             if not path.is_file():
-                raise InputError(f"{flag}: {path} is a folder or a device; name a file")
+                raise InputError(f"{setting}: {path} is a folder or a device; name a file")
             if any(each.exists() and path.samefile(each) for each in inputs):
-                raise InputError(f"{flag}: {path} is one of this command's inputs; choose another name")
+                raise InputError(f"{setting}: {path} is one of this command's inputs; choose another name")
             if not overwrite:
-                raise InputError(f"{flag}: {path} exists; choose another name, or add `overwrite`")
+                raise InputError(f"{setting}: {path} exists; choose another name, or add `overwrite`")
         target = path.resolve()
         # The draft's name is as long as this one, and a file system may refuse that.
         with tempfile.NamedTemporaryFile(prefix=f".{target.name}.", dir=target.parent) as trial:

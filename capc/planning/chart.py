@@ -26,7 +26,7 @@ def save(forecast: Forecast, path: Path, *, overwrite: bool = False) -> None:
         raise InputError(f"`plot`: the name must end in .png, .svg or .pdf; got {path.name!r}")
     if teachers is None:
         raise InputError("`plot` shows how often an answer flips, which needs `teachers`")
-    check_output(path := user_path(path), overwrite=overwrite, flag="`plot`")
+    check_output(path := user_path(path), overwrite=overwrite, setting="`plot`")
     image = io.BytesIO()
     with rc_context({"font.size": 9, "text.usetex": False, "axes.titlelocation": "left"}):
         _draw(forecast, teachers).savefig(image, format=kind, dpi=150)

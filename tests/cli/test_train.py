@@ -59,7 +59,7 @@ def test_what_must_be_declared(data):
     with pytest.raises(InputError, match="from 1 to"):
         train(data, teachers=0)
     data.with_name("party.toml").write_text(CONFIG + 'id = "mrn"\n')
-    with pytest.raises(InputError, match="--one-row-per-person"):
+    with pytest.raises(InputError, match="`one_row_per_person`"):
         train(data, teachers=4)
     with pytest.raises(InputError, match="not one row for each person"):
         train(data, teachers=4, one_row_per_person=True)

@@ -52,18 +52,16 @@ def membership(config: Config, identity: Identity, consortium: Consortium) -> Di
     """What keeps this party out, if anything."""
     name, member = config.name, consortium.named(config.name)
     if not member:
-        wrong, flag = f"{name} is not a member in its own consortium file", ""
+        wrong = f"{name} is not a member in its own consortium file"
     elif member.certificate != identity.certificate:
-        wrong, flag = f"the consortium file knows {name} by another key", " --replace"
+        wrong = f"the consortium file knows {name} by another key"
     elif missing := set(config.roles) - set(member.roles):
-        wrong, flag = (
-            f"the consortium file does not let {name} be {' or '.join(sorted(missing))}",
-            " --replace",
-        )
+        wrong = f"the consortium file does not let {name} be {' or '.join(sorted(missing))}"
     else:
         finding = dates(name, identity.certificate)
         return finding if finding and finding.state == "problem" else None
-    fix = f"get the newest file, or have the card added: `capc consortium add {name}.card.json{flag}`"
+    command = f"capc consortium add {name}.card.json{' --replace' if member else ''}"
+    fix = f"get the newest file, or have the card added: `{command}`"
     return Diagnosis(name, "not-a-member", wrong, fix)
 
 

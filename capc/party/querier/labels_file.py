@@ -148,7 +148,9 @@ def load_sidecar(path: Path) -> Released:
             "`capc ask --overwrite`, which is free"
         ) from None
     except (SafetensorError, KeyError, TypeError, AttributeError, ValueError):
-        raise InputError(f"{sidecar} is damaged; repeat the `capc ask --overwrite`, which is free") from None
+        raise InputError(
+            f"{sidecar} is damaged; repeat the command as `capc ask --overwrite`, which is free"
+        ) from None
     answer = Answer(
         labels, answered, scores, facts.teachers, mechanism, voters=facts.voters, left_out=facts.left_out
     )
@@ -225,5 +227,5 @@ def _rows(path: Path, text: str, columns: Sequence[str]) -> Iterator[tuple[int, 
 
 def _changed(path: Path, how: str) -> InputError:
     return InputError(
-        f"{path} cannot be used: {how}. To restore it for free, repeat the `capc ask --overwrite`"
+        f"{path} cannot be used: {how}. To restore it for free, repeat the command as `capc ask --overwrite`"
     )

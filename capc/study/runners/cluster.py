@@ -108,8 +108,8 @@ class Cluster:
             yield
         except self._dask.KilledWorker:
             raise PeerFailed(
-                "several Dask workers in turn died on the same job. If memory ran out, raise their "
-                "--memory-limit; otherwise see their logs. Finished runs are kept"
+                "several Dask workers in turn died on the same job. If memory ran out, raise "
+                "`dask worker --memory-limit`; otherwise see their logs. Finished runs are kept"
             ) from None
         except Exception as error:
             if self._client.status == "running" and not isinstance(error, CancelledError | OSError):
