@@ -49,7 +49,7 @@ class PrivateModel(SavedModel):
     card: PrivacyCard
 
     def scores(self, x: np.ndarray) -> np.ndarray:
-        """Of encoded rows: (cases, labels) of log-odds or, for classes, log-probabilities."""
+        """Of the encoded rows `x`: (cases, labels) of log-odds or, for classes, log-probabilities."""
         device, cases = choose_device(), shaped(self.schema, np.asarray(x, np.float32))
         logits = logits_of(self.module.to(device), cases, len(self.schema.labels), device).astype(np.float64)
         return log_softmax(logits, axis=1) if self.schema.single_label else logits

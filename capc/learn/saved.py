@@ -80,15 +80,15 @@ class SavedStudent(SavedModel):
                 f"{path} does not say which schema it reads; use a model from `capc retrain`, or keep one "
                 "from `capc simulate` beside its schema.json"
             )
-        shape = len(model), model.architecture.input_shape, model.architecture.outputs
-        if shape != (1, schema.input_shape, len(schema.labels)):
-            raise InputError(f"{path} does not fit its schema; train it again")
         try:
             untaught = TypeAdapter(list[NonNegativeInt]).validate_json(header["untaught"], strict=True)
         except (KeyError, ValueError):
             untaught = None
         if untaught is None or any(label >= len(schema.labels) for label in untaught):
             raise InputError(f"{path} is damaged; train it again")
+        shape = len(model), model.architecture.input_shape, model.architecture.outputs
+        if shape != (1, schema.input_shape, len(schema.labels)):
+            raise InputError(f"{path} does not fit its schema; train it again")
         return cls(model, schema, untaught)
 
 

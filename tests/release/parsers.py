@@ -267,7 +267,7 @@ def private_model():
 
     with seeded(0):
         module = model_file.NETWORKS["whitened"]((4,), 2)
-    card = model_file.Card(model="whitened", method="rr", epsilon=1, delta=0, unit="row")
+    card = model_file.PrivacyCard(model="whitened", method="rr", epsilon=1, delta=0, unit="row")
     content = model_file.PrivateModel(module, SCHEMA, card).to_bytes()
     return Parser("m", content, damage.as_safetensors, lambda path: model_file.load_model(path).scores(X))
 

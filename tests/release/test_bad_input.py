@@ -150,7 +150,7 @@ def test_a_wrong_tensor_is_refused(name, tensor, array, read):
 
 def test_a_student_must_list_its_untaught_labels(read):
     with pytest.raises(InputError, match="damaged"):
-        read("student", MODEL.to_bytes(student_schema="f", untaught="null"))
+        read("student", MODEL.to_bytes(whole_schema=SCHEMA.to_json(), untaught="null"))
 
 
 def test_a_network_is_not_made_if_it_cannot_fit(read, monkeypatch):

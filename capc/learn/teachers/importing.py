@@ -68,7 +68,7 @@ class ImportedModel:
         }
 
     def save(self, path: str | PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the model file, whole or not at all, for its owner's eyes only."""
+        """Write it to `path`, whole or not at all, for its owner's eyes only. `overwrite` replaces a file."""
         check_output(path := user_path(path), overwrite=overwrite)
         self.ensemble.save(path)
 
