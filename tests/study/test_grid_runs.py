@@ -170,7 +170,7 @@ def test_a_killed_worker_is_replaced_and_a_killed_study_resumes(study, reference
 @pytest.mark.parametrize("last_words", ["", '{"result": "cut sh'])
 def test_a_job_that_kills_every_worker_is_an_error(stand_in, tmp_path, last_words):
     stand_in(f"read job; echo $job >> '{tmp_path}/jobs'; printf '{last_words}'")
-    with runner(workers=2, scheduler=None) as pool, pytest.raises(capc.PeerFailed, match="lower --workers"):
+    with runner(workers=2, scheduler=None) as pool, pytest.raises(capc.PeerFailed, match="lower `workers`"):
         list(pool.run(["fatal"]))
     assert (tmp_path / "jobs").read_text().count("fatal") == 3
 
