@@ -11,11 +11,13 @@ from capc.mpc.ring import WEIGHT_BITS
 
 @dataclass(frozen=True, eq=False)
 class Shared:
-    """One party's additive share of an array of integers. Linear operations need no message."""
+    """One party's additive share of an array of integers. Linear operations need no message.
+
+    `words` holds the share, and `leads` says whether this is the party that adds public constants.
+    """
 
     words: np.ndarray = field(repr=False)
     leads: bool
-    """Exactly one party leads: it adds the public constants."""
 
     # Makes `array + shared` come here, not to numpy.
     __array_ufunc__ = None
@@ -28,6 +30,7 @@ class Shared:
         return len(self.words)
 
     def holding(self, words: np.ndarray) -> Self:
+        """The same party's share of something else: `words`."""
         return type(self)(words, self.leads)
 
     def _public(self, value: Any) -> np.ndarray:
@@ -58,14 +61,15 @@ class Shared:
     __rmul__ = __mul__
 
     def sum(self, axis: int = 0) -> Self:
+        """Along `axis`."""
         return self.holding(self.words.sum(axis, dtype=self.words.dtype))
 
     def join(self, *others: Self) -> Self:
-        """Along the first axis."""
+        """With `others`, along the first axis."""
         return self.holding(np.concatenate([part.words for part in (self, *others)]))
 
     def mix(self, table: np.ndarray) -> Self:
-        """A public matrix of integers times the first axis."""
+        """The public matrix of integers `table` times the first axis."""
         words = self.words.reshape(len(self), -1)
         if words.dtype == np.uint32:
             # The kernel drops the weights' fraction, so the table is shifted to meet it.
@@ -82,16 +86,16 @@ class Operations(Protocol):
     """The steps that need the other parties. The secure and the plaintext engines both provide them."""
 
     async def positive(self, x: Shared) -> Shared:
-        """1 where x > 0, else 0. The result is a bit whatever the querier sends."""
+        """1 where `x` > 0, else 0. The result is a bit whatever the querier sends."""
 
     async def one_hot(self, index: Shared, size: int) -> Shared:
-        """A new first axis with a 1 at the index, modulo the next power of two, cut to `size` slots.
+        """A new first axis with a 1 at `index`, modulo the next power of two, cut to `size` slots.
 
         The result has at most one 1, and zeros elsewhere, whatever the querier sends.
         """
 
     async def multiply(self, x: Shared, y: Shared) -> Shared:
-        """x · y, with numpy's broadcasting. A querier that lies can make the result anything."""
+        """`x` · `y`, with numpy's broadcasting. A querier that lies can make the result anything."""
 
 
 def slots(size: int) -> int:
