@@ -45,7 +45,7 @@ def read(tmp_path):
 
 def test_axes_skips_and_candidates(read, tmp_path):
     study = read(STUDY)
-    assert (study.title, study.seeds, study.configs, study.trials) == ("Études", [3, 4], 6, 8)
+    assert (study.title, study.seeds, study.runs, study.trials) == ("Études", [3, 4], 6, 8)
     assert [tuple(point.coordinates.values()) for point in study.points] == [
         (1, "τ"),
         (8, "Binary"),

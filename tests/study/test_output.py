@@ -114,7 +114,7 @@ def test_a_failed_write_loses_nothing(result, tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     (tmp_path / "result.json").write_text("old")
-    monkeypatch.setattr(capc.Ensemble, "save", full)
+    monkeypatch.setattr(output, "save_student", full)
     with pytest.raises(capc.InputError, match="No space left"):
         output.save(result, tmp_path, overwrite=True)
     assert contents(tmp_path) == {"result.json": b"old"}
