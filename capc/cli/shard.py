@@ -37,8 +37,8 @@ def shard(
     reading: Reading,
 ) -> None:
     """Split a site's records into one file for each teacher."""
-    from capc.data.site.mapping import SiteMap
     from capc.data.site.shards import MANIFEST, export_shards
+    from capc.data.site_map import SiteMap
     from capc.party.config import FILE, Config
 
     site_map = SiteMap()

@@ -19,7 +19,7 @@ from release import mutations as damage
 import capc
 from capc.data.drafting import to_toml
 from capc.data.inputs import read_inputs
-from capc.data.site.mapping import SiteMap
+from capc.data.site_map import SiteMap
 from capc.mechanisms import Answer, Binary, ClippedBinary, Powerset
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble

@@ -5,7 +5,7 @@ from dataclasses import replace
 from capc.data.formats.aliases import AliasedColumn
 from capc.data.parsing.codes import Vocabulary
 from capc.data.parsing.labels import is_no, is_yes
-from capc.data.site.mapping import SiteMap
+from capc.data.site_map import SiteMap
 from capc.data.table import Column, Table
 from capc.data.text import fold
 from capc.errors import InputError

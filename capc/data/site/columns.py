@@ -15,7 +15,7 @@ from capc.data.parsing.labels import is_no, is_yes
 from capc.data.parsing.numbers import Numbers, Plausible, check_one_unit, read_numbers, units_of
 from capc.data.parsing.units import Conversion
 from capc.data.site.findings import Finding, beyond_bounds, unit_findings
-from capc.data.site.mapping import SiteMap, setting
+from capc.data.site_map import SiteMap, setting
 from capc.data.table import Column, Table
 from capc.data.text import fold, fold_code
 from capc.errors import InputError

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from capc.data.parsing import units
 from capc.data.parsing.units import Conversion
-from capc.data.site.mapping import ColumnMap, setting
+from capc.data.site_map import ColumnMap, setting
 from capc.schema import NumericFeature
 
 Kind = Literal["absent", "unit", "bounds", "category", "label", "empty", "note"]

@@ -19,7 +19,7 @@ from capc.data.records import Records
 from capc.data.site.aliases import as_agreed
 from capc.data.site.columns import ColumnReader
 from capc.data.site.findings import MIN_TO_JUDGE, Finding, beyond_bounds
-from capc.data.site.mapping import SiteMap, setting
+from capc.data.site_map import SiteMap, setting
 from capc.data.sources import read_table
 from capc.data.table import Column, Table
 from capc.data.text import fold, tidy

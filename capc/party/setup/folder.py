@@ -129,7 +129,7 @@ def _commented(config: Config) -> str:
     if "answerer" in config.roles:
         text += _ANSWERER
     if "guardian" not in config.roles:
-        from capc.data.site.mapping import SiteMap
+        from capc.data.site_map import SiteMap
 
         text += f"\n{SiteMap.EXAMPLE.strip()}\n"
     if "answerer" in config.roles:
