@@ -28,7 +28,7 @@ def _stream(chunk: Chunk, seed: bytes) -> Prg:
 
 
 @dataclass(repr=False)
-class _Querier(QuerierSide):
+class _DealerQuerier(QuerierSide):
     vote: Vote
     seed: bytes
 
@@ -47,7 +47,7 @@ class _Querier(QuerierSide):
 
 
 @dataclass(repr=False)
-class _Answerer(AnswererSide):
+class _DealerAnswerer(AnswererSide):
     vote: Vote
     seed: bytes
     models: Sequence[FixedPoint]
@@ -74,7 +74,7 @@ class _Answerer(AnswererSide):
 
 
 @dataclass(repr=False)
-class _Guardian(GuardianSide):
+class _DealerGuardian(GuardianSide):
     querier_seed: bytes = field(default_factory=new_seed)
     answerer_seed: bytes = field(default_factory=new_seed)
 
@@ -90,10 +90,10 @@ class DealerProtocol(VoteProtocol):
     name = "dealer"
 
     def querier(self, vote: Vote, seed: bytes) -> QuerierSide:
-        return _Querier(vote, seed)
+        return _DealerQuerier(vote, seed)
 
     def answerer(self, vote: Vote, seed: bytes, models: Sequence[FixedPoint], guardian: Dial) -> AnswererSide:
-        return _Answerer(vote, seed, models, guardian)
+        return _DealerAnswerer(vote, seed, models, guardian)
 
     def guardian(self) -> GuardianSide:
-        return _Guardian()
+        return _DealerGuardian()
