@@ -11,10 +11,10 @@ from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn.bayes.fitting import targets_of
 from capc.learn.bayes.student import Student
+from capc.learn.bayes.validation import MIN_JUDGES
 from capc.learn.learner import BayesLearner
 from capc.learn.metrics import MIN_PEOPLE, Gain, Metrics, evaluate, gain_interval, people_on_each_side
 from capc.learn.settings import check_count
-from capc.learn.validation import MIN_JUDGES
 from capc.mechanisms import Answer
 from capc.progress import Progress, silent
 

@@ -3,7 +3,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from capc.learn.bayes.fitting import Prior, base_log_odds, fit_linear
-from capc.learn.validation import Folds
+from capc.learn.bayes.validation import Folds
 
 
 def test_independent_labels_give_ridge_logistic_regression(world):

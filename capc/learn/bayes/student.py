@@ -14,6 +14,7 @@ from capc.learn.bayes.evidence import DAMPINGS, weigh
 from capc.learn.bayes.fitting import Prior, base_log_odds, fit_linear
 from capc.learn.bayes.predictor import Predictor
 from capc.learn.bayes.tuning import Tuned, tune_hidden_layer, tune_linear
+from capc.learn.bayes.validation import NO_FOLD, Candidate, Folds, blend, unless_beaten
 from capc.learn.bayes.votes import Votes, read_rounds
 from capc.learn.settings import (
     ROWS_PER_TEACHER,
@@ -23,7 +24,6 @@ from capc.learn.settings import (
     check_model,
     check_positive,
 )
-from capc.learn.validation import NO_FOLD, Candidate, Folds, blend, unless_beaten
 from capc.mechanisms import Answer
 from capc.models.ensemble import Ensemble
 

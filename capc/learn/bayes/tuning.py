@@ -13,7 +13,7 @@ from capc.learn.bayes.fitting import (
     has_both_classes,
     relevance_of,
 )
-from capc.learn.validation import MIN_JUDGES, Candidate, Folds, best, blend, unless_beaten
+from capc.learn.bayes.validation import MIN_JUDGES, Candidate, Folds, best, blend, unless_beaten
 
 PENALTIES = (300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1)
 # How far to trust a first fit about which labels go together, and about which features matter.
