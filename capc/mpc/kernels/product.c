@@ -10,7 +10,7 @@
 #include "common.h"
 
 /* The tile of results that stays in registers, and how much of x stays in the cache. */
-enum { ROWS = 3, COLUMNS = 8, CACHED_BYTES = 1 << 18, FEWEST_PANELS = 8, HALF = 1 << 19 };
+enum { ROWS = 3, COLUMNS = 8, CACHED_BYTES = 1 << 18, MIN_PANELS = 8, HALF = 1 << 19 };
 
 /* One inner index of a tile's factors. A pair holds the 16-bit factors of the bracket. */
 typedef struct { uint32_t low[COLUMNS], pair[COLUMNS]; } Inputs;
@@ -101,7 +101,7 @@ static KERNEL arrange_weights(size_t count, const uint64_t *restrict words, Weig
 bool product(size_t batch, size_t rows, size_t inner, size_t columns, size_t size, const uint64_t *weights,
              const uint64_t *x, const uint64_t *taps, const uint64_t *places, bool portable, uint32_t *out) {
     Multiply *multiply = portable ? multiply_portably : fastest();
-    size_t count = least(CACHED_BYTES / (inner * sizeof(Inputs)) + FEWEST_PANELS, columns / COLUMNS + 1);
+    size_t count = least(CACHED_BYTES / (inner * sizeof(Inputs)) + MIN_PANELS, columns / COLUMNS + 1);
     Inputs *panels = aligned_alloc(sizeof(Inputs), count * inner * sizeof(Inputs));
     Weight *strip = calloc(ROWS * inner, sizeof(Weight));
     bool ready = panels && strip;
