@@ -27,7 +27,7 @@ from capc.privacy.ledger import AnswererLedger, GuardianLedger, QuerierLedger
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
 from capc.roles.hosting import hosting
-from capc.roles.protocols import protocol_named
+from capc.roles.protocols import PROTOCOLS
 from capc.roles.querier import Querier
 from capc.roles.vote import Vote
 
@@ -125,7 +125,7 @@ def one_chunk(ensemble, x, mechanism, tamper=None, input_bound=4.0, seeds=None):
     vote = Vote([(ensemble.architecture, len(ensemble))], len(x), mechanism)
     (chunk,) = vote.chunks
     (sender, receiver), (q_link, a_link), (g_out, a_in) = pipes(), pipes(), pipes()
-    protocol = protocol_named("dealer")
+    protocol = PROTOCOLS["dealer"]
     guardian = protocol.guardian()
     guardian.querier_seed, guardian.answerer_seed = seeds or (new_seed(), new_seed())
     asking = protocol.querier(vote, guardian.querier_seed)

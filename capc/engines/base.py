@@ -53,7 +53,9 @@ class LedgerEngine:
         kind, policy = kind_of(mechanism, self._labels), self._setup.policy
         kind.check(policy, queries, policy.public_queries)
         mechanism.count_bits(self._voters)
-        policy.budget.check(_EVERYONE, self._ledger.spent(_EVERYONE), kind.price(policy, queries))
+        policy.budget.check(
+            _EVERYONE, self._ledger.spent(_EVERYONE), kind.price(policy, queries, policy.public_queries)
+        )
 
     def _count_in_the_clear(self, x: np.ndarray, mechanism: Mechanism, phase: str) -> np.ndarray:
         for counts, voted in clear_counts(mechanism, self._teachers, x, self._labels):  # noqa: B007
@@ -62,7 +64,11 @@ class LedgerEngine:
 
     def _charge(self, mechanism: Mechanism, queries: int) -> None:
         round_id, policy = secrets.token_hex(16), self._setup.policy
-        self._ledger.open(round_id, "querier", kind_of(mechanism, self._labels).price(policy, queries))
+        self._ledger.open(
+            round_id,
+            "querier",
+            kind_of(mechanism, self._labels).price(policy, queries, policy.public_queries),
+        )
         self._ledger.charge(round_id, [_EVERYONE], policy.budget)
         self._spent = round_up(self._ledger.spent(_EVERYONE))
 

@@ -68,7 +68,7 @@ def choose_mechanism(
         return mechanisms.build(kind.name, sigma, **defaults | given)
 
     def price(sigma: float, queries: int) -> float:
-        return kind_of(at_noise(sigma), labels).price(policy, queries)
+        return kind_of(at_noise(sigma), labels).price(policy, queries, policy.public_queries)
 
     if (per_round or queries) > (most := MAX_CELLS // at_noise(1.0).cells(labels)):
         raise InputError(f"a round holds at most {most:,} queries on these labels; ask fewer, or in several")

@@ -12,6 +12,7 @@ from capc.mechanisms.clipped import ClippedBinary
 from capc.mechanisms.confident import ConfidentBinary, ConfidentGNMax
 from capc.mechanisms.plurality import GNMax, LNMax, Plurality
 from capc.mechanisms.powerset import Powerset
+from capc.mechanisms.threat_model import ThreatModel
 from capc.mechanisms.tokens import Tokens
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "PerLabel",
     "Plurality",
     "Powerset",
+    "ThreatModel",
     "Tokens",
     "build",
     "named",

@@ -1,5 +1,6 @@
 """What every voting mechanism defines, once, for the secure and the plaintext engines alike."""
 
+import copy
 import json
 import math
 from abc import ABC, abstractmethod
@@ -7,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, asdict, dataclass
 from fractions import Fraction
 from numbers import Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from capc.errors import InputError
 from capc.mpc.ring import NARROW_BITS
 from capc.mpc.shared import Operations, Shared
 from capc.privacy.accounting import round_up
-from capc.privacy.noise import Noise
+from capc.privacy.noise import Noise, NoiseShares
 
 Counts = Any
 """Noisy votes (counts, queries): a numpy array in the clear, or garbled integers with its operators."""
@@ -44,12 +45,13 @@ class Mechanism(ABC):
     name: ClassVar[str]
     single_label: ClassVar[bool] = False
     plaintext_only: ClassVar[bool] = False
+    _shares: ClassVar[NoiseShares | None] = None  # set on a copy, by `with_shares`
 
     def __init_subclass__(cls) -> None:
         own = vars(cls)
         # A claim about a ballot does not carry over to another one.
         if "ballot" in own or "vote_size" in own:
-            for claim in ("squared_sensitivity", "trusts_querier"):
+            for claim in ("squared_sensitivity", "squared_radius", "trusts_querier"):
                 if claim not in own:
                     setattr(cls, claim, getattr(Mechanism, claim))
         if "name" in own:
@@ -81,6 +83,13 @@ class Mechanism(ABC):
     @abstractmethod
     def squared_sensitivity(self, labels: int) -> Fraction:
         """The most that two ballots can differ, in squared L2 norm."""
+
+    def squared_radius(self, labels: int, *, integral: bool) -> Fraction:
+        """Of a ball around all ballots on so many `labels`. With `integral`, its centre is whole numbers.
+
+        Any ballot is such a centre, and Jung's theorem gives a better one where fractions are allowed.
+        """
+        return self.squared_sensitivity(labels) / (1 if integral else 2)
 
     @property
     @abstractmethod
@@ -129,19 +138,34 @@ class Mechanism(ABC):
         """The tally of the plaintext engine, on true counts. `seeded` noise repeats, and protects nobody."""
         return self.outputs(counts + self._draw(self.noise, counts.shape, seeded), teachers)
 
-    def _draw(self, noise: Noise, shape: tuple[int, ...], seeded: np.random.Generator | None) -> np.ndarray:
-        count = self._draws * math.prod(shape)
-        drawn = noise.sample(count) if seeded is None else noise.simulate(count, seeded)
-        return drawn.reshape(self._draws, *shape).sum(0)
+    def with_shares(self, shares: NoiseShares | None) -> Self:
+        """An equal mechanism whose noise is added in these `shares`; with None, by the guardian."""
+        made = copy.copy(self)
+        object.__setattr__(made, "_shares", shares)
+        return made
 
     @property
-    def _draws(self) -> int:
-        return 2 if self.publish else 1
+    def noise_shares(self) -> NoiseShares | None:
+        return self._shares
+
+    def draws(self, noise: Noise | None = None) -> tuple[Noise, int]:
+        """What each party that adds `noise` draws for a count, and how many do. By default, its own noise."""
+        noise = noise or self.noise
+        if self._shares:  # nobody then knows the noise, so `publish` needs no more of it
+            return self._shares.each(noise), self._shares.voters
+        return noise, 2 if self.publish else 1
+
+    def _draw(self, noise: Noise, shape: tuple[int, ...], seeded: np.random.Generator | None) -> np.ndarray:
+        each, parties = self.draws(noise)
+        count = parties * math.prod(shape)
+        drawn = each.sample(count) if seeded is None else each.simulate(count, seeded)
+        return drawn.reshape(parties, *shape).sum(0)
 
     @property
     def count_noise(self) -> float:
         """The standard deviation of all the noise on one count, in votes."""
-        return self.noise.deviation * math.sqrt(self._draws) / self.vote_size
+        each, parties = self.draws()
+        return each.deviation * math.sqrt(parties) / self.vote_size
 
     def rho(self, labels: int) -> Fraction:
         """What one query costs."""
@@ -154,7 +178,8 @@ class Mechanism(ABC):
 
     def count_bits(self, teachers: int) -> int:
         """How wide the tally's signed integers must be."""
-        bits = (teachers * self.vote_size + self._draws * self.noise.reach).bit_length() + 1
+        each, parties = self.draws()
+        bits = (teachers * self.vote_size + parties * each.reach).bit_length() + 1
         if bits > NARROW_BITS:
             raise InputError(
                 f"sigma = {self.sigma:g} with {teachers} teachers overflows the {NARROW_BITS}-bit counts; "

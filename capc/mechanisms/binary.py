@@ -40,5 +40,9 @@ class Binary(PerLabel):
     def squared_sensitivity(self, labels: int) -> Fraction:
         return Fraction(labels)
 
+    def squared_radius(self, labels: int, *, integral: bool) -> Fraction:
+        # About zeros, or about halves.
+        return Fraction(labels, 1 if integral else 4)
+
     def trusts_querier(self, labels: int) -> bool:
         return False

@@ -61,6 +61,11 @@ class ClippedBinary(PerLabel):
         squared_norm = Fraction(self.tau) ** (2 if self.clip == "l2" else 1)
         return min(2 * squared_norm, Fraction(labels)) * self.vote_size**2
 
+    def squared_radius(self, labels: int, *, integral: bool) -> Fraction:
+        # About zeros, or about halves.
+        squared_norm = Fraction(self.tau) ** (2 if self.clip == "l2" else 1)
+        return min(squared_norm, Fraction(labels, 1 if integral else 4)) * self.vote_size**2
+
     def effort(self, labels: int) -> int:
         return max(
             labels**2 // 2 if self.clip == "top" else 2 * labels, (labels <= TABLE_LABELS) << labels >> 2

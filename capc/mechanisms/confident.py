@@ -47,6 +47,7 @@ class Confident(Mechanism):
         largest = self.largest(counts, teachers)
         answered = largest + self._draw(self.test_noise, largest.shape, seeded) >= self.threshold
         plain = (GNMax if self.single_label else Binary)(self.sigma, publish=self.publish)
+        plain = plain.with_shares(self.noise_shares)
         labels = plain.in_the_clear(counts, teachers, seeded)["labels"]
         return {
             "labels": np.where(answered, labels, ABSTAINED if self.single_label else False),

@@ -35,6 +35,10 @@ class Plurality(Mechanism):
         # One vote leaves a class and joins another.
         return Fraction(2)
 
+    def squared_radius(self, labels: int, *, integral: bool) -> Fraction:
+        # About zeros, or about 1/N in each of N classes. A ballot of all zeros lies within both.
+        return Fraction(1) if integral else 1 - Fraction(1, self.cells(labels))
+
     def trusts_querier(self, labels: int) -> bool:
         return False
 

@@ -63,6 +63,7 @@ class Powerset(Plurality):
         return await ops.one_hot(index, self.cells(labels))
 
     squared_sensitivity, trusts_querier = Plurality.squared_sensitivity, Plurality.trusts_querier
+    squared_radius = Plurality.squared_radius
 
     def read(self, outputs: Mapping[str, np.ndarray], labels: int) -> tuple[np.ndarray, np.ndarray]:
         winner, answered = super().read(outputs, labels)

@@ -36,6 +36,8 @@ class Ensemble:
     """A softmax was dropped: the logits have an order, but no yes or no."""
     schema: str | None = field(default=None, repr=False)
     """The fingerprint of the schema that it was trained on, where that is known."""
+    short_signs: bool = False
+    """Its votes bear a faster comparison, which may take a logit just above zero for a negative one."""
 
     def __post_init__(self) -> None:
         shapes, sizes = self.architecture.weight_shapes, self.architecture.bias_sizes
@@ -81,6 +83,7 @@ class Ensemble:
                 None if undeclared else tuple(shard for e in group for shard in e.shards or ()),
                 any(e.ranks_only for e in group),
                 schema,
+                all(e.short_signs for e in group),
             )
             for (architecture, uncalibrated, undeclared, schema), group in groups.items()
         ]
@@ -97,6 +100,7 @@ class Ensemble:
             None if self.shards is None else self.shards[models],
             self.ranks_only,
             self.schema,
+            self.short_signs,
         )
 
     def logits(self, x: np.ndarray) -> np.ndarray:
@@ -127,6 +131,8 @@ class Ensemble:
             header["schema"] = self.schema
         if self.ranks_only:
             header["ranks_only"] = "true"
+        if self.short_signs:
+            header["short_signs"] = "true"
         if self.shards is not None:
             header["shards"] = " ".join(map(str, self.shards))
         return save({name: np.ascontiguousarray(t, np.float32) for name, t in tensors.items()}, header | more)
@@ -157,6 +163,7 @@ class Ensemble:
         try:
             shards = tuple(map(Shard.parse, header["shards"].split())) if "shards" in header else None
             ranks_only = header.get("ranks_only") == "true"
-            return cls(architecture, weights, biases, peaks, shards, ranks_only, header.get("schema"))
+            schema, short = header.get("schema"), header.get("short_signs") == "true"
+            return cls(architecture, weights, biases, peaks, shards, ranks_only, schema, short)
         except InputError as error:
             raise InputError(f"{path} is damaged: {error}") from None

@@ -4,21 +4,25 @@ import secrets
 from functools import cached_property
 from math import prod
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
     BaseModel,
     ConfigDict,
     Field,
+    NonNegativeInt,
     PositiveInt,
+    SerializerFunctionWrapHandler,
     ValidationError,
+    model_serializer,
     model_validator,
 )
 
 from capc.documents import MAX_SCHEMA_BYTES, check_version, parse, read_text
 from capc.errors import InputError
 from capc.fingerprint import fingerprint_of
+from capc.mechanisms import ThreatModel
 from capc.net.identity import canonical
 from capc.privacy.accounting import Budget
 from capc.schema import MAX_INPUTS, Schema
@@ -107,6 +111,26 @@ class Policy(_Agreed):
     """The mechanisms that are allowed even where their price rests on an honest querier."""
     min_voters: PositiveInt | None = None
     """A round goes on with this many answerers. None needs them all."""
+    protocol: Literal["pairwise", "dealer"] = "dealer"
+    """Of the vote on secret queries."""
+    noise: Literal["shared", "guardian"] = "guardian"
+    """Who adds it."""
+    colluders: NonNegativeInt = 1
+    """Under shared noise, how many answerers ε also holds against."""
+
+    @model_serializer(mode="wrap")
+    def _as_release_one_wrote_it(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Release 0.1 refuses a field that it does not know, and a fingerprint must not change."""
+        fields = serialize(self)
+        if self.threat_model == ThreatModel():
+            return {
+                key: value for key, value in fields.items() if key not in ("protocol", "noise", "colluders")
+            }
+        return fields
+
+    @property
+    def threat_model(self) -> ThreatModel:
+        return ThreatModel(self.protocol, self.noise, self.colluders)
 
     @model_validator(mode="after")
     def _has_a_budget(self) -> Self:

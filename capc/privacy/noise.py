@@ -14,6 +14,10 @@ from opendp.mod import enable_features
 
 enable_features("contrib")
 
+MIN_SMOOTH_VARIANCE = Fraction(4)
+"""From here up, a discrete Gaussian behaves as a continuous one does: in sums, and about any centre."""
+_NEGLIGIBLE_VARIANCE = Fraction(1, 4)
+
 
 class Noise(ABC):
     """A distribution on the integers that is symmetric about 0."""
@@ -103,3 +107,18 @@ class Laplace(Noise):
 
     def _measurement(self) -> Any:
         return make_laplace(vector_domain(atom_domain(T="i64")), l1_distance(T="i64"), scale=self.scale)
+
+
+@dataclass(frozen=True)
+class NoiseShares:
+    """The voters of a round each add a part of the noise. See docs/protocol.md, "Shared noise"."""
+
+    voters: int
+    colluders: int
+
+    def each(self, noise: Noise) -> Noise:
+        """What one voter adds, so that those who do not collude add at least `noise` between them."""
+        # Only Gaussians divide. Noise that protects next to nothing stays as small as it was asked to be.
+        if not isinstance(noise, Gaussian) or noise.variance < _NEGLIGIBLE_VARIANCE:
+            return noise
+        return Gaussian(max(MIN_SMOOTH_VARIANCE, noise.variance / max(1, self.voters - self.colluders)))

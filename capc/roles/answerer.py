@@ -114,6 +114,7 @@ class Answerer:
         )
         self.routes: Routes = {
             "Start": ("querier", self.start),
+            "Setup": ("querier", self.set_up),
             "Weights": ("querier", self.weights),
             "Vote": ("querier", self.vote),
             "Show": ("querier", self.show),
@@ -224,6 +225,11 @@ class Answerer:
             patience = IDLE_SECONDS / self._deadline
             await self.directory.guardian().call("Closing", round_id=round_id, patience=patience)
             await self.reconciler.sync()
+
+    async def set_up(self, call: Call) -> None:
+        state = self._round(call)
+        state.once.take("the set-up")
+        await state.side.set_up(call.channel)
 
     async def weights(self, call: Call) -> None:
         state = self._round(call)

@@ -118,10 +118,10 @@ class Guardian:
             price=terms.price,
             answerers=answerers,
             public_queries=terms.public_queries,
-            protocol=terms.protocol.name,
             sites_per_person=consortium.policy.sites_per_person,
             members=[member.name for member in consortium.having("answerer")],
         )
+        ticket.MergeFrom(messages.describe_threat(consortium.policy))
         self._ledger.open(
             ticket.round, querier, terms.price, ticket.SerializeToString(), **messages.summarise(ticket)
         )

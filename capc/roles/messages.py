@@ -14,15 +14,15 @@ from pydantic import ValidationError
 
 from capc import mechanisms
 from capc.errors import InputError, ProtocolError, Refused
-from capc.mechanisms import Mechanism
+from capc.mechanisms import Mechanism, ThreatModel
 from capc.mechanisms.custom import digest
 from capc.models.architecture import Architecture
 from capc.net import wire
-from capc.net.consortium import Consortium, Task
+from capc.net.consortium import Consortium, Policy, Task
 from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
 from capc.roles.kinds import RoundKind, kind_of
-from capc.roles.protocols import VoteProtocol, protocol_named
+from capc.roles.protocols import PROTOCOLS, VoteProtocol
 from capc.roles.vote import Shapes
 
 MAX_EFFORT = 1 << 19
@@ -66,7 +66,11 @@ class Terms:
     queries: int
     price: float
     public_queries: bool
-    protocol: VoteProtocol
+    threat_model: ThreatModel
+
+    @property
+    def protocol(self) -> VoteProtocol:
+        return PROTOCOLS[self.threat_model.protocol]
 
     @property
     def mechanism(self) -> Mechanism:
@@ -83,7 +87,7 @@ class Terms:
         if ticket.mechanism.source != digest(type(mechanism)):
             raise Refused(f"the file that defines {mechanism.name} has changed since this round; restore it")
         kind = kind_of(mechanism, len(ticket.labels))
-        return cls(kind, ticket.queries, ticket.price, ticket.public_queries, protocol_named(ticket.protocol))
+        return cls(kind, ticket.queries, ticket.price, ticket.public_queries, threat_model_of(ticket))
 
     @classmethod
     def check(cls, consortium: Consortium, asked: pb.OpenRequest | pb.Ticket) -> Self:
@@ -92,7 +96,6 @@ class Terms:
             raise Refused(f"the parties have different copies of the file that defines {mechanism.name}")
         labels = len(consortium.task.labels)
         kind = kind_of(mechanism, labels)
-        kind.check(consortium.policy, asked.queries, asked.public_queries)
         shape = kind.shape(asked.queries)
         if prod(shape) > MAX_CELLS:
             raise InputError(f"a round holds at most {MAX_CELLS // shape[0]:,} queries; ask in several")
@@ -103,15 +106,34 @@ class Terms:
         if asked.public_queries and asked.queries * kind.query_width(consortium.task) > MAX_PUBLIC_VALUES:
             raise InputError(f"a round shows at most {MAX_PUBLIC_VALUES:,} input values; ask in several")
         mechanism.count_bits(teachers=1)
+        # Sizes come first, so that nobody changes the policy for a round that cannot run.
+        kind.check(consortium.policy, asked.queries, asked.public_queries)
         if mechanism.plaintext_only:
             raise InputError(
                 f"{mechanism.name} tests the true counts, which nobody holds in a secure run; "
                 "use the plaintext engine, or threshold= on another mechanism"
             )
-        protocol = protocol_named(asked.protocol if isinstance(asked, pb.Ticket) else "")
-        return cls(
-            kind, asked.queries, kind.price(consortium.policy, asked.queries), asked.public_queries, protocol
-        )
+        policy = consortium.policy
+        # Each party goes by its own file, so that nobody can talk it down to a weaker protocol.
+        if isinstance(asked, pb.Ticket) and threat_model_of(asked) != threat_model_of(
+            describe_threat(policy)
+        ):
+            raise Refused("this round's protocol or noise is not what the consortium's policy says")
+        price = kind.price(policy, asked.queries, asked.public_queries)
+        return cls(kind, asked.queries, price, asked.public_queries, policy.threat_model)
+
+
+def threat_model_of(ticket: pb.Ticket) -> ThreatModel:
+    """A ticket of release 0.1 names neither protocol nor noise."""
+    shared = ticket.noise == "shared"
+    return ThreatModel(
+        ticket.protocol or "dealer", ticket.noise or "guardian", ticket.colluders if shared else 1
+    )
+
+
+def describe_threat(policy: Policy) -> pb.Ticket:
+    """The fields of a ticket that say whom its ε holds against."""
+    return pb.Ticket(protocol=policy.protocol, noise=policy.noise, colluders=policy.colluders)
 
 
 def check_still_allowed(consortium: Consortium, ticket: pb.Ticket) -> None:

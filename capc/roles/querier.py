@@ -27,7 +27,6 @@ from capc.progress import Progress, silent
 from capc.roles import memory, messages, reconciliation
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
-from capc.roles.protocols import protocol_named
 
 _GOODBYE_SECONDS = 2
 _RETRY_SECONDS = (0.2, 0.8, 2.0)
@@ -125,9 +124,11 @@ class Querier:
             await guardian.ready(self._wait)
             opened = await self._open(guardian, request)
         ticket = messages.verify(consortium, pb.Ticket, opened.ticket)
-        if protocol_named(ticket.protocol) is not terms.protocol:
+        if messages.threat_model_of(ticket) != messages.threat_model_of(
+            messages.describe_threat(consortium.policy)
+        ):
             await self._abandon(ticket)
-            raise Refused("the guardian's ticket names another protocol than the consortium's")
+            raise Refused("the guardian's ticket names another protocol or noise than the consortium's")
         poll = Poll(ticket, terms, consortium.task, x, progress)
         try:
             with _during("vote"):

@@ -46,7 +46,7 @@ def caveats(
         )
     elif not data.has_ids:
         two_teachers = design.policy.model_copy(update={"sites_per_person": 2})
-        price = kind_of(mechanism, labels).price(two_teachers, queries)
+        price = kind_of(mechanism, labels).price(two_teachers, queries, two_teachers.public_queries)
         found.append(changed_record(epsilon_for(price, settings.delta)))
     if few := labels_with_too_few(parts):
         more = f" and {len(few) - _MAX_NAMED:,} more" * (len(few) > _MAX_NAMED)

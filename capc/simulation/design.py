@@ -169,7 +169,11 @@ def _affordable(parts: Split, settings: Settings, ask: str, mechanism: Mechanism
     if math.isfinite(policy.epsilon):
         kind = kind_of(mechanism, len(parts.schema.labels))
         budget = {"epsilon": policy.epsilon, "delta": policy.delta, "sigma": mechanism.sigma}
-        limits.append(plan(lambda _, queries: kind.price(policy, queries), queries=None, **budget).queries)
+        limits.append(
+            plan(
+                lambda _, queries: kind.price(policy, queries, policy.public_queries), queries=None, **budget
+            ).queries
+        )
     return int(min(limits))
 
 
@@ -192,7 +196,7 @@ def _queries(
             f"a querier cannot ask {most:,} queries from a pool of {pool:,} cases; "
             "lower `queries` or raise `pool`"
         )
-    least_price = kind_of(noisiest, len(parts.schema.labels)).price(policy, int(total))
+    least_price = kind_of(noisiest, len(parts.schema.labels)).price(policy, int(total), policy.public_queries)
     if settings.sigma_threshold and least_price >= policy.budget.rho:
         raise InputError(
             f"at `sigma_threshold={settings.sigma_threshold:g}`, the tests of {total:,} queries alone cost "

@@ -4,6 +4,7 @@ The privacy guarantee rests on this file: a teacher is a function of its shard, 
 the arguments, bit for bit. No sum runs over two shards, and no shape depends on the records.
 """
 
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -101,7 +102,7 @@ def train_teachers(
     idle = [*random[:-1], _fixed_votes(random[-1], site)] if issubclass(voting, Binary) else random
     layers = _idle_where_untrained(trained, idle, both_classes=(prevalence > 0) & (prevalence < 1))
     progress(PHASE, teachers, teachers)
-    return Ensemble.dense(_scaled_for_fixed_point(layers, input_bound))
+    return replace(Ensemble.dense(_scaled_for_fixed_point(layers, input_bound)), short_signs=True)
 
 
 def _random_layers(streams: list[np.random.Generator], widths: list[int]) -> Layers:

@@ -29,12 +29,14 @@ class Mechanism(_message.Message):
     def __init__(self, name: _Optional[str] = ..., parameters: _Optional[str] = ..., source: _Optional[bytes] = ...) -> None: ...
 
 class Shape(_message.Message):
-    __slots__ = ("architecture", "teachers")
+    __slots__ = ("architecture", "teachers", "short_signs")
     ARCHITECTURE_FIELD_NUMBER: _ClassVar[int]
     TEACHERS_FIELD_NUMBER: _ClassVar[int]
+    SHORT_SIGNS_FIELD_NUMBER: _ClassVar[int]
     architecture: str
     teachers: int
-    def __init__(self, architecture: _Optional[str] = ..., teachers: _Optional[int] = ...) -> None: ...
+    short_signs: bool
+    def __init__(self, architecture: _Optional[str] = ..., teachers: _Optional[int] = ..., short_signs: _Optional[bool] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
     __slots__ = ("consortium", "mechanism", "queries", "public_queries", "ask", "witnessed")
@@ -53,7 +55,7 @@ class OpenRequest(_message.Message):
     def __init__(self, consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., queries: _Optional[int] = ..., public_queries: _Optional[bool] = ..., ask: _Optional[bytes] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ...) -> None: ...
 
 class Ticket(_message.Message):
-    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers", "public_queries", "sites_per_person", "members", "protocol")
+    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers", "public_queries", "sites_per_person", "members", "protocol", "noise", "colluders")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     QUERIER_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
@@ -66,6 +68,8 @@ class Ticket(_message.Message):
     SITES_PER_PERSON_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    NOISE_FIELD_NUMBER: _ClassVar[int]
+    COLLUDERS_FIELD_NUMBER: _ClassVar[int]
     round: str
     querier: str
     consortium: bytes
@@ -78,7 +82,9 @@ class Ticket(_message.Message):
     sites_per_person: int
     members: _containers.RepeatedScalarFieldContainer[str]
     protocol: str
-    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ..., public_queries: _Optional[bool] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., protocol: _Optional[str] = ...) -> None: ...
+    noise: str
+    colluders: int
+    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ..., public_queries: _Optional[bool] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., protocol: _Optional[str] = ..., noise: _Optional[str] = ..., colluders: _Optional[int] = ...) -> None: ...
 
 class SignedTicket(_message.Message):
     __slots__ = ("body", "signature")

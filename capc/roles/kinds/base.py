@@ -35,9 +35,10 @@ class RoundKind(ABC, Generic[M]):
         """Of the counts that the answerers add up."""
         return self.mechanism.cells(self.labels), queries
 
-    def price(self, policy: Policy, queries: int) -> float:
+    def price(self, policy: Policy, queries: int, public_queries: bool) -> float:
         """In ρ, for each answerer. See docs/protocol.md, "The price"."""
-        return self.mechanism.price(self.labels, queries, policy.sites_per_person)
+        sites = policy.sites_per_person
+        return policy.threat_model.price(self.mechanism, self.labels, queries, sites, public=public_queries)
 
     def check(self, policy: Policy, queries: int, public_queries: bool) -> None:
         """Refuse a round that the policy forbids."""

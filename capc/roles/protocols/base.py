@@ -2,11 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import ClassVar
 
 import numpy as np
 
+from capc.errors import ProtocolError
 from capc.models.fixed_point import FixedPoint
 from capc.models.inference import Weights
 from capc.mpc.channel import Channel
@@ -18,6 +19,16 @@ Dial = Callable[[int], AbstractAsyncContextManager[Channel]]
 
 class QuerierSide(ABC):
     """The querier's state in its vote with one answerer."""
+
+    needs_setup = False
+
+    async def set_up(self, link: Channel) -> None:
+        """Once, before any other step, if `needs_setup`."""
+        raise NotImplementedError
+
+    def in_turn(self, chunk: Chunk) -> AbstractAsyncContextManager[None]:
+        """Holds a chunk back until it may run."""
+        return nullcontext()
 
     @abstractmethod
     async def receive_weights(self, block: Block, link: Channel) -> Weights:
@@ -33,6 +44,9 @@ class AnswererSide(ABC):
 
     guardian_bytes = 0
     """What the guardian has sent it for the vote."""
+
+    async def set_up(self, link: Channel) -> None:
+        raise ProtocolError("this round's protocol has no set-up")
 
     @abstractmethod
     async def send_weights(self, block: Block, link: Channel) -> None: ...
