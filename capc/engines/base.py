@@ -45,8 +45,14 @@ class LedgerEngine:
         self._setup, self._labels = setup, len(setup.task.labels)
         self._teachers = [some for own in setup.teachers for some in own]
         self._voters = sum(map(len, self._teachers))
+        # A study that brings its own counts has no teachers here, and stands for one answerer.
+        self._answerers = max(1, len(setup.teachers))
         self._ledger = GuardianLedger(":memory:", create=True)
         self._spent = 0.0  # read back after each charge, so that it outlasts the ledger
+
+    def _among(self, mechanism: Mechanism) -> Mechanism:
+        """The mechanism with all the noise that the policy's parties would add."""
+        return self._setup.policy.threat_model.among(mechanism, self._answerers)
 
     def _check(self, mechanism: Mechanism, queries: int) -> None:
         """Refuse a round that the policy forbids, or that the budget cannot bear."""

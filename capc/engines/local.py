@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -18,7 +18,7 @@ from capc.engines.plaintext import PlaintextEngine
 from capc.engines.secure import SecureEngine
 from capc.engines.teachers import LocalTeachers
 from capc.errors import InputError, PeerFailed
-from capc.mechanisms import Answer, Mechanism, custom
+from capc.mechanisms import Answer, Mechanism, ThreatModel, custom
 from capc.models.importers.outputs import RANKS_ONLY
 from capc.net.consortium import Policy, Task
 from capc.privacy.accounting import Budget
@@ -60,6 +60,9 @@ class LocalConsortium:
         delta: The δ that goes with `epsilon`.
         sites_per_person: At how many answerers one person may be known.
         engine: "secure", "crypten", or "plaintext", which gives the same answers and no confidentiality.
+        protocol: Of the vote on secret queries: "dealer", or "pairwise", which trusts no third party.
+        noise: Who adds it: the "guardian", or the answerers, "shared". Then a count carries more in all.
+        colluders: Under shared noise, how many answerers ε also holds against.
         queries_are: "secret", or "public": then the answerers see them, and a teacher may be any callable.
         mechanisms: Your own subclasses of `Mechanism`.
         trusting: The mechanisms allowed even where their price needs a semi-honest querier, which is you.
@@ -79,12 +82,21 @@ class LocalConsortium:
         delta: float = 1e-5,
         sites_per_person: int = 1,
         engine: str = "secure",
+        protocol: str = "dealer",
+        noise: str = "guardian",
+        colluders: int = 1,
         queries_are: str = "secret",
         mechanisms: Sequence[type[Mechanism]] = (),
         trusting: Sequence[str] = ("clipped",),
         progress: Progress = silent,
     ) -> None:
         check_engine(engine)
+        threat = ThreatModel(protocol, noise, colluders)
+        if engine == "crypten" and (protocol, noise) != ("dealer", "guardian"):
+            raise InputError(
+                "the CrypTen engine has only the protocol 'dealer' and the noise 'guardian'; "
+                "leave both out, or use the secure engine"
+            )
         if queries_are not in ("secret", "public"):
             raise InputError(f"queries_are must be 'secret' or 'public'; got {queries_are!r}")
         if not (isinstance(sites_per_person, int) and 1 <= sites_per_person <= 10**6):
@@ -103,6 +115,7 @@ class LocalConsortium:
             scores=True,
             public_queries=public,
             trusting=tuple(trusting),
+            **asdict(threat),
         )
         files = list(dict.fromkeys(map(custom.file_of, mechanisms)))
         self._own_mechanisms, self._spent, self._closed = tuple(mechanisms), 0.0, False

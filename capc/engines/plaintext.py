@@ -44,6 +44,7 @@ class PlaintextEngine(LedgerEngine):
     ) -> Answer:
         """`counts` are the true counts, if known. With `affords`, only the first queries may be answered."""
         started = time.perf_counter()
+        mechanism = self._among(mechanism)
         self._check(mechanism, len(x))
         if counts is None:
             counts = self._count_in_the_clear(x, mechanism, "vote, in plaintext")
