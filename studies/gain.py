@@ -1,6 +1,6 @@
 """Measure the querier's gain with default settings, and print the tables of docs/results.md.
 
-    python studies/gain.py DATA_FOLDER [--engine secure] [--only nhanes,rand] [--epsilon 8]
+    python studies/gain.py DATA_FOLDER [--engine secure] [--only nhanes,rand] [--epsilon 8] [--noise guardian]
 
 The folder holds nhanes/adults.csv.gz and tmc2007/tmc2007-500-{train,test}.arff with their XML.
 """
@@ -82,6 +82,7 @@ def measure(setting: Setting, epsilons: list[float], seed: int, args: argparse.N
                 querier_records=QUERIER_RECORDS[setting.data],
                 epsilon=epsilon,
                 engine=args.engine,
+                noise=args.noise,
                 seed=seed,
                 **setting.options,
             )
@@ -125,6 +126,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--engine", default="plaintext", choices=["plaintext", "secure"])
+    parser.add_argument("--noise", default="shared", choices=["shared", "guardian"])
     parser.add_argument("--only", default=",".join(GROUPS), help="some of: %(default)s")
     parser.add_argument("--epsilon", type=float, nargs="+", help="in place of each setting's own")
     parser.add_argument("--seeds", type=int, nargs="+", default=range(5))

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from capc.auditing.neighbours import Case, cases, scores_say_first
+from capc.engines.guarantee import holds_against
 from capc.engines.local import LocalConsortium
 from capc.errors import InputError
-from capc.mechanisms import Answer, LNMax
+from capc.mechanisms import Answer, LNMax, ThreatModel
 from capc.models.ensemble import Ensemble
 from capc.privacy import evidence
+from capc.privacy.noise import MIN_SMOOTH_VARIANCE
 from capc.progress import Progress, silent
 from capc.roles.kinds import clear_counts
 
 _SIDES = (0, 1)
+_SHARERS, _HONEST = 3, 2
+"""Under shared noise, so many answerers add it, and ε rests on the parts of so many."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +37,7 @@ class Attack:
     estimate: float
     lower_bound: float
     claim: float
-    """What the price of one query allows."""
+    """What the price of one query allows, less what the colluders' part of shared noise must hide."""
     holds: bool
 
 
@@ -48,6 +52,9 @@ class Independence:
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
+    protocol: str
+    noise: str
+    holds_against: str
     sigma: float
     decisions: int
     false_alarm: float
@@ -62,6 +69,8 @@ class Audit:
     @property
     def has_power(self) -> bool:
         """Whether halved noise would very likely show. It takes 5,000 decisions at σ = 4, and grows as σ²."""
+        if self.noise == "shared":  # there is more of it, and no part goes below that of σ = 4
+            return self.decisions >= 5000 * _SHARERS / _HONEST * max(1, self.sigma / 4) ** 2
         return self.decisions >= 5000 * (self.sigma / 4) ** 2
 
     def as_dict(self) -> dict[str, Any]:
@@ -74,6 +83,8 @@ def audit(
     sigma: float = 4.0,
     decisions: int = 20_000,
     false_alarm: float = 1e-3,
+    protocol: str = "dealer",
+    noise: str = "guardian",
     progress: Progress = silent,
 ) -> Audit:
     """Attack the real protocol with two neighbouring sets of teachers, and compare the leak with the price.
@@ -83,14 +94,17 @@ def audit(
         sigma: The noise on each count, in votes.
         decisions: How many to draw from each of the two sets.
         false_alarm: The most probability with which a correct installation fails the whole audit.
+        protocol: Of the vote: "dealer" or "pairwise".
+        noise: Who adds it: the "guardian", or three answerers, "shared".
         progress: Called with a phase's name, the steps done and their total.
     """
     _check(sigma, decisions, false_alarm)
+    threat = ThreatModel(protocol, noise, colluders=_SHARERS - _HONEST)
     chosen = _choose(mechanism, sigma)
     # Shared evenly among the attacks and the two checks of independence.
     each = false_alarm / (len(chosen) + 2)
-    answers = _run(chosen, int(decisions), progress)
-    noise = [
+    answers = _run(chosen, threat, int(decisions), progress)
+    draws = [
         answer.scores - _true_counts(case, side)
         for case in chosen
         for side in _SIDES
@@ -98,14 +112,19 @@ def audit(
         if answer.scores is not None
     ]
     checks = {
-        "cells": evidence.dependence_within([drawn.T for drawn in noise], each),
-        "rounds": evidence.dependence_between([drawn.T for drawn in noise], each),
+        "cells": evidence.dependence_within([drawn.T for drawn in draws], each),
+        "rounds": evidence.dependence_between([drawn.T for drawn in draws], each),
     }
     return Audit(
+        protocol=protocol,
+        noise=noise,
+        holds_against=holds_against(threat),
         sigma=float(sigma),
         decisions=int(decisions),
         false_alarm=float(false_alarm),
-        attacks=[_attack(c, [Answer.join(answers[c.name, side]) for side in _SIDES], each) for c in chosen],
+        attacks=[
+            _attack(c, threat, [Answer.join(answers[c.name, side]) for side in _SIDES], each) for c in chosen
+        ],
         independence=[
             Independence(across=across, likeness=found, limit=limit, holds=found <= limit)
             for across, (found, limit) in checks.items()
@@ -136,27 +155,35 @@ def _choose(mechanism: str, sigma: float) -> list[Case]:
     )
 
 
-def _teachers(group: Sequence[Case], side: int) -> Ensemble:
-    """Linear teachers that give case i's logits on the i-th unit vector."""
+def _answerers(case: Case, threat: ThreatModel) -> int:
+    """Laplace noise does not divide: each answerer adds all of it, so one shows what ε rests on."""
+    return _SHARERS if threat.noise == "shared" and not isinstance(case.mechanism, LNMax) else 1
+
+
+def _teachers(group: Sequence[Case], side: int, answerers: int = 1) -> list[Ensemble]:
+    """For each answerer, linear teachers that give case i's logits on the i-th unit vector."""
     weights = np.stack([case.logits(side) for case in group], axis=2)
-    return Ensemble.dense([(weights, np.zeros(weights.shape[:2]))])
+    return [Ensemble.dense([(own, np.zeros(own.shape[:2]))]) for own in np.array_split(weights, answerers)]
 
 
-def _run(chosen: Sequence[Case], decisions: int, progress: Progress) -> dict[tuple[str, int], list[Answer]]:
-    """Two rounds for each case and side. Cases with as many labels share a consortium."""
+def _run(
+    chosen: Sequence[Case], threat: ThreatModel, decisions: int, progress: Progress
+) -> dict[tuple[str, int], list[Answer]]:
+    """Two rounds for each case and side. Cases with as many labels and answerers share a consortium."""
     answers: dict[tuple[str, int], list[Answer]] = {}
     progress("audit", 0, 2 * len(chosen))
-    for labels in sorted({case.labels for case in chosen}):
-        group = [case for case in chosen if case.labels == labels]
+    for labels, answerers in sorted({(case.labels, _answerers(case, threat)) for case in chosen}):
+        group = [case for case in chosen if (case.labels, _answerers(case, threat)) == (labels, answerers)]
         for side in _SIDES:
             with LocalConsortium(
-                [_teachers(group, side)],
+                _teachers(group, side, answerers),
                 input_shape=(len(group),),
                 input_bound=1,
                 labels=[str(label) for label in range(labels)],
                 epsilon=math.inf,
                 engine="secure",
                 trusting=(),
+                **asdict(threat),
             ) as consortium:
                 for case, query in zip(group, np.eye(len(group)), strict=True):
                     halves = np.array_split(np.tile(query, (decisions, 1)), 2)
@@ -167,11 +194,11 @@ def _run(chosen: Sequence[Case], decisions: int, progress: Progress) -> dict[tup
 
 def _true_counts(case: Case, side: int) -> np.ndarray:
     """In votes, one for each count."""
-    *_, (counts, _) = clear_counts(case.mechanism, [_teachers([case], side)], np.ones((1, 1)), case.labels)
+    *_, (counts, _) = clear_counts(case.mechanism, _teachers([case], side), np.ones((1, 1)), case.labels)
     return counts[:, 0] / case.mechanism.vote_size
 
 
-def _attack(case: Case, answers: Sequence[Answer], false_alarm: float) -> Attack:
+def _attack(case: Case, threat: ThreatModel, answers: Sequence[Answer], false_alarm: float) -> Attack:
     mechanism, trials = case.mechanism, len(answers[0].labels)
     laplace = isinstance(mechanism, LNMax)
     first, second = (_true_counts(case, side) for side in _SIDES)
@@ -184,12 +211,18 @@ def _attack(case: Case, answers: Sequence[Answer], false_alarm: float) -> Attack
         for answer in answers
     )
     # Both claims come from the price, so a price that is too low fails like noise that is too weak.
-    rho = float(mechanism.rho(case.labels))
+    # The pairwise vote's surcharge pays for the digests. These attacks read only answers, and get none of it.
+    rho = threat.price(mechanism, case.labels, 1, public=True)
     if laplace:
         measure, claim, allowance = evidence.log_ratio, 2 * math.sqrt(rho), 1.0
     else:
+        variance = mechanism.noise.deviation**2
+        if threat.noise == "shared":
+            # The attacker cannot take the colluder's part away, so all three parts must be seen to be there.
+            # This is worked out afresh, since `NoiseShares` is what is under test.
+            rho *= variance / (_SHARERS * max(float(MIN_SMOOTH_VARIANCE), variance / _HONEST))
         measure, claim = evidence.separation, math.sqrt(2 * rho)
-        allowance = evidence.discrete_allowance(mechanism.noise.deviation**2)
+        allowance = evidence.discrete_allowance(variance)
     lower_bound = measure(*evidence.rate_bounds(hits, false_hits, trials, false_alarm))
     return Attack(
         case=case.name,

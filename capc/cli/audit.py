@@ -20,13 +20,23 @@ def audit(
     sigma: Annotated[float, Option(help="The noise on each count, in votes.")] = 4.0,
     decisions: Annotated[int, Option(help="How many to draw from each set of teachers.")] = 20_000,
     false_alarm: Annotated[float, Option(help="The most often that correct code fails the audit.")] = 1e-3,
+    protocol: Annotated[str, Option(help="dealer or pairwise.")] = "dealer",
+    noise: Annotated[str, Option(help="guardian, or shared among three answerers.")] = "guardian",
     json: Json = False,
 ) -> None:
     """Run the secure protocol on neighbouring sets of teachers, and try to tell them apart."""
     with progress_bars() as bars, stoppable(bars) as progress:
         from capc.auditing.audit import audit as run
 
-        found = run(mechanism, sigma=sigma, decisions=decisions, false_alarm=false_alarm, progress=progress)
+        found = run(
+            mechanism,
+            sigma=sigma,
+            decisions=decisions,
+            false_alarm=false_alarm,
+            protocol=protocol,
+            noise=noise,
+            progress=progress,
+        )
     if json:
         print_json(found.as_dict())
     else:
@@ -36,7 +46,11 @@ def audit(
 
 
 def _show(found: "Audit") -> None:
-    say(f"The secure protocol at σ = {found.sigma:g}, with {found.decisions:,} decisions a side")
+    say(
+        f"The {found.protocol} protocol with {found.noise} noise at σ = {found.sigma:g}, "
+        f"and {found.decisions:,} decisions a side"
+    )
+    say(f"The claim: {found.holds_against}")
     table = Table(box=None, pad_edge=False)
     table.add_column("", no_wrap=True)
     for title in ("", "TPR", "FPR", "measured", "at least", "claim", ""):
@@ -52,6 +66,10 @@ def _show(found: "Audit") -> None:
         )
     console.print("", table, "", sep="\n")
     say("μ is Φ⁻¹(TPR) − Φ⁻¹(FPR), against Δ/σ; ε is ln(TPR/FPR), against 2/σ.")
+    if found.noise == "shared":
+        say(
+            "In Δ/σ, σ counts three answerers' parts of the noise: the two that ε rests on, and a colluder's."
+        )
     for check in found.independence:
         say(
             f"Independent noise across {check.across}: likeness {check.likeness:.1f}, "

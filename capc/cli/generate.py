@@ -47,6 +47,10 @@ def generate(
     sigma: Annotated[
         float | None, Option(help="The noise, in votes. Default: from the budget.", rich_help_panel=_VOTE)
     ] = None,
+    noise: Annotated[
+        str | None,
+        Option(help="guardian or shared. Default: guardian, or the consortium's.", rich_help_panel=_VOTE),
+    ] = None,
     retries: Annotated[
         int, Option(min=0, max=1000, help="Paid new attempts before the public model.", rich_help_panel=_VOTE)
     ] = 0,
@@ -88,6 +92,7 @@ def generate(
                 ensemble=ensemble,
                 threshold=threshold,
                 sigma=sigma,
+                noise=noise,
                 retries=retries,
                 answerers=answerers,
                 engine=engine,
@@ -126,8 +131,10 @@ def _lines(facts: dict[str, Any], unit: str) -> list[str]:
         f"wrote    {counted(facts['records'], 'record')} of {counted(facts['tokens'], 'token')}; "
         f"{facts['public_tokens']:,} came from the public model",
         f"votes    {counted(facts['attempts'], 'attempt')} by {counted(facts['teachers'], 'teacher')}, "
-        f"with threshold {facts['threshold']:g} and σ = {at_least(facts['sigma'])}",
+        f"with threshold {facts['threshold']:g} and σ = {at_least(facts['sigma'])} "
+        f"({at_least(facts['total_sigma'])} in all)",
         f"privacy  ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g} for each {unit}",
+        f"         {facts['holds_against']}",
     ]
     if unit != "person":
         lines.append(_changed_text(facts["epsilon"], facts["delta"]))

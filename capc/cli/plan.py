@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _MAX_COUNT = 10**9
 _USUAL_VOCABULARY = 50_000
+_USUAL_ANSWERERS = 4
 _MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary, confident-gnmax or tokens."
 
 
@@ -47,7 +48,13 @@ def plan(
         Option(help="Abstain below this noisy lead; confident-*, tokens: below this noisy count."),
     ] = None,
     sigma_threshold: Annotated[float | None, Option(help="confident-*: the noise on that test.")] = None,
-    publish: Annotated[bool, Option("--publish", help="The querier adds the noise once more.")] = False,
+    publish: Annotated[bool, Option("--publish", help="The querier adds guardian noise again.")] = False,
+    protocol: Annotated[str, Option(help="dealer or pairwise.")] = "dealer",
+    noise: Annotated[str, Option(help="guardian, or shared among the answerers.")] = "guardian",
+    colluders: Annotated[int, Option(min=0, help="Shared noise: answerers that ε also holds against.")] = 1,
+    answerers: Annotated[
+        int | None, Option(min=1, max=1000, help="Shared noise: how many add it. Default: 4.")
+    ] = None,
     sites_per_person: Annotated[
         int, Option(min=1, max=10**6, help="At how many answerers one person may be known.")
     ] = 1,
@@ -59,6 +66,13 @@ def plan(
     json: Json = False,
 ) -> None:
     """Give two of --epsilon, --sigma and --queries, and get the third."""
+    from capc.mechanisms import ThreatModel
+
+    threat = ThreatModel(protocol, noise, colluders)
+    if answerers and teachers and answerers > teachers:
+        raise InputError("each answerer needs a teacher; lower --answerers, or raise --teachers")
+    if noise == "shared":
+        answerers = answerers or min(_USUAL_ANSWERERS, teachers or _USUAL_ANSWERERS)
     if mechanism == "tokens":
         from capc.hot_pate.budget import summarise_plan
 
@@ -77,16 +91,22 @@ def plan(
             threshold=threshold,
             ensemble=ensemble or "homogeneous",
             sites_per_person=sites_per_person,
+            threat=threat,
+            answerers=answerers,
         )
+        source = "from the guardian and again from the querier"
+        if noise == "shared":
+            source = f"and {_in_all(facts['total_sigma'], answerers)}"
         return report(
             json,
             facts,
             f"Hot PATE with {counted(teachers or 0, 'teacher')} and a vocabulary of {vocabulary:,}",
             f"ε          {at_least(facts['epsilon'], 6)} at δ = {delta:g}",
-            f"σ          {at_least(facts['sigma'], 6)}, from the guardian and again from the querier",
+            f"σ          {at_least(facts['sigma'], 6)}, {source}",
             f"threshold  {facts['threshold']:g} votes; a stray token's chance is "
             f"{facts['stray_chance']:.2g} an attempt, at most",
             f"tokens     {facts['tokens']:,}, counting those of the public model, and any retries",
+            facts["holds_against"],
         )
     if num_labels is None or ensemble:
         raise InputError(
@@ -113,6 +133,8 @@ def plan(
         delta=delta,
         sites_per_person=sites_per_person,
         positives=positives or POSITIVES,
+        threat=threat,
+        answerers=answerers,
     )
     forecast = request.plan(epsilon=epsilon, sigma=_sigma(mechanism, sigma, gamma), queries=queries)
     if plot is not None:
@@ -137,14 +159,22 @@ def _sigma(mechanism: str, sigma: float | None, gamma: float | None) -> float | 
     return 1 / gamma
 
 
+def _in_all(total: float, answerers: int | None) -> str:
+    return f"{at_least(total, 6)} in all from {counted(answerers or 1, 'answerer')}"
+
+
 def _show(forecast: "Forecast") -> None:
+    from capc.engines.guarantee import total_sigma
+
     found, mechanism, request = forecast.plan, forecast.mechanism, forecast.request
     what = ("class", "classes") if mechanism.single_label else ("label", "labels")
     sites = f", for a person known at {request.sites_per_person:,} sites" * (request.sites_per_person > 1)
     gamma = f" (γ = {1 / found.sigma:.6g})" * (mechanism.name == "lnmax")
     say(f"{mechanism.name} voting on {counted(request.labels, *what)}")
     say(f"ε        {at_least(found.epsilon, 6)} at δ = {at_least(found.delta, 6)}{sites}")
-    say(f"σ        {at_least(found.sigma, 6)}{gamma}")
+    say(f"         {forecast.holds_against}")
+    total = f", and {_in_all(total_sigma(mechanism), request.answerers)}" * (request.threat.noise == "shared")
+    say(f"σ        {at_least(found.sigma, 6)}{gamma}{total}")
     say(f"queries  {found.queries:,}")
     if teachers := request.teachers:
         noise = mechanism.count_noise

@@ -74,7 +74,7 @@ def simulate(
     ] = "labels",
     publish: Annotated[
         bool,
-        Option("--publish", help="Add noise for outputs that the guardian may see.", rich_help_panel=_VOTE),
+        Option("--publish", help="Under its own noise, let the guardian see outputs.", rich_help_panel=_VOTE),
     ] = False,
     epsilon: Annotated[
         float, Option(help="The most that the run costs any one person.", rich_help_panel=_VOTE)
@@ -82,6 +82,17 @@ def simulate(
     delta: Annotated[
         float, Option(help="The δ of (ε, δ)-differential privacy.", rich_help_panel=_VOTE)
     ] = 1e-05,
+    protocol: Annotated[
+        str | None,
+        Option(help="pairwise (default), or dealer, which trusts the guardian.", rich_help_panel=_VOTE),
+    ] = None,
+    noise: Annotated[
+        str | None,
+        Option(help="shared among the answerers (default), or guardian.", rich_help_panel=_VOTE),
+    ] = None,
+    colluders: Annotated[
+        int, Option(help="Shared noise: answerers that ε also holds against.", rich_help_panel=_VOTE)
+    ] = 1,
     queries: Annotated[
         int | None,
         Option(help="Over all queriers and rounds. Default: from the budget.", rich_help_panel=_QUERIES),
@@ -156,6 +167,9 @@ def simulate(
             publish=publish,
             epsilon=epsilon,
             delta=delta,
+            protocol=protocol,
+            noise=noise,
+            colluders=colluders,
             queries=queries,
             ask=ask,
             choose=choose,

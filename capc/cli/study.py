@@ -76,13 +76,13 @@ def _show_results(results: "StudyResults", out: Path, json: bool) -> None:
     if json:
         summary = results.summary().astype(object)
         counts = {"title": results.title, "cells": runs, "plaintext_cells": plaintext, "out": str(out)}
-        counts |= {"caveats": results.caveats}
+        counts |= {"caveats": results.caveats, "holds_against": results.holds_against}
         print_json(counts | {"summary": summary.where(summary.notna(), None).to_dict("records")})
         return
     say(f"{results.title}: {counted(runs, 'run')}")
     notes = _show_first_table(results) if results.tables else []
     say("")
-    for caveat in results.caveats:
+    for caveat in (*results.holds_against, *results.caveats):
         if caveat not in notes:
             say(caveat)
     if plaintext:

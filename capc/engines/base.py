@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from capc.engines.guarantee import threat_model_for
 from capc.mechanisms import Answer, Mechanism
 from capc.net.consortium import Policy, Task
 from capc.privacy.accounting import round_up
@@ -45,18 +46,18 @@ class LedgerEngine:
         self._setup, self._labels = setup, len(setup.task.labels)
         self._teachers = [some for own in setup.teachers for some in own]
         self._voters = sum(map(len, self._teachers))
-        # A study that brings its own counts has no teachers here, and stands for one answerer.
-        self._answerers = max(1, len(setup.teachers))
         self._ledger = GuardianLedger(":memory:", create=True)
         self._spent = 0.0  # read back after each charge, so that it outlasts the ledger
 
     def _among(self, mechanism: Mechanism) -> Mechanism:
         """The mechanism with all the noise that the policy's parties would add."""
-        return self._setup.policy.threat_model.among(mechanism, self._answerers)
+        return self._setup.policy.threat_model.among(mechanism, len(self._setup.teachers))
 
     def _check(self, mechanism: Mechanism, queries: int) -> None:
         """Refuse a round that the policy forbids, or that the budget cannot bear."""
         kind, policy = kind_of(mechanism, self._labels), self._setup.policy
+        # A mechanism that no protocol runs has no price under the pairwise vote or shared noise.
+        threat_model_for("plaintext", type(mechanism), policy.protocol, policy.noise, policy.colluders)
         kind.check(policy, queries, policy.public_queries)
         mechanism.count_bits(self._voters)
         policy.budget.check(

@@ -18,18 +18,29 @@ from capc.mechanisms import (
     Mechanism,
     PerLabel,
     Powerset,
+    ThreatModel,
 )
 from capc.mechanisms.confident import Confident
+from capc.net.consortium import Policy
 from capc.privacy import data_dependent as pate
 
 _ANALYSED = (Binary, ClippedBinary, ConfidentBinary, ConfidentGNMax, GNMax, LNMax, Powerset)
 _BATCH = 1024
 
 
+def covers(policy: Policy) -> bool:
+    """Whether the analysis holds against those whom the policy names.
+
+    Colluders who know part of the noise see other gaps than the true ones. And the pairwise vote's proof
+    replaces the ballots, so only a worst case survives it.
+    """
+    return policy.noise == "guardian" and (policy.protocol == "dealer" or policy.public_queries)
+
+
 def round_rdp(counts: np.ndarray, answer: Answer, labels: int) -> np.ndarray:
-    """One round's cost at each of `pate.ORDERS`, from its true counts and its answer."""
+    """One round's cost at each of `pate.ORDERS`, from its true counts and its answer. See `covers`."""
     mechanism, teachers = answer.mechanism, answer.teachers
-    worst = pate.ORDERS * mechanism.price(labels, counts.shape[1])
+    worst = pate.ORDERS * ThreatModel().price(mechanism, labels, counts.shape[1])
     if not _applies(mechanism):
         return worst
     votes = counts / mechanism.vote_size

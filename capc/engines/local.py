@@ -14,11 +14,12 @@ from pydantic import ValidationError
 
 from capc.data.inputs import in_order
 from capc.engines.base import Engine, Setup
+from capc.engines.guarantee import holds_against, threat_model_for
 from capc.engines.plaintext import PlaintextEngine
 from capc.engines.secure import SecureEngine
 from capc.engines.teachers import LocalTeachers
 from capc.errors import InputError, PeerFailed
-from capc.mechanisms import Answer, Mechanism, ThreatModel, custom
+from capc.mechanisms import Answer, Mechanism, custom
 from capc.models.importers.outputs import RANKS_ONLY
 from capc.net.consortium import Policy, Task
 from capc.privacy.accounting import Budget
@@ -91,12 +92,7 @@ class LocalConsortium:
         progress: Progress = silent,
     ) -> None:
         check_engine(engine)
-        threat = ThreatModel(protocol, noise, colluders)
-        if engine == "crypten" and (protocol, noise) != ("dealer", "guardian"):
-            raise InputError(
-                "the CrypTen engine has only the protocol 'dealer' and the noise 'guardian'; "
-                "leave both out, or use the secure engine"
-            )
+        threat = threat_model_for(engine, None, protocol, noise, colluders)
         if queries_are not in ("secret", "public"):
             raise InputError(f"queries_are must be 'secret' or 'public'; got {queries_are!r}")
         if not (isinstance(sites_per_person, int) and 1 <= sites_per_person <= 10**6):
@@ -119,6 +115,8 @@ class LocalConsortium:
         )
         files = list(dict.fromkeys(map(custom.file_of, mechanisms)))
         self._own_mechanisms, self._spent, self._closed = tuple(mechanisms), 0.0, False
+        self._policy, self._answerers = policy, len(holdings.held)
+        self._asked: list[Mechanism] = []
         self._engine = ENGINES[engine](Setup(holdings.held, self._task, policy, files, progress))
 
     def ask(self, x: Any, mechanism: Mechanism) -> Answer:
@@ -140,12 +138,15 @@ class LocalConsortium:
                 raise InputError(f"the parties must know {kind.__name__}; pass mechanisms=[{kind.__name__}]")
             custom.check(mechanism, len(self._task.labels))
         queries, bound = as_rows(in_order(x, self._schema, self._fitted), self._task), self._task.input_bound
+        before = self._spent
         try:
             answer = self._engine.ask(queries.clip(-bound, bound), mechanism)
         finally:
             # A round that failed late has still been charged.
             with suppress(PeerFailed):
                 self._spent = self._engine.spent()
+            if self._spent > before:
+                self._asked.append(mechanism)
         return replace(answer, clipped=int((np.abs(queries) > bound).sum()))
 
     @property
@@ -154,11 +155,23 @@ class LocalConsortium:
         return self._budget.spent(self._spent)
 
     @property
+    def holds_against(self) -> str:
+        """In one line, whom `spent` holds against."""
+        return holds_against(
+            self._policy.threat_model,
+            engine=self.engine,
+            public=self._policy.public_queries,
+            answerers=self._answerers,
+            mechanisms=self._asked,
+            labels=len(self._task.labels),
+        )
+
+    @property
     def data_dependent_epsilon(self) -> float | None:
         """PATE 2018's ε for the asks so far, from the true votes: a diagnostic, and no guarantee.
 
-        It is never above `spent`. None on the secure engine, where nobody has the votes, and where
-        a person can sway more than one teacher.
+        It is never above `spent`, and equals it under shared noise or the pairwise vote. None on the secure
+        engine, where nobody has the votes, and where a person can sway more than one teacher.
         """
         return self._engine.data_dependent_epsilon() if isinstance(self._engine, PlaintextEngine) else None
 

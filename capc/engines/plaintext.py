@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from capc.engines.base import LedgerEngine, Setup
-from capc.engines.data_dependent import round_rdp
+from capc.engines.data_dependent import covers, round_rdp
 from capc.mechanisms import Answer, Cost, Mechanism
 from capc.privacy import data_dependent as pate
 from capc.roles.kinds import kind_of
@@ -49,6 +49,7 @@ class PlaintextEngine(LedgerEngine):
         if counts is None:
             counts = self._count_in_the_clear(x, mechanism, "vote, in plaintext")
         counted = time.perf_counter()
+        analysed = kind_of(mechanism, self._labels).has_labels and covers(self._setup.policy)
         answers, step = [], _BLOCK if self._seeded else len(x) + 1
         for at in range(0, max(len(x), 1), step):
             block = counts[:, at : at + step]
@@ -56,7 +57,7 @@ class PlaintextEngine(LedgerEngine):
             answer = Answer.decode(outputs, mechanism, self._labels, self._voters, {})
             kept = self._affordable(block, answer, affords) if affords else block.shape[1]
             answers.append(answer.first(kept))
-            if kept and kind_of(mechanism, self._labels).has_labels:
+            if kept and analysed:
                 self._unanalysed.append((block[:, :kept], answers[-1]))
             if kept < block.shape[1]:
                 break
@@ -86,4 +87,6 @@ class PlaintextEngine(LedgerEngine):
         if policy.sites_per_person > 1:
             return None
         worst = policy.budget.spent(self.spent())
+        if not covers(policy):
+            return worst
         return min(worst, pate.epsilon_from_rdp(self._data_dependent_rdp(), policy.delta))

@@ -11,6 +11,7 @@ import numpy as np
 
 from capc.data.options import Options
 from capc.engines.base import Setup
+from capc.engines.guarantee import holds_against, total_sigma
 from capc.engines.local import ENGINES
 from capc.errors import BudgetExceeded, CapcError, InputError
 from capc.files import check_output, user_path, write_private
@@ -22,6 +23,7 @@ from capc.hot_pate.teachers import Callables
 from capc.hot_pate.texts import read_texts
 from capc.hot_pate.writing import Ask, Generated, Record, Writer
 from capc.learn.settings import check_choice, check_count
+from capc.mechanisms.threat_model import NOISES
 from capc.mechanisms.tokens import PROMPT_VALUES, Tokens, TokenTeachers
 from capc.net.consortium import NO_TASK, Policy
 from capc.party.querier.connection import connect
@@ -36,6 +38,7 @@ _DEFAULT_ANSWERERS = 2
 class _Deployed:
     ask: Ask
     teachers: int
+    answerers: int
     policy: Policy
 
 
@@ -58,6 +61,7 @@ def generate(
     ensemble: str = "homogeneous",
     threshold: float | None = None,
     sigma: float | None = None,
+    noise: str | None = None,
     retries: int = 0,
     answerers: int | None = None,
     engine: str = "secure",
@@ -88,6 +92,7 @@ def generate(
         ensemble: "homogeneous" releases the top token, and "heterogeneous" any that reaches the threshold.
         threshold: The votes that a token needs. Default: half the teachers, or a quarter if heterogeneous.
         sigma: The noise, in votes. Default: from the budget.
+        noise: Who adds it: the answerers, "shared", or the "guardian". Default: that, or the consortium's.
         retries: Paid new attempts at a token, before the public model supplies it.
         answerers: How many simulated parties hold the teachers.
         engine: "secure", or "plaintext", where nothing is confidential.
@@ -100,6 +105,8 @@ def generate(
     check_count("count", count, least=1)
     check_count("retries", retries, least=0)
     check_choice("engine", engine, ("secure", "plaintext"))
+    if noise is not None:
+        check_choice("noise", noise, NOISES)
     _check_teachers(records, teachers, answerers, config, engine)
     if not isinstance(model, str | PathLike | Language):
         raise InputError("model must be a name at huggingface.co, a folder or a PublicModel")
@@ -123,16 +130,20 @@ def generate(
     with _deployed(config, kind(1)) as deployed:
         if deployed and delta not in (None, deployed.policy.delta):
             raise InputError(f"this consortium's δ is {deployed.policy.delta:g}; leave delta out")
-        policy = (
-            deployed.policy if deployed else Policy(epsilon=epsilon, delta=budget.delta, public_queries=True)
-        )
+        if deployed and noise not in (None, deployed.policy.noise):
+            raise InputError(f"this consortium's noise is {deployed.policy.noise!r}; leave `noise` out")
+        local: dict[str, Any] = {"epsilon": epsilon, "delta": budget.delta, "noise": noise or "guardian"}
+        policy = deployed.policy if deployed else Policy(**local, public_queries=True)
         size = deployed.teachers if deployed else _how_many(teachers)
+        sites = deployed.answerers if deployed else min(answerers or _DEFAULT_ANSWERERS, size)
         plan = plan_tokens(
             kind(default_threshold(size, ensemble) if threshold is None else threshold),
             Budget(epsilon, policy.delta),
             sigma=sigma,
             wanted=count * (max_tokens - len(start)) * (1 + retries),
             sites_per_person=policy.sites_per_person,
+            threat=policy.threat_model,
+            answerers=sites,
         )
         if not plan.attempts:
             raise BudgetExceeded(
@@ -144,7 +155,6 @@ def generate(
 
         def held() -> Iterator[TokenTeachers]:
             shards = teachers if isinstance(teachers, Sequence) else texts.shards(size) if texts else ()
-            sites = min(answerers or _DEFAULT_ANSWERERS, size)
             for own in (shards[site::sites] for site in range(sites)):
                 yield prompt_teachers(language, own, progress) if texts else Callables(language, own)  # type: ignore[arg-type]
 
@@ -163,6 +173,9 @@ def generate(
         attempts=writer.attempts,
         engine=engine,
         stopped=writer.stopped,
+        noise=policy.noise,
+        total_sigma=total_sigma(plan.mechanism),
+        holds_against=holds_against(policy.threat_model, engine=engine, public=True, answerers=sites),
     )
 
 
@@ -208,8 +221,8 @@ def _deployed(config: str | PathLike[str] | None, kind: Tokens) -> Iterator[_Dep
         return
     with connect(config) as connection:
         # A round of no queries is free. It shows that all can vote, and with how many teachers.
-        teachers = connection.ask_tokens(np.empty((0, PROMPT_VALUES)), kind).teachers
-        yield _Deployed(connection.ask_tokens, teachers, connection.consortium.policy)
+        free = connection.ask_tokens(np.empty((0, PROMPT_VALUES)), kind)
+        yield _Deployed(connection.ask_tokens, free.teachers, len(free.voters), connection.consortium.policy)
 
 
 @contextmanager

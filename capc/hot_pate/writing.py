@@ -46,6 +46,11 @@ class Generated:
     engine: str
     stopped: str | None
     """Why there are fewer records than were asked for."""
+    noise: str
+    total_sigma: float
+    """All the noise on a count. ε rests on `sigma`."""
+    holds_against: str
+    """In one line, whom ε holds against."""
 
 
 @dataclass

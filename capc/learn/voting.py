@@ -1,5 +1,7 @@
 """The choice of a round's mechanism and of its noise, for `capc ask`, simulations and studies alike."""
 
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -31,7 +33,7 @@ def choose_mechanism(
     queries: int,
     epsilon: float | None = None,
     sigma: float | None = None,
-    per_round: int | None = None,
+    rounds: Sequence[int] = (),
     plaintext_teachers: int | None = None,
     **options: Any,
 ) -> Mechanism:
@@ -44,7 +46,7 @@ def choose_mechanism(
         queries: How many queries `epsilon` pays for.
         epsilon: What they may cost any one person. The noise is then the least that fits.
         sigma: Or the noise itself, in votes.
-        per_round: The most queries in one round, if they are asked in several.
+        rounds: The queries of each round, if they are asked in several.
         plaintext_teachers: The number of teachers on the plaintext engine, and None on any other.
         **options: The mechanism's own, such as `tau`. None leaves one at its default.
     """
@@ -68,8 +70,11 @@ def choose_mechanism(
         return mechanisms.build(kind.name, sigma, **defaults | given)
 
     def price(sigma: float, queries: int) -> float:
-        return kind_of(at_noise(sigma), labels).price(policy, queries, policy.public_queries)
+        each = kind_of(at_noise(sigma), labels)
+        # Shared noise costs a little for each round, which at a small ε outgrows the planner's margin.
+        sizes = Counter(rounds if rounds and policy.noise == "shared" else [queries])
+        return sum(times * each.price(policy, size, policy.public_queries) for size, times in sizes.items())
 
-    if (per_round or queries) > (most := MAX_CELLS // at_noise(1.0).cells(labels)):
+    if max(rounds, default=queries) > (most := MAX_CELLS // at_noise(1.0).cells(labels)):
         raise InputError(f"a round holds at most {most:,} queries on these labels; ask fewer, or in several")
     return at_noise(plan(price, epsilon=epsilon, sigma=sigma, queries=queries, delta=policy.delta).sigma)

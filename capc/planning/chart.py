@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, PercentFormatter, StrMethodFormatter
 
+from capc.engines.guarantee import total_sigma
 from capc.errors import InputError
 from capc.files import check_output, user_path, write_whole
 from capc.planning.plan import AGREEMENTS, Forecast
@@ -34,14 +35,19 @@ def save(forecast: Forecast, path: Path, *, overwrite: bool = False) -> None:
 
 
 def _draw(forecast: Forecast, teachers: int) -> Figure:
-    plan, figure = forecast.plan, Figure(figsize=(9, 4), layout="constrained")
+    plan, figure = forecast.plan, Figure(figsize=(9, 4.2), layout="constrained")
+    total = total_sigma(forecast.mechanism)
+    in_all = f" ({at_least(total)} in all)" * (total > plan.sigma)
     figure.suptitle(
         f"{forecast.mechanism.name} voting by {counted(teachers, 'teacher')}: "
-        f"{counted(plan.queries, 'query', 'queries')} with σ = {at_least(plan.sigma)}, "
+        f"{counted(plan.queries, 'query', 'queries')} with σ = {at_least(plan.sigma)}{in_all}, "
         f"at ε = {at_least(plan.epsilon)} and δ = {plan.delta:g}",
         fontweight="bold",
     )
-    left, right = figure.subplots(1, 2, sharey=True)
+    # The panels have a figure of their own, whose title is the second line.
+    panels = figure.subfigures()
+    panels.suptitle(forecast.holds_against, color=_FAINT, fontsize="medium")
+    left, right = panels.subplots(1, 2, sharey=True)
     _by_agreement(left, forecast, teachers)
     _by_queries(right, forecast, teachers)
     left.set_ylabel("share of the decisions")

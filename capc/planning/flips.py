@@ -65,7 +65,7 @@ def yes_weight(mechanism: Mechanism, positives: int) -> float:
 
 
 def _spread(mechanism: Mechanism, noise: Noise) -> Spread:
-    return spread(noise, 2 if mechanism.publish else 1)
+    return spread(*mechanism.draws(noise))
 
 
 def _label(noise: Spread, yes: int, total: int, lead: int) -> tuple[float, float]:

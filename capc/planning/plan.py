@@ -5,8 +5,9 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from capc.engines.guarantee import holds_against, threat_model_for, total_sigma
 from capc.errors import InputError
-from capc.mechanisms import ClippedBinary, Mechanism, PerLabel, Powerset, build
+from capc.mechanisms import Binary, ClippedBinary, Mechanism, PerLabel, Powerset, ThreatModel, build
 from capc.planning.flips import POSITIVES, Flips, flips, yes_weight
 from capc.privacy import planner
 from capc.wording import counted
@@ -28,17 +29,25 @@ class PlanRequest:
     delta: float
     sites_per_person: int = 1
     positives: int = POSITIVES
+    threat: ThreatModel = ThreatModel()  # noqa: RUF009
+    answerers: int | None = None
+    """Shared noise needs it."""
+
+    def price(self, mechanism: Mechanism, queries: int) -> float:
+        return self.threat.price(mechanism, self.labels, queries, self.sites_per_person)
 
     def plan(
         self, *, epsilon: float | None = None, sigma: float | None = None, queries: int | None = None
     ) -> "Forecast":
         template = build(self.mechanism, 1.0, **self.options)
+        threat_model_for("plaintext", type(template), **asdict(self.threat))
 
         def price(sigma: float, queries: int) -> float:
-            return replace(template, sigma=sigma).price(self.labels, queries, self.sites_per_person)
+            return self.price(replace(template, sigma=sigma), queries)
 
         found = planner.plan(price, epsilon=epsilon, delta=self.delta, sigma=sigma, queries=queries)
-        return Forecast(self, found, replace(template, sigma=found.sigma))
+        mechanism = self.threat.among(replace(template, sigma=found.sigma), self.answerers or 1)
+        return Forecast(self, found, mechanism)
 
 
 @dataclass(frozen=True)
@@ -54,6 +63,13 @@ class Forecast:
     def flips(self) -> list[Flips]:
         teachers = self.request.teachers
         return [self.at(agreement, teachers) for agreement in AGREEMENTS] if teachers else []
+
+    @property
+    def holds_against(self) -> str:
+        request = self.request
+        return holds_against(
+            request.threat, answerers=request.answerers, mechanisms=[self.mechanism], labels=request.labels
+        )
 
     def _serves(self, teachers: int) -> bool:
         found = self.at(CLEAR_MAJORITY, teachers)
@@ -138,7 +154,8 @@ class Forecast:
             found.append("This runs on the plaintext engine only, and is priced as if all were answered.")
         if mechanism.trusts_querier(labels):
             found.append(f"On {labels:,} labels, this ε holds only if the querier follows the protocol.")
-        if self._clips and mechanism.squared_sensitivity(labels) == labels * mechanism.vote_size**2:
+        price = self.request.price
+        if self._clips and price(mechanism, 1) >= price(Binary(mechanism.sigma), 1):
             found.append("Clipping at this τ saves nothing: binary voting costs the same.")
         return found
 
@@ -150,6 +167,10 @@ class Forecast:
             "num_labels": request.labels,
             "teachers": request.teachers,
             "sites_per_person": request.sites_per_person,
+            **asdict(request.threat),
+            "answerers": request.answerers,
+            "total_sigma": total_sigma(self.mechanism),
+            "holds_against": self.holds_against,
             "flips": [asdict(found) for found in self.flips],
             "agreement_means": self.agreement_means,
             "teachers_needed": self.teachers_needed,

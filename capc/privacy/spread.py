@@ -1,5 +1,6 @@
 """A noise's distribution as a table, for working out how often it changes a decision."""
 
+import math
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -32,6 +33,8 @@ class Spread:
 def spread(noise: Noise, draws: int = 1) -> Spread:
     """Of the sum of so many independent draws."""
     step, reach = max(1.0, noise.deviation / _POINTS_EACH), _DEVIATIONS * _POINTS_EACH
+    if draws > 2:
+        reach *= math.ceil(math.sqrt(draws))
     values = step * np.arange(-reach, reach + 1)
     if isinstance(noise, Laplace):
         one = np.exp(-np.abs(values) / noise.scale)
@@ -40,6 +43,9 @@ def spread(noise: Noise, draws: int = 1) -> Spread:
     else:
         raise NotImplementedError(f"there is no table for {type(noise).__name__} noise")
     masses = one = one / one.sum()
-    for _ in range(draws - 1):
-        masses = np.convolve(masses, one, "same")
+    if draws == 2:  # directly, which keeps a small tail accurate
+        masses = np.convolve(one, one, "same")
+    elif draws > 2:
+        spectrum = np.fft.rfft(np.fft.ifftshift(one)).real ** draws
+        masses = np.fft.fftshift(np.fft.irfft(spectrum, len(one))).clip(0)
     return Spread(values, masses)

@@ -9,12 +9,13 @@ import numpy as np
 from capc.data.dataset import Dataset
 from capc.data.load import load
 from capc.data.splitting.split import Split
+from capc.engines.guarantee import holds_against, total_sigma
 from capc.errors import InputError
 from capc.learn.queries.choosing import default_ask, default_queries
 from capc.learn.settings import ROWS_PER_TEACHER
 from capc.learn.teachers.training import default_teachers
 from capc.learn.voting import choose_mechanism, mechanism_class
-from capc.mechanisms import Mechanism
+from capc.mechanisms import Mechanism, ThreatModel
 from capc.net.consortium import Policy
 from capc.privacy.accounting import Budget, epsilon_for
 from capc.privacy.planner import MAX_SIGMA, plan
@@ -36,7 +37,7 @@ class Design:
     shard_sizes: tuple[float, ...]  # likewise: the rough rows of one teacher
     ask: str
     batches: tuple[tuple[int, ...], ...]  # the queries of each querier, in each round
-    mechanism: Mechanism
+    mechanism: Mechanism  # it knows all the noise that the answerers add
     policy: Policy
 
     @property
@@ -46,6 +47,16 @@ class Design:
     @property
     def shard_size(self) -> float:
         return float(np.average(self.shard_sizes, weights=self.teachers))
+
+    def holds_against(self, engine: str, labels: int) -> str:
+        return holds_against(
+            self.policy.threat_model,
+            engine=engine,
+            public=self.policy.public_queries,
+            answerers=len(self.teachers),
+            mechanisms=[self.mechanism],
+            labels=labels,
+        )
 
 
 def wants_classes(mechanism: str | type[Mechanism] | None) -> bool | None:
@@ -75,7 +86,9 @@ def design_round(parts: Split, settings: Settings, *, sigma: float | None = None
     The noise is the least that fits the queries. Given `sigma`, the queries are the most that fit.
     """
     kind, models = mechanism_class(settings.mechanism, parts.schema.single_label), _models(parts, settings)
-    teachers, policy = _teachers(parts, settings, models), settings.policy(parts.sites_per_person, kind.name)
+    teachers = _teachers(parts, settings, models)
+    policy = settings.policy(parts.sites_per_person, settings.engine, kind)
+    among = partial(policy.threat_model.among, voters=len(teachers))
     choose = partial(
         choose_mechanism,
         kind,
@@ -85,7 +98,7 @@ def design_round(parts: Split, settings: Settings, *, sigma: float | None = None
         **settings.vote_options,
     )
     # Too many classes are refused here.
-    mechanism = choose(queries=1, sigma=sigma or MAX_SIGMA)
+    mechanism = among(choose(queries=1, sigma=sigma or MAX_SIGMA))
     ask = _ask(parts, settings, kind)
     if sigma:
         total = _affordable(parts, settings, ask, mechanism, policy)
@@ -93,7 +106,8 @@ def design_round(parts: Split, settings: Settings, *, sigma: float | None = None
         total = _queries(parts, settings, ask, sum(teachers), mechanism, policy)
     batches = tuple(_evenly(own, settings.rounds) for own in _evenly(total, settings.queriers))
     if not sigma:
-        mechanism = choose(queries=total, epsilon=settings.epsilon, per_round=batches[0][0])
+        rounds = [size for own in batches for size in own]
+        mechanism = among(choose(queries=total, epsilon=settings.epsilon, rounds=rounds))
         _check_tally(mechanism, sum(teachers), settings.epsilon, total)
     return Design(
         teachers=teachers,
@@ -185,7 +199,7 @@ def _queries(
         raise InputError("epsilon must be finite, since the noise is worked out from it; try a large number")
     queriers, pool, total = settings.queriers, _pool(parts), settings.queries
     if total is None:
-        total = queriers * _default_queries(parts, settings, ask, teachers, noisiest)
+        total = queriers * _default_queries(parts, settings, ask, teachers, noisiest, policy)
     if total < queriers * settings.rounds:
         raise InputError(
             f"{total:,} queries do not make {settings.rounds:,} round(s) for {queriers:,} querier(s); "
@@ -205,14 +219,20 @@ def _queries(
     return int(total)
 
 
-def _default_queries(parts: Split, settings: Settings, ask: str, teachers: int, noisiest: Mechanism) -> int:
+def _default_queries(
+    parts: Split, settings: Settings, ask: str, teachers: int, noisiest: Mechanism, policy: Policy
+) -> int:
     labels, queriers = len(parts.schema.labels), settings.queriers
     rho = Budget(settings.epsilon, settings.delta).rho / queriers / parts.sites_per_person**2
+    price = partial(ThreatModel.price, labels=labels, queries=1, public=policy.public_queries)
+    # A dearer query, or more noise than ε rests on, leaves the counts as a smaller budget would.
+    dearer = price(ThreatModel(policy.protocol), noisiest) / price(ThreatModel(), noisiest)
+    noisier = (total_sigma(noisiest) / noisiest.sigma) ** 2 if noisiest.noise_shares else 1
     wanted = default_queries(
         pool=_pool(parts),
         teachers=teachers,
         labels=labels,
-        epsilon=max(epsilon_for(rho, settings.delta), 1e-9),
+        epsilon=max(epsilon_for(rho / dearer / noisier, settings.delta), 1e-9),
         delta=settings.delta,
         ask=ask,
         inputs=len(parts.schema.columns),
@@ -221,7 +241,7 @@ def _default_queries(parts: Split, settings: Settings, ask: str, teachers: int, 
     limits = [
         wanted,
         # A sigma_threshold costs the same whatever sigma is. It may have half the budget.
-        rho / 2 / noisiest.price(labels, 1),
+        rho / 2 / price(policy.threat_model, noisiest),
     ]
     if noisiest.effort(labels) > labels:
         limits += [

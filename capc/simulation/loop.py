@@ -82,6 +82,9 @@ def open_consortium(teachers: Sequence[Any], design: Design, engine: str, **task
         trusting=policy.trusting,
         mechanisms=[] if kind.__module__.startswith("capc.") else [kind],
         engine=engine,
+        protocol=policy.protocol,
+        noise=policy.noise,
+        colluders=policy.colluders,
         **task,
     )
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from capc import __version__
 from capc.data.splitting.split import Split
+from capc.engines.guarantee import total_sigma
 from capc.learn.bayes.student import Student
 from capc.learn.learner import NetworkStudent
 from capc.learn.metrics import Gain, Metrics
@@ -118,7 +119,26 @@ class Result:
 
     @property
     def sigma(self) -> float:
+        """The noise that ε rests on."""
         return self.answer.mechanism.sigma
+
+    @property
+    def total_sigma(self) -> float:
+        """All the noise that the answers carry, in the unit of `sigma`."""
+        return total_sigma(self.design.mechanism)
+
+    @property
+    def protocol(self) -> str:
+        return self.design.policy.protocol
+
+    @property
+    def noise(self) -> str:
+        return self.design.policy.noise
+
+    @property
+    def holds_against(self) -> str:
+        """In one line, whom ε holds against."""
+        return self.design.holds_against(self.engine, len(self.labels))
 
     @property
     def queries(self) -> int:
@@ -175,6 +195,9 @@ class Result:
             "backbone": _of_backbone(self.split.schema.embedded),
             "engine": self.engine,
             "confidential": self.confidential,
+            "protocol": self.protocol,
+            "noise": self.noise,
+            "colluders": self.design.policy.colluders,
             "mechanism": self.mechanism,
             "parameters": asdict(self.design.mechanism),
             "trusts_querier": self.trusts_querier,
@@ -182,9 +205,11 @@ class Result:
             "ask": self.ask,
             "rounds": int(self.settings.rounds),
             "epsilon": self.epsilon,
+            "holds_against": self.holds_against,
             "data_dependent_epsilon": self.data_dependent_epsilon,
             "delta": self.delta,
             "sigma": self.sigma,
+            "total_sigma": self.total_sigma,
             "queries": self.queries,
             "teachers": self.teachers,
             "answerers": len(self.design.teachers),

@@ -12,12 +12,14 @@ from typing import Any
 import numpy as np
 
 from capc.data.splitting.partition import PARTITIONS
+from capc.engines.guarantee import threat_model_for
 from capc.engines.local import check_engine
 from capc.errors import InputError
 from capc.learn.queries.choosing import ASKS, STRATEGIES
 from capc.learn.registry import MODELS, STUDENTS
 from capc.learn.settings import check_count
-from capc.mechanisms import Mechanism, named
+from capc.mechanisms import Mechanism, ThreatModel, named
+from capc.mechanisms.threat_model import NOISES, PROTOCOLS
 from capc.net.consortium import Policy
 from capc.privacy.accounting import Budget
 
@@ -88,15 +90,22 @@ class PolicySettings:
     epsilon: float
     delta: float
     queries_are: str
+    protocol: str | None
+    noise: str | None
+    colluders: int
 
-    def policy(self, sites_per_person: int, mechanism: str) -> Policy:
+    def threat_model(self, engine: str, kind: type[Mechanism] | None) -> ThreatModel:
+        return threat_model_for(engine, kind, self.protocol, self.noise, int(self.colluders))
+
+    def policy(self, sites_per_person: int, engine: str, kind: type[Mechanism]) -> Policy:
         return Policy(
             epsilon=float(self.epsilon),
             delta=float(self.delta),
             sites_per_person=sites_per_person,
             scores=True,
             public_queries=self.queries_are == "public",
-            trusting=(mechanism,),
+            trusting=(kind.name,),
+            **asdict(self.threat_model(engine, kind)),
         )
 
 
@@ -133,6 +142,9 @@ class Settings(PolicySettings, QuerySettings, VoteSettings, ModelSettings, Split
             partial(check_count, "`queriers`", self.queriers, least=1),
             partial(check_count, "`rounds`", self.rounds, least=1),
             partial(check_count, "`seed`", self.seed, least=0),
+            partial(check_count, "`colluders`", self.colluders, least=0),
+            partial(_check_choice, "protocol", self.protocol, *PROTOCOLS, None),
+            partial(_check_choice, "noise", self.noise, *NOISES, None),
             self._check_model,
             self._check_mechanism,
             self._check_queries,

@@ -58,6 +58,9 @@ def simulate(
     publish: bool = False,
     epsilon: float = 8.0,
     delta: float = 1e-5,
+    protocol: str | None = None,
+    noise: str | None = None,
+    colluders: int = 1,
     queries: int | None = None,
     ask: str | None = None,
     choose: str | None = None,
@@ -91,9 +94,12 @@ def simulate(
         threshold: Abstain where the noisy lead is below this many votes.
         sigma_threshold: The noise on a Confident mechanism's test.
         release: "labels", or "scores" for the noisy counts too.
-        publish: Add the noise once more, so that the guardian may see the labels.
+        publish: Add the guardian's noise once more, so that it may see the labels. Shared noise needs none.
         epsilon: The most that the run costs any one person at an answerer.
         delta: The δ that goes with `epsilon`.
+        protocol: Of the vote: "pairwise", or "dealer". By default pairwise, wherever the run has it.
+        noise: Who adds it: the answerers, "shared", or the "guardian". By default shared, likewise.
+        colluders: Under shared noise, how many answerers ε also holds against.
         queries: How many queries all queriers ask in all rounds.
         ask: "cases" from the pool, or made-up "probes".
         choose: How cases are picked: "diversity", "random", "entropy", "margin" or "typical".
@@ -131,6 +137,9 @@ def simulate(
         epsilon=epsilon,
         delta=delta,
         queries_are=queries_are,
+        protocol=protocol,
+        noise=noise,
+        colluders=colluders,
         engine=engine,
         seed=seed,
         report_by=report_by,

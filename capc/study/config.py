@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from capc import mechanisms
+from capc.engines.guarantee import threat_model_for
 from capc.errors import InputError
 from capc.learn.queries.choosing import STRATEGIES
 from capc.learn.registry import LABEL_DP_METHODS, MODELS, NETWORKS, TRAININGS
@@ -40,7 +41,7 @@ SPLIT = (
     "seed",
 )
 
-_SINCE_0_1 = {"queries_are": None}
+_SINCE_0_1 = {"queries_are": None, "protocol": "dealer", "noise": "guardian", "colluders": 1}
 """Newer settings. At these values they stay out of the key, so that stored runs keep theirs."""
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -92,6 +93,9 @@ class RunConfig(BaseModel):
     choose: Plugin | None = None
     rounds: Count = 1
     queries_are: Literal["secret", "public"] | None = None
+    protocol: Literal["dealer", "pairwise"] = "dealer"
+    noise: Literal["guardian", "shared"] = "guardian"
+    colluders: Size = 1
     engine: Literal["plaintext", "secure", "crypten"] = "plaintext"
 
     metrics: dict[str, Plugin] = {}
@@ -145,6 +149,12 @@ class RunConfig(BaseModel):
             raise InputError('probes need the linear or mlp student, and no choose; set ask = "cases"')
 
     def _check_voting(self) -> None:
+        kind = mechanisms.named(self.mechanism) if self.mechanism else None
+        threat_model_for(self.engine, kind, self.protocol, self.noise, self.colluders)
+        if self.stop == "data-dependent" and (self.protocol, self.noise) != ("dealer", "guardian"):
+            raise InputError(
+                'the analysis behind stop = "data-dependent" needs protocol = "dealer" and noise = "guardian"'
+            )
         if self.sigma is None and (self.stop == "data-dependent" or math.isinf(self.epsilon)):
             raise InputError(
                 "set sigma: with a data-dependent stop, or no cap, epsilon does not fix the noise"
@@ -185,6 +195,9 @@ class RunConfig(BaseModel):
             epsilon=math.inf if self.stop == "data-dependent" else self.epsilon,
             delta=self.delta,
             queries_are=self.queries_are or ("public" if public else "secret"),
+            protocol=self.protocol,
+            noise=self.noise,
+            colluders=self.colluders,
             engine=self.engine,
             seed=self.seed,
         )

@@ -36,6 +36,8 @@ class Caveats(_Stored):
     """What that costs, where the run's price is in ρ."""
     too_few: tuple[str, ...] = ()
     """The labels with too few test people on one side for an interval. "" is the mean over the labels."""
+    holds_against: str | None = None
+    """In one line, whom ε holds against. None where the run has no ε."""
 
 
 class RunRecord(_Stored):

@@ -82,6 +82,7 @@ class CrypTenEngine(LedgerEngine):
                 f"{mechanism.name} tests the true counts, which nobody has on CrypTen; use the plaintext "
                 "engine, or threshold= on another mechanism"
             )
+        mechanism = self._among(mechanism)
         self._check(mechanism, len(x))
         costs = {"vote": self._vote(x, mechanism)}
         self._charge(mechanism, len(x))

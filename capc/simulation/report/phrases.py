@@ -1,5 +1,6 @@
 """How a simulation's findings are put into words, alike in the terminal and in the report."""
 
+from capc.engines.data_dependent import covers
 from capc.rounding import at_least
 from capc.simulation.result import Result
 from capc.wording import MODELS, TOO_FEW, counted
@@ -40,6 +41,24 @@ def asked(result: Result) -> str:
     return what if settings.rounds == 1 else f"{what} in {settings.rounds} rounds"
 
 
+def data_dependent(result: Result) -> str:
+    if covers(result.design.policy):
+        return "from the true counts, and no guarantee"
+    return "the worst case, since its analysis needs the dealer and the guardian's noise"
+
+
+def noise(result: Result) -> str:
+    if result.noise == "guardian":
+        who = "from the guardian" + " and the querier" * result.design.mechanism.publish
+    else:
+        who = f"shared by {counted(len(result.design.teachers), 'answerer')}"
+    return f"{who}, with σ = {at_least(result.total_sigma)} in all"
+
+
+def protocol(result: Result) -> str:
+    return "none, as the queries are public" if result.design.policy.public_queries else result.protocol
+
+
 def voting(result: Result) -> str:
     """The mechanism, with each option that is in effect."""
     mechanism = result.design.mechanism
@@ -51,6 +70,6 @@ def voting(result: Result) -> str:
         options.append(f"{clip} clipping")
     if mechanism.release == "scores":
         options.append("scores released")
-    if mechanism.publish:
+    if mechanism.publish and result.noise == "guardian":
         options.append("noise added twice for publishing")
     return f"{mechanism.name} voting with {', '.join(options)}"

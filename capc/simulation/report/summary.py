@@ -67,9 +67,12 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
         "privacy",
         f"ε = {at_least(result.epsilon)} enforced at δ = {at_least(result.delta)}, in the worst case",
     )
+    yield "", result.holds_against
     if (data_dependent := result.data_dependent_epsilon) is not None:
-        yield "", f"data-dependent ε = {at_least(data_dependent)}: from the true counts, and no guarantee"
+        yield "", f"data-dependent ε = {at_least(data_dependent)}: {phrases.data_dependent(result)}"
     yield "vote", f"{phrases.voting(result)}; {result.answered:.1%} answered"
+    yield "noise", phrases.noise(result)
+    yield "protocol", phrases.protocol(result)
     clipped = f"; {counted(result.clipped, 'value')} clipped" if result.ask == "cases" else ""
     yield "asked", phrases.asked(result) + clipped
     yield (

@@ -7,6 +7,7 @@ from capc.data.splitting.split import Split
 from capc.learn.metrics import MIN_PEOPLE, people_on_each_side
 from capc.privacy.changed_record import epsilon_at_four_rho
 from capc.simulation.caveats import labels_with_too_few
+from capc.simulation.design import design_round
 from capc.study.config import LABEL_DP, VOTING, RunConfig
 from capc.study.record import Caveats, Measure, RunRecord
 
@@ -24,8 +25,20 @@ def with_caveats(record: RunRecord, config: RunConfig, data: Dataset, parts: Spl
         if no_id and spent and method in VOTING
         else None,
         too_few=(*labels_with_too_few(parts), *[""] * bool(scarce.sum() < MIN_PEOPLE)),
+        holds_against=_holds_against(config, parts),
     )
     return record.model_copy(update={"caveats": caveats})
+
+
+def _holds_against(config: RunConfig, parts: Split) -> str | None:
+    if config.method.use == "non-private":
+        return None
+    if config.method.use not in VOTING:
+        return "ε holds against all who see only the model, and not against whoever trains it."
+    if config.stop == "data-dependent":
+        return "A data-dependent ε is not proven against anybody."
+    design = design_round(parts, config.settings(len(parts.sites)), sigma=config.sigma)
+    return design.holds_against(config.engine, len(parts.schema.labels))
 
 
 def migrated(record: RunRecord, config: RunConfig, data: Dataset, parts: Split) -> RunRecord:

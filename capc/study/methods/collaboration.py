@@ -10,6 +10,7 @@ import numpy as np
 
 from capc.data.records import Records
 from capc.engines.base import Setup
+from capc.engines.guarantee import total_sigma
 from capc.engines.plaintext import PlaintextEngine
 from capc.errors import InputError
 from capc.learn.metrics import evaluate
@@ -73,7 +74,8 @@ def _plaintext(trial: Trial, cached: CachedTeachers) -> Iterator[tuple[Ask, Spen
     )
     task = Task(input_shape=schema.input_shape, input_bound=schema.input_bound, labels=schema.labels)
     seeded = np.random.default_rng(trial.seed("noise", mechanism.parameters(), trial.tuning))
-    engine = PlaintextEngine(Setup([], task, policy, (), silent), seeded=seeded, voters=len(cached))
+    answerers = [() for _ in cached.design.teachers]  # only their number counts, for shared noise
+    engine = PlaintextEngine(Setup(answerers, task, policy, (), silent), seeded=seeded, voters=len(cached))
     by_the_votes = config.stop == "data-dependent"
 
     def fits(share: float, rdp: np.ndarray) -> bool:
@@ -154,6 +156,8 @@ class _Querier(SimulatedQuerier):
 
     def asking(self) -> dict[str, float]:
         asked = {"queries": float(len(self.cases or ())), "sigma": self.design.mechanism.sigma}
+        if self.design.policy.noise == "shared":
+            asked["total_sigma"] = total_sigma(self.design.mechanism)
         if self.answers:
             answer = Answer.join(self.answers)
             asked["answered"] = float(answer.answered.mean())

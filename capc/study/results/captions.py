@@ -1,5 +1,7 @@
 """The words that a study's tables, figures and report share."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
@@ -26,6 +28,7 @@ _METRICS = {
     "teacher_acc": "mean ACC of one teacher",
     "answered": "share answered",
     "sigma": "σ",
+    "total_sigma": "σ in all",
     "epsilon": "worst-case ε",
     "data_dependent_epsilon": "data-dependent ε (no guarantee)",
 }
@@ -79,6 +82,26 @@ def without_id(rows: pd.DataFrame) -> list[str]:
         return [changed_record(None, lacking="person id")]
     rest = " Where the price is not a ρ, it costs more than ε too." * bool(costs.isna().any())
     return [changed_record(float(costs.max()), lacking="person id") + rest]
+
+
+def whom(tidy: Tidy) -> list[str]:
+    """Whom the runs' ε holds against. Where they differ, each line names the settings that its runs share."""
+    runs: dict[str, list[Mapping[str, Any]]] = defaultdict(list)
+    for entry in tidy.entries:
+        if entry.record.caveats and entry.record.caveats.holds_against:
+            runs[entry.record.caveats.holds_against].append(entry.coordinates)
+    if len(runs) < 2:
+        return list(runs)
+    lines = []
+    for line, own in runs.items():
+        values = {axis: dict.fromkeys(spelled(run[axis]) for run in own) for axis in tidy.axes}
+        named = [
+            f"{axis_name(axis)} = {' or '.join(some)}"
+            for axis, some in values.items()
+            if len(some) < len({spelled(run[axis]) for others in runs.values() for run in others})
+        ]
+        lines.append(f"For {'; '.join(named) or 'some runs'}: {line}")
+    return lines
 
 
 def notes(tidy: Tidy, summary: pd.DataFrame, interval: str) -> list[str]:

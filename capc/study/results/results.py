@@ -14,7 +14,7 @@ from pydantic_core import to_json
 from capc.errors import InputError
 from capc.files import user_path, write_whole, writing
 from capc.study.results import markup
-from capc.study.results.captions import without_id
+from capc.study.results.captions import whom, without_id
 from capc.study.results.default_views import default_figures, default_tables
 from capc.study.results.summary import pair, summarise
 from capc.study.results.tables import build, gain_tables
@@ -44,6 +44,8 @@ class StudyResults:
         self.entries = self.tidy.entries
         self.caveats = tuple(without_id(self.tidy.rows))
         """What a reader must know about the ε of these runs."""
+        self.holds_against = tuple(whom(self.tidy))
+        """Whom it holds against, in one line for each kind of run."""
         self.trials = self.tidy.in_order(pd.DataFrame() if trials is None else trials)
         self.tables = list(tables) or default_tables(self.tidy)
         self.figures = list(figures) or default_figures(self.tidy)
@@ -139,6 +141,7 @@ class StudyResults:
             "title": self.title,
             "description": self.description,
             "caveats": self.caveats,
+            "holds_against": self.holds_against,
             "axes": self.axes,
         }
 

@@ -14,7 +14,16 @@ Axes = Mapping[str, Sequence[Any]]
 
 STAGES: tuple[str, ...] = get_args(Stage)
 SCORES = ("acc", "bac", "auc", "map")
-ASKING = ("queries", "answered", "sigma", "epsilon", "data_dependent_epsilon", "worst_case_price", "bytes")
+ASKING = (
+    "queries",
+    "answered",
+    "sigma",
+    "total_sigma",
+    "epsilon",
+    "data_dependent_epsilon",
+    "worst_case_price",
+    "bytes",
+)
 WITHIN_RUN = ("stage", "label", "round", "querier")
 _OWN_STAGE = {"agreement": "labels", "teacher_acc": "labels", **dict.fromkeys(ASKING, "asking")}
 _RESULT_COLUMNS = (
