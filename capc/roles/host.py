@@ -7,7 +7,7 @@ import asyncio
 from pathlib import Path
 
 import uvloop
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from capc.mechanisms.custom import load_mechanisms
 from capc.models.ensemble import Ensemble
@@ -23,6 +23,9 @@ from capc.roles.hosting import hosting
 
 
 class HostSettings(BaseModel):
+    # The policy writes itself by the outermost model's rule, and by default an infinite ε would become null.
+    model_config = ConfigDict(ser_json_inf_nan="strings")
+
     consortium: Consortium
     identity: Path
     ledger: Path
