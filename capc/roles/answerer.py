@@ -31,6 +31,7 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import AnswererLedger
 from capc.roles import messages
+from capc.roles.hand_over import Contributor
 from capc.roles.kinds import Teachers
 from capc.roles.kinds.labels import NO_TEACHERS
 from capc.roles.losses import planned
@@ -109,8 +110,15 @@ class Answerer:
         self.teach(teachers, lacks)
         self.directory = Directory(identity, roster, deadline)
         self.rounds: OpenRounds[_AnswererRound] = OpenRounds()
+        self.contributor = Contributor(self._name, identity, roster, ledger, self.directory)
         self.reconciler = AnswererReconciler(
-            self._name, roster, ledger, self.directory, self.rounds, self._withdrawn
+            self._name,
+            roster,
+            ledger,
+            self.directory,
+            self.rounds,
+            self._withdrawn,
+            self.contributor.catch_up,
         )
         self.routes: Routes = {
             "Start": ("querier", self.start),
@@ -175,6 +183,8 @@ class Answerer:
             ticket, terms, site, lacks, vote, side, np.zeros(terms.counts_shape, np.uint32)
         )
         self.rounds.add(ticket.round, ticket.querier, state)
+        if terms.shared_noise:
+            self.contributor.draw_ahead(ticket, terms)
         return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed, lacks=lacks)
 
     def _dealt(self, round_id: str, chunk: int) -> AbstractAsyncContextManager[Channel]:
@@ -264,17 +274,20 @@ class Answerer:
         if state.steps_done != (1 if state.terms.public_queries else len(state.vote.chunks)):
             raise ProtocolError("the vote is not complete")
         self.rounds.drop(call.round_id)
-        self._ledger.hand_over(call.round_id)
-        self._handed_over[call.round_id] = state.ticket, state.site
         state.counts[state.lacks] = 0
-        async with self.directory.guardian().stream("HandOver", call.round_id) as channel:
-            channel.send_narrow(
-                to_blocks(state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape))
-            )
+        share = state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape)
+        self._handed_over[call.round_id] = state.ticket, state.site
+        if state.terms.shared_noise:
+            sent = await self.contributor.hold(state.ticket, share)
+        else:
+            self._ledger.hand_over(call.round_id)
+            async with self.directory.guardian().stream("HandOver", call.round_id) as channel:
+                channel.send_narrow(to_blocks(share))
+            sent = channel.sent
         waiting = asyncio.create_task(self._confirm_before_charge(call.round_id))
         self._waiting.add(waiting)
         waiting.add_done_callback(self._waiting.discard)
-        return pb.FinishReply(dealer_bytes=state.side.guardian_bytes + channel.sent)
+        return pb.FinishReply(dealer_bytes=state.side.guardian_bytes + sent)
 
     async def settle(self, call: Call) -> pb.Empty:
         await self.reconciler.sync()

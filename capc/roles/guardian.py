@@ -1,4 +1,4 @@
-"""The guardian: signs tickets, deals masks, adds the noise, keeps the ledger and garbles the tally.
+"""The guardian: signs tickets, deals masks, adds or collects noise, keeps the ledger and garbles the tally.
 
 See docs/protocol.md, "A round".
 """
@@ -25,7 +25,8 @@ from capc.net.server import Call, Routes
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
 from capc.privacy.ledger import Entry, GuardianLedger
-from capc.roles import messages
+from capc.roles import messages, shared_noise
+from capc.roles.hand_over import Collector
 from capc.roles.losses import planned
 from capc.roles.messages import Terms
 from capc.roles.protocols import GuardianSide
@@ -35,7 +36,6 @@ from capc.roles.vote import Vote
 
 log = logging.getLogger("capc")
 
-_NOISE_BATCH = 1 << 13
 _JOIN_SECONDS = 120
 _CONFIRM_SECONDS = SYNC_SECONDS + 1
 
@@ -48,6 +48,8 @@ class _Voter:
     lacks: list[int] = field(default_factory=list)
     vote: Vote | None = None
     share: np.ndarray | None = None
+    ready: bytes = b""
+    """Under shared noise, its signed Ready. The share then comes after the charge."""
     confirms: bool = False
     withdrawn: str | None = None
     """Why it has taken its vote back; empty if it has restarted."""
@@ -77,10 +79,13 @@ class Guardian:
         self._identity, self._roster, self._ledger, self._pace = identity, roster, ledger, Pace()
         self.rounds: OpenRounds[_GuardianRound] = OpenRounds()
         self.reconciler = GuardianReconciler(identity, roster, ledger, self.rounds)
+        self._collector = Collector(ledger)
         self.routes: Routes = {
             "Open": ("querier", self.open),
             "Join": ("answerer", self.join),
             "Deal": ("answerer", self.deal),
+            "Ready": ("answerer", self.ready),
+            "Roster": ("answerer", self.roster),
             "HandOver": ("answerer", self.hand_over),
             "Closing": ("answerer", self.closing),
             "Close": ("querier", self.close),
@@ -134,7 +139,10 @@ class Guardian:
             {name: _Voter(terms.protocol.guardian()) for name in answerers},
         )
         self.rounds.add(ticket.round, querier, state)
-        state.noise = asyncio.create_task(self._draw_noise(ticket.round, terms))
+        if not terms.shared_noise:
+            noise, shape = terms.mechanism.noise, terms.counts_shape
+            drawing = shared_noise.draw_noise(noise, shape, lambda: ticket.round in self.rounds)
+            state.noise = asyncio.create_task(drawing)
         return pb.OpenReply(
             ticket=pb.SignedTicket(**messages.sign(self._identity, ticket)),
             seeds={name: voter.side.querier_seed for name, voter in state.voters.items()},
@@ -170,16 +178,6 @@ class Guardian:
             raise BudgetExceeded(next(iter(left_out.values())))
         return [name for name in answerers if name not in left_out], left_out
 
-    async def _draw_noise(self, round_id: str, terms: Terms) -> np.ndarray:
-        """Exact sampling is slow, so it runs beside the vote."""
-        noise = np.empty(prod(terms.counts_shape), np.int64)
-        for at in range(0, len(noise), _NOISE_BATCH):
-            if round_id not in self.rounds:
-                raise asyncio.CancelledError
-            batch = noise[at : at + _NOISE_BATCH]
-            batch[:] = await asyncio.to_thread(terms.mechanism.noise.sample, len(batch))
-        return noise.reshape(terms.counts_shape)
-
     def _voter(self, call: Call) -> tuple[Terms, _Voter]:
         state = self.rounds.get(call.round_id)
         if call.caller.name not in state.voters:
@@ -208,8 +206,31 @@ class Guardian:
         voter.once.take(f"chunk {chunk.index}")
         await voter.side.deal(voter.vote, chunk, call.channel)
 
-    async def hand_over(self, call: Call) -> pb.Empty:
+    async def ready(self, call: Call) -> pb.Empty:
         terms, voter = self._voter(call)
+        if not (terms.shared_noise and voter.teachers):
+            raise ProtocolError("join a round under shared noise first")
+        ticket = self.rounds.get(call.round_id).ticket
+        if shared_noise.read_ready(self._roster.current, ticket, call.request).answerer != call.caller.name:
+            raise Refused("that is another answerer's Ready")
+        voter.once.take("Ready")
+        voter.ready = call.request.SerializeToString()
+        return pb.Empty()
+
+    async def roster(self, call: Call) -> pb.RosterReply:
+        self.reconciler.check()
+        return self._collector.roster(call)
+
+    async def hand_over(self, call: Call) -> pb.Empty:
+        entry = self._ledger.entry(call.round_id)
+        if entry and entry.result and call.caller.name in entry.voters:
+            terms = Terms.of(pb.Ticket.FromString(entry.ticket))
+            if terms.shared_noise:
+                await self._collector.add(call, terms)
+                return pb.Empty()
+        terms, voter = self._voter(call)
+        if terms.shared_noise:
+            raise ProtocolError("under shared noise, a hand-over follows the roster")
         if not voter.teachers:
             raise ProtocolError("join the round first")
         voter.once.take("the hand-over")
@@ -238,30 +259,38 @@ class Guardian:
 
     async def _charge(self, round_id: str, names: list[str]) -> None:
         state = self.rounds.get(round_id)
-        assert state.noise is not None
         voters = [voter for name, voter in state.voters.items() if name in names]
         shares = [voter.share for voter in voters if voter.share is not None]
-        if len(shares) < len(names):
+        roster = {name: voter.ready for name, voter in state.voters.items() if name in names and voter.ready}
+        if len(shares) + len(roster) < len(names):
             raise ProtocolError("one of those voters has not handed over")
         self._check_charge(self._roster.current, state, names)
         teachers = sum(voter.teachers for voter in voters)
-        state.terms.mechanism.count_bits(teachers)
+        state.terms.among(len(names)).mechanism.count_bits(teachers)
         declaring = np.full(state.terms.counts_shape[0], teachers)
         for voter in voters:
             declaring[voter.lacks] -= voter.teachers
         # A majority of the teachers that declare a label is then a majority of all.
         size = state.terms.mechanism.vote_size
         offset = teachers * size // 2 - declaring * size // 2
-        share = sum(shares, await asyncio.shield(state.noise)) + offset[:, None]
+        noise = await asyncio.shield(state.noise) if state.noise else np.zeros(state.terms.counts_shape, int)
+        share = sum(shares, noise) + offset[:, None]
         state.closing.set()
-        await self.reconciler.heard_anew(
-            [name for name in names if state.voters[name].confirms], _CONFIRM_SECONDS
+        # A voter that is down would lose a round under shared noise, so it is worth a longer wait.
+        silent = await self.reconciler.heard_anew(
+            [name for name in names if roster or state.voters[name].confirms],
+            _CONFIRM_SECONDS * (2 if roster else 1),
         )
         # Nothing is awaited from here to the charge, so what is checked now still holds then.
         self.reconciler.check()
         if round_id in self.rounds:
             consortium = self._roster.current
             self._check_charge(consortium, state, names)
+            if roster and silent:
+                raise PeerFailed(f"{', '.join(silent)} fell silent, so nothing is charged; ask again")
+            # A voter may have a new key by now, and the others would refuse the roster once it is paid for.
+            for ready in roster.values():
+                shared_noise.read_ready(consortium, state.ticket, pb.SignedReady.FromString(ready))
             self._ledger.charge(
                 round_id,
                 names,
@@ -269,6 +298,7 @@ class Guardian:
                 allowance=consortium.allowance_of(state.querier),
                 result={"teachers": teachers, "silent": np.flatnonzero(declaring == 0).tolist()},
                 share=(share & NARROW_MASK).astype("<u4").tobytes(),
+                roster=roster,
             )
             self.rounds.drop(round_id)
             self.reconciler.check()
@@ -299,11 +329,12 @@ class Guardian:
     async def tally(self, call: Call) -> None:
         """Garble the stored share."""
         entry = self._own_entry(call)
-        stored = self._ledger.share(entry.round) if entry else None
-        if entry is None or stored is None:
+        if entry is None or self._ledger.share(entry.round) is None:
             raise Refused("this round has not been charged")
+        terms = Terms.of(pb.Ticket.FromString(entry.ticket)).among(len(entry.voters))
+        await self._collector.whole(entry, terms)
         await self.reconciler.witnessed(entry)
-        terms, teachers = Terms.of(pb.Ticket.FromString(entry.ticket)), entry.result["teachers"]
+        teachers, stored = entry.result["teachers"], self._ledger.share(entry.round) or b""
         share = np.frombuffer(stored, "<u4").reshape(terms.counts_shape)
         rule = partial(terms.kind.release, teachers=teachers)
         await tally.garble(call.channel, share, terms.mechanism.count_bits(teachers), rule)

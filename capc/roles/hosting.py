@@ -34,6 +34,7 @@ async def hosting(
         tasks, address = [], listen
         if isinstance(role, Answerer):
             stack.push_async_callback(role.directory.close)
+            stack.push_async_callback(role.contributor.close)
             tasks.append(asyncio.create_task(role.reconciler.keep_in_step()))
             if listen is None:
                 socket = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="capc-")), "socket")

@@ -6,7 +6,7 @@ See docs/protocol.md, "A round".
 import json
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, Self, TypeVar
 
@@ -34,23 +34,24 @@ MAX_WEIGHTS = 1 << 30
 """At one answerer."""
 
 Statement = TypeVar("Statement", pb.Ticket, pb.Outcome)
+Signed = pb.Ticket | pb.Outcome | pb.Ready
 
 
-def _signed_bytes(kind: type[Statement], body: bytes) -> bytes:
+def signed_bytes(kind: type[Signed], body: bytes) -> bytes:
     return kind.DESCRIPTOR.full_name.encode() + b"\0" + body
 
 
-def sign(guardian: Identity, statement: Statement) -> dict[str, bytes]:
-    """The fields of a SignedTicket or a SignedOutcome."""
+def sign(signer: Identity, statement: Signed) -> dict[str, bytes]:
+    """The fields of a SignedTicket, a SignedOutcome or a SignedReady."""
     body = statement.SerializeToString()
-    return {"body": body, "signature": guardian.sign(_signed_bytes(type(statement), body))}
+    return {"body": body, "signature": signer.sign(signed_bytes(type(statement), body))}
 
 
 def verify(
     consortium: Consortium, kind: type[Statement], signed: pb.SignedTicket | pb.SignedOutcome
 ) -> Statement:
     name = kind.DESCRIPTOR.name.lower()
-    if not signed_by(consortium.guardian.certificate, _signed_bytes(kind, signed.body), signed.signature):
+    if not signed_by(consortium.guardian.certificate, signed_bytes(kind, signed.body), signed.signature):
         raise Refused(f"the guardian did not sign this {name}")
     statement = kind.FromString(signed.body)
     if statement.consortium != (consortium.fingerprint if kind is pb.Ticket else consortium.id):
@@ -80,6 +81,15 @@ class Terms:
     def counts_shape(self) -> tuple[int, int]:
         return self.kind.shape(self.queries)
 
+    @property
+    def shared_noise(self) -> bool:
+        return self.threat_model.noise == "shared"
+
+    def among(self, voters: int) -> Self:
+        """With a mechanism that knows all the noise that so many voters add."""
+        mechanism = self.threat_model.among(self.mechanism, voters)
+        return replace(self, kind=replace(self.kind, mechanism=mechanism))
+
     @classmethod
     def of(cls, ticket: pb.Ticket) -> Self:
         """Of a round that was checked when it opened. A later policy must not cost it its labels."""
@@ -105,7 +115,8 @@ class Terms:
             )
         if asked.public_queries and asked.queries * kind.query_width(consortium.task) > MAX_PUBLIC_VALUES:
             raise InputError(f"a round shows at most {MAX_PUBLIC_VALUES:,} input values; ask in several")
-        mechanism.count_bits(teachers=1)
+        most = max(1, len(consortium.having("answerer")))
+        consortium.policy.threat_model.among(mechanism, most).count_bits(teachers=1)
         # Sizes come first, so that nobody changes the policy for a round that cannot run.
         kind.check(consortium.policy, asked.queries, asked.public_queries)
         if mechanism.plaintext_only:

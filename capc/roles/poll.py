@@ -79,7 +79,7 @@ class Poll:
             raise _too_few(self.failures, self._needed)
 
     async def _add_own_noise(self) -> None:
-        if self._terms.mechanism.publish:
+        if self._terms.mechanism.publish and not self._terms.shared_noise:
             noise = await asyncio.to_thread(self._terms.mechanism.noise.sample, self.share.size)
             self.share += noise.astype(np.uint32).reshape(self.share.shape)
 

@@ -24,7 +24,7 @@ from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.ledger import QuerierLedger, Saved
 from capc.progress import Progress, silent
-from capc.roles import memory, messages, reconciliation
+from capc.roles import hand_over, memory, messages, reconciliation
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
 
@@ -66,7 +66,7 @@ class Querier:
         """With a ledger, an interrupted ask resumes. A party that is not up gets `wait` seconds to come."""
         memory.keep_freed()
         self._certificate, self._roster, self._ledger, self._wait = identity.certificate, roster, ledger, wait
-        self._directory = Directory(identity, roster, deadline)
+        self._directory, self._deadline = Directory(identity, roster, deadline), deadline
 
     async def peer(self, name: str) -> Peer:
         guardian = self._directory.guardian()
@@ -164,7 +164,7 @@ class Querier:
     ) -> Answer | None:
         """Have a voted round charged, and get its labels, or None if it is void. It is free to repeat."""
         started, ticket = time.perf_counter(), pb.Ticket.FromString(saved.ticket)
-        terms = Terms.of(ticket)
+        terms = Terms.of(ticket).among(len(saved.details["voters"]))
         progress("tally", 0, 1)
         with _during("tally"):
             outcome = await self._close(ticket, terms, saved.details["voters"])
@@ -178,7 +178,7 @@ class Querier:
                 )
             share = np.frombuffer(saved.content, "<u4").reshape(terms.counts_shape)
             (outputs, sent), _ = await asyncio.gather(
-                _persist(partial(self._tally, ticket.round, terms, share, outcome.teachers)),
+                _persist(partial(self._tally, ticket.round, terms, share, outcome)),
                 self._nudge(ticket),
             )
         details = saved.details | {"teachers": outcome.teachers, "silent": list(outcome.silent)}
@@ -189,7 +189,9 @@ class Querier:
             self._save(ask, saved)
         progress("tally", 1, 1)
         # Close, the voters' Sync before the charge, their Settle and two Syncs, and the tally's last.
-        return _answer(saved, costs | {"tally": Cost(time.perf_counter() - started, sent, 7)})
+        # Shared noise adds Roster and HandOver.
+        round_trips = 9 if terms.shared_noise else 7
+        return _answer(saved, costs | {"tally": Cost(time.perf_counter() - started, sent, round_trips)})
 
     async def _close(self, ticket: pb.Ticket, terms: Terms, voters: list[str]) -> pb.Outcome | None:
         async def close() -> pb.SignedOutcome:
@@ -216,10 +218,13 @@ class Querier:
         return outcome if outcome and outcome.voters else None
 
     async def _tally(
-        self, round_id: str, terms: Terms, share: np.ndarray, teachers: int
+        self, round_id: str, terms: Terms, share: np.ndarray, outcome: pb.Outcome
     ) -> tuple[dict[str, np.ndarray], int]:
+        teachers, patience = outcome.teachers, 1.0
+        if terms.shared_noise:
+            patience += hand_over.patience(terms, len(outcome.voters)) / self._deadline
         rule = partial(terms.kind.release, teachers=teachers)
-        async with self._directory.guardian().stream("Tally", round_id) as channel:
+        async with self._directory.guardian().stream("Tally", round_id, patience=patience) as channel:
             outputs = await tally.evaluate(channel, share, terms.mechanism.count_bits(teachers), rule)
         return outputs, channel.sent + channel.received
 
@@ -265,7 +270,7 @@ class Querier:
 
 def _answer(saved: Saved, costs: dict[str, Cost]) -> Answer:
     ticket, details = pb.Ticket.FromString(saved.ticket), saved.details
-    mechanism = Terms.of(ticket).mechanism
+    mechanism = Terms.of(ticket).among(len(details["voters"])).mechanism
     answer = Answer.decode(
         tensors.load(saved.content), mechanism, len(ticket.labels), details["teachers"], costs
     )

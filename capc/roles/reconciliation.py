@@ -164,10 +164,15 @@ class GuardianReconciler:
         if not await self._until(lambda: self.behind() or not self.doubt(), ROLL_CALL_SECONDS):
             raise Refused(self.doubt())
 
-    async def heard_anew(self, answerers: list[str], seconds: float) -> None:
-        """Wait for a Sync from each, but not for ever: one may be down."""
+    async def heard_anew(self, answerers: list[str], seconds: float) -> list[str]:
+        """Wait for a Sync from each, but not for ever: one may be down. Gives those that stayed silent."""
         now = time.monotonic()
-        await self._until(lambda: all(self._heard.get(name, 0) >= now for name in answerers), seconds)
+
+        def silent() -> list[str]:
+            return [name for name in answerers if self._heard.get(name, 0) < now]
+
+        await self._until(lambda: not silent(), seconds)
+        return silent()
 
     async def _until(self, condition: Callable[[], object], seconds: float) -> bool:
         with suppress(TimeoutError):
@@ -328,9 +333,10 @@ class AnswererReconciler:
         directory: Directory,
         rounds: OpenRounds[Any],
         withdrawn: Callable[[list[str]], dict[str, str]] = lambda _: {},
+        synced: Callable[[], None] = lambda: None,
     ) -> None:
-        """`withdrawn` says which of the handed-over votes no longer stand, and why."""
-        self._withdrawn, self.losses = withdrawn, Losses(ledger)
+        """`withdrawn` says which handed-over votes no longer stand, and why. `synced` follows each sync."""
+        self._withdrawn, self._synced, self.losses = withdrawn, synced, Losses(ledger)
         self._name, self._roster, self._ledger = name, roster, ledger
         self._directory, self._rounds = directory, rounds
         self.starting: set[str] = set()
@@ -358,6 +364,7 @@ class AnswererReconciler:
             self._shown = False
             while await self._exchange():
                 pass
+            self._synced()
 
     async def _exchange(self) -> bool:
         """Whether there is more to tell the guardian."""

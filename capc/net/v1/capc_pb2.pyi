@@ -150,6 +150,30 @@ class FinishReply(_message.Message):
     dealer_bytes: int
     def __init__(self, dealer_bytes: _Optional[int] = ...) -> None: ...
 
+class Ready(_message.Message):
+    __slots__ = ("answerer", "key", "ticket")
+    ANSWERER_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    answerer: str
+    key: bytes
+    ticket: bytes
+    def __init__(self, answerer: _Optional[str] = ..., key: _Optional[bytes] = ..., ticket: _Optional[bytes] = ...) -> None: ...
+
+class SignedReady(_message.Message):
+    __slots__ = ("body", "signature")
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    body: bytes
+    signature: bytes
+    def __init__(self, body: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class RosterReply(_message.Message):
+    __slots__ = ("voters",)
+    VOTERS_FIELD_NUMBER: _ClassVar[int]
+    voters: _containers.RepeatedCompositeFieldContainer[SignedReady]
+    def __init__(self, voters: _Optional[_Iterable[_Union[SignedReady, _Mapping]]] = ...) -> None: ...
+
 class CloseRequest(_message.Message):
     __slots__ = ("voters",)
     VOTERS_FIELD_NUMBER: _ClassVar[int]

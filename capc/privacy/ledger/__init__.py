@@ -1,6 +1,6 @@
 """The durable records of what was asked and spent, one for each role."""
 
-from capc.privacy.ledger.answerer import AnswererLedger
+from capc.privacy.ledger.answerer import AnswererLedger, Held
 from capc.privacy.ledger.base import Charge, Ledger, LedgerLost
 from capc.privacy.ledger.guardian import Entry, GuardianLedger
 from capc.privacy.ledger.querier import QuerierLedger, Saved
@@ -10,6 +10,7 @@ __all__ = [
     "Charge",
     "Entry",
     "GuardianLedger",
+    "Held",
     "Ledger",
     "LedgerLost",
     "QuerierLedger",

@@ -1,6 +1,7 @@
 """An answerer's own ledger. It enforces the cap by itself, and is the witness of the guardian's."""
 
 import json
+from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
@@ -8,6 +9,16 @@ from capc.errors import Refused
 from capc.privacy.accounting import Budget
 from capc.privacy.ledger.base import Charge
 from capc.privacy.ledger.witness import WitnessLedger
+
+
+@dataclass(frozen=True, repr=False)
+class Held:
+    """A vote under shared noise that the guardian does not have yet."""
+
+    ticket: bytes
+    share: bytes
+    key: bytes | None
+    """None once the share has its noise and its masks, and so is the hand-over."""
 
 
 class AnswererLedger(WitnessLedger):
@@ -74,6 +85,46 @@ class AnswererLedger(WitnessLedger):
         if not self._move(round_id, "reserved", "handed over"):
             raise Refused("this round has ended")
 
+    def hold(self, round_id: str, held: Held) -> None:
+        """Like `hand_over`, under shared noise: the share stays here until the round is charged."""
+        with self._transaction():
+            if not self._change(round_id, "reserved", "handed over"):
+                raise Refused("this round has ended")
+            self._rows(
+                "CREATE TABLE IF NOT EXISTS held"
+                " (round TEXT PRIMARY KEY, ticket BLOB NOT NULL, key BLOB, share BLOB NOT NULL)"
+            )
+            self._rows("INSERT INTO held VALUES (?, ?, ?, ?)", round_id, held.ticket, held.key, held.share)
+
+    def held(self, round_id: str) -> Held | None:
+        query = "SELECT ticket, share, key FROM held WHERE round = ?"
+        return next((Held(*row) for row in self._rows(query, round_id)), None) if self._has("held") else None
+
+    def owed(self) -> set[str]:
+        """The charged rounds whose shares are still here."""
+        query = "SELECT round FROM held CROSS JOIN rounds USING (round) WHERE state = 'charged'"
+        return {round_id for (round_id,) in self._rows(query)} if self._has("held") else set()
+
+    def fix_hand_over(self, round_id: str, noised: bytes) -> Held:
+        """Put `noised` in place of the share and the key: once, and only under a charge, which is final."""
+        with self._transaction():
+            if round_id not in self.owed():
+                raise Refused("this round is not charged, or its share is gone")
+            self._rows(
+                "UPDATE held SET share = ?, key = NULL WHERE round = ? AND key NOTNULL", noised, round_id
+            )
+            held = self.held(round_id)
+        assert held is not None
+        return held
+
+    def forget_share(self, round_id: str) -> None:
+        with self._transaction():
+            self._forget_share(round_id)
+
+    def _forget_share(self, round_id: str) -> None:
+        if self._has("held"):
+            self._rows("DELETE FROM held WHERE round = ?", round_id)
+
     def void(self, round_id: str, *, handed_over: bool = False) -> None:
         """Only the guardian's signed outcome may void a round that was handed over. A charge is final."""
         if not self._move(round_id, "reserved", "voided") and handed_over:
@@ -96,9 +147,16 @@ class AnswererLedger(WitnessLedger):
 
     def _move(self, round_id: str, old: str, new: str) -> bool:
         with self._transaction():
-            update = "UPDATE rounds SET state = ? WHERE round = ? AND state = ?"
-            if moved := self._db.execute(update, (new, round_id, old)).rowcount == 1:
-                self._note(new, round=round_id)
+            return self._change(round_id, old, new)
+
+    def _change(self, round_id: str, old: str, new: str) -> bool:
+        """Within a transaction."""
+        update = "UPDATE rounds SET state = ? WHERE round = ? AND state = ?"
+        if moved := self._db.execute(update, (new, round_id, old)).rowcount == 1:
+            self._note(new, round=round_id)
+        if moved and new == "voided":
+            # The price is free for other rounds now, so a later charge of this one must find no share.
+            self._forget_share(round_id)
         return moved
 
     def _agrees_with(self, events: list[dict[str, Any]]) -> bool:

@@ -205,6 +205,10 @@ class Ledger:
     def _rows(self, query: str, *arguments: Any) -> list[Any]:
         return self._db.execute(query, arguments).fetchall()
 
+    def _has(self, table: str) -> bool:
+        """Some tables are made on first use, so that a ledger without them needs no migration."""
+        return bool(self._rows("SELECT 1 FROM sqlite_master WHERE name = ?", table))
+
     def _total(self, source: str, *arguments: Any) -> Fraction:
         """Kept until anyone writes, since idle parties compare their totals every few seconds."""
         if self._db.in_transaction:

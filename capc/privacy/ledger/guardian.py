@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -80,8 +80,12 @@ class GuardianLedger(Ledger):
         allowance: Budget | None = None,
         result: dict[str, Any] | None = None,
         share: bytes = b"",
+        roster: Mapping[str, bytes] = {},
     ) -> None:
-        """Store the voters, their charge and the noised share: all of them, or none."""
+        """Store the voters, their charge and the noised share: all of them, or none.
+
+        Under shared noise, `roster` has each voter's signed Ready, and `share` still lacks their hand-overs.
+        """
         with self._transaction():
             entry = self.entry(round_id)
             if entry is None or entry.state != "open":
@@ -93,6 +97,36 @@ class GuardianLedger(Ledger):
             self._add("charged", entry, voters)
             update = "UPDATE rounds SET result = ?, share = ? WHERE round = ?"
             self._rows(update, json.dumps(result or {}), share, round_id)
+            if roster:
+                self._rows(
+                    "CREATE TABLE IF NOT EXISTS rosters (round TEXT NOT NULL, answerer TEXT NOT NULL,"
+                    " ready BLOB NOT NULL, missing INTEGER NOT NULL, PRIMARY KEY (round, answerer))"
+                )
+                rows = ((round_id, *each) for each in roster.items())
+                self._db.executemany("INSERT INTO rosters VALUES (?, ?, ?, TRUE)", rows)
+
+    def roster(self, round_id: str) -> list[bytes]:
+        """Sorted by name. It is kept until no hand-over is missing."""
+        query = "SELECT ready FROM rosters WHERE round = ? ORDER BY answerer"
+        return [ready for (ready,) in self._rows(query, round_id)] if self._has("rosters") else []
+
+    def missing(self, round_id: str) -> list[str]:
+        """The voters whose hand-overs the stored share lacks."""
+        query = "SELECT answerer FROM rosters WHERE round = ? AND missing ORDER BY answerer"
+        return [name for (name,) in self._rows(query, round_id)] if self._has("rosters") else []
+
+    def add_hand_over(self, round_id: str, answerer: str, plus: Callable[[bytes], bytes]) -> None:
+        """Replace the stored share by `plus` of it, if it lacks this answerer's hand-over."""
+        with self._transaction():
+            if answerer not in self.missing(round_id):
+                return
+            share = plus(self.share(round_id) or b"")
+            self._rows("UPDATE rounds SET share = ? WHERE round = ?", share, round_id)
+            self._rows(
+                "UPDATE rosters SET missing = FALSE WHERE round = ? AND answerer = ?", round_id, answerer
+            )
+            if not self.missing(round_id):
+                self._rows("DELETE FROM rosters WHERE round = ?", round_id)
 
     def void(self, round_id: str) -> None:
         """End a round for free, unless it has ended already."""

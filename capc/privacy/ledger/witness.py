@@ -11,7 +11,6 @@ class WitnessLedger(Ledger):
     def witness(self, outcomes: Iterable[tuple[str, int, bytes]]) -> None:
         """Keep each round's sequence and signed outcome."""
         with self._transaction():
-            # Made on first use, so that a ledger without it needs no migration.
             self._rows(
                 "CREATE TABLE IF NOT EXISTS witnessed"
                 " (round TEXT PRIMARY KEY, sequence INTEGER NOT NULL, proof BLOB NOT NULL)"
@@ -30,6 +29,6 @@ class WitnessLedger(Ledger):
         return next(iter(self._witnessed("ORDER BY sequence DESC LIMIT 1")), (0, b""))
 
     def _witnessed(self, clause: str, *arguments: int | str) -> list[tuple[int, bytes]]:
-        if not self._rows("SELECT 1 FROM sqlite_master WHERE name = 'witnessed'"):
+        if not self._has("witnessed"):
             return []
         return self._rows(f"SELECT sequence, proof FROM witnessed {clause}", *arguments)
