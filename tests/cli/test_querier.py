@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors import safe_open
 
 import capc
 from capc.cli import main
@@ -17,6 +18,7 @@ from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Cost
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
+from capc.party.querier.files import QuerierFiles
 from capc.privacy.accounting import epsilon_for
 from capc.roles.kinds import clear_counts
 from capc.schema import NumericFeature, Schema
@@ -41,13 +43,15 @@ class Connection:
     spent = property(lambda self: epsilon_for(self.rho, 1e-5))
     rho_left = property(lambda self: 100 - self.rho)
 
+    asked_under = property(lambda self: Consortium.load(Path("consortium.json")).policy.threat_model)
+
     def ask(self, x, mechanism, *, reuse, progress):
         if (key := (x.tobytes(), mechanism)) not in self.rounds or not reuse:
-            self.rho += mechanism.price(2, len(x), 2)
+            self.rho += self.asked_under.price(mechanism, 2, len(x), 2)
             *_, (counts, _) = clear_counts(mechanism, [self.teachers], x, 2)
             answer = Answer.decode(mechanism.in_the_clear(counts, 600), mechanism, 2, 600, {"vote": Cost()})
             self.rounds[key] = Answer(
-                **vars(answer) | {"voters": ("north",), "left_out": {"south": "paused"}}
+                **vars(answer) | {"voters": ("east", "north", "west"), "left_out": {"south": "paused"}}
             )
             return self.rounds[key]
         return replace(self.rounds[key], costs={})
@@ -143,6 +147,47 @@ def test_mistakes_spend_and_write_nothing(run, connection, line, message):
     before = set(Path().iterdir())
     assert message in run(line, 2)["error"]
     assert not connection.rho and set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize(("colluders", "variance"), [(0, 1), (1, 3 / 2), (2, 3), (7, 3)])
+def test_labels_keep_all_their_noise_and_their_promise_through_a_new_policy(run, colluders, variance):
+    """Each of three voters adds 1 / (3 - colluders) of a count's variance, which is σ² / 2."""
+    run(f"consortium policy --protocol pairwise --noise shared --colluders {colluders}")
+    ask = "ask cases.csv --out labels.csv --sigma 40"
+    first = run(ask)
+    assert first["total_noise"] == pytest.approx(40 * (variance / 2) ** 0.5) and first["sigma"] == 40
+    assert first["holds_against"].startswith("ε holds against the guardian")
+    run("consortium policy --protocol dealer --noise guardian")
+    kept = ("total_noise", "rho", "protocol", "noise", "colluders", "holds_against")
+    assert [run(ask)[key] for key in kept] == [first[key] for key in kept]
+    assert first["holds_against"] in run(ask, text=True)
+    with safe_open("labels.csv.round", "np") as sidecar:
+        assert sidecar.metadata()["holds_against"] == first["holds_against"]
+    site = QuerierFiles(Path("party.toml"))
+    (answer,) = site.released([Path("labels.csv")]).answers
+    assert answer.mechanism.count_noise == first["total_noise"]
+    assert len(site.publishable([Path("labels.csv")])[0]) == 200
+
+
+def test_labels_under_the_guardians_noise_stay_unpublishable_after_a_move(run):
+    run(ASK)
+    run("consortium policy --noise shared")
+    with pytest.raises(capc.InputError, match="guardian knows its noise"):
+        QuerierFiles(Path("party.toml")).publishable([Path("labels.csv")])
+
+
+def test_secret_queries_cost_the_epsilon_asked_for_where_public_ones_are_cheaper(run, connection):
+    run("consortium policy --protocol pairwise --public-queries")
+    receipt = run(f"{ASK} --mechanism powerset --tau 2")
+    assert receipt["epsilon"] == pytest.approx(4) == connection.spent
+    # Four sets of two labels, for a person at two sites.
+    assert receipt["rho"] == pytest.approx(2**2 * 200 * 2 * (1 - 1 / 4) / receipt["sigma"] ** 2)
+
+
+def test_a_mechanism_that_trusts_the_querier_says_so(run, monkeypatch):
+    monkeypatch.setattr("capc.mechanisms.clipped.TABLE_LABELS", 1)
+    assert "follow the protocol" not in run(ASK)["holds_against"]
+    assert "follow the protocol" in run(f"{ASK} --mechanism clipped --tau 1 --overwrite")["holds_against"]
 
 
 def test_from_probes_and_cases_to_predictions(run):

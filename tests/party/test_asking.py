@@ -1,6 +1,5 @@
 """`capc ask` against real services."""
 
-import json
 from unittest.mock import patch
 
 from party.desk import Desk, until
@@ -18,10 +17,7 @@ def test_a_round_is_paid_for_once_even_where_a_second_would_not_fit(tmp_path):
         first, second = desk.ok(f"{ASK} first.csv"), desk.ok(f"{ASK} second.csv")
         status, _ = desk.run(f"{ASK} third.csv --again")
 
-        # The policy is changed as docs/operating.md says.
-        agreed = json.loads((tmp_path / "consortium.json").read_text())
-        agreed["policy"]["epsilon"] = 10
-        (tmp_path / "consortium.json").write_text(json.dumps(agreed))
+        desk.ok("consortium policy --epsilon 10")
         desk.hand_out()
         until(lambda: desk.run("doctor --config q")[0] == 0)
         assert not desk.ok(f"{ASK} same.csv")["charged"]

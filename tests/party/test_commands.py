@@ -3,6 +3,7 @@ import json
 import pytest
 from party.desk import Desk
 
+import capc
 from capc.net.consortium import Consortium
 from capc.party.config import Config
 
@@ -51,6 +52,18 @@ def test_init_makes_a_private_key_and_a_public_card(desk):
         (f"{CREATE} --epsilon 8 q/q.card.json", "share a name"),
         (f"{CREATE} --epsilon 8 --out consortium.json", "there already"),
         ("consortium create q/q.card.json --schema schema.json --epsilon 8 --out n", "one guardian"),
+        (f"{CREATE} --epsilon 8 --protocol paired", "--protocol must be pairwise or dealer"),
+        (f"{CREATE} --epsilon 8 --colluders -1", "--colluders must be"),
+        (f"{CREATE} --epsilon 8 --noise guardian --colluders 2", "--noise shared"),
+        ("consortium policy", "name what to change"),
+        ("consortium policy --noise none", "--noise must be shared or guardian"),
+        ("consortium policy --noise guardian --colluders 0", "--noise shared"),
+        ("consortium policy --epsilon inf", "finite"),
+        ("consortium policy --delta 2", "delta must"),
+        ("consortium policy --min-voters some", "min_voters"),
+        ("consortium policy --sites-per-person 0", "sites_per_person"),
+        ("consortium policy --trusting binry", "binry"),
+        ("consortium policy --scores --file absent.json", "absent.json"),
         ("consortium add h/identity.pem", "is not a card"),
         ("consortium add h/h.card.json", "--replace"),
         ("consortium remove g", "needs its guardian"),
@@ -82,6 +95,54 @@ def test_members_come_and_go_and_the_rest_stays(desk):
     assert agreed(desk).named("n").allowance == 1
     assert desk.ok("consortium remove n")["fingerprint"] == before.short_fingerprint
     assert before.short_fingerprint in desk.text("consortium show --config q")[1]
+
+
+def test_a_new_consortium_trusts_no_single_party_and_says_so(desk):
+    line = "ε holds against the guardian and all queriers together."
+    for command in ("consortium show", "status --config g", "status --config q"):
+        shown = desk.ok(command)
+        assert [shown[key] for key in ("protocol", "noise", "colluders")] == ["pairwise", "shared", 1]
+        assert shown["holds_against"] == line and line in desk.text(command)[1]
+    with capc.connect(desk.folder / "q") as consortium:
+        assert consortium.holds_against == line
+
+
+def test_the_policy_changes_only_where_it_is_told_to_and_can_change_back(desk):
+    before = agreed(desk)
+    there = (
+        "--epsilon 9 --scores --public-queries --mechanisms binary,gnmax --trusting clipped --min-voters 2"
+    )
+    desk.ok(f"consortium policy {there} --colluders 3")
+    after = agreed(desk)
+    assert (after.id, after.members, after.agreed_schema) == (before.id, before.members, before.agreed_schema)
+    assert dict(after.policy) == dict(before.policy) | {
+        "epsilon": 9,
+        "scores": True,
+        "public_queries": True,
+        "mechanisms": ("binary", "gnmax"),
+        "trusting": ("clipped",),
+        "min_voters": 2,
+        "colluders": 3,
+    }
+    # With release 0.1's choices, the file has no field that 0.1 would refuse.
+    assert "colluders" not in desk.ok("consortium policy --protocol dealer --noise guardian")["policy"]
+    back = "--epsilon 8 --no-scores --no-public-queries --mechanisms all --trusting none --min-voters all"
+    desk.ok(f"consortium policy {back} --protocol pairwise --noise shared")
+    assert agreed(desk).fingerprint == before.fingerprint
+
+
+def test_coalitions_that_shared_noise_leaves_out_are_named(desk):
+    for name in "mn":
+        desk.ok(f"init {name} --dir {name} --role answerer")
+    assert desk.ok("consortium add m/m.card.json")["notes"] == []
+    (note,) = desk.ok("consortium add n/n.card.json")["notes"]
+    assert "2 or more of the 3 answerers" in note and "--colluders 2" in note
+    create = f"{CREATE} m/m.card.json n/n.card.json --epsilon 8 --out"
+    assert f"note: {note}" in desk.text(f"{create} a.json")[1]
+    assert desk.ok(f"{create} b.json --colluders 2")["notes"] == []
+    assert desk.ok(f"{create} c.json --noise guardian")["notes"] == []
+    (note,) = desk.ok(f"{create} d.json --colluders 2 --protocol dealer")["notes"]
+    assert "can read the teachers' weights" in note
 
 
 def test_a_new_guardian_takes_the_old_ones_place(desk):

@@ -5,10 +5,12 @@ import socket
 import time
 from contextlib import AsyncExitStack, closing
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 from party.desk import Desk, until
 
+from capc.errors import InputError
 from capc.net import identity, loop
 from capc.net.roster import Roster
 from capc.party import ledgers
@@ -70,6 +72,18 @@ def test_all_is_well_once_everyone_is_up(desk, start):
     until(lambda: not problems(desk, "q"))
     assert problems(desk, "h") == problems(desk, "g") == []
     assert "Problems: none" in desk.text("doctor --config q")[1]
+
+
+def test_a_processor_without_aes_matters_only_to_those_in_a_pairwise_vote(desk, monkeypatch):
+    monkeypatch.setattr("capc.mpc.kernels.require_aes", Mock(side_effect=InputError("no AES")))
+    # The service takes over the process's logging before it gets to the check.
+    monkeypatch.setattr("capc.party.service.logs.start", Mock())
+    lacking = ("processor", "no-aes")
+    assert [lacking in problems(desk, name) for name in "ghq"] == [False, True, True]
+    assert "no AES instructions" in desk.error("serve --config h")
+    desk.ok("consortium policy --protocol dealer")
+    desk.hand_out()
+    assert lacking not in problems(desk, "h")
 
 
 def test_a_port_that_speaks_no_tls(desk, monkeypatch):

@@ -25,6 +25,7 @@ from packaging.utils import canonicalize_name
 import capc
 from capc import extras
 from capc.data.drafting import write_schema
+from capc.mechanisms import ThreatModel
 from capc.models.ensemble import Ensemble
 from capc.schema import NumericFeature, Schema
 from deploy import guide
@@ -165,6 +166,7 @@ def test_both_services_run_a_round_from_the_slim_install(slim, tmp_path):
         with capc.connect(tmp_path / "q") as consortium:
             # A wrong label needs noise of ten σ: less than 1e-20.
             answer = consortium.ask([[1, -1], [-1, 1]], capc.Binary(sigma=7.0))
+            assert consortium.asked_under == ThreatModel("pairwise", "shared")
         assert answer.labels.tolist() == [[1, 0], [0, 1]]
         Process([slim.python, ROOT / "deploy/probe.py"], tmp_path / "g").finish()
         commands = ["status", "doctor", "ledger", "ledger verify", "consortium show"]
@@ -173,6 +175,7 @@ def test_both_services_run_a_round_from_the_slim_install(slim, tmp_path):
             f"{command} --config h" for command in ("pause", "resume", "ledger backup copy", "renew")
         ]
         commands += ["consortium add h/h.card.json --replace --config g", "ledger recover --config q"]
+        commands += ["consortium policy --colluders 0 --config q"]
         assert "h has spent ε = 0 " not in slim.run(tmp_path, *commands)[0]
         for service in services:
             service.stop()

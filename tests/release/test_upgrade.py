@@ -229,6 +229,37 @@ def test_paid_labels_are_fetched_free(today, then, folder):
     assert totals(today, folder) == then.totals
 
 
+def test_a_consortium_moves_to_the_pairwise_vote_and_keeps_what_was_spent(today, then, folder):
+    before = json.loads((folder / "consortium.json").read_text())
+    today.ok(folder, "consortium policy --protocol pairwise --noise shared")
+    moved = {"protocol": "pairwise", "noise": "shared", "colluders": 1}
+    assert json.loads((folder / "consortium.json").read_text()) == before | {
+        "policy": before["policy"] | moved
+    }
+    for name in ROLES:
+        shutil.copy(folder / "consortium.json", folder / name)
+    assert totals(today, folder) == then.totals
+
+    with services(folder, today):
+        # Rounds that were paid for stay free, and keep their own price and their own, weaker promise.
+        for name in ("written", "unwritten", "untallied"):
+            receipt = today.ok(folder, ask(name, out=f"{name}-again"))
+            assert_right_labels(folder, name, out=f"{name}-again")
+            assert (receipt["charged"], receipt["rho"]) == (False, then.receipt["rho"])
+            assert receipt["protocol"] == "dealer" and "unless the guardian" in receipt["holds_against"]
+        receipt = today.ok(folder, ask("new"))
+    assert_right_labels(folder, "new")
+    assert receipt["charged"] and {key: receipt[key] for key in moved} == moved
+    assert receipt["holds_against"].startswith("ε holds against the guardian, all queriers and any 1 other")
+    assert then.receipt["rho_left"] - receipt["rho_left"] == pytest.approx(receipt["rho"])
+    spent = totals(today, folder)
+    assert spent["guardian"] == dict.fromkeys(TEACHERS, receipt["spent"])
+    assert all(spent[name] == {name: receipt["spent"]} for name in TEACHERS)
+    today.ok(folder, f"{RETRAIN} new-labels.csv --out both.safetensors")
+    for name in ROLES:
+        today.ok(folder, f"ledger verify --config {name}")
+
+
 @pytest.mark.parametrize("behind", ["guardian", "north", "clinic"])
 def test_a_round_completes_while_one_party_runs_the_release(old, today, then, folder, behind):
     with services(folder, today, **{behind: old}):

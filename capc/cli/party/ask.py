@@ -36,7 +36,9 @@ def ask(
     clip: Annotated[str | None, Option(help="clipped: l2 (the default) or top.")] = None,
     threshold: Annotated[float | None, Option(help="Abstain below this noisy lead, in votes.")] = None,
     release: Annotated[str, Option(help="labels, or scores where the consortium allows them.")] = "labels",
-    publish: Annotated[bool, Option("--publish", help="Add the noise once more, to publish labels.")] = False,
+    publish: Annotated[
+        bool, Option("--publish", help="Under the guardian's noise: add it once more, to publish labels.")
+    ] = False,
     again: Annotated[bool, Option("--again", help="Pay for a new vote on what was asked before.")] = False,
     overwrite: Overwrite = False,
     config: ConfigFile = CONFIG,
@@ -71,7 +73,8 @@ def ask(
     chosen = choose_mechanism(
         mechanism,
         site.schema,
-        site.consortium.policy,
+        # These queries stay secret, and cost what secret ones do, even where the policy allows public ones.
+        site.consortium.policy.model_copy(update={"public_queries": False}),
         queries=len(question.x),
         epsilon=epsilon,
         sigma=sigma,
@@ -96,12 +99,14 @@ def _lines(facts: dict[str, Any]) -> list[str]:
     asked = counted(facts["queries"], facts["ask"].removesuffix("s"))
     lines = [
         f"asked     {asked}, by {facts['mechanism']} voting with σ = {at_least(facts['sigma'])}",
+        f"noise     {facts['total_noise']:,.4g} votes in all on each count, as a standard deviation",
         f"answered  {facts['answered']:,} of {counted(facts['cells'], 'label')}",
         f"price     ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g}",
     ]
     if facts["spent"] is not None:
         cap = f" of {facts['cap']:g}" if math.isfinite(facts["cap"]) else ""
         lines.append(f"in all    ε = {at_least(facts['spent'])}{cap}")
+    lines.append(f"promise   {facts['holds_against']}")
     lines.append(f"voted     {', '.join(facts['voters'])}, with {counted(facts['teachers'], 'teacher')}")
     lines += [f"left out  {name}: {reason}" for name, reason in facts["left_out"].items()]
     lines.append(f"clipped   {counted(facts['clipped'], 'value')} outside the schema's bounds")

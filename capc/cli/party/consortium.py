@@ -1,43 +1,52 @@
 """`capc consortium`: assemble the file that all members hold, and change it."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from capc.cli.party.options import CONFIG, ConfigFile
-from capc.cli.shared import Delta, Json, columns, report
+from capc.cli.shared import Delta, Json, columns, report, say
 from capc.errors import InputError
 from capc.files import user_path
 
 if TYPE_CHECKING:
     from capc.net.consortium import Consortium
 
-app = typer.Typer(help="Assemble the consortium file, or change its members.", no_args_is_help=True)
+app = typer.Typer(
+    help="Assemble the consortium file, or change its members or its policy.", no_args_is_help=True
+)
 
 File = Annotated[
     Path | None, typer.Option(help="The consortium file. Default: the config's, or consortium.json.")
 ]
+_EPSILON = "The most that any person may lose, over all time."
+_SITES = "At how many answerers one person may be known."
+_PROTOCOL = "pairwise, which trusts no third party; or dealer, which is faster and trusts the guardian."
+_NOISE = "Who adds the noise: shared (the answerers) or guardian."
+_COLLUDERS = "Under shared noise, how many answerers ε also holds against."
+_SCORES = "Allow releasing the noisy counts."
+_PUBLIC = "Allow queries that the answerers can read."
+_TRUSTING = "Mechanisms allowed even where they must trust the querier: a,b"
 
 
 @app.command()
 def create(
     cards: Annotated[list[Path], typer.Argument(help="Every member's NAME.card.json.")],
-    epsilon: Annotated[float, typer.Option(help="The most that any person may lose, over all time.")],
+    epsilon: Annotated[float, typer.Option(help=_EPSILON)],
     schema: Annotated[
         Path | None,
         typer.Option(help="The agreed schema, as `capc schema` drafts it. Text alone needs none."),
     ] = None,
     delta: Delta = 1e-5,
-    sites_per_person: Annotated[int, typer.Option(help="At how many answerers one person may be known.")] = 1,
+    sites_per_person: Annotated[int, typer.Option(help=_SITES)] = 1,
+    protocol: Annotated[str, typer.Option(help=_PROTOCOL)] = "pairwise",
+    noise: Annotated[str, typer.Option(help=_NOISE)] = "shared",
+    colluders: Annotated[int, typer.Option(help=_COLLUDERS)] = 1,
     mechanisms: Annotated[str | None, typer.Option(help="Those allowed: a,b. Default: all.")] = None,
-    scores: Annotated[bool, typer.Option("--scores", help="Allow releasing the noisy counts.")] = False,
-    public_queries: Annotated[
-        bool, typer.Option("--public-queries", help="Allow queries that the answerers can read.")
-    ] = False,
-    trusting: Annotated[
-        str | None, typer.Option(help="Mechanisms allowed even where they must trust the querier: a,b.")
-    ] = None,
+    scores: Annotated[bool, typer.Option("--scores", help=_SCORES)] = False,
+    public_queries: Annotated[bool, typer.Option("--public-queries", help=_PUBLIC)] = False,
+    trusting: Annotated[str | None, typer.Option(help=f"{_TRUSTING}.")] = None,
     min_voters: Annotated[
         int | None, typer.Option(help="How many answerers a round needs. Default: all.")
     ] = None,
@@ -59,7 +68,7 @@ def create(
     if path.exists():
         raise InputError(
             f"{path} is there already. Change its members with `capc consortium add` and `remove`, and its "
-            'policy by editing "policy" in the file; for another consortium, give --out'
+            "policy with `capc consortium policy`; for another consortium, give --out"
         )
     policy = {
         "epsilon": epsilon,
@@ -70,10 +79,72 @@ def create(
         "public_queries": public_queries,
         "trusting": membership.mechanisms_named(trusting, config) if trusting else (),
         "min_voters": min_voters,
+        "protocol": protocol,
+        "noise": noise,
+        "colluders": colluders,
     }
     members = [Card.load(user_path(card)) for card in cards]
     agreed = Schema.load(user_path(schema)) if schema else None
     _save(membership.create(members, agreed, policy, allowance or []), path, json)
+
+
+@app.command("policy")
+def change_policy(
+    protocol: Annotated[str | None, typer.Option(help=_PROTOCOL)] = None,
+    noise: Annotated[str | None, typer.Option(help=_NOISE)] = None,
+    colluders: Annotated[int | None, typer.Option(help=_COLLUDERS)] = None,
+    epsilon: Annotated[float | None, typer.Option(help=_EPSILON)] = None,
+    delta: Annotated[float | None, typer.Option(help="The δ of (ε, δ)-differential privacy.")] = None,
+    sites_per_person: Annotated[int | None, typer.Option(help=_SITES)] = None,
+    mechanisms: Annotated[str | None, typer.Option(help="Those allowed: a,b, or all.")] = None,
+    scores: Annotated[bool | None, typer.Option(help=_SCORES)] = None,
+    public_queries: Annotated[bool | None, typer.Option(help=_PUBLIC)] = None,
+    trusting: Annotated[str | None, typer.Option(help=f"{_TRUSTING}, or none.")] = None,
+    min_voters: Annotated[str | None, typer.Option(help="How many answerers a round needs, or all.")] = None,
+    file: File = None,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
+    """Change the parts of the policy that you name. What was spent stays spent."""
+    from capc.net.consortium import Consortium
+    from capc.party.setup import membership
+
+    given = {
+        "protocol": protocol,
+        "noise": noise,
+        "colluders": colluders,
+        "epsilon": epsilon,
+        "delta": delta,
+        "sites_per_person": sites_per_person,
+        "scores": scores,
+        "public_queries": public_queries,
+    }
+    changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if mechanisms is not None:
+        changes["mechanisms"] = (
+            None if mechanisms == "all" else membership.mechanisms_named(mechanisms, config)
+        )
+    if trusting is not None:
+        changes["trusting"] = (
+            () if trusting in ("none", "") else membership.mechanisms_named(trusting, config)
+        )
+    if min_voters is not None:
+        changes["min_voters"] = None if min_voters == "all" else min_voters
+    if not changes:
+        raise InputError(
+            "name what to change, as in --protocol pairwise --noise shared; "
+            "`capc consortium show` prints the policy"
+        )
+    path = _path(file, config)
+    old = Consortium.load(path)
+    new = membership.change_policy(old, changes)
+    notes = []
+    if new.policy.threat_model != old.policy.threat_model:
+        notes.append(
+            "what was spent stays spent, and each earlier round keeps the promise that it was asked under. "
+            "Let queriers finish any interrupted `capc ask` before you hand the file out"
+        )
+    _save(new, path, json, *notes)
 
 
 @app.command()
@@ -130,21 +201,22 @@ def _path(file: Path | None, config: Path) -> Path:
     return party.path(party.consortium)
 
 
-def _save(consortium: "Consortium", path: Path, json: bool) -> None:
+def _save(consortium: "Consortium", path: Path, json: bool, *notes: str) -> None:
     from capc.files import write_whole
 
     write_whole(path, consortium.to_json().encode())
-    _show(
-        consortium, path, json, f"Wrote {path}. Give it to every member, and compare fingerprints by phone."
-    )
+    _show(consortium, path, json, *notes)
+    if not json:
+        say(f"Wrote {path}. Give it to every member, and compare fingerprints by phone.")
 
 
-def _show(consortium: "Consortium", path: Path, json: bool, *after: str) -> None:
+def _show(consortium: "Consortium", path: Path, json: bool, *more_notes: str) -> None:
     from capc.net.consortium import NO_TASK
     from capc.party.setup.card import describe
-    from capc.party.setup.membership import warnings
+    from capc.party.setup.membership import threat_facts, warnings
 
-    policy, members, notes = consortium.policy, list(map(describe, consortium.members)), warnings(consortium)
+    policy, members = consortium.policy, list(map(describe, consortium.members))
+    threat, notes = threat_facts(consortium), [*warnings(consortium), *more_notes]
     labels = () if consortium.task == NO_TASK else consortium.task.labels
     rows = [
         [
@@ -163,12 +235,16 @@ def _show(consortium: "Consortium", path: Path, json: bool, *after: str) -> None
             "file": str(path),
             "fingerprint": consortium.short_fingerprint,
             "policy": policy.model_dump(),
+            **threat,
             "labels": labels,
             "members": members,
             "notes": notes,
         },
         *columns([["member", "roles", "address", "allowance", "expires", "key"], *rows]),
         f"Budget: ε = {policy.epsilon:g}, δ = {policy.delta:g}; sites per person: {policy.sites_per_person}",
+        f"Protocol: {policy.protocol}; noise: {policy.noise}"
+        + f"; colluders: {policy.colluders}" * (policy.noise == "shared"),
+        threat["holds_against"],
         f"Mechanisms: {', '.join(policy.mechanisms or ['all'])}; "
         f"trusting the querier: {', '.join(policy.trusting) or 'none'}",
         f"Releases: {'labels and scores' if policy.scores else 'labels'}; public queries: "
@@ -176,5 +252,4 @@ def _show(consortium: "Consortium", path: Path, json: bool, *after: str) -> None
         f"Labels: {', '.join(labels) or 'none; this consortium only generates text'}",
         f"Fingerprint: {consortium.short_fingerprint}",
         *(f"note: {note}" for note in notes),
-        *after,
     )

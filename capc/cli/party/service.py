@@ -32,7 +32,7 @@ def _text_teachers(config: "Config") -> list["TokenTeachers"]:
 
 
 def guard(config: ConfigFile = CONFIG, json: Json = False) -> None:
-    """Keep the budget, deal the masks and relay for the others, until stopped."""
+    """Keep the budget, tally the votes and relay for the others, until stopped."""
     from capc.party.service.run import run
 
     run(config, "guardian", print_json if json else None)
@@ -74,6 +74,7 @@ def status(config: ConfigFile = CONFIG, json: Json = False) -> None:
         notes = ["running" if now["running"] else "not running", *["paused"] * now["paused"]]
         lines.append(f"Service: {', '.join([*notes, *(f'refuses {name}' for name in now['refuse'])])}")
     lines += spending(now["spent"], now["epsilon"], now["delta"])
+    lines.append(now["holds_against"])
     if now["allowance_spent"] is not None:
         lines.append(
             f"Of its allowance of ε = {now['allowance']:g}, it has used {at_least(now['allowance_spent'])}"

@@ -38,6 +38,8 @@ def examine(config: Config) -> list[Diagnosis]:
     if finding := readiness.membership(config, identity, consortium):
         return [*found, finding]
     found += _own_entry(config, identity, consortium)
+    if finding := readiness.processor(config, consortium):
+        found.append(finding)
     if "answerer" in config.roles:
         found += _teachers(config, identity, consortium)
     # The guardian's ledger is noticed twice: in its file, and by its service.
@@ -115,7 +117,7 @@ def _teachers(config: Config, identity: Identity, consortium: Consortium) -> Ite
     if config.text is not None and consortium.policy.public_queries:
         yield fine("text", "there is a [text] table, which `capc serve` checks when it starts")
     elif config.text is not None:
-        fix = "the members must agree on a file made by `capc consortium create --public-queries`"
+        fix = "the members must agree on a file changed by `capc consortium policy --public-queries`"
         yield Diagnosis("text", "text", "the policy lets nobody ask this site for text", fix, "warning")
 
 

@@ -6,7 +6,8 @@ from typing import Literal
 
 from capc.errors import InputError
 from capc.models.ensemble import Ensemble
-from capc.net.consortium import Consortium
+from capc.mpc import kernels
+from capc.net.consortium import NO_TASK, Consortium
 from capc.net.identity import Identity, validity
 from capc.party.config import Config
 
@@ -63,6 +64,19 @@ def membership(config: Config, identity: Identity, consortium: Consortium) -> Di
     command = f"capc consortium add {name}.card.json{' --replace' if member else ''}"
     fix = f"get the newest file, or have the card added: `{command}`"
     return Diagnosis(name, "not-a-member", wrong, fix)
+
+
+def processor(config: Config, consortium: Consortium) -> Diagnosis | None:
+    """The guardian takes no part in a pairwise vote, and text is voted on without one."""
+    if consortium.policy.protocol != "pairwise" or "guardian" in config.roles or consortium.task == NO_TASK:
+        return None
+    try:
+        kernels.require_aes()
+    except InputError:
+        message = "this processor offers no AES instructions, which the policy's pairwise vote needs"
+        fix = "move this party to another host, or have its virtual machine pass the processor's AES through"
+        return Diagnosis("processor", "no-aes", message, fix)
+    return None
 
 
 def dates(name: str, certificate: str) -> Diagnosis | None:

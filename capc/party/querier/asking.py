@@ -1,7 +1,7 @@
 """From cases to a labels file, in such a way that the same command never pays twice."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from capc.data.site.gaps import Gaps
 from capc.errors import InputError, PeerFailed
 from capc.files import check_output, writing
-from capc.mechanisms import Answer, Mechanism
+from capc.mechanisms import Mechanism
 from capc.party.querier.connection import connect
 from capc.party.querier.files import QuerierFiles, ids_of
 from capc.party.querier.labels_file import Released, load_sidecar, render, save_labels, sidecar_of
@@ -31,7 +31,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Receipt:
-    answer: Answer
+    released: Released
     charged: bool
     """Whether this run began the round. Its one charge counts for that run, whenever it fell."""
     resumed: bool = False
@@ -86,7 +86,7 @@ def ask_into(
         if not _holds(out, render(earlier, site.schema, question.ids, question.notes)):
             check_output(out, overwrite=overwrite)
             save_labels(out, earlier, site.schema, question.ids, question.notes)
-        return Receipt(earlier.answer, charged=False)
+        return Receipt(earlier, charged=False)
 
     counts = len(question.x) * mechanism.cells(len(site.schema.labels))
     room = (
@@ -103,6 +103,7 @@ def ask_into(
             x=question.x,
             answer=answer,
             asked=question.asked,
+            threat_model=connection.asked_under,
         )
         try:
             # If the writing fails, a rerun must not take an older round's sidecar for this one's.
@@ -118,14 +119,15 @@ def ask_into(
         charged = "vote" in answer.costs
         resumed = bool(answer.costs) and not charged
         try:
-            return Receipt(answer, charged, resumed, connection.spent, connection.rho_left)
+            return Receipt(released, charged, resumed, connection.spent, connection.rho_left)
         except PeerFailed:
-            return Receipt(answer, charged, resumed)
+            return Receipt(released, charged, resumed)
 
 
 def summarise(site: QuerierFiles, question: Question, receipt: Receipt, out: Path) -> dict[str, Any]:
-    answer, policy, labels = receipt.answer, site.consortium.policy, site.schema.labels
-    rho = answer.mechanism.price(len(labels), len(question.x), policy.sites_per_person)
+    answer, threat = receipt.released.answer, receipt.released.threat_model
+    policy, labels = site.consortium.policy, site.schema.labels
+    rho = threat.price(answer.mechanism, len(labels), len(question.x), policy.sites_per_person)
     return {
         "out": str(out),
         "ask": question.kind,
@@ -135,9 +137,12 @@ def summarise(site: QuerierFiles, question: Question, receipt: Receipt, out: Pat
         "answered": int(answer.answered.sum()),
         "mechanism": answer.mechanism.name,
         "sigma": answer.mechanism.sigma,
+        "total_noise": threat.among(answer.mechanism, len(answer.voters)).count_noise,
         "epsilon": policy.budget.spent(rho),
         "delta": policy.delta,
         "rho": rho,
+        **asdict(threat),
+        "holds_against": receipt.released.holds_against(site.schema),
         "charged": receipt.charged,
         "resumed": receipt.resumed,
         "spent": receipt.spent,

@@ -74,7 +74,7 @@ class QuerierFiles:
                     f"{path} answers probes, which were made from this site's own labels and would give them "
                     "away. Leave it out, or ask about cases: `capc ask CASES --publish`"
                 )
-            if not each.answer.mechanism.publish:
+            if each.threat_model.noise == "guardian" and not each.answer.mechanism.publish:
                 raise InputError(
                     f"{path} was not asked for publication, so the guardian knows its noise, and could read "
                     "the teachers' votes from a published model. Leave it out, or ask anew with "

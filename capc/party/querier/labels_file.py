@@ -19,7 +19,7 @@ from capc.data.text import fold_code, tidy
 from capc.data.unpacking import read_text
 from capc.errors import InputError
 from capc.files import write_private, writing
-from capc.mechanisms import Answer, Powerset
+from capc.mechanisms import Answer, Powerset, ThreatModel
 from capc.schema import Schema
 from capc.spreadsheets import as_csv, as_text, unused
 
@@ -37,6 +37,8 @@ class _Facts(BaseModel):
     teachers: PositiveInt
     voters: tuple[str, ...]
     left_out: dict[str, str]
+    threat_model: ThreatModel = ThreatModel()
+    """Release 0.1 wrote none, and knew only the default."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -50,6 +52,14 @@ class Released:
     answer: Answer
     asked: np.ndarray | None = field(default=None, repr=False)
     """For each row of the cases, whether it is among `x`. None where all are."""
+    threat_model: ThreatModel = field(default_factory=ThreatModel)
+    """That of the round, which may be older than the policy."""
+
+    def holds_against(self, schema: Schema) -> str:
+        line = self.threat_model.holds_against(voters=len(self.answer.voters) or None)
+        if self.answer.mechanism.trusts_querier(len(schema.labels)):
+            return f"{line} This mechanism needs the querier to follow the protocol."
+        return line
 
 
 def sidecar_of(path: Path) -> Path:
@@ -69,11 +79,13 @@ def save_labels(
         teachers=answer.teachers,
         voters=answer.voters,
         left_out=dict(answer.left_out),
+        threat_model=released.threat_model,
     )
     arrays = {"x": released.x, "labels": answer.labels, "answered": answer.answered, "scores": answer.scores}
     arrays["asked"] = released.asked
     tensors = {name: np.ascontiguousarray(array) for name, array in arrays.items() if array is not None}
     header = {"format": FORMAT, "version": VERSION, "round": facts.model_dump_json()}
+    header["holds_against"] = released.holds_against(schema)
     # In this order, a kill never leaves one round's labels beside another's sidecar.
     with writing(path):
         path.unlink(missing_ok=True)
@@ -132,7 +144,10 @@ def load_sidecar(path: Path) -> Released:
             scores, asked = (
                 file.get_tensor(n) if n in set(file.keys()) else None for n in ("scores", "asked")
             )
+        if facts.threat_model.noise == "shared" and not facts.voters:
+            raise ValueError
         mechanism = mechanisms.parse(facts.mechanism, facts.parameters)
+        mechanism = facts.threat_model.among(mechanism, len(facts.voters))
         rows = {len(each) for each in (x, labels, scores) if each is not None}
         if len(rows) > 1 or not x.size or x.dtype.kind != "f" or not np.isfinite(x).all():
             raise ValueError
@@ -161,6 +176,7 @@ def load_sidecar(path: Path) -> Released:
         x=x,
         answer=answer,
         asked=asked,
+        threat_model=facts.threat_model,
     )
 
 

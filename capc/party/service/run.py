@@ -72,6 +72,8 @@ class _Service:
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, self._stop.set)
         identity: Identity | None = readiness.identity_of(self._config, self._roster.current)
+        if finding := readiness.processor(self._config, self._roster.current):
+            raise InputError(f"{finding.message}; {finding.fix}")
         async with AsyncExitStack() as stack:
             if self._config.health:
                 await stack.enter_async_context(self._health.in_plaintext(self._config.health))
@@ -216,7 +218,10 @@ class _Service:
             self._measure(role, consortium)
 
     def _why_unready(self, identity: Identity, consortium: Consortium) -> str | None:
-        if finding := readiness.membership(self._config, identity, consortium):
+        config = self._config
+        if finding := readiness.membership(config, identity, consortium) or readiness.processor(
+            config, consortium
+        ):
             return finding.message
         if "guardian" in self._config.roles:
             return self._ledger.behind

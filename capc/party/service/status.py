@@ -13,6 +13,7 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.party import ledgers
 from capc.party.config import Config
 from capc.party.doctor import handshake, readiness
+from capc.party.setup.membership import threat_facts
 from capc.privacy.ledger import GuardianLedger
 from capc.roles import messages
 
@@ -31,6 +32,7 @@ def status_of(config: Config) -> dict[str, Any]:
         "refuse": config.refuse,
         "epsilon": policy.epsilon,
         "delta": policy.delta,
+        **threat_facts(consortium),
         "allowance": allowance and allowance.epsilon,
         "allowance_spent": None,
         "behind": None,

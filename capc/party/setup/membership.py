@@ -1,14 +1,15 @@
-"""Assemble a consortium from cards, and change who is in it."""
+"""Assemble a consortium from cards, and change its members and its policy."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from capc.errors import InputError
-from capc.mechanisms import named
+from capc.mechanisms import ThreatModel, named
 from capc.net.consortium import NO_TASK, Consortium, Task, problems_of
 from capc.net.identity import out_of_date
 from capc.party.config import Config
@@ -20,9 +21,8 @@ def create(
     cards: Sequence[Card], schema: Schema | None, policy: dict[str, Any], allowances: list[str]
 ) -> Consortium:
     """With no schema, the consortium only generates text."""
-    if policy["epsilon"] == math.inf:
-        raise InputError("a deployed consortium needs a finite `epsilon`, such as 8")
-    if schema is None and not (policy["public_queries"] and "tokens" in (policy["mechanisms"] or ["tokens"])):
+    _check_deployable(policy)
+    if schema is None and not _generates_text(policy):
         raise InputError(
             "give `schema`; a consortium that only generates text needs none, but needs `public_queries`, "
             "and tokens among any `mechanisms`"
@@ -30,6 +30,33 @@ def create(
     task, granted = Task.of(schema) if schema else NO_TASK, _allowances(allowances, cards)
     members = [_admitted(card, granted.get(card.name)) for card in cards]
     return _checked({"policy": policy, "members": members, "task": task, "agreed_schema": schema})
+
+
+def change_policy(consortium: Consortium, changes: dict[str, Any]) -> Consortium:
+    """The id stays, and with it every ledger and every round that was paid for."""
+    old = dict(consortium.policy)
+    if changes.get("noise") == "guardian":
+        old["colluders"] = ThreatModel().colluders
+    policy = old | changes
+    _check_deployable(policy)
+    if consortium.task == NO_TASK and not _generates_text(policy):
+        raise InputError(
+            "this consortium only generates text, so it needs `public_queries`, and tokens among any "
+            "`mechanisms`"
+        )
+    return _with(consortium, policy=policy)
+
+
+def _check_deployable(policy: dict[str, Any]) -> None:
+    if policy["epsilon"] == math.inf:
+        raise InputError("a deployed consortium needs a finite `epsilon`, such as 8")
+    threat = ThreatModel(policy["protocol"], policy["noise"], policy["colluders"])
+    if threat.noise == "guardian" and threat.colluders != ThreatModel().colluders:
+        raise InputError("`colluders` counts only where the answerers add the noise; add `noise=shared`")
+
+
+def _generates_text(policy: dict[str, Any]) -> bool:
+    return bool(policy["public_queries"]) and "tokens" in (policy["mechanisms"] or ["tokens"])
 
 
 def mechanisms_named(names: str, config: Path) -> tuple[str, ...]:
@@ -53,7 +80,7 @@ def add(consortium: Consortium, card: Card, *, replace: bool, allowance: str | N
         ]
     new = _admitted(card, granted)
     members = [new if m is old else m for m in consortium.members] + ([] if old else [new])
-    return _with(consortium, members)
+    return _with(consortium, members=members)
 
 
 def remove(consortium: Consortium, name: str) -> Consortium:
@@ -61,7 +88,14 @@ def remove(consortium: Consortium, name: str) -> Consortium:
         raise InputError(f"no member is named {name}; see `capc consortium show`")
     if name == consortium.guardian.name:
         raise InputError("a consortium needs its guardian; run `capc consortium add CARD --replace` instead")
-    return _with(consortium, [member for member in consortium.members if member.name != name])
+    return _with(consortium, members=[member for member in consortium.members if member.name != name])
+
+
+def threat_facts(consortium: Consortium) -> dict[str, Any]:
+    """The policy's protocol, noise and colluders, and the line on whom its ε holds against."""
+    threat, voters = consortium.policy.threat_model, len(consortium.having("answerer")) or None
+    line = threat.holds_against(public=consortium.task == NO_TASK, voters=voters)
+    return asdict(threat) | {"holds_against": line}
 
 
 def warnings(consortium: Consortium) -> list[str]:
@@ -76,6 +110,23 @@ def warnings(consortium: Consortium) -> list[str]:
     for member in consortium.members:
         if problem := out_of_date(member.certificate):
             notes.append(f"the certificate of {member.name} {problem}")
+    return notes + _coalitions_left_out(consortium)
+
+
+def _coalitions_left_out(consortium: Consortium) -> list[str]:
+    """Where shared noise promises less than its name suggests."""
+    policy, others, notes = consortium.policy, len(consortium.having("answerer")) - 1, []
+    if policy.noise == "shared" and policy.colluders < others:
+        notes.append(
+            f"ε does not hold if {policy.colluders + 1} or more of the {others + 1} answerers "
+            "side with the guardian and a querier; a hospital that also asks counts as one of them. "
+            f"`capc consortium policy --colluders {others}` covers every coalition, for more noise"
+        )
+    if (policy.protocol, policy.noise) == ("dealer", "shared") and consortium.task != NO_TASK:
+        notes.append(
+            "with the dealer, the guardian and one querier together can read the teachers' weights, which "
+            "shared noise does not prevent; `capc consortium policy --protocol pairwise` does"
+        )
     return notes
 
 
@@ -100,10 +151,8 @@ def _allowances(given: list[str], cards: Sequence[Card]) -> dict[str, float]:
     return granted
 
 
-def _with(consortium: Consortium, members: Sequence[object]) -> Consortium:
-    return _checked(
-        {name: getattr(consortium, name) for name in Consortium.model_fields} | {"members": members}
-    )
+def _with(consortium: Consortium, **changes: object) -> Consortium:
+    return _checked({name: getattr(consortium, name) for name in Consortium.model_fields} | changes)
 
 
 def _checked(content: dict[str, Any]) -> Consortium:
