@@ -1,14 +1,15 @@
 """The choice of a round's mechanism and of its noise, for `capc ask`, simulations and studies alike."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import fields
+from fractions import Fraction
 from typing import Any
 
 from capc import mechanisms
 from capc.errors import InputError
 from capc.mechanisms import Mechanism
 from capc.net.consortium import Policy
+from capc.privacy.accounting import Budget, round_up
 from capc.privacy.planner import MAX_SIGMA, plan
 from capc.roles.kinds import kind_of
 from capc.roles.messages import MAX_CELLS
@@ -70,11 +71,19 @@ def choose_mechanism(
         return mechanisms.build(kind.name, sigma, **defaults | given)
 
     def price(sigma: float, queries: int) -> float:
-        each = kind_of(at_noise(sigma), labels)
-        # Shared noise costs a little for each round, which at a small ε outgrows the planner's margin.
-        sizes = Counter(rounds if rounds and policy.noise == "shared" else [queries])
-        return sum(times * each.price(policy, size, policy.public_queries) for size, times in sizes.items())
+        return kind_of(at_noise(sigma), labels).price(policy, queries, policy.public_queries)
+
+    def price_in_rounds(sigma: float, _: int) -> float:
+        return round_up(sum((Fraction(price(sigma, size)) for size in rounds), Fraction()))
 
     if max(rounds, default=queries) > (most := MAX_CELLS // at_noise(1.0).cells(labels)):
         raise InputError(f"a round holds at most {most:,} queries on these labels; ask fewer, or in several")
-    return at_noise(plan(price, epsilon=epsilon, sigma=sigma, queries=queries, delta=policy.delta).sigma)
+    found = plan(price, epsilon=epsilon, sigma=sigma, queries=queries, delta=policy.delta)
+    # Shared noise costs a little for each round, which at a tiny ε outgrows the planner's margin.
+    if (
+        epsilon
+        and rounds
+        and not Budget(epsilon, policy.delta).bears(Fraction(price_in_rounds(found.sigma, 0)))
+    ):
+        found = plan(price_in_rounds, epsilon=epsilon, queries=queries, delta=policy.delta)
+    return at_noise(found.sigma)

@@ -37,16 +37,16 @@ def save(forecast: Forecast, path: Path, *, overwrite: bool = False) -> None:
 def _draw(forecast: Forecast, teachers: int) -> Figure:
     plan, figure = forecast.plan, Figure(figsize=(9, 4.2), layout="constrained")
     total = total_sigma(forecast.mechanism)
-    in_all = f" ({at_least(total)} in all)" * (total > plan.sigma)
+    in_all = f"The noise comes to σ = {at_least(total)} in all. " * (total > plan.sigma)
     figure.suptitle(
         f"{forecast.mechanism.name} voting by {counted(teachers, 'teacher')}: "
-        f"{counted(plan.queries, 'query', 'queries')} with σ = {at_least(plan.sigma)}{in_all}, "
+        f"{counted(plan.queries, 'query', 'queries')} with σ = {at_least(plan.sigma)}, "
         f"at ε = {at_least(plan.epsilon)} and δ = {plan.delta:g}",
         fontweight="bold",
     )
     # The panels have a figure of their own, whose title is the second line.
     panels = figure.subfigures()
-    panels.suptitle(forecast.holds_against, color=_FAINT, fontsize="medium")
+    panels.suptitle(in_all + forecast.holds_against, color=_FAINT, fontsize="medium", wrap=True)
     left, right = panels.subplots(1, 2, sharey=True)
     _by_agreement(left, forecast, teachers)
     _by_queries(right, forecast, teachers)

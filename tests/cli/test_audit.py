@@ -1,4 +1,4 @@
-"""The audit passes the real protocol, and fails one whose guardian draws bad noise."""
+"""The audit passes the real protocol, and fails one whose parties draw bad noise."""
 
 import json
 import os
@@ -63,6 +63,28 @@ def test_halved_noise_breaks_every_claim(fault, mechanism, decisions):
     assert [a for a in found.attacks if a.holds or a.lower_bound <= a.claim] == []
 
 
+@pytest.mark.parametrize(
+    ("protocol", "noise"), [("pairwise", "shared"), ("pairwise", "guardian"), ("dealer", "shared")]
+)
+def test_each_protocol_and_noise_stays_below_its_claim(protocol, noise):
+    choices = ["--protocol", protocol, "--noise", noise, "--false-alarm", str(FALSE_ALARM)]
+    done = command("--mechanism", "gnmax", "--decisions", "600", *choices, "--json")
+    found = json.loads(done.stdout)
+    assert (
+        done.returncode == 0 and found["holds"] and (found["protocol"], found["noise"]) == (protocol, noise)
+    )
+    # Three answerers add half of the variance 16 each. The pairwise vote's higher price buys no slack.
+    claim = (2 / (24 if noise == "shared" else 16)) ** 0.5
+    assert [attack["claim"] for attack in found["attacks"]] == pytest.approx([claim] * 3)
+
+
+def test_halved_shared_noise_breaks_the_claim(fault):
+    """The scores' bound has a mean five standard errors above its claim."""
+    fault(HALVED)
+    found = capc.audit("powerset", decisions=6000, protocol="pairwise", noise="shared")
+    assert not found.holds and not found.attacks[-1].holds
+
+
 def test_noise_that_repeats_across_rounds(fault):
     fault("functools.cache(real)")
     done = command("--mechanism", "gnmax", "--decisions", "1000", "--false-alarm", str(FALSE_ALARM))
@@ -83,6 +105,8 @@ def test_noise_that_repeats_across_cells(fault):
         ({"mechanism": "confident-gnmax"}, "choose from all, binary"),
         ({"sigma": 0.5}, "sigma"),
         ({"sigma": float("nan")}, "sigma"),
+        ({"protocol": "trusting"}, "pairwise or dealer"),
+        ({"noise": "none"}, "shared or guardian"),
         ({"decisions": 1}, "decisions"),
         ({"false_alarm": 0}, "false-alarm"),
     ],

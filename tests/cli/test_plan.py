@@ -110,3 +110,29 @@ def test_the_plot_replaces_nothing_unasked(plan, name, start):
 )
 def test_bad_input(plan, flags, words):
     assert words in plan(f"--num-labels 10 --epsilon 8 --queries 100 {flags}")["error"]
+
+
+def test_a_plan_counts_the_protocols_price_and_every_answerers_noise(plan):
+    flags = f"{ROUND} --mechanism gnmax --epsilon 8 --queries 500"
+    usual, new = plan(flags), plan(f"{flags} --protocol pairwise --noise shared --answerers 5 --colluders 2")
+    assert (usual["protocol"], usual["noise"], usual["total_sigma"]) == ("dealer", "guardian", usual["sigma"])
+    assert new["sigma"] ** 2 == pytest.approx(usual["sigma"] ** 2 * 2 * (1 - 1 / 10))
+    assert new["total_sigma"] ** 2 == pytest.approx(new["sigma"] ** 2 * 5 / 3)
+    assert new["teachers_needed"] > 1.6 * usual["teachers_needed"]
+    assert "the guardian, all queriers and any 2 other answerers" in new["holds_against"]
+    assert "in all from 4 answerers" in plan(f"{flags} --noise shared", words=True)
+    assert "lower --answerers" in plan(f"{flags} --noise shared --answerers 251")["error"]
+
+
+def test_clipping_may_save_nothing_under_the_pairwise_vote(plan):
+    flags = f"{ROUND} --mechanism clipped --tau 2 --sigma 40 --queries 100"
+    notes = [" ".join(plan(f"{flags} --protocol {each}")["notes"]) for each in ("dealer", "pairwise")]
+    assert ["saves nothing" in each for each in notes] == [False, True]
+
+
+def test_shared_noise_buys_more_tokens_than_the_guardians_and_the_queriers(plan):
+    flags = "--mechanism tokens --teachers 512 --epsilon 8"
+    usual, shared = plan(flags), plan(f"{flags} --noise shared --answerers 4")
+    assert shared["total_sigma"] == pytest.approx(usual["total_sigma"])
+    assert shared["tokens"] == pytest.approx(usual["tokens"] * 2 / (4 / 3), abs=2)
+    assert "stray tokens" in plan("--mechanism tokens --teachers 30 --epsilon 8 --noise shared")["error"]

@@ -12,6 +12,7 @@ from capc.simulation.loop import SimulatedQuerier
 
 # With an odd number of teachers no vote is tied, and this ε leaves far less noise than one vote.
 QUIET = {"epsilon": 1e12, "answerers": 2, "teachers": 15, "querier_records": 60, "queries": 40, "seed": 3}
+QUIET |= {"protocol": "pairwise", "noise": "shared"}
 
 
 def measured(results, stage, metric):

@@ -89,7 +89,11 @@ def test_each_engine_has_its_own_account(result):
         render(replace(result, settings=replace(result.settings, engine="secure"))),
     )
     assert "nothing confidential" in plaintext and "TLS" not in plaintext
-    assert "plaintext" not in secure and "collude with nobody" in secure
+    assert "plaintext" not in secure and "No coalition learns" in secure and "dealing" not in secure
+    policy = result.design.policy.model_copy(update={"protocol": "dealer", "noise": "guardian"})
+    on_secure = replace(result, settings=replace(result.settings, engine="secure"))
+    dealer = render(replace(on_secure, design=replace(result.design, policy=policy)))
+    assert "collude with nobody" in dealer and "knows the noise" in dealer and "No coalition" not in dealer
 
 
 def test_overwriting_is_asked_for_and_spares_other_files(result, tmp_path):
