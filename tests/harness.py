@@ -29,7 +29,7 @@ from capc.roles.guardian import Guardian
 from capc.roles.hosting import hosting
 from capc.roles.protocols import PROTOCOLS
 from capc.roles.querier import Querier
-from capc.roles.vote import Vote
+from capc.roles.vote import Shape, Vote
 
 FALSE_ALARM = 1e-6
 """How often correct code fails any one statistical assertion."""
@@ -122,14 +122,14 @@ def three_parties(operation, shares, tamper=None):
 def one_chunk(ensemble, x, mechanism, tamper=None, input_bound=4.0, seeds=None):
     """A vote that fits in one chunk. Gives both shares of each teacher's ballot, and the querier's link."""
     models = [compile_ensemble(ensemble, input_bound)]
-    vote = Vote([(ensemble.architecture, len(ensemble))], len(x), mechanism)
+    vote = Vote([Shape(ensemble.architecture, len(ensemble))], len(x), mechanism)
     (chunk,) = vote.chunks
     (sender, receiver), (q_link, a_link), (g_out, a_in) = pipes(), pipes(), pipes()
     protocol = PROTOCOLS["dealer"]
     guardian = protocol.guardian()
     guardian.querier_seed, guardian.answerer_seed = seeds or (new_seed(), new_seed())
-    asking = protocol.querier(vote, guardian.querier_seed)
-    answering = protocol.answerer(vote, guardian.answerer_seed, models, lambda index: nullcontext(a_in))
+    asking = protocol.querier(vote, b"", guardian.querier_seed)
+    answering = protocol.answerer(vote, b"", guardian.answerer_seed, models, lambda index: nullcontext(a_in))
     _, weights = together(
         answering.send_weights(chunk.block, sender), asking.receive_weights(chunk.block, receiver)
     )

@@ -19,7 +19,18 @@ MARGIN, MIN_MARGIN = 16, 4
 for a teacher that would otherwise lose half the tolerance to rounding."""
 
 _LAST_PLACE = 1 / ring.ONE
+_MAX_SCALE = 2.0**10
 _PROBE_MULTIPLICATIONS = 1 << 32
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How a protocol computes. The default is the dealer's."""
+
+    lattice: bool = False
+    """A layer with weights errs by the noise of its encryption, and not only by rounding."""
+    doubled: bool = False
+    """Teachers that bear short signs fill the ring, so that their top bits say the most."""
 
 
 class Unproven(InputError):
@@ -78,7 +89,7 @@ def calibrate(ensemble: Ensemble, x: np.ndarray) -> Ensemble:
     return replace(ensemble, peaks=peaks)
 
 
-def fit(ensemble: Ensemble, input_bound: float) -> Fit:
+def fit(ensemble: Ensemble, input_bound: float, *, lattice: bool = False) -> Fit:
     """Halve each teacher until it fits the ring, and refuse it if too little precision is left."""
     count = len(ensemble)
     x = probes(ensemble.architecture.input_shape, input_bound)
@@ -92,14 +103,18 @@ def fit(ensemble: Ensemble, input_bound: float) -> Fit:
             hopeful = 2 * _LAST_PLACE / scale < TOLERANCE
             if not hopeful.any():
                 return hopeful
-            error = np.abs(emulate(ensemble, input_bound, np.where(hopeful, scale, 1), x) - expected)
+            error = np.abs(
+                emulate(ensemble, input_bound, np.where(hopeful, scale, 1), x, lattice=lattice) - expected
+            )
             return hopeful & (error + 2 * _LAST_PLACE / scale[:, None, None] < tolerance).all((1, 2))
 
-        reach = _reach(ensemble, input_bound, np.ones(count))
+        reach = _reach(ensemble, input_bound, np.ones(count), lattice)
         scale = _halvings(reach * 1.01)
         fits = proven = precise(scale)
         if proven.any():
-            fits = proven = proven & (_reach(ensemble, input_bound, np.where(proven, scale, 1)) < ring.LIMIT)
+            fits = proven = proven & (
+                _reach(ensemble, input_bound, np.where(proven, scale, 1), lattice) < ring.LIMIT
+            )
         if ensemble.peaks is not None and not proven.all():
             reach = np.where(proven, reach, ensemble.peaks)
             # Noise drives a deep network to logits that no real input gives, and the error grows with them.
@@ -118,29 +133,54 @@ def fit(ensemble: Ensemble, input_bound: float) -> Fit:
     return Fit(scale, proven, reach)
 
 
-def compile_ensemble(ensemble: Ensemble, input_bound: float) -> FixedPoint:
-    scale = fit(ensemble, input_bound).scale
+def _doubled(ensemble: Ensemble, input_bound: float, found: Fit) -> np.ndarray:
+    """Each teacher's largest scale that leaves the usual margin, by its own reach."""
+    reach = (found.reach * np.where(found.proven, 1.01, MARGIN)).clip(ring.LIMIT / _MAX_SCALE)
+    scale = np.maximum(found.scale, 2.0 ** np.floor(np.log2(ring.LIMIT / reach)))
+    with np.errstate(all="ignore"):
+        fits = _reach(ensemble, input_bound, scale, lattice=True) < ring.LIMIT
+    return np.where(fits | ~found.proven, scale, found.scale)
+
+
+def compile_ensemble(
+    ensemble: Ensemble, input_bound: float, arithmetic: Arithmetic | None = None
+) -> FixedPoint:
+    arithmetic = arithmetic or Arithmetic()
+    found = fit(ensemble, input_bound, lattice=arithmetic.lattice)
+    scale = (
+        _doubled(ensemble, input_bound, found) if arithmetic.doubled and ensemble.short_signs else found.scale
+    )
     rounded = _rounded(ensemble, input_bound, scale)
     weights = {at: ring.encode(weight, ring.WEIGHT_BITS) for at, weight in rounded.weights.items()}
     biases = {at: ring.encode(bias).astype(np.uint32) for at, bias in rounded.biases.items()}
     return FixedPoint(ensemble.architecture, weights, biases, scale)
 
 
-def emulate(ensemble: Ensemble, input_bound: float, scale: np.ndarray, x: np.ndarray) -> np.ndarray:
+def emulate(
+    ensemble: Ensemble, input_bound: float, scale: np.ndarray, x: np.ndarray, *, lattice: bool = False
+) -> np.ndarray:
     """In the clear, the logits with the protocol's rounding."""
     rounded = _rounded(ensemble, input_bound, scale)
     chance = np.random.default_rng(0)
 
     def step(at: int, layer: Layer, inputs: list[np.ndarray]) -> np.ndarray:
         y = rounded.step(at, layer, inputs)
-        if isinstance(layer, Weighted | AveragePool):
-            # The same errors for every teacher, so that none's fit depends on another.
+        # The same draws for every teacher, so that none's fit depends on another.
+        if lattice and isinstance(layer, Weighted):
+            deviation = np.sqrt(0.04 * np.square(rounded.weights[at]).sum(2) + 0.2)
+            y += chance.standard_normal(y.shape[1:], np.float32) * _by_output(deviation, y) * _LAST_PLACE
+        elif isinstance(layer, Weighted | AveragePool):
             y += (chance.random(y.shape[1:], np.float32) * 2 - 1) * _LAST_PLACE
         return y
 
     queries = (np.rint(some * input_scale(input_bound) * ring.ONE) / ring.ONE for some in ensemble.batches(x))
     logits = [clear.walk(ensemble.architecture, some, step) for some in queries]
     return np.concatenate(logits, 1) / scale[:, None, None]
+
+
+def _by_output(values: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(teachers, outputs), to go with a layer's values (teachers, queries, outputs, ...)."""
+    return values.reshape(len(values), 1, -1, *[1] * (y.ndim - 3))
 
 
 def _halvings(reach: np.ndarray) -> np.ndarray:
@@ -173,7 +213,7 @@ def _rounded(ensemble: Ensemble, input_bound: float, scale: np.ndarray) -> Ensem
     )
 
 
-def _reach(ensemble: Ensemble, input_bound: float, scale: np.ndarray) -> np.ndarray:
+def _reach(ensemble: Ensemble, input_bound: float, scale: np.ndarray, lattice: bool) -> np.ndarray:
     """For each teacher, a bound on every value, by interval arithmetic with rounding included."""
     rounded, reach = _rounded(ensemble, input_bound, scale), np.zeros(len(ensemble))
 
@@ -191,8 +231,12 @@ def _reach(ensemble: Ensemble, input_bound: float, scale: np.ndarray) -> np.ndar
         else:
             bounds = rounded.step(at, layer, inputs)
         if isinstance(layer, Weighted | AveragePool):
-            bounds[:, 0] -= 3 * _LAST_PLACE
-            bounds[:, 1] += 3 * _LAST_PLACE
+            error: np.ndarray | float = 3
+            if lattice and isinstance(layer, Weighted):
+                # With every small coefficient at its extreme. See docs/protocol.md, "Weighted layers".
+                error = _by_output(1.32 * np.abs(rounded.weights[at]).sum(2) + 448, bounds)
+            bounds[:, :1] -= error * _LAST_PLACE
+            bounds[:, 1:] += error * _LAST_PLACE
         np.maximum(reach, _largest(bounds), out=reach)
         return bounds
 

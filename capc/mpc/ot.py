@@ -23,14 +23,14 @@ from capc.mpc.prg import SEED_BYTES, Prg
 from capc.mpc.ring import blocks
 
 SECURITY = 128
-_POINT_BYTES = 32
+POINT_BYTES = 32
 
 
-def _scalar() -> bytes:
+def random_scalar() -> bytes:
     return sodium.crypto_core_ed25519_scalar_reduce(secrets.token_bytes(64))
 
 
-def _multiply(scalar: bytes, point: bytes) -> bytes:
+def multiply_point(scalar: bytes, point: bytes) -> bytes:
     try:
         return sodium.crypto_scalarmult_ed25519_noclamp(scalar, point)
     except CryptoError:
@@ -62,13 +62,13 @@ class Receiver:
 
     @classmethod
     async def start(cls, channel: Channel) -> Self:
-        secret = _scalar()
+        secret = random_scalar()
         offer = sodium.crypto_scalarmult_ed25519_base_noclamp(secret)
         channel.send(np.frombuffer(offer, np.uint8))
-        shift = _multiply(secret, offer)
+        shift = multiply_point(secret, offer)
         zeros, ones = [], []
-        for index, reply in enumerate(map(bytes, await channel.receive((SECURITY, _POINT_BYTES), np.uint8))):
-            point = _multiply(secret, reply)
+        for index, reply in enumerate(map(bytes, await channel.receive((SECURITY, POINT_BYTES), np.uint8))):
+            point = multiply_point(secret, reply)
             zeros.append(_seed(index, offer, reply, point))
             ones.append(_seed(index, offer, reply, sodium.crypto_core_ed25519_sub(point, shift)))
         return cls(_Columns(zeros), _Columns(ones), _Columns(zeros))
@@ -92,27 +92,32 @@ class Sender:
 
     @classmethod
     async def start(cls, channel: Channel) -> Self:
-        delta = np.frombuffer(secrets.token_bytes(SECURITY // 8), np.uint64).copy()
-        # Point and permute: a wire's two labels must differ in their last bit.
-        delta[0] |= np.uint64(1)
-        offer = bytes(await channel.receive((_POINT_BYTES,), np.uint8))
+        delta = new_delta()
+        offer = bytes(await channel.receive((POINT_BYTES,), np.uint8))
         if not sodium.crypto_core_ed25519_is_valid_point(offer):
             raise ProtocolError("an oblivious transfer's point is not in the group")
-        scalars, replies = [_scalar() for _ in range(SECURITY)], []
-        for scalar, choice in zip(scalars, _bits(delta), strict=True):
+        scalars, replies = [random_scalar() for _ in range(SECURITY)], []
+        for scalar, choice in zip(scalars, bits_of(delta), strict=True):
             point = sodium.crypto_scalarmult_ed25519_base_noclamp(scalar)
             replies.append((point, sodium.crypto_core_ed25519_add(point, offer))[choice])
         channel.send(np.frombuffer(b"".join(replies), np.uint8))
         await channel.flush()
-        seeds = [_seed(i, offer, replies[i], _multiply(scalars[i], offer)) for i in range(SECURITY)]
+        seeds = [_seed(i, offer, replies[i], multiply_point(scalars[i], offer)) for i in range(SECURITY)]
         return cls(delta, _Columns(seeds))
 
     async def labels(self, channel: Channel, count: int) -> np.ndarray:
         """The label that stands for 0, for each of the receiver's bits."""
         choices = await channel.receive((blocks(count), SECURITY), np.uint64)
-        columns = self.columns.next(count) ^ choices * _bits(self.delta)
+        columns = self.columns.next(count) ^ choices * bits_of(self.delta)
         return transpose(columns).reshape(-1, 2)[:count]
 
 
-def _bits(delta: np.ndarray) -> np.ndarray:
+def new_delta() -> np.ndarray:
+    delta = np.frombuffer(secrets.token_bytes(SECURITY // 8), np.uint64).copy()
+    # Point and permute: a wire's two labels must differ in their last bit.
+    delta[0] |= np.uint64(1)
+    return delta
+
+
+def bits_of(delta: np.ndarray) -> np.ndarray:
     return np.unpackbits(delta.view(np.uint8), bitorder="little")

@@ -14,9 +14,10 @@ from typing import Self
 import numpy as np
 
 from capc.errors import BudgetExceeded, CapcError, InputError, ProtocolError, Refused
+from capc.mechanisms import Binary
 from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
-from capc.models.fixed_point import FixedPoint, compile_ensemble
+from capc.models.fixed_point import Arithmetic, FixedPoint, compile_ensemble
 from capc.models.shards import check_disjoint
 from capc.mpc.channel import Channel
 from capc.mpc.prg import new_seed
@@ -36,10 +37,10 @@ from capc.roles.kinds import Teachers
 from capc.roles.kinds.labels import NO_TEACHERS
 from capc.roles.losses import planned
 from capc.roles.messages import Terms
-from capc.roles.protocols import AnswererSide
+from capc.roles.protocols import PROTOCOLS, AnswererSide
 from capc.roles.reconciliation import AnswererReconciler
 from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds
-from capc.roles.vote import Vote, add_ballots, hand_over_mask
+from capc.roles.vote import Shape, Vote, add_ballots, hand_over_mask
 
 _GUARDIAN_SECONDS = 4
 """For a guardian that has just restarted."""
@@ -51,7 +52,7 @@ class _SiteTeachers:
 
     teachers: Sequence[Teachers]
     task: Task
-    models: list[FixedPoint]
+    _compiled: dict[Arithmetic, list[FixedPoint]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, teachers: Sequence[Teachers], task: Task) -> Self:
@@ -63,7 +64,19 @@ class _SiteTeachers:
                 raise InputError(
                     "the teachers do not fit the consortium's inputs and labels; train them again"
                 )
-        return cls(teachers, task, [compile_ensemble(each, task.input_bound) for each in ensembles])
+        return cls(teachers, task)
+
+    @property
+    def ensembles(self) -> list[Ensemble]:
+        return [some for some in self.teachers if isinstance(some, Ensemble)]
+
+    def models(self, arithmetic: Arithmetic) -> list[FixedPoint]:
+        if arithmetic not in self._compiled:
+            bound = self.task.input_bound
+            self._compiled[arithmetic] = [
+                compile_ensemble(each, bound, arithmetic) for each in self.ensembles
+            ]
+        return self._compiled[arithmetic]
 
     def check(self, terms: Terms, consortium: Consortium) -> None:
         if terms.kind.has_labels and consortium.task != self.task:
@@ -136,7 +149,10 @@ class Answerer:
         task = self._roster.current.task
         if unknown := sorted(set(lacks or ()) - set(task.labels)):
             raise InputError(f"`lacks` names {unknown[0]!r}, which is not among the schema's labels")
-        self._site = _SiteTeachers.of(teachers, task)
+        site = _SiteTeachers.of(teachers, task)
+        # Teachers that do not fit the ring are refused now, and not in the middle of a round.
+        site.models(PROTOCOLS[self._roster.current.policy.protocol].arithmetic(Binary(1.0)))
+        self._site = site
         if lacks is not None:
             self._lacks = set(lacks)
 
@@ -152,10 +168,9 @@ class Answerer:
             raise Refused("this ticket's price or labels are not what the consortium agreed")
         site.check(terms, consortium)
         lacks = messages.read_lacks(self._name, terms.kind.lacked(task, self._lacks), terms, task)
-        stacks = (
-            [] if terms.public_queries else [(model.architecture, len(model.scale)) for model in site.models]
-        )
-        vote = Vote(stacks, terms.queries, terms.mechanism)
+        models = [] if terms.public_queries else await self._models(site, terms)
+        stacks = [Shape(each.architecture, len(each), each.short_signs) for each in site.ensembles if models]
+        vote = terms.protocol.plan(stacks, terms.queries, terms.mechanism)
         shapes = messages.declare(stacks) or [
             pb.Shape(teachers=sum(map(len, terms.kind.voting(site.teachers))))
         ]
@@ -178,7 +193,9 @@ class Answerer:
             )
         finally:
             self.reconciler.starting.discard(ticket.round)
-        side = terms.protocol.answerer(vote, joined.seed, site.models, partial(self._dealt, ticket.round))
+        side = terms.protocol.answerer(
+            vote, call.request.body, joined.seed, models, partial(self._dealt, ticket.round)
+        )
         state = _AnswererRound(
             ticket, terms, site, lacks, vote, side, np.zeros(terms.counts_shape, np.uint32)
         )
@@ -186,6 +203,15 @@ class Answerer:
         if terms.shared_noise:
             self.contributor.draw_ahead(ticket, terms)
         return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed, lacks=lacks)
+
+    async def _models(self, site: _SiteTeachers, terms: Terms) -> list[FixedPoint]:
+        try:
+            return await asyncio.to_thread(site.models, terms.protocol.arithmetic(terms.mechanism))
+        except InputError:
+            # Its own words would tell the querier how large the teachers' values are.
+            raise Refused(
+                "this site's teachers do not fit this protocol; its log says why at a restart"
+            ) from None
 
     def _dealt(self, round_id: str, chunk: int) -> AbstractAsyncContextManager[Channel]:
         return self.directory.guardian().stream("Deal", round_id, chunk)

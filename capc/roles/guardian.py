@@ -194,7 +194,7 @@ class Guardian:
         voter.lacks = messages.read_lacks(name, call.request.lacks, terms, task)
         if not terms.public_queries:
             shapes = messages.read_shapes(name, call.request.shapes, task)
-            voter.vote = Vote(shapes, terms.queries, terms.mechanism)
+            voter.vote = terms.protocol.plan(shapes, terms.queries, terms.mechanism)
         voter.teachers, voter.confirms = teachers, call.request.confirms
         return pb.JoinReply(seed=voter.side.answerer_seed)
 
@@ -249,12 +249,16 @@ class Guardian:
         for round_id, state in self.rounds.items():
             if round_id in call.request.withdrawn and (voter := state.voters.get(call.caller.name)):
                 voter.withdrawn = call.request.withdrawn[round_id][:500]
+        self._collector.note(call.caller.name, call.request)
         return await self.reconciler.sync(call)
 
     async def close(self, call: Call) -> pb.SignedOutcome:
         self.reconciler.check()
-        if self._own_entry(call) and call.round_id in self.rounds:
+        entry = self._own_entry(call)
+        if entry and call.round_id in self.rounds:
             await self._charge(call.round_id, sorted(set(call.request.voters)))
+        elif entry and (dropouts := self._collector.dropouts(self._roster.current, entry)):
+            return self.reconciler.signed(entry, dropouts)
         return self.reconciler.outcome(call.round_id)
 
     async def _charge(self, round_id: str, names: list[str]) -> None:

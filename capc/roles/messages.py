@@ -23,7 +23,7 @@ from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
 from capc.roles.kinds import RoundKind, kind_of
 from capc.roles.protocols import PROTOCOLS, VoteProtocol
-from capc.roles.vote import Shapes
+from capc.roles.vote import Shape, Shapes
 
 MAX_EFFORT = 1 << 19
 MAX_PUBLIC_VALUES = 1 << 27
@@ -203,8 +203,8 @@ def read_lacks(answerer: str, lacks: Iterable[int], terms: Terms, task: Task) ->
 
 def declare(shapes: Shapes) -> list[pb.Shape]:
     return [
-        pb.Shape(architecture=architecture.model_dump_json(), teachers=count)
-        for architecture, count in shapes
+        pb.Shape(architecture=architecture.model_dump_json(), teachers=count, short_signs=short_signs)
+        for architecture, count, short_signs in shapes
     ]
 
 
@@ -218,13 +218,14 @@ def count_teachers(answerer: str, declared: Iterable[pb.Shape]) -> int:
 def read_shapes(answerer: str, declared: Iterable[pb.Shape], task: Task) -> Shapes:
     try:
         shapes = [
-            (Architecture.model_validate_json(shape.architecture), shape.teachers) for shape in declared
+            Shape(Architecture.model_validate_json(shape.architecture), shape.teachers, shape.short_signs)
+            for shape in declared
         ]
     except ValidationError:
         raise ProtocolError(f"{answerer} declared an architecture that this version cannot run") from None
-    if any((a.input_shape, a.outputs) != (task.input_shape, len(task.labels)) for a, _ in shapes):
+    if any((a.input_shape, a.outputs) != (task.input_shape, len(task.labels)) for a, *_ in shapes):
         raise ProtocolError(f"{answerer}'s teachers do not fit the consortium's inputs and labels")
-    weights = sum(count * prod(shape) for a, count in shapes for shape in a.weight_shapes.values())
+    weights = sum(count * prod(shape) for a, count, _ in shapes for shape in a.weight_shapes.values())
     if weights > MAX_WEIGHTS:
         raise ProtocolError(f"{answerer}'s teachers have more than {MAX_WEIGHTS:,} weights")
     return shapes

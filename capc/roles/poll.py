@@ -43,6 +43,7 @@ class Poll:
         self.voters: list[str] = []
         self.failures: dict[str, CapcError] = {}
         self.bytes = 0
+        self._ticket = b""
 
     @property
     def round_trips(self) -> int:
@@ -50,7 +51,7 @@ class Poll:
         return max(self._longest, self._waits // CHUNKS_IN_FLIGHT)
 
     async def run(self, directory: Directory, opened: pb.OpenReply, needed: int, wait: float) -> None:
-        self._needed, started = needed, {}
+        self._needed, self._ticket, started = needed, opened.ticket.body, {}
         self._progress("vote", 0, 1)
 
         async def start(name: str) -> None:
@@ -92,7 +93,12 @@ class Poll:
             self.bytes += link.sent
         else:
             shapes = messages.read_shapes(peer.name, reply.shapes, self._task)
-            await self._vote_with(peer, Vote(shapes, self._terms.queries, self._terms.mechanism), seed, share)
+            await self._vote_with(
+                peer,
+                self._terms.protocol.plan(shapes, self._terms.queries, self._terms.mechanism),
+                seed,
+                share,
+            )
         share[messages.read_lacks(peer.name, reply.lacks, self._terms, self._task)] = 0
         share -= hand_over_mask(reply.hand_over_seed, share.shape)
         finished = await peer.call("Finish", round_id=self._round)
@@ -103,7 +109,11 @@ class Poll:
     async def _vote_with(self, peer: Peer, vote: Vote, seed: bytes, share: np.ndarray) -> None:
         chunks = {block: list(some) for block, some in groupby(vote.chunks, lambda chunk: chunk.block.index)}
         self._chunks += len(vote.chunks)
-        side = self._terms.protocol.querier(vote, seed)
+        side = self._terms.protocol.querier(vote, self._ticket, seed)
+        if side.needs_setup and chunks:
+            async with peer.stream("Setup", self._round) as link:
+                await side.set_up(link)
+            self.bytes += link.sent + link.received
 
         async def run_block(block: Block) -> None:
             # Only the blocks under way are held, so memory grows with neither teachers nor answerers.
@@ -115,7 +125,11 @@ class Poll:
 
         async def run_chunk(weights: Weights, chunk: Chunk) -> None:
             load = min(chunk.block.load, CHUNKS_IN_FLIGHT)
-            async with self._chunk_slots.taking(load), peer.stream("Vote", self._round, chunk.index) as link:
+            async with (
+                side.in_turn(chunk),
+                self._chunk_slots.taking(load),
+                peer.stream("Vote", self._round, chunk.index) as link,
+            ):
                 ballots = await side.ask(chunk, link, weights, self._x)
             add_ballots(share, chunk, ballots)
             self.bytes += link.sent + link.received

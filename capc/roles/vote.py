@@ -6,6 +6,7 @@ See docs/protocol.md, "A round".
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,24 @@ CHUNK_QUERIES = 128
 BLOCK_WEIGHTS = 1 << 22
 MAX_CHUNKS = 1 << 18
 
-Shapes = Sequence[tuple[Architecture, int]]
-"""What an answerer declares: each architecture, and how many teachers have it."""
+
+class Shape(NamedTuple):
+    """What an answerer declares of some teachers."""
+
+    architecture: Architecture
+    teachers: int
+    short_signs: bool = False
+
+
+Shapes = Sequence[Shape]
+
+
+class Chunking(NamedTuple):
+    """A protocol's own CHUNK_VALUES and CHUNK_QUERIES, and how many rows of weights a block may have."""
+
+    values: int
+    queries: int
+    rows: int = 1 << 62
 
 
 @dataclass(frozen=True)
@@ -40,6 +57,7 @@ class Block:
     teachers: slice
     load: int
     """The memory that one of its chunks takes, in ordinary chunks. A large network's takes several."""
+    short_signs: bool
 
     def weight_shape(self, layer: int) -> tuple[int, ...]:
         return self.teachers.stop - self.teachers.start, *self.architecture.weight_shapes[layer]
@@ -60,25 +78,31 @@ class Chunk:
 class Vote:
     """Everything here follows from public sizes, so the three roles agree on it with no message."""
 
-    def __init__(self, shapes: Shapes, queries: int, mechanism: Mechanism) -> None:
+    def __init__(
+        self, shapes: Shapes, queries: int, mechanism: Mechanism, sizes: Chunking | None = None
+    ) -> None:
         self.mechanism = mechanism
+        values, at_once, max_rows = sizes or Chunking(CHUNK_VALUES, CHUNK_QUERIES)
         self.blocks: list[Block] = []
         self.chunks: list[Chunk] = []
-        for ensemble, (architecture, count) in enumerate(shapes):
+        for ensemble, (architecture, count, short_signs) in enumerate(shapes):
             # The teachers share the input, and it costs far less than a comparison.
             widest, given = (
                 max(architecture.width, mechanism.effort(architecture.outputs)),
                 architecture.sizes[0],
             )
             weights, each = sum(map(prod, architecture.weight_shapes.values())), max(widest, given // 8)
-            filling = CHUNK_VALUES // max(widest * count, given)
-            step = max(1, min(max(CHUNK_QUERIES, filling), CHUNK_VALUES // each, queries))
-            together = max(1, min(CHUNK_VALUES // (widest * step), BLOCK_WEIGHTS // weights))
-            load = max(1, each // CHUNK_VALUES, weights // BLOCK_WEIGHTS)
+            rows = sum(outputs for outputs, _ in architecture.weight_shapes.values())
+            filling = values // max(widest * count, given)
+            step = max(1, min(max(at_once, filling), values // each, queries))
+            together = max(1, min(values // (widest * step), BLOCK_WEIGHTS // weights, max_rows // rows))
+            load = max(1, each // values, weights // BLOCK_WEIGHTS, rows // max_rows)
             if len(self.chunks) + count / together * max(1, queries / step) > MAX_CHUNKS:
                 raise InputError("this round is too large for these teachers; ask in several")
             for teachers in _slices(count, together):
-                self.blocks.append(Block(len(self.blocks), ensemble, architecture, teachers, load))
+                self.blocks.append(
+                    Block(len(self.blocks), ensemble, architecture, teachers, load, short_signs)
+                )
                 for some in _slices(queries, step):
                     self.chunks.append(Chunk(len(self.chunks), self.blocks[-1], some))
 

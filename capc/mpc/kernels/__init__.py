@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from capc.mpc.kernels._compiled import ffi, lib
+from capc.mpc.kernels.pairwise import require_aes as require_aes
 
 MASK_BITS = 19
 DEALT_BITS = 85

@@ -37,3 +37,38 @@ void widen(size_t blocks, const uint64_t *opened, const uint32_t low[][64], cons
 /* product.c. False if memory ran out. */
 bool product(size_t batch, size_t rows, size_t inner, size_t columns, size_t size, const uint64_t *weights,
              const uint64_t *x, const uint64_t *taps, const uint64_t *places, bool portable, uint32_t *out);
+
+/* The pairwise vote's kernels take plain arrays. pairwise.py checks their sizes. */
+
+/* aes.c. Paths count from 1, the plainest; 0 is a processor with no AES instructions. */
+int best_path(void);
+bool use_path(int path);
+
+/* transfers.c */
+void stretch(size_t count, const uint64_t *keys, uint64_t nonce, uint64_t start, size_t blocks, size_t key_step,
+             size_t word_step, uint64_t *out);
+void fold_subsets(size_t blocks, const uint64_t subsets[][128], const uint64_t columns[][128], uint64_t folded[][128]);
+void hash_blocks(size_t groups, const uint64_t *keys, const uint64_t *blocks, const uint64_t *delta, uint32_t *pads);
+void grow(size_t trees, const uint64_t *keys, const uint64_t *firsts, const uint64_t *delta, const uint64_t *spent,
+          const uint64_t *stock, size_t width, uint64_t *sums, uint32_t *pads);
+void regrow(size_t trees, const uint64_t *keys, const uint64_t *sums, const uint64_t *spent, const uint64_t *stock,
+            size_t width, uint8_t *choices, uint32_t *pads);
+
+/* carry.c */
+void ask_carry(size_t count, const uint32_t *share, int shift, int bits, const uint8_t *carry, const uint8_t *choices,
+               uint8_t *flips);
+void answer_carry(size_t count, const uint32_t *share, int shift, int bits, const uint8_t *carry, const uint8_t *flips,
+                  const uint32_t *pads, const uint8_t *fresh, uint16_t *tables);
+void read_carry(size_t count, const uint32_t *share, int shift, int bits, const uint8_t *carry, const uint32_t *pads,
+                const uint16_t *tables, uint8_t *next);
+
+/* lattice.c */
+void small_from(size_t count, const uint64_t *random, int8_t *small);
+void add_ring_products(size_t secrets, size_t publics, size_t used, const int8_t *small, const uint64_t *public,
+                       const double *roots, double *spectra, uint64_t *sums);
+void finish_rows(size_t batch, size_t rows, size_t used, const uint64_t *large, const int8_t *small, const uint64_t *sums,
+                 const double *roots, uint32_t *shares);
+void add_products(size_t batch, size_t rows, size_t inner, size_t columns, const uint64_t *weights, const uint64_t *x,
+                  uint64_t *sums);
+void pack_bits(size_t count, int bits, const uint64_t *words, uint8_t *packed);
+void unpack_bits(size_t count, int bits, const uint8_t *packed, uint64_t *words);

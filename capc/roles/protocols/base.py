@@ -8,10 +8,11 @@ from typing import ClassVar
 import numpy as np
 
 from capc.errors import ProtocolError
-from capc.models.fixed_point import FixedPoint
+from capc.mechanisms import Mechanism
+from capc.models.fixed_point import Arithmetic, FixedPoint
 from capc.models.inference import Weights
 from capc.mpc.channel import Channel
-from capc.roles.vote import Block, Chunk, Vote
+from capc.roles.vote import Block, Chunk, Shapes, Vote
 
 Dial = Callable[[int], AbstractAsyncContextManager[Channel]]
 """Opens an answerer's stream from the guardian, for the chunk with this index."""
@@ -71,12 +72,21 @@ class VoteProtocol(ABC):
 
     name: ClassVar[str]
 
+    def plan(self, shapes: Shapes, queries: int, mechanism: Mechanism) -> Vote:
+        return Vote(shapes, queries, mechanism)
+
+    def arithmetic(self, mechanism: Mechanism) -> Arithmetic:
+        """What an answerer compiles its teachers for."""
+        return Arithmetic()
+
     @abstractmethod
-    def querier(self, vote: Vote, seed: bytes) -> QuerierSide:
+    def querier(self, vote: Vote, ticket: bytes, seed: bytes) -> QuerierSide:
         """`seed` is the guardian's `querier_seed`."""
 
     @abstractmethod
-    def answerer(self, vote: Vote, seed: bytes, models: Sequence[FixedPoint], guardian: Dial) -> AnswererSide:
+    def answerer(
+        self, vote: Vote, ticket: bytes, seed: bytes, models: Sequence[FixedPoint], guardian: Dial
+    ) -> AnswererSide:
         """`seed` is the guardian's `answerer_seed`."""
 
     @abstractmethod

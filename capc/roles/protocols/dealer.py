@@ -89,10 +89,12 @@ class _DealerGuardian(GuardianSide):
 class DealerProtocol(VoteProtocol):
     name = "dealer"
 
-    def querier(self, vote: Vote, seed: bytes) -> QuerierSide:
+    def querier(self, vote: Vote, ticket: bytes, seed: bytes) -> QuerierSide:
         return _DealerQuerier(vote, seed)
 
-    def answerer(self, vote: Vote, seed: bytes, models: Sequence[FixedPoint], guardian: Dial) -> AnswererSide:
+    def answerer(
+        self, vote: Vote, ticket: bytes, seed: bytes, models: Sequence[FixedPoint], guardian: Dial
+    ) -> AnswererSide:
         return _DealerAnswerer(vote, seed, models, guardian)
 
     def guardian(self) -> GuardianSide:
