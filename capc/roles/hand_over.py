@@ -10,8 +10,9 @@ from math import prod
 
 import numpy as np
 
-from capc.errors import CapcError, PeerFailed
+from capc.errors import CapcError, PeerFailed, Refused
 from capc.mpc.ring import NARROW_BITS, NARROW_MASK, from_blocks, to_blocks
+from capc.net.consortium import Consortium
 from capc.net.directory import Directory
 from capc.net.identity import Identity
 from capc.net.roster import Roster
@@ -121,11 +122,42 @@ class Collector:
 
     def __init__(self, ledger: GuardianLedger) -> None:
         self._ledger, self._news = ledger, asyncio.Condition()
+        self._synced: dict[str, tuple[int, set[str]]] = {}
+        """By answerer: the latest charge that it holds, and the rounds whose shares it still has."""
+
+    def note(self, answerer: str, request: pb.SyncRequest) -> None:
+        self._synced[answerer] = request.sequence, set(request.owed)
+
+    def dropouts(self, consortium: Consortium, entry: Entry) -> list[str]:
+        """The voters that are not worth waiting for: gone, or back and unable to hand over."""
+
+        def hopeless(name: str) -> bool:
+            if name not in consortium.answerers_for(entry.querier):
+                return True
+            sequence, owed = self._synced.get(name, (0, set()))
+            return sequence >= entry.sequence and not (
+                entry.round in owed and self._stands(consortium, entry)
+            )
+
+        return list(filter(hopeless, self._ledger.missing(entry.round)))
+
+    def _stands(self, consortium: Consortium, entry: Entry) -> bool:
+        """A roster fails a voter's checks once the members or their keys have changed under it."""
+        try:
+            shared_noise.read_roster(
+                consortium, pb.Ticket.FromString(entry.ticket), self._roster(entry.round)
+            )
+        except Refused:
+            return False
+        return True
+
+    def _roster(self, round_id: str) -> list[pb.SignedReady]:
+        return list(map(pb.SignedReady.FromString, self._ledger.roster(round_id)))
 
     def roster(self, call: Call) -> pb.RosterReply:
         if call.caller.name not in self._ledger.missing(call.round_id):
             return pb.RosterReply()
-        return pb.RosterReply(voters=map(pb.SignedReady.FromString, self._ledger.roster(call.round_id)))
+        return pb.RosterReply(voters=self._roster(call.round_id))
 
     async def add(self, call: Call, terms: Terms) -> None:
         count = prod(terms.counts_shape)

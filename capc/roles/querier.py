@@ -168,11 +168,16 @@ class Querier:
         progress("tally", 0, 1)
         with _during("tally"):
             outcome = await self._close(ticket, terms, saved.details["voters"])
-            if outcome is None or not outcome.teachers:
+            if outcome is None or not outcome.teachers or outcome.dropouts:
                 if self._ledger:
                     self._ledger.void(ticket.round)
                 if outcome is None:
                     return None
+                if outcome.dropouts:
+                    raise Refused(
+                        f"{', '.join(outcome.dropouts)} can never hand over, so this round is lost and stays "
+                        "charged; ask again, at a new charge"
+                    )
                 raise Refused(
                     "the guardian's ledger has lost this round's result; ask again, at a new charge"
                 )

@@ -237,12 +237,13 @@ class GuardianReconciler:
             entry = self._ledger.entry(round_id)
         if entry is None or entry.state == "open":
             return pb.SignedOutcome()
-        return self._signed(entry)
+        return self.signed(entry)
 
-    def _signed(self, entry: Entry) -> pb.SignedOutcome:
+    def signed(self, entry: Entry, dropouts: Iterable[str] = ()) -> pb.SignedOutcome:
         # Signed on demand, so that it outlives the guardian's key.
         outcome = as_outcome(entry)
         outcome.consortium = self._roster.current.id
+        outcome.dropouts.extend(dropouts)
         return pb.SignedOutcome(**messages.sign(self._identity, outcome))
 
     def _never_released(self, entry: Entry) -> bool:
@@ -299,7 +300,7 @@ class GuardianReconciler:
         return pb.SyncReply(
             outcomes=[signed for signed in outcomes.values() if signed.body],
             lost=[r for r, signed in outcomes.items() if not signed.body and r not in self._under_way],
-            charges=_pages(map(self._signed, news))[0],
+            charges=_pages(map(self.signed, news))[0],
             in_doubt=bool(self.doubt()),
         )
 
@@ -379,6 +380,7 @@ class AnswererReconciler:
         request.witnessed.CopyFrom(last_witnessed(ledger))
         request.witnessed.SetInParent()
         request.copied = ledger.copied
+        request.owed.extend(ledger.owed())
         request.withdrawn.update(self._withdrawn([r for r, sent in ledger.unresolved().items() if sent]))
         reply = await guardian.call("Sync", request)
         if reply.wants_charges:

@@ -181,7 +181,7 @@ class CloseRequest(_message.Message):
     def __init__(self, voters: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("round", "consortium", "voters", "teachers", "silent", "querier", "price", "sequence", "sites_per_person", "members")
+    __slots__ = ("round", "consortium", "voters", "teachers", "silent", "querier", "price", "sequence", "sites_per_person", "members", "dropouts")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
     VOTERS_FIELD_NUMBER: _ClassVar[int]
@@ -192,6 +192,7 @@ class Outcome(_message.Message):
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     SITES_PER_PERSON_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
+    DROPOUTS_FIELD_NUMBER: _ClassVar[int]
     round: str
     consortium: str
     voters: _containers.RepeatedScalarFieldContainer[str]
@@ -202,7 +203,8 @@ class Outcome(_message.Message):
     sequence: int
     sites_per_person: int
     members: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, round: _Optional[str] = ..., consortium: _Optional[str] = ..., voters: _Optional[_Iterable[str]] = ..., teachers: _Optional[int] = ..., silent: _Optional[_Iterable[int]] = ..., querier: _Optional[str] = ..., price: _Optional[float] = ..., sequence: _Optional[int] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ...) -> None: ...
+    dropouts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, round: _Optional[str] = ..., consortium: _Optional[str] = ..., voters: _Optional[_Iterable[str]] = ..., teachers: _Optional[int] = ..., silent: _Optional[_Iterable[int]] = ..., querier: _Optional[str] = ..., price: _Optional[float] = ..., sequence: _Optional[int] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., dropouts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SignedOutcome(_message.Message):
     __slots__ = ("body", "signature")
@@ -213,7 +215,7 @@ class SignedOutcome(_message.Message):
     def __init__(self, body: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class SyncRequest(_message.Message):
-    __slots__ = ("latest", "sequence", "unresolved", "committed", "witnessed", "copied", "withdrawn")
+    __slots__ = ("latest", "sequence", "unresolved", "committed", "witnessed", "copied", "withdrawn", "owed")
     class UnresolvedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -235,6 +237,7 @@ class SyncRequest(_message.Message):
     WITNESSED_FIELD_NUMBER: _ClassVar[int]
     COPIED_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
+    OWED_FIELD_NUMBER: _ClassVar[int]
     latest: str
     sequence: int
     unresolved: _containers.ScalarMap[str, bool]
@@ -242,7 +245,8 @@ class SyncRequest(_message.Message):
     witnessed: SignedOutcome
     copied: bool
     withdrawn: _containers.ScalarMap[str, str]
-    def __init__(self, latest: _Optional[str] = ..., sequence: _Optional[int] = ..., unresolved: _Optional[_Mapping[str, bool]] = ..., committed: _Optional[float] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ..., copied: _Optional[bool] = ..., withdrawn: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    owed: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, latest: _Optional[str] = ..., sequence: _Optional[int] = ..., unresolved: _Optional[_Mapping[str, bool]] = ..., committed: _Optional[float] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ..., copied: _Optional[bool] = ..., withdrawn: _Optional[_Mapping[str, str]] = ..., owed: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SyncReply(_message.Message):
     __slots__ = ("outcomes", "lost", "behind", "wants_charges", "charges", "in_doubt")
