@@ -22,6 +22,8 @@ class Figures:
     """The resident memory of the largest party."""
     decisions: np.ndarray | None = None
     """To compare with `Workload.decisions`."""
+    noise: float = 0.0
+    """The deviation of the noise on each count behind those decisions."""
 
 
 class NotRun(Exception):

@@ -24,10 +24,12 @@ TALLY_SIGMA = 200.0
 """About the default for 1,000 queries on 20 labels. It sets the width of the garbled circuit."""
 
 
-def run(workload: Workload, *, repeats: int = 5, delay: float = 0.0) -> list[Figures]:
+def run(
+    workload: Workload, *, repeats: int = 5, delay: float = 0.0, protocol: str = "dealer"
+) -> list[Figures]:
     """The best of some rounds after a first. The querier is a fresh process, so its memory is its own."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as querier:
-        return [querier.submit(measure, workload, repeats, delay).result()]
+        return [querier.submit(measure, workload, repeats, delay, protocol).result()]
 
 
 def _as_round(workload: Workload) -> tuple[capc.Ensemble, np.ndarray, capc.Mechanism]:
@@ -47,7 +49,7 @@ def _as_round(workload: Workload) -> tuple[capc.Ensemble, np.ndarray, capc.Mecha
     return workload.teachers, x, mechanism[workload.result]
 
 
-def measure(workload: Workload, repeats: int, delay: float) -> Figures:
+def measure(workload: Workload, repeats: int, delay: float, protocol: str) -> Figures:
     teachers, x, mechanism = _as_round(workload)
     phases = {"round": ("vote", "tally"), "tally": ("tally",)}.get(workload.result, ("vote",))
     pids, relays, cpu_at = [os.getpid()], [], {}
@@ -78,6 +80,9 @@ def measure(workload: Workload, repeats: int, delay: float) -> Figures:
         labels=[str(label) for label in range(teachers.architecture.outputs)],
         epsilon=math.inf,
         engine="observed",
+        protocol=protocol,
+        # Only a whole round has noise, and there each protocol gets the kind that goes with it.
+        noise="shared" if (protocol, workload.result) == ("pairwise", "round") else "guardian",
         mechanisms=[Signs, Top],
         trusting=[Signs.name, Top.name],
         progress=progress,
@@ -97,6 +102,7 @@ def measure(workload: Workload, repeats: int, delay: float) -> Figures:
                     round_trips=sum(cost.round_trips for cost in costs),
                     peak_bytes=0,
                     decisions=None if workload.result == "relu" else answer.labels,
+                    noise=answer.mechanism.count_noise,
                 )
             )
         return replace(

@@ -1,59 +1,26 @@
-"""capc beside its peers, in one run: `python benchmarks/run.py [--only relu,cnn,scaling] [--no-peers]`.
+"""capc beside its peers, in one run: `python benchmarks/run.py [--only relu,pairwise] [--no-peers]`.
 
 docs/performance.md has the method. Run it on an idle machine.
 """
 
 import argparse
-import math
 from collections.abc import Callable
 
 import crypten_peer
 import limits
-import numpy as np
 import ours
+import pairwise
 import spu_peer
 import workloads
 from measure import Figures, NotRun
-from workloads import COMPARED, ROUND_SIGMA, Workload
+from tables import COLUMNS, cells, heading, show
+from workloads import COMPARED, Workload
 
 PEERS: dict[str, Callable[[Workload, int], list[Figures]]] = {
     "CrypTen": crypten_peer.run,
     "SPU": spu_peer.run,
 }
-COLUMNS = ("wall s", "CPU s", "MB", "round trips", "peak MiB", "as in the clear")
 DELAY, REPEATS = 0.05, 5
-
-
-def show(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def heading(*cells: str) -> None:
-    print()
-    show(*cells)
-    show(*["---"] * len(cells))
-
-
-def agreement(workload: Workload, figures: Figures) -> str:
-    if figures.decisions is None:
-        return ""
-    same = np.reshape(figures.decisions, np.shape(expected := workload.decisions())) == expected
-    if workload.result == "round" and workload.teachers is not None:
-        # Only where the lead is one that the noise rarely overturns.
-        lead = (workload.teachers.logits(workload.x) > 0).sum(0) - len(workload.teachers) / 2
-        same = same[np.abs(lead) > 3 * ROUND_SIGMA / math.sqrt(2)]
-    return f"{same.mean():.2%}"
-
-
-def cells(workload: Workload, figures: Figures) -> list[str]:
-    return [
-        f"{figures.seconds:.3g}",
-        f"{figures.cpu_seconds:.3g}",
-        f"{figures.bytes / 1e6:,.1f}",
-        f"{figures.round_trips:,}",
-        f"{figures.peak_bytes >> 20:,}",
-        agreement(workload, figures),
-    ]
 
 
 def compare(workload: Workload, *, peers: bool) -> None:
@@ -84,17 +51,25 @@ def scale() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    names = [*COMPARED, "scaling", "limits"]
+    names = [*COMPARED, "pairwise", "scaling", "limits"]
     parser.add_argument("--only", default=",".join(names), help="some of: %(default)s")
     parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument(
+        "--patience",
+        type=float,
+        default=pairwise.PATIENCE,
+        help="seconds for CHEETAH's ResNet-18: %(default)g",
+    )
     args = parser.parse_args()
     chosen = args.only.split(",")
     if unknown := set(chosen) - set(names):
         parser.error(f"--only takes some of {', '.join(names)}; got {', '.join(unknown)}")
     if compared := [COMPARED[name] for name in chosen if name in COMPARED]:
-        heading("task", "engine", *COLUMNS, "times capc's wall")
+        heading("with a dealer", "engine", *COLUMNS, "times capc's wall")
     for make in compared:
         compare(make(), peers=not args.no_peers)
+    if "pairwise" in chosen:
+        pairwise.run(peers=not args.no_peers, patience=args.patience)
     if "scaling" in chosen:
         scale()
     if "limits" in chosen:

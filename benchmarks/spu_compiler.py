@@ -15,6 +15,7 @@ from spu_worker import configured, load_share, log_to, save_share
 from capc.processes import Message, Parent
 
 _SECRET = libspu.Visibility.VIS_SECRET
+_NOBODY = -1
 
 
 class Program:
@@ -31,17 +32,20 @@ class Program:
         x, noise = arrays.pop("x")[:queries], arrays.pop("noise", None)
         x = x.astype(np.int32 if job["result"] == "tally" else np.float32)
         self._weight_names = list(arrays)
+        # A tally starts from counts that neither party knows.
+        owned = settings["protocol"] == "CHEETAH" and job["result"] != "tally"
+        querier, answerer = (0, 1) if owned else (_NOBODY, _NOBODY)
         stacks = [
-            [self._share(f"{name}.{at}", array[at : at + stack]) for name, array in arrays.items()]
+            [self._share(f"{name}.{at}", array[at : at + stack], answerer) for name, array in arrays.items()]
             for at in range(0, teachers, stack)
         ]
         self._outputs = []
         for row in range(0, queries, rows):
-            batch, total = self._share(f"x.{row}", x[row : row + rows]), f"total.{row}"
+            batch, total = self._share(f"x.{row}", x[row : row + rows], querier), f"total.{row}"
             self._outputs.append(self._step(self._compute, [batch, *stacks[0]], total))
             for weights in stacks[1:]:
                 self._step(self._accumulate, [total, batch, *weights], total)
-            if job["result"] == "round":
+            if job["result"] == "round" and job.get("tally", True):
                 drawn = self._share(f"noise.{row}", noise[row : row + rows].astype(np.int32))
                 self._step(lambda counts, noise: counts + noise > teachers // 2, [total, drawn], "labels")
 
@@ -60,12 +64,12 @@ class Program:
     def _accumulate(self, total: Array, x: Array, *weights: Array) -> Array:
         return total + self._compute(x, *weights)
 
-    def _share(self, name: str, array: np.ndarray) -> str:
+    def _share(self, name: str, array: np.ndarray, owner: int = _NOBODY) -> str:
         self._examples[name] = array = np.ascontiguousarray(
             array, array.dtype if array.dtype.kind == "i" else "f4"
         )
         self._inputs.append(name)
-        for rank, share in enumerate(self._io.make_shares(array, _SECRET)):
+        for rank, share in enumerate(self._io.make_shares(array, _SECRET, owner)):
             save_share(self._folder / f"{name}.{rank}.npz", share)
         return name
 
@@ -84,7 +88,12 @@ class Program:
         return output
 
     def described(self) -> Message:
-        return {"inputs": self._inputs, "steps": self._steps, "outputs": self._outputs}
+        return {
+            "folder": str(self._folder),
+            "inputs": self._inputs,
+            "steps": self._steps,
+            "outputs": self._outputs,
+        }
 
     def open(self) -> None:
         shares = (

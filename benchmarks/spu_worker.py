@@ -22,7 +22,14 @@ def configured(settings: Message) -> libspu.RuntimeConfig:
         "max_concurrency": settings["threads"],
         # Local truncation, as CrypTen's: free, and rarely wildly wrong.
         "trunc_allow_msb_error": True,
-        "cheetah_2pc_config": {"ot_kind": settings["transfer"]},
+        "cheetah_2pc_config": {
+            "ot_kind": settings["transfer"],
+            "disable_matmul_pack": not settings["packed"],
+            # A product may be one last place off, as capc's may.
+            "enable_mul_lsb_error": True,
+        },
+        # With this, CHEETAH knows who owns the queries and the weights, and saves half of each product.
+        "experimental_enable_colocated_optimization": settings["protocol"] == "CHEETAH",
         # SPU tells its bytes only in this profile.
         "enable_pphlo_profile": True,
     }
@@ -54,8 +61,8 @@ def load_share(path: Path) -> libspu.Share:
 
 class Worker:
     def __init__(self, start: Message) -> None:
-        self._rank, self._folder = start["rank"], Path(start["folder"])
-        log_to(log := self._folder / f"{start['ports'][self._rank]}.log")
+        self._rank = start["rank"]
+        log_to(log := Path(start["folder"]) / f"{start['ports'][self._rank]}.log")
         self._log = log.open()
         link = libspu.link.Desc()
         link.recv_timeout_ms = link.http_timeout_ms = 600_000
@@ -65,7 +72,8 @@ class Worker:
             link.add_party(str(rank), f"127.0.0.1:{port}")
         self._runtime = spu.Runtime(libspu.link.create_brpc(link, self._rank), configured(start["settings"]))
 
-    def load(self, inputs: list[str], steps: list[Message], outputs: list[str]) -> None:
+    def load(self, folder: str, inputs: list[str], steps: list[Message], outputs: list[str]) -> None:
+        self._folder = Path(folder)
         for name in inputs:
             self._runtime.set_var(name, load_share(self._folder / f"{name}.{self._rank}.npz"))
         self._outputs = outputs

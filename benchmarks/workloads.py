@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -113,7 +113,17 @@ def resnet(depth: int) -> Workload:
 
 def whole_round(teachers: int = 200, queries: int = 1000) -> Workload:
     name = f"round of {teachers:,} teachers, {queries:,} queries"
-    return Workload(name, "round", _inputs(queries, 64), _dense(teachers, 64, 128, 12))
+    return Workload(name, "round", _inputs(queries, 64), _as_trained(_dense(teachers, 64, 128, 12)))
+
+
+def linear_round(teachers: int = 1000, queries: int = 4000) -> Workload:
+    name = f"linear votes: {teachers:,} teachers, {queries:,} queries"
+    return Workload(name, "round", _inputs(queries, 40), _as_trained(_dense(teachers, 40, 12)))
+
+
+def _as_trained(teachers: Ensemble) -> Ensemble:
+    """These stand for the teachers that capc trains, which declare short signs."""
+    return replace(teachers, short_signs=True)
 
 
 def tally() -> Workload:
