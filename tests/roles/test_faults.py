@@ -18,6 +18,15 @@ STEPS = [
     *(("g", step) for step in ("Open", "Join", "Deal", "HandOver", "Close", "Tally")),
     *(("a0", step) for step in ("Start", "Weights", "Vote", "Finish", "Settle")),
 ]
+# These are new with the pairwise vote and shared noise, or do something else there.
+SHARED_STEPS = [("a0", "Setup"), *(("g", step) for step in ("Ready", "Close", "Roster", "HandOver"))]
+KILLS = [
+    *((*step, after, "0.1") for step in STEPS for after in (False, True)),
+    *((*step, after, "new") for step in SHARED_STEPS for after in (False, True)),
+    *((*step, True, "relayed") for step in SHARED_STEPS),
+]
+NEW = {"protocol": "pairwise", "noise": "shared"}
+SETTINGS = {"0.1": {}, "new": NEW, "relayed": NEW | {"relayed": True}}
 
 
 @pytest.fixture
@@ -32,10 +41,11 @@ def impatient(monkeypatch):
 
 
 class Trap:
-    """Once, holds one party's call for good, before or after it has been handled."""
+    """Once, holds one party's call until it is `cut`, before or after it has been handled."""
 
     def __init__(self, party, step, after=False):
         self.place, self.after, self.sprung = (party, step), after, asyncio.Event()
+        self.cut = asyncio.Event()
 
     def __call__(self, name, routes):
         if name != self.place[0]:
@@ -48,17 +58,17 @@ class Trap:
             if self.after:
                 await handler(call)
             self.sprung.set()
-            await asyncio.Event().wait()
+            await self.cut.wait()
+            raise capc.PeerFailed("the call was cut off")
 
         return routes | {self.place[1]: (role, handle)}
 
 
 @pytest.mark.parametrize("victim", ["g", "a0", "q"])
-@pytest.mark.parametrize("after", [False, True])
-@pytest.mark.parametrize(("party", "step"), STEPS)
-async def test_kill_each_role_at_every_step(party, step, after, victim, teachers, tmp_path):
+@pytest.mark.parametrize(("party", "step", "after", "settings"), KILLS)
+async def test_kill_each_role_at_every_step(party, step, after, settings, victim, teachers, tmp_path):
     trap = Trap(party, step, after)
-    async with cluster(tmp_path, teachers, watch=trap) as parties:
+    async with cluster(tmp_path, teachers, watch=trap, **SETTINGS[settings]) as parties:
         first = parties.connect(resuming=True)
         asking = asyncio.create_task(first.ask(X, BINARY))
         await trap.sprung.wait()
@@ -73,6 +83,9 @@ async def test_kill_each_role_at_every_step(party, step, after, victim, teachers
             asking.cancel()
         (earlier,) = await asyncio.gather(asking, return_exceptions=True)
         await first.close()
+        if step in ("Roster", "HandOver"):
+            # An answerer would wait out its deadline before it tried again.
+            trap.cut.set()
         if victim != "q":
             await parties.start(victim)
         answer = await parties.connect(resuming=True).ask(X, BINARY, reuse=True)
@@ -81,7 +94,8 @@ async def test_kill_each_role_at_every_step(party, step, after, victim, teachers
         assert all(
             np.array_equal(a.labels, answer.labels) for a in (earlier, again) if isinstance(a, capc.Answer)
         )
-        assert await parties.spent() == ONCE
+        price = parties.consortium.policy.threat_model.price(BINARY, 2, len(X))
+        assert await parties.spent() == [(price, price)] * 2
         assert all(ledger.verify() for ledger in parties.ledgers.values())
 
 
