@@ -50,7 +50,10 @@ class ThreatModel:
         *,
         public: bool = False,
     ) -> float:
-        """The ρ of a round. `public` says whether the answerers see the queries."""
+        """The ρ of a round of `mechanism`: so many `queries` with so many `labels`.
+
+        A person is at up to `sites_per_person` answerers. `public` says whether those see the queries.
+        """
         factor = self._factor(mechanism, labels) if self.protocol == "pairwise" and not public else 1
         if factor == 1 and self.noise == "guardian":
             return mechanism.price(labels, queries, sites_per_person)
@@ -70,7 +73,7 @@ class ThreatModel:
         return max(Fraction(1), 4 * radius / (mechanism.squared_sensitivity(labels) or 1))
 
     def holds_against(self, *, public: bool = False, voters: int | None = None) -> str:
-        """One sentence for every result. `voters` is how many answerers a round has, where that is known."""
+        """One sentence for every result, on `public` or secret queries, with so many `voters` if known."""
         if self.noise == "guardian":
             return "ε holds against all queriers and answerers together, unless the guardian joins them."
         others = self.colluders if voters is None else min(self.colluders, voters - 1)

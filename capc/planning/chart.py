@@ -1,6 +1,7 @@
 """A plan's picture: how often an answer flips, by the teachers' agreement and by the number of queries."""
 
 import io
+import textwrap
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,8 +46,8 @@ def _draw(forecast: Forecast, teachers: int) -> Figure:
         fontweight="bold",
     )
     # The panels have a figure of their own, whose title is the second line.
-    panels = figure.subfigures()
-    panels.suptitle(in_all + forecast.holds_against, color=_FAINT, fontsize="medium", wrap=True)
+    panels = figure.add_subfigure(figure.add_gridspec(1, 1)[0])
+    panels.suptitle(textwrap.fill(in_all + forecast.holds_against, 125), color=_FAINT, fontsize="medium")
     left, right = panels.subplots(1, 2, sharey=True)
     _by_agreement(left, forecast, teachers)
     _by_queries(right, forecast, teachers)

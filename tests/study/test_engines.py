@@ -168,10 +168,15 @@ def test_a_simulation_is_the_same_on_all_engines_and_crypten_is_labelled():
     options = {"epsilon": 1e9, "answerers": 1, "teachers": 9, "queries": 50}
     plain, secure, crypten = (clinic.simulate(engine=engine, **options) for engine in ENGINES)
     for result in (secure, crypten):
-        assert result.epsilon == plain.epsilon
+        assert result.epsilon == pytest.approx(plain.epsilon, rel=1e-14)
         # A logit within rounding of zero may swing a vote.
         assert (result.answer.labels == plain.answer.labels).mean() >= 0.98
         assert result.after.auc == pytest.approx(plain.after.auc, abs=0.02)
+    assert [(each.protocol, each.noise) for each in (secure, crypten)] == [
+        ("pairwise", "shared"),
+        ("dealer", "guardian"),
+    ]
+    assert "only against those who see nothing but the answers" in crypten.holds_against
     assert UNFIT in json.loads(json.dumps(crypten.as_dict()))["notes"]
     for shown in (" ".join(map(str, summary(crypten))), report.render(crypten)):
         assert UNFIT in shown and "mutual TLS" not in shown and "plaintext" not in shown.lower()
