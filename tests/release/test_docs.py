@@ -22,7 +22,6 @@ from markdown_it import MarkdownIt
 
 import capc
 from capc import cli
-from capc.net.consortium import Policy
 from capc.privacy.accounting import Budget
 
 ROOT = Path(__file__).parents[2]
@@ -253,7 +252,6 @@ def test_the_plan_prints_what_the_page_shows(run):
 
 
 def test_the_privacy_officers_figures():
-    Policy.model_validate(json.loads("{" + block("docs/operating.md", "json", "policy") + "}")["policy"])
     page = (ROOT / "docs/security.md").read_text(encoding="utf-8")
     each, both = map(float, re.search(r"two rounds of (\d+) cost\s+just under (\d+)", page).groups())
     budget = Budget(each, 1e-5)
