@@ -233,7 +233,7 @@ def _reach(ensemble: Ensemble, input_bound: float, scale: np.ndarray, lattice: b
         if isinstance(layer, Weighted | AveragePool):
             error: np.ndarray | float = 3
             if lattice and isinstance(layer, Weighted):
-                # With every small coefficient at its extreme. See docs/protocol.md, "Weighted layers".
+                # With every small coefficient at its extreme. See docs/pairwise.md, "Weighted layers".
                 error = _by_output(1.32 * np.abs(rounded.weights[at]).sum(2) + 448, bounds)
             bounds[:, :1] -= error * _LAST_PLACE
             bounds[:, 1:] += error * _LAST_PLACE

@@ -2,7 +2,7 @@
 
 A value's words are (teachers or 1, *shape, queries).
 
-See docs/protocol.md, "The vote".
+See docs/protocol.md, "The dealer's vote".
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -3,7 +3,7 @@
 `Correlations` is the interface. `FromDealer` takes it from the guardian, and `dealer.py` is the
 other end: the two draw from the same seeds in the same order.
 
-See docs/protocol.md, "The vote".
+See docs/protocol.md, "The dealer's vote".
 """
 
 from dataclasses import dataclass

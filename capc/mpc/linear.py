@@ -1,4 +1,4 @@
-"""Every layer with weights is a matrix product. See docs/protocol.md, "The vote"."""
+"""Every layer with weights is a matrix product. See docs/protocol.md, "The dealer's vote"."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The querier's and the answerer's sides of each secure operation. See docs/protocol.md, "The vote".
+"""The querier's and the answerer's sides of each secure operation. See docs/protocol.md, "The dealer's vote".
 
 A secret takes one of two forms. *Shared*: three narrow words that sum to it, where the dealer's
 depends on masks alone. *Masked*: the answerer holds the wide x + a, and the other two hold a.

@@ -2,7 +2,7 @@
  *
  * The querier's index is its digit, with its share of the incoming carry as the fourth bit. The lowest digit has no
  * carry, and may have four bits instead. Each value takes four transfers, `count` apart.
- * See docs/protocol.md, "Operations". */
+ * See docs/pairwise.md, "Operations". */
 
 #include "paths.h"
 

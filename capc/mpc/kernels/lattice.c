@@ -1,4 +1,4 @@
-/* Polynomials modulo X^2048 + 1, and matrix products modulo 2^52. See docs/protocol.md, "Weighted layers".
+/* Polynomials modulo X^2048 + 1, and matrix products modulo 2^52. See docs/pairwise.md, "Weighted layers".
  *
  * Modulo X^1024 - i, a real polynomial is the complex one with x[k] + i · x[k + 1024]. The transform splits that
  * modulus in two again and again. Its last three levels run on the transpose, so every loop is a whole vector. */

@@ -1,4 +1,4 @@
-/* Oblivious transfers in bulk: IKNP's streams and check, and Ferret's trees. See docs/protocol.md, "Transfers".
+/* Oblivious transfers in bulk: IKNP's streams and check, and Ferret's trees. See docs/pairwise.md, "Transfers".
  *
  * A block is two words. The sender's and the receiver's differ by Δ where the receiver's low bit is set. */
 

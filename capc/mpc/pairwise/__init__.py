@@ -1,1 +1,1 @@
-"""The vote between two parties, with no dealer. See docs/protocol.md, "The pairwise vote"."""
+"""The vote between two parties, with no dealer. See docs/pairwise.md."""

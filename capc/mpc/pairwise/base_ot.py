@@ -1,6 +1,6 @@
 """128 random oblivious transfers that withstand a malicious party (Canetti, Sarkar and Wang 2020).
 
-They run in the prime-order group of Ed25519. See docs/protocol.md, "Transfers".
+They run in the prime-order group of Ed25519. See docs/pairwise.md, "Transfers".
 """
 
 import hashlib

@@ -2,7 +2,7 @@
 
 Both ends draw by the same public counts, so they stay in step. Trees are grown only as they are needed.
 Never run this the other way: a malicious sender could probe the receiver's choices.
-See docs/protocol.md, "Transfers".
+See docs/pairwise.md, "Transfers".
 """
 
 from abc import ABC, abstractmethod

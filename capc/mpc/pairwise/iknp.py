@@ -2,7 +2,7 @@
 
 The receiver's block of a row is the sender's, XOR Δ where it chose 1. A receiver that cheats can test bits
 of Δ, at even odds for each, so a failed check must end the use of that Δ.
-See docs/protocol.md, "Transfers".
+See docs/pairwise.md, "Transfers".
 """
 
 from collections import Counter

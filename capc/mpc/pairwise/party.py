@@ -1,7 +1,7 @@
 """The querier's and the answerer's sides of each operation, with no dealer.
 
 A *masked* value here is two additive shares modulo 2^48. All that is not linear comes from signs and from
-*choose*: shares of one party's bit times the other's word. See docs/protocol.md, "Operations".
+*choose*: shares of one party's bit times the other's word. See docs/pairwise.md, "Operations".
 """
 
 from abc import ABC, abstractmethod

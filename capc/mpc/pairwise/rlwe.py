@@ -1,7 +1,7 @@
 """Weights times shares, by the bilinear homomorphic secret sharing of Abram, Roy and Scholl (2024).
 
 The answerer sends a digest of each row of weights once, and the querier an encryption of each tile of its
-shares. See docs/protocol.md, "Weighted layers", whose letters these are.
+shares. See docs/pairwise.md, "Weighted layers", whose letters these are.
 """
 
 from collections.abc import Iterator

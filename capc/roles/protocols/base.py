@@ -68,7 +68,7 @@ class GuardianSide(ABC):
 
 
 class VoteProtocol(ABC):
-    """A signed ticket names one. See docs/protocol.md, "The vote"."""
+    """A signed ticket names one. See docs/protocol.md, "The dealer's vote"."""
 
     name: ClassVar[str]
 

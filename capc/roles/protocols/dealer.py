@@ -1,4 +1,4 @@
-"""The dealer protocol: the guardian deals the masks. See docs/protocol.md, "The vote"."""
+"""The dealer protocol: the guardian deals the masks. See docs/protocol.md, "The dealer's vote"."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,6 +1,6 @@
 """The pairwise protocol: the querier and one answerer vote with no dealer.
 
-See docs/protocol.md, "The pairwise vote".
+See docs/pairwise.md.
 """
 
 import asyncio
