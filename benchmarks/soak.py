@@ -21,6 +21,7 @@ import numpy as np
 import psutil
 
 import capc
+from capc.net.consortium import Consortium
 from capc.party.querier.connection import Connection
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
 from capc.schema import NumericFeature
@@ -28,7 +29,6 @@ from capc.schema import NumericFeature
 CAPC = [sys.executable, "-m", "capc"]
 SERVICES = {"guardian": "guard", "steady": "serve", "shaky": "serve"}
 QUERIES, MECHANISM = 16, capc.Binary(64.0)
-PRICE = Fraction(MECHANISM.price(2, QUERIES))
 ROUNDS_BETWEEN_KILLS = 30
 MAX_GROWTH = {"MiB": 20, "threads": 8, "files": 8}
 
@@ -126,10 +126,13 @@ def soak(home: Path, services: Services, rounds: int) -> list[str]:
         time.sleep(8)
     for name, used in now.items():
         faults += [f"{name}'s {k} grew" for k, most in MAX_GROWTH.items() if used[k] > first[name][k] + most]
+    policy = Consortium.load(home / "consortium.json").policy
+    price = Fraction(policy.threat_model.price(MECHANISM, 2, QUERIES))
+    print(f"protocol: {policy.protocol}; noise: {policy.noise}")
     with closing(GuardianLedger(home / "guardian/state/guardian.sqlite")) as guardians:
         for name, answers in voted.items():
             with closing(AnswererLedger(home / name / "state/answerer.sqlite")) as own:
-                charges = guardians.spent(name) / PRICE, own.spent() / PRICE
+                charges = guardians.spent(name) / price, own.spent() / price
             print(f"{name}: {answers} answers; charges: {charges[0]} at the guardian, {charges[1]} its own")
             faults += [f"{name}'s ledgers disagree"] * (set(charges) != {answers})
     return faults
