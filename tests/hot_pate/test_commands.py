@@ -133,6 +133,7 @@ def test_generate_on_this_machine(desk):
     made = desk.ok(f"{line} out")
     records = [json.loads(each) for each in (desk.folder / "out").read_text().splitlines()]
     assert made.keys() == {
+        *("noise", "total_sigma", "holds_against"),
         *("records", "tokens", "public_tokens", "attempts", "teachers", "threshold", "sigma"),
         *("epsilon", "delta", "engine", "stopped", "out"),
     }

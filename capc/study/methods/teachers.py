@@ -63,10 +63,12 @@ class CachedTeachers:
         ]
         if networks:
             return [self._networks(site, arrays) for site, arrays in enumerate(stored)]
-        return [
+        ensembles = [
             Ensemble.dense([(arrays[f"weight {at}"], arrays[f"bias {at}"]) for at in range(len(arrays) // 2)])
             for arrays in stored
         ]
+        # `train_teachers` declares this of all that it trains, and the cache keeps only the weights.
+        return [replace(ensemble, short_signs=True) for ensemble in ensembles]
 
     def _train_ensemble(self, site: int) -> Arrays:
         ensemble = train_site(self.trial.parts, self.design, site, self.trial.config.seed)
