@@ -1,7 +1,7 @@
 """A run's teachers and their true vote counts, both cached."""
 
 import hashlib
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
