@@ -8,19 +8,23 @@ from contextlib import closing
 import pytest
 from deploy.hosts import until
 
+from capc.net.consortium import Consortium
 from capc.privacy.ledger import AnswererLedger, GuardianLedger
 from deploy import guide
 
 # About how long a round of the guide's sample takes.
 ROUND_SECONDS = 0.6
 # Who dies, and whether just after the charge or at a random moment.
-KILLS = [("clinic", True), ("st-anne", False), ("guardian", False)]
+# A hospital that dies just after the charge still owes its share of the noise.
+KILLS = [("clinic", True), ("st-anne", False), ("st-anne", True), ("guardian", False)]
 
 
 def test_each_role_is_killed_and_each_ask_is_charged_once(top, addresses, launch):
     def serve(host):
         return launch(guide.shell(guide.step("5.")[host]), top / host)
 
+    policy = Consortium.load(top / "guardian/consortium.json").policy
+    assert (policy.protocol, policy.noise) == ("pairwise", "shared")
     services = {host: serve(host) for host in guide.SERVICES}
     for service in services.values():
         service.await_serving()
