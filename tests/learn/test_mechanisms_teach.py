@@ -95,4 +95,4 @@ def test_scores_are_used_where_every_label_is_withheld(labels):
 
 
 def test_ballots_clipped_to_nothing_are_not_blamed_on_noise(labels):
-    assert "raise --tau" in gain(labels, ClippedBinary(5, tau=0.2))[1].reason
+    assert "raise `tau`" in gain(labels, ClippedBinary(5, tau=0.2))[1].reason

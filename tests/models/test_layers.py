@@ -1,4 +1,4 @@
-"""Every kind of layer, in the clear and under secret sharing, against torch."""
+"""Every kind of layer, in the clear and under both protocols, against torch."""
 
 import numpy as np
 import pytest
@@ -8,6 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from pydantic import ValidationError
 from torch.nn import functional as F
+from two_parties import ideal_base_transfers, pairwise_chunk
 
 import capc
 from capc.models import builder as b
@@ -36,6 +37,9 @@ def check(build, oracle, shape=SHAPE):
     assert np.abs(ensemble.logits(x) - expected).max() < 5e-4
     with watch_logits() as logits:
         scale = one_chunk(ensemble, x.reshape(3, -1), capc.Binary(1.0)).scale
+    assert np.abs(logits() / scale[:, None, None] - expected).max() < 1e-3
+    with watch_logits() as logits, ideal_base_transfers():
+        scale = pairwise_chunk(ensemble, x.reshape(3, -1), capc.Binary(1.0)).scale
     assert np.abs(logits() / scale[:, None, None] - expected).max() < 1e-3
     return [layer.op for layer in ensemble.architecture.layers]
 

@@ -40,16 +40,19 @@ def densenet(photographs):
 
 @pytest.mark.skipif(not networks.VOC.exists(), reason="needs Pascal VOC's photographs")
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("name", ["resnet18", "resnet50", "densenet121"])
-async def test_logits_and_decisions_are_torchs(name, tmp_path):
+@pytest.mark.parametrize(
+    ("name", "protocol"),
+    [("resnet18", "pairwise"), ("resnet18", "dealer"), ("resnet50", "dealer"), ("densenet121", "dealer")],
+)
+async def test_logits_and_decisions_are_torchs(name, protocol, tmp_path):
     x = networks.photographs()
     module = densenet(x) if name == "densenet121" else pretrained_resnet(int(name[-2:]))
     x = x if os.environ.get("CAPC_ALL_PHOTOGRAPHS") else x[:2]
     with torch.no_grad():
         expected = module(torch.tensor(x)).numpy()
     teacher = calibrate(from_torch(module, SHAPE), probes(SHAPE, 4)[:1])
-    scale, worst = fit(teacher, 4).scale, 0
-    async with cluster(tmp_path, [teacher]) as parties:
+    scale, worst = fit(teacher, 4, lattice=protocol == "pairwise").scale, 0
+    async with cluster(tmp_path, [teacher], protocol=protocol) as parties:
         for photograph, wanted in zip(x, expected, strict=True):
             with watch_logits() as logits:
                 answer = await parties.querier.ask(photograph.reshape(1, -1), capc.GNMax(1e-3))

@@ -97,7 +97,7 @@ def test_names_that_pathlib_raises_on(read, tmp_path):
         capc.load("~$book.xlsx")
     names = ",".join(f"label_{at}" for at in range(99))
     (point, *_) = read("study", b"y0,y1", names.encode()).points
-    assert point.candidates[0].cell.reading["label_names"] == names
+    assert point.candidates[0].config.reading["label_names"] == names
 
 
 def test_labels_as_pandas_and_spreadsheets_save_them(read):

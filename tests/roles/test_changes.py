@@ -338,7 +338,7 @@ async def test_the_guardian_checks_the_file_again_before_it_charges(words, teach
     meddler = Meddler("g", "Close")
     async with cluster(tmp_path, teachers, min_voters=1, watch=meddler) as parties:
         for name in ("a0", "a1"):
-            monkeypatch.setattr(parties.parties[name], "_check_standing", lambda *_: None)
+            monkeypatch.setattr(parties.parties[name], "_check_still_allowed", lambda *_: None)
         # This round fits each site's own charges under the lower cap, but not those of the site before them.
         parties.ledgers["g"].open("before", "q", 0.5 * CAP)
         parties.ledgers["g"].charge("before", ["gone"], parties.consortium.policy.budget)

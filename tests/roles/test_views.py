@@ -10,6 +10,7 @@ from harness import FALSE_ALARM, KeepingPrg, cluster, one_chunk, pipes, random_t
 from scipy.stats import binomtest, chi2_contingency, chisquare
 
 import capc
+from capc.models.fixed_point import Arithmetic
 from capc.mpc import kernels
 from capc.mpc.prg import new_seed
 from capc.mpc.ring import NARROW_MASK, signed
@@ -173,7 +174,7 @@ async def test_no_secret_shows_in_a_repr(rng, tmp_path):
     teachers = random_teachers(rng, 2, (3, 2))
     async with cluster(tmp_path, [teachers]) as parties:
         answer = await parties.querier.ask(np.ones((2, 3)), capc.Binary(1.0))
-        shown = [answer, parties.identities["q"], *parties.parties["a0"]._site.models]
+        shown = [answer, parties.identities["q"], *parties.parties["a0"]._site.models(Arithmetic())]
     assert all(dataclasses.is_dataclass(item) for item in shown)
     assert not any(word in repr(item) for item in shown for word in ("array", "PRIVATE", "PrivateKey"))
 
