@@ -36,6 +36,7 @@ def choose_mechanism(
     sigma: float | None = None,
     rounds: Sequence[int] = (),
     plaintext_teachers: int | None = None,
+    public: bool = False,
     **options: Any,
 ) -> Mechanism:
     """It never looks at what is left of the budget: a command that is run again must name the same round.
@@ -49,6 +50,7 @@ def choose_mechanism(
         sigma: Or the noise itself, in votes.
         rounds: The queries of each round, if they are asked in several.
         plaintext_teachers: The number of teachers on the plaintext engine, and None on any other.
+        public: Whether the answerers see the queries, which can make them cheaper.
         **options: The mechanism's own, such as `tau`. None leaves one at its default.
     """
     kind, labels = mechanism_class(mechanism, schema.single_label), len(schema.labels)
@@ -71,7 +73,7 @@ def choose_mechanism(
         return mechanisms.build(kind.name, sigma, **defaults | given)
 
     def price(sigma: float, queries: int) -> float:
-        return kind_of(at_noise(sigma), labels).price(policy, queries, policy.public_queries)
+        return kind_of(at_noise(sigma), labels).price(policy, queries, public)
 
     def price_in_rounds(sigma: float, _: int) -> float:
         return round_up(sum((Fraction(price(sigma, size)) for size in rounds), Fraction()))

@@ -122,6 +122,7 @@ class _Gate:
                 return reply
             except CapcError as error:
                 failure, outcome = error, type(error).__name__
+                await channel.finish_writing()
             except Exception as error:
                 # The exception's own text might quote a secret. Its type and place cannot.
                 place = traceback.extract_tb(error.__traceback__)[-1]
@@ -163,6 +164,11 @@ class _ServerChannel(Channel):
     def __init__(self, context: Any, admit: Callable[[], object]) -> None:
         super().__init__()
         self._context, self._admit = context, admit
+
+    async def finish_writing(self) -> None:
+        """gRPC loses an error's status if a write is cut off just before, and the caller then waits."""
+        if self._writing:
+            await asyncio.wait([self._writing], timeout=1)
 
     async def write_frame(self, parts: list[memoryview]) -> None:
         await self._step(lambda: self._context.write(wire.encode_frame(parts)))

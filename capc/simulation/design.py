@@ -95,6 +95,7 @@ def design_round(parts: Split, settings: Settings, *, sigma: float | None = None
         parts.schema,
         policy,
         plaintext_teachers=sum(teachers) if settings.engine == "plaintext" else None,
+        public=policy.public_queries,
         **settings.vote_options,
     )
     # Too many classes are refused here.

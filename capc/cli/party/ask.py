@@ -73,8 +73,7 @@ def ask(
     chosen = choose_mechanism(
         mechanism,
         site.schema,
-        # These queries stay secret, and cost what secret ones do, even where the policy allows public ones.
-        site.consortium.policy.model_copy(update={"public_queries": False}),
+        site.consortium.policy,
         queries=len(question.x),
         epsilon=epsilon,
         sigma=sigma,
