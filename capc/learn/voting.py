@@ -12,7 +12,7 @@ from capc.net.consortium import Policy
 from capc.privacy.accounting import Budget, round_up
 from capc.privacy.planner import MAX_SIGMA, plan
 from capc.roles.kinds import kind_of
-from capc.roles.messages import MAX_CELLS
+from capc.roles.messages import MAX_COUNTS
 from capc.schema import Schema
 
 TEST_NOISE = 3  # a Confident mechanism's default sigma_threshold, in sigmas
@@ -78,7 +78,7 @@ def choose_mechanism(
     def price_in_rounds(sigma: float, _: int) -> float:
         return round_up(sum((Fraction(price(sigma, size)) for size in rounds), Fraction()))
 
-    if max(rounds, default=queries) > (most := MAX_CELLS // at_noise(1.0).cells(labels)):
+    if max(rounds, default=queries) > (most := MAX_COUNTS // at_noise(1.0).cells(labels)):
         raise InputError(f"a round holds at most {most:,} queries on these labels; ask fewer, or in several")
     found = plan(price, epsilon=epsilon, sigma=sigma, queries=queries, delta=policy.delta)
     # Shared noise costs a little for each round, which at a tiny ε outgrows the planner's margin.

@@ -8,6 +8,7 @@ import numpy as np
 
 from capc.errors import InputError
 from capc.mechanisms.base import Mechanism
+from capc.mechanisms.threat_model import ThreatModel
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Answer:
     """The answerers that voted, where there are real ones."""
     left_out: Mapping[str, str] = field(default_factory=dict)
     """Why each of the others did not."""
+    threat_model: ThreatModel | None = None
+    """That of a real round, which may be older than the policy."""
 
     @classmethod
     def decode(
@@ -79,4 +82,5 @@ class Answer:
             },
             answers[0].voters,
             answers[0].left_out,
+            answers[0].threat_model if len({answer.threat_model for answer in answers}) == 1 else None,
         )

@@ -136,9 +136,9 @@ def back_up(config: Config, role: str | None, path: Path) -> Role:
     return first
 
 
-async def testify(config: Config, guardian: Peer) -> None:
+async def show_charges(config: Config, guardian: Peer) -> None:
     """A guardian whose ledger may be an older copy waits to see the charges that each querier holds."""
     if "querier" in config.roles:
         # `capc doctor` reports a damaged ledger by itself.
         with suppress(InputError), closing(QuerierLedger(config.ledger("querier"))) as ledger:
-            await reconciliation.testify(ledger, guardian)
+            await reconciliation.show_charges(ledger, guardian)

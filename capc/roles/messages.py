@@ -27,7 +27,7 @@ from capc.roles.vote import Shape, Shapes
 
 MAX_EFFORT = 1 << 19
 MAX_PUBLIC_VALUES = 1 << 27
-MAX_CELLS = 1 << 24
+MAX_COUNTS = 1 << 24
 """In one round."""
 MAX_TEACHERS = 1 << 20
 MAX_WEIGHTS = 1 << 30
@@ -107,8 +107,8 @@ class Terms:
         labels = len(consortium.task.labels)
         kind = kind_of(mechanism, labels)
         shape = kind.shape(asked.queries)
-        if prod(shape) > MAX_CELLS:
-            raise InputError(f"a round holds at most {MAX_CELLS // shape[0]:,} queries; ask in several")
+        if prod(shape) > MAX_COUNTS:
+            raise InputError(f"a round holds at most {MAX_COUNTS // shape[0]:,} queries; ask in several")
         if mechanism.effort(labels) > MAX_EFFORT:
             raise InputError(
                 f"{mechanism.name} cannot rank {labels:,} labels; use binary, or clip to L2 norm"

@@ -155,7 +155,7 @@ class Querier:
         try:
             return await guardian.call("Open", request)
         except Refused:
-            if not (self._ledger and await reconciliation.testify(self._ledger, guardian)):
+            if not (self._ledger and await reconciliation.show_charges(self._ledger, guardian)):
                 raise
         return await guardian.call("Open", request)
 
@@ -262,7 +262,7 @@ class Querier:
         guardian = self._directory.guardian()
         await guardian.ready(self._wait)
         if self._ledger:
-            await reconciliation.testify(self._ledger, guardian)
+            await reconciliation.show_charges(self._ledger, guardian)
         return await guardian.call("Hello")
 
     async def spent(self) -> float:
@@ -275,11 +275,13 @@ class Querier:
 
 def _answer(saved: Saved, costs: dict[str, Cost]) -> Answer:
     ticket, details = pb.Ticket.FromString(saved.ticket), saved.details
-    mechanism = Terms.of(ticket).among(len(details["voters"])).mechanism
+    terms = Terms.of(ticket).among(len(details["voters"]))
     answer = Answer.decode(
-        tensors.load(saved.content), mechanism, len(ticket.labels), details["teachers"], costs
+        tensors.load(saved.content), terms.mechanism, len(ticket.labels), details["teachers"], costs
     )
     if details["silent"]:
         known = ~np.isin(np.arange(len(ticket.labels)), details["silent"])
         answer = replace(answer, labels=answer.labels & known, answered=answer.answered & known)
-    return replace(answer, voters=tuple(details["voters"]), left_out=details["left_out"])
+    return replace(
+        answer, voters=tuple(details["voters"]), left_out=details["left_out"], threat_model=terms.threat_model
+    )

@@ -80,7 +80,7 @@ def last_witnessed(ledger: AnswererLedger | QuerierLedger) -> pb.SignedOutcome:
     return pb.SignedOutcome.FromString(ledger.last_witnessed()[1])
 
 
-async def testify(ledger: QuerierLedger, guardian: Peer) -> bool:
+async def show_charges(ledger: QuerierLedger, guardian: Peer) -> bool:
     """Show the guardian the charges that a querier holds, if it wants them. Whether it did."""
     try:
         reply = await guardian.call("Witness", pb.WitnessRequest(witnessed=last_witnessed(ledger)))

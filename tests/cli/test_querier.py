@@ -51,7 +51,12 @@ class Connection:
             *_, (counts, _) = clear_counts(mechanism, [self.teachers], x, 2)
             answer = Answer.decode(mechanism.in_the_clear(counts, 600), mechanism, 2, 600, {"vote": Cost()})
             self.rounds[key] = Answer(
-                **vars(answer) | {"voters": ("east", "north", "west"), "left_out": {"south": "paused"}}
+                **vars(answer)
+                | {
+                    "voters": ("east", "north", "west"),
+                    "left_out": {"south": "paused"},
+                    "threat_model": self.asked_under,
+                }
             )
             return self.rounds[key]
         return replace(self.rounds[key], costs={})

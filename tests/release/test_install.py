@@ -166,7 +166,7 @@ def test_both_services_run_a_round_from_the_slim_install(slim, tmp_path):
         with capc.connect(tmp_path / "q") as consortium:
             # A wrong label needs noise of ten σ: less than 1e-20.
             answer = consortium.ask([[1, -1], [-1, 1]], capc.Binary(sigma=7.0))
-            assert consortium.asked_under == ThreatModel("pairwise", "shared")
+        assert answer.threat_model == ThreatModel("pairwise", "shared")
         assert answer.labels.tolist() == [[1, 0], [0, 1]]
         Process([slim.python, ROOT / "deploy/probe.py"], tmp_path / "g").finish()
         commands = ["status", "doctor", "ledger", "ledger verify", "consortium show"]

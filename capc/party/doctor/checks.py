@@ -129,7 +129,7 @@ async def _peers(config: Config, identity: Identity, consortium: Consortium) -> 
         guardian = await _visit(directory, consortium, consortium.guardian)
         if guardian.reply and guardian.reply.behind:
             with suppress(CapcError):
-                await ledgers.testify(config, directory.guardian())
+                await ledgers.show_charges(config, directory.guardian())
             guardian = await _visit(directory, consortium, consortium.guardian)
         asks = "querier" in config.roles
         # Only a querier must reach the answerers, and only a querier may use the relay.

@@ -103,7 +103,6 @@ def ask_into(
             x=question.x,
             answer=answer,
             asked=question.asked,
-            threat_model=connection.asked_under,
         )
         try:
             # If the writing fails, a rerun must not take an older round's sidecar for this one's.

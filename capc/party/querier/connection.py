@@ -9,36 +9,19 @@ import numpy as np
 
 from capc.data.inputs import in_order
 from capc.errors import InputError
-from capc.mechanisms import Answer, Mechanism, ThreatModel
+from capc.mechanisms import Answer, Mechanism
 from capc.net import loop
 from capc.net.consortium import Consortium
 from capc.net.roster import Roster
-from capc.net.v1 import capc_pb2 as pb
 from capc.party.config import FILE, Config
 from capc.party.setup.membership import threat_facts
-from capc.privacy.ledger import QuerierLedger, Saved
+from capc.privacy.ledger import QuerierLedger
 from capc.progress import Progress, silent
-from capc.roles.messages import threat_model_of
 from capc.roles.querier import Querier
 from capc.roles.queries import as_rows
 from capc.schema import Schema
 
 _LONGEST_WAIT = 10.0
-
-
-class _Ledger(QuerierLedger):
-    """It keeps the latest ask's ticket at hand, since a stored round may be older than the policy."""
-
-    ticket = b""
-
-    def find(self, ask: bytes, *, reuse: bool) -> Saved | None:
-        saved = super().find(ask, reuse=reuse)
-        self.ticket = saved.ticket if saved else b""
-        return saved
-
-    def save(self, ask: bytes, saved: Saved, **asked: Any) -> None:
-        self.ticket = saved.ticket
-        super().save(ask, saved, **asked)
 
 
 class Connection:
@@ -50,7 +33,7 @@ class Connection:
         config.load_mechanisms()
         self._roster, self._closed = Roster(config.path(config.consortium)), False
         identity, self._name = config.load_identity(self._roster.current), config.name
-        self._ledger = _Ledger(config.ledger("querier"))
+        self._ledger = QuerierLedger(config.ledger("querier"))
         wait = min(config.deadline, _LONGEST_WAIT)
         self._querier = Querier(identity, self._roster, self._ledger, deadline=config.deadline, wait=wait)
 
@@ -97,14 +80,6 @@ class Connection:
     def holds_against(self) -> str:
         """One line on whom ε holds against, under the policy that is in force now."""
         return threat_facts(self.consortium)["holds_against"]
-
-    @property
-    def asked_under(self) -> ThreatModel:
-        """That of the latest answer's round; before any, the policy's."""
-        ticket = self._ledger.ticket
-        return (
-            threat_model_of(pb.Ticket.FromString(ticket)) if ticket else self.consortium.policy.threat_model
-        )
 
     @property
     def spent(self) -> float:

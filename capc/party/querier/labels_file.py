@@ -52,8 +52,10 @@ class Released:
     answer: Answer
     asked: np.ndarray | None = field(default=None, repr=False)
     """For each row of the cases, whether it is among `x`. None where all are."""
-    threat_model: ThreatModel = field(default_factory=ThreatModel)
-    """That of the round, which may be older than the policy."""
+
+    @property
+    def threat_model(self) -> ThreatModel:
+        return self.answer.threat_model or ThreatModel()
 
     def holds_against(self, schema: Schema) -> str:
         line = self.threat_model.holds_against(voters=len(self.answer.voters) or None)
@@ -167,7 +169,14 @@ def load_sidecar(path: Path) -> Released:
             f"{sidecar} is damaged; repeat the command as `capc ask --overwrite`, which is free"
         ) from None
     answer = Answer(
-        labels, answered, scores, facts.teachers, mechanism, voters=facts.voters, left_out=facts.left_out
+        labels,
+        answered,
+        scores,
+        facts.teachers,
+        mechanism,
+        voters=facts.voters,
+        left_out=facts.left_out,
+        threat_model=facts.threat_model,
     )
     return Released(
         consortium=facts.consortium,
@@ -176,7 +185,6 @@ def load_sidecar(path: Path) -> Released:
         x=x,
         answer=answer,
         asked=asked,
-        threat_model=facts.threat_model,
     )
 
 

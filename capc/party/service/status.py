@@ -63,7 +63,7 @@ def status_of(config: Config) -> dict[str, Any]:
 async def _hello(config: Config, identity: Identity, consortium: Consortium) -> pb.HelloReply:
     directory = Directory(identity, Roster(consortium), handshake.TIMEOUT)
     try:
-        await ledgers.testify(config, directory.guardian())
+        await ledgers.show_charges(config, directory.guardian())
         return await directory.guardian().call("Hello")
     finally:
         await directory.close()

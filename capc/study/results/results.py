@@ -51,7 +51,7 @@ class StudyResults:
         self.figures = list(figures) or default_figures(self.tidy)
 
     def __repr__(self) -> str:
-        return f"<StudyResults {self.title!r}: {counted(len(self.entries), 'cell')}>"
+        return f"<StudyResults {self.title!r}: {counted(len(self.entries), 'run')}>"
 
     @cached_property
     def table(self) -> pd.DataFrame:

@@ -24,7 +24,9 @@ from capc.study.methods.caveats import with_caveats
 from capc.study.methods.trial import Trial
 from capc.study.record import Privacy, RunRecord
 
-_PACKAGES = ("numpy", "scipy", "pandas", "scikit-learn", "torch", "opendp", "opacus", "dp-accounting")
+_RUNS_SINCE = "0.1.0"
+"""Stored runs stay valid until this changes."""
+_PACKAGES = ("numpy", "scipy", "pandas", "scikit-learn", "torch", "opendp", "dp-accounting")
 
 
 class Job(BaseModel):
@@ -37,7 +39,7 @@ class Job(BaseModel):
 
     @property
     def id(self) -> str:
-        return digest(__version__, self.config.key(self.data_sha256), self.tuning)
+        return digest(_RUNS_SINCE, self.config.key(self.data_sha256), self.tuning)
 
 
 def work(job: str) -> str:
