@@ -47,6 +47,7 @@ NEVER_REPEAT = STEPS + "extended_blocks_differ_by_delta_and_never_repeat"
 SHORT = PAIRS + "short_signs_are_only_for_teachers_that_declare_them_and_ballots_that_bear_them"
 ONE_SET_UP = PAIRS + "a_ticket_has_one_set_up_and_nothing_is_served_unless_it_passes"
 LANES = PAIRS + "each_lane_of_each_round_has_transfers_of_its_own"
+NO_COPY = SHARED + "a_share_outlives_neither_a_copy_nor_a_week"
 NO_REUSE = VIEWS + "no_mask_or_seed_is_used_twice"
 
 # fmt: off
@@ -108,16 +109,23 @@ MUTANTS = [
     Mutant("pairwise: words in the clear", "mpc/pairwise/party.py",
            "message = zeros - ones", "message = zeros - zeros", UNIFORM),
     Mutant("pairwise: one-hot under short pads", "mpc/pairwise/party.py",
-           "np.ascontiguousarray(keys).view", "(keys * np.uint32([1, 0, 0, 0])).view",
-           STEPS + "one_hot_hides_its_vectors_under_whole_pads"),
+           "np.ascontiguousarray(each).view", "(each * np.uint32([1, 0, 0, 0])).view",
+           STEPS + "one_hot_hides_its_vectors_under_whole_pads_and_fresh_nonces"),
+    Mutant("pairwise: one-hot's nonces fixed", "mpc/pairwise/party.py",
+           "public.draw((2,), np.uint64).tolist()", "0, 0",
+           STEPS + "one_hot_hides_its_vectors_under_whole_pads_and_fresh_nonces"),
+    Mutant("pairwise: cofactor kept", "mpc/pairwise/base_ot.py", "for _ in range(3):", "for _ in range(0):",
+           STEPS + "the_shift_is_in_the_group_even_if_the_library_lets_another_point_through"),
+    Mutant("pairwise: a cheat tries again", "roles/answerer.py", "self._cheats.add(call.caller.name)", "pass",
+           PAIRS + "a_querier_that_failed_a_check_gets_no_second_try"),
     Mutant("pairwise: base check skipped", "mpc/pairwise/base_ot.py",
-           'raise ProtocolError("the base transfers fail their check")', "pass",
+           'raise CheckFailed("the base transfers fail their check")', "pass",
            STEPS + "a_base_transfer_that_was_tampered_with_fails[1-2]"),
     Mutant("pairwise: base proof skipped", "mpc/pairwise/base_ot.py",
-           'raise ProtocolError("the base transfers fail their proof")', "pass",
+           'raise CheckFailed("the base transfers fail their proof")', "pass",
            STEPS + "a_base_transfer_that_was_tampered_with_fails[0-2]"),
     Mutant("pairwise: matrix unchecked", "mpc/pairwise/iknp.py",
-           'raise ProtocolError("the oblivious transfers fail their consistency check")', "pass",
+           'raise CheckFailed("the oblivious transfers fail their consistency check")', "pass",
            STEPS + "a_row_with_two_choices_fails_the_check"),
     Mutant("pairwise: check's seed fixed", "mpc/pairwise/iknp.py", "seed = new_seed()", "seed = bytes(16)",
            STEPS + "the_check_tells_nothing_of_the_choices_and_has_a_fresh_seed"),
@@ -127,7 +135,7 @@ MUTANTS = [
     Mutant("pairwise: stream given twice", "mpc/pairwise/iknp.py",
            "self._used[lane] += blocks", "pass", NEVER_REPEAT),
     Mutant("pairwise: lanes share a stream", "mpc/pairwise/iknp.py",
-           "(self._keys, lane, start", "(self._keys, 0, start", NEVER_REPEAT),
+           "lane * SECURITY, start", "0, start", NEVER_REPEAT),
     Mutant("pairwise: Δ fixed", "mpc/pairwise/iknp.py",
            "delta = new_delta()", "delta = np.ones(2, np.uint64)", NEVER_REPEAT),
     Mutant("pairwise: first choices fixed", "roles/protocols/pairwise.py",
@@ -219,6 +227,9 @@ MUTANTS = [
            SHARED + "one_ticket_has_one_hand_over_whatever_follows"),
     Mutant("shared: hand-over replaced", "privacy/ledger/answerer.py", " AND key NOTNULL", "",
            LET_OUT + "[False]"),
+    Mutant("shared: a backup keeps shares", "privacy/ledger/base.py", "self._strip(copy)", "pass", NO_COPY),
+    Mutant("shared: a copy's shares kept", "roles/hand_over.py",
+           "if not ledger.sealed:", "if False:", NO_COPY),
     Mutant("shared: key kept", "privacy/ledger/answerer.py", ", key = NULL", "", LET_OUT + "[False]"),
     Mutant("shared: handed over uncharged", "privacy/ledger/answerer.py",
            " USING (round) WHERE state = 'charged'", " USING (round)", LET_OUT + "[False]"),

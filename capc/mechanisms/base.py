@@ -51,9 +51,13 @@ class Mechanism(ABC):
         own = vars(cls)
         # A claim about a ballot does not carry over to another one.
         if "ballot" in own or "vote_size" in own:
-            for claim in ("squared_sensitivity", "squared_radius", "trusts_querier"):
+            for claim in ("squared_sensitivity", "trusts_querier"):
                 if claim not in own:
                     setattr(cls, claim, getattr(Mechanism, claim))
+        # Nor does a radius outlast the ballot or the sensitivity that it was worked out for.
+        rests_on = {"ballot", "vote_size", "squared_sensitivity", "squared_radius"}
+        if "squared_radius" not in vars(next(each for each in cls.__mro__ if rests_on & vars(each).keys())):
+            cls.squared_radius = Mechanism.squared_radius  # type: ignore[method-assign]
         if "name" in own:
             if cls.name in KNOWN and KNOWN[cls.name].__module__.startswith("capc."):
                 raise InputError(f"capc has a mechanism {cls.name!r} already; choose another name")

@@ -75,12 +75,16 @@ class ThreatModel:
     def holds_against(self, *, public: bool = False, voters: int | None = None) -> str:
         """One sentence for every result, on `public` or secret queries, with so many `voters` if known."""
         if self.noise == "guardian":
-            return "ε holds against all queriers and answerers together, unless the guardian joins them."
+            return (
+                "ε holds against queriers and answerers together, unless the guardian cheats or joins them."
+            )
         others = self.colluders if voters is None else min(self.colluders, voters - 1)
-        answerers = f"any {others:,} other answerer{'s' * (others != 1)}"
+        # A site that both asks and answers knows its part of the noise, so it counts as an answerer.
+        few = {0: "none of them is an answerer", 1: "at most 1 of them is an answerer"}.get(
+            others, f"at most {others:,} of them are answerers"
+        )
         if self.protocol == "dealer" and not public:
-            together = f"all queriers with {answerers}" if others else "all queriers"
-            return f"ε holds against {together}, and against the guardian unless it joins a querier."
-        if not others:
-            return "ε holds against the guardian and all queriers together."
-        return f"ε holds against the guardian, all queriers and {answerers} together."
+            return (
+                f"ε holds against members together if {few}, unless the guardian cheats or joins a querier."
+            )
+        return f"ε holds against the guardian and other members together, if {few}."

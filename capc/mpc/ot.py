@@ -26,6 +26,10 @@ SECURITY = 128
 POINT_BYTES = 32
 
 
+class CheckFailed(ProtocolError):
+    """The other party cheated in a transfer. If it may try again and again, it collects bits of a secret."""
+
+
 def random_scalar() -> bytes:
     return sodium.crypto_core_ed25519_scalar_reduce(secrets.token_bytes(64))
 

@@ -4,6 +4,7 @@ See docs/protocol.md, "A round".
 """
 
 import asyncio
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import Arithmetic, FixedPoint, compile_ensemble
 from capc.models.shards import check_disjoint
 from capc.mpc.channel import Channel
+from capc.mpc.ot import CheckFailed
 from capc.mpc.prg import new_seed
 from capc.mpc.ring import to_blocks
 from capc.net.client import DEADLINE
@@ -41,6 +43,8 @@ from capc.roles.protocols import PROTOCOLS, AnswererSide
 from capc.roles.reconciliation import AnswererReconciler
 from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds
 from capc.roles.vote import Shape, Vote, add_ballots, hand_over_mask
+
+log = logging.getLogger("capc")
 
 _GUARDIAN_SECONDS = 4
 """For a guardian that has just restarted."""
@@ -120,6 +124,7 @@ class Answerer:
         self._admit, self._deadline = admit, deadline
         self._handed_over: dict[str, tuple[pb.Ticket, _SiteTeachers]] = {}
         self._waiting: set[asyncio.Task[None]] = set()
+        self._cheats: set[str] = set()
         self.teach(teachers, lacks)
         self.directory = Directory(identity, roster, deadline)
         self.rounds: OpenRounds[_AnswererRound] = OpenRounds()
@@ -161,8 +166,7 @@ class Answerer:
         ticket = messages.verify(consortium, pb.Ticket, call.request)
         if ticket.querier != call.caller.name or self._name not in ticket.answerers:
             raise Refused("this ticket is for other parties")
-        if self._admit:
-            self._admit(ticket.querier)
+        self._check_querier(ticket.querier)
         terms, task = Terms.check(consortium, ticket), consortium.task
         if ticket.price != terms.price or tuple(ticket.labels) != task.labels:
             raise Refused("this ticket's price or labels are not what the consortium agreed")
@@ -225,10 +229,17 @@ class Answerer:
         voters = list(ticket.answerers)
         return self.reconciler.losses.refusals(consortium, ticket.price, voters, under_way).get(self._name)
 
+    def _check_querier(self, querier: str) -> None:
+        if querier in self._cheats:
+            raise Refused(
+                f"{querier} failed a check against cheating, so {self._name} refuses it until its own restart"
+            )
+        if self._admit:
+            self._admit(querier)
+
     def _check_still_allowed(self, ticket: pb.Ticket, site: _SiteTeachers) -> None:
         """What let the round start must hold until it is charged."""
-        if self._admit:
-            self._admit(ticket.querier)
+        self._check_querier(ticket.querier)
         if site is not self._site:
             raise Refused(f"{self._name}'s teachers were replaced during the round; ask again")
         consortium = self._roster.current
@@ -265,7 +276,12 @@ class Answerer:
     async def set_up(self, call: Call) -> None:
         state = self._round(call)
         state.once.take("the set-up")
-        await state.side.set_up(call.channel)
+        try:
+            await state.side.set_up(call.channel)
+        except CheckFailed as error:
+            self._cheats.add(call.caller.name)
+            log.error(f"{call.caller.name} cheated in a set-up, and is refused from now on: {error}")
+            raise ProtocolError(str(error)) from None
 
     async def weights(self, call: Call) -> None:
         state = self._round(call)

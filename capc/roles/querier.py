@@ -124,11 +124,13 @@ class Querier:
             await guardian.ready(self._wait)
             opened = await self._open(guardian, request)
         ticket = messages.verify(consortium, pb.Ticket, opened.ticket)
-        if messages.threat_model_of(ticket) != messages.threat_model_of(
-            messages.describe_threat(consortium.policy)
-        ):
+        asked = messages.describe_threat(consortium.policy)
+        asked.MergeFrom(
+            pb.Ticket(mechanism=request.mechanism, queries=terms.queries, public_queries=terms.public_queries)
+        )
+        if _question(ticket) != _question(asked):
             await self._abandon(ticket)
-            raise Refused("the guardian's ticket names another protocol or noise than the consortium's")
+            raise Refused("the guardian's ticket names another protocol or noise, or another question")
         poll = Poll(ticket, terms, consortium.task, x, progress)
         try:
             with _during("vote"):
@@ -271,6 +273,11 @@ class Querier:
 
     async def close(self) -> None:
         await self._directory.close()
+
+
+def _question(ticket: pb.Ticket) -> tuple[object, ...]:
+    terms = Terms.of(ticket)
+    return terms.threat_model, terms.mechanism, terms.queries, terms.public_queries
 
 
 def _answer(saved: Saved, costs: dict[str, Cost]) -> Answer:

@@ -32,6 +32,8 @@ from capc.roles.rounds import OpenRounds
 
 log = logging.getLogger("capc")
 
+HELD_SECONDS = 7 * 86_400
+"""A share is a secret, so that of a round that never ends is not kept for ever."""
 SYNC_SECONDS = 2.0
 WITNESS_SECONDS = 6.0
 ROLL_CALL_SECONDS = 6.0
@@ -370,6 +372,7 @@ class AnswererReconciler:
     async def _exchange(self) -> bool:
         """Whether there is more to tell the guardian."""
         ledger, guardian = self._ledger, self._directory.guardian()
+        ledger.forget_shares_from_before(time.time() - HELD_SECONDS)
         for round_id, handed_over in ledger.unresolved().items():
             # The guardian never had this vote, and never will.
             if not (handed_over or round_id in self._rounds or round_id in self.starting):
@@ -433,6 +436,8 @@ class AnswererReconciler:
         if self._name not in outcome.voters:
             self._ledger.void(outcome.round, handed_over=bool(outcome.teachers) or not outcome.voters)
             return
+        if not (math.isfinite(outcome.price) and outcome.price >= 0):
+            raise Refused("the guardian signed a charge with no possible price")
         if outcome.round not in unresolved:
             log.warning(
                 "took a charge from the guardian's ledger", extra={"fields": {"round": outcome.round}}

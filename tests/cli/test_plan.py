@@ -119,7 +119,7 @@ def test_a_plan_counts_the_protocols_price_and_every_answerers_noise(plan):
     assert new["sigma"] ** 2 == pytest.approx(usual["sigma"] ** 2 * 2 * (1 - 1 / 10))
     assert new["total_sigma"] ** 2 == pytest.approx(new["sigma"] ** 2 * 5 / 3)
     assert new["teachers_needed"] > 1.6 * usual["teachers_needed"]
-    assert "the guardian, all queriers and any 2 other answerers" in new["holds_against"]
+    assert "if at most 2 of them are answerers" in new["holds_against"]
     assert "in all from 4 answerers" in plan(f"{flags} --noise shared", words=True)
     assert "lower --answerers" in plan(f"{flags} --noise shared --answerers 251")["error"]
 

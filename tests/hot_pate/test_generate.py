@@ -151,7 +151,8 @@ def test_shared_noise_is_charged_as_planned(charged):
     made = generate([COMMON] * 60, noise="shared", answerers=3, threshold=30, sigma=4, max_tokens=4)
     assert made.records[0].text == "my code is zorblat" and made.total_sigma**2 == pytest.approx(3 * 16 / 2)
     assert (
-        made.holds_against == "ε holds against the guardian, all queriers and any 1 other answerer together."
+        made.holds_against
+        == "ε holds against the guardian and other members together, if at most 1 of them is an answerer."
     )
     assert charged[0] > 4 / 16 and made.epsilon == pytest.approx(
         Budget(1000, 1e-5).spent(charged[0]), rel=1e-14

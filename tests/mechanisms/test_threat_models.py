@@ -130,11 +130,15 @@ def test_the_ledger_takes_the_price_and_the_data_dependent_epsilon_claims_no_les
 @pytest.mark.parametrize(
     ("answerers", "settings", "words"),
     [
-        (3, {}, "all queriers and answerers together, unless the guardian joins them"),
-        (3, {"noise": "shared"}, "the guardian unless it joins a querier"),
-        (3, {"noise": "shared", "queries_are": "public"}, "the guardian, all queriers and any 1 other"),
-        (3, {"noise": "shared", "protocol": "pairwise", "colluders": 9}, "any 2 other answerers together"),
-        (1, {"noise": "shared", "protocol": "pairwise"}, "the guardian and all queriers together"),
+        (3, {}, "queriers and answerers together, unless the guardian cheats or joins them"),
+        (3, {"noise": "shared"}, "unless the guardian cheats or joins a querier"),
+        (
+            3,
+            {"noise": "shared", "queries_are": "public"},
+            "guardian and other members together, if at most 1",
+        ),
+        (3, {"noise": "shared", "protocol": "pairwise", "colluders": 9}, "at most 2 of them are answerers"),
+        (1, {"noise": "shared", "protocol": "pairwise"}, "none of them is an answerer"),
     ],
 )
 def test_a_consortium_says_whom_its_epsilon_holds_against(answerers, settings, words):
@@ -152,3 +156,22 @@ def test_what_no_protocol_runs_has_neither_the_pairwise_vote_nor_shared_noise():
     with consortium(2) as local:
         local.ask(x, confident)
         assert "only against those who see nothing but the answers" in local.holds_against
+
+
+def test_a_radius_is_not_inherited_past_a_new_ballot_or_sensitivity():
+    class Wider(capc.Binary):
+        def squared_sensitivity(self, labels):
+            return Fraction(8 * labels)
+
+    class Lenient:
+        async def ballot(self, ops, logits):
+            return await ops.positive(logits + 1)
+
+    class Mixed(Lenient, capc.Binary):
+        pass
+
+    class Renamed(capc.Binary):
+        pass
+
+    for kind, factor in ((Wider, 2), (Mixed, 2), (Renamed, 1)):
+        assert ThreatModel("pairwise").price(kind(8.0), 4, 1) == factor * kind(8.0).price(4, 1)

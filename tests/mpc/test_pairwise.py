@@ -1,5 +1,7 @@
 """The pairwise protocol's transfers and operations, and what each side can see."""
 
+import contextlib
+
 import numpy as np
 import pytest
 from harness import FALSE_ALARM, pipes, together
@@ -46,6 +48,18 @@ def test_a_base_transfer_that_was_tampered_with_fails(rng, liar, message):
             steps[1 - liar],
             lambda at, array: array ^ array.dtype.type(2) if at == message else array,
         )
+
+
+def test_the_shift_is_in_the_group_even_if_the_library_lets_another_point_through(monkeypatch):
+    """Half of all hashes are points, and one in eight of those is in the group."""
+    sodium, in_group = base_ot.sodium, base_ot.sodium.crypto_core_ed25519_is_valid_point
+
+    def on_the_curve(point):
+        with contextlib.suppress(RuntimeError):
+            return bool(sodium.crypto_core_ed25519_add(point, point))
+
+    monkeypatch.setattr(sodium, "crypto_core_ed25519_is_valid_point", on_the_curve)
+    assert all(in_group(base_ot._hash_to_point(b"s", bytes([seed]))) for seed in range(30))
 
 
 def extension():
@@ -201,8 +215,9 @@ def test_the_queriers_share_of_a_carry_is_a_fresh_bit(rng):
     assert chisquare(np.bincount(run.querier, minlength=2)).pvalue > FALSE_ALARM
 
 
-def test_one_hot_hides_its_vectors_under_whole_pads(rng, monkeypatch):
-    keys, stretch = [], ferret.kernels.stretch
-    monkeypatch.setattr(ferret.kernels, "stretch", lambda key, words: keys.append(key) or stretch(key, words))
+def test_one_hot_hides_its_vectors_under_whole_pads_and_fresh_nonces(rng, monkeypatch):
+    calls, stretch = [], ferret.kernels.stretch
+    monkeypatch.setattr(ferret.kernels, "stretch", lambda *given: calls.append(given) or stretch(*given))
     two_parties(OPERATIONS["one-hot"], np.zeros(64, int), rng)
-    assert all(len(np.unique(key.view(np.uint32))) > 250 for key in keys) and len(keys) == 6
+    assert all(len(np.unique(keys.view(np.uint32))) > 250 for keys, *_ in calls) and len(calls) == 6
+    assert len({nonce for _, nonce, *_ in calls}) == 2

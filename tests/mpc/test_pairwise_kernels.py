@@ -38,12 +38,9 @@ def tweaked_hash(key, blocks):
 @pytest.mark.parametrize("length", [1, 2, 9, 64, 333])
 def test_streams_are_aes_in_counter_mode(rng, length):
     keys = words(rng, 128, 2)
-    assert np.array_equal(
-        kernels.stretch(keys[:11], length), [aes(k, counters(0, length)).ravel()[:length] for k in keys[:11]]
-    )
-    assert np.array_equal(
-        kernels.columns(keys, 3, 77, length).T, [aes(k, counters(77, length, 3)).ravel() for k in keys]
-    )
+    streams = np.array([aes(key, counters(77, length, 3 + k)).ravel() for k, key in enumerate(keys)])
+    assert np.array_equal(kernels.stretch(keys[:11], 3, 77, length), streams[:11, :length])
+    assert np.array_equal(kernels.columns(keys, 3, 77, length).T, streams)
 
 
 def test_subset_parities(rng):
@@ -186,7 +183,7 @@ def test_packing(rng, bits):
 
 def test_a_wrong_array_never_reaches_c(rng):
     for call in (
-        lambda: kernels.stretch(words(rng, 4, 1), 2),
+        lambda: kernels.stretch(words(rng, 4, 1), 0, 0, 2),
         lambda: kernels.add_products(words(rng, 1, 2, 3), words(rng, 1, 2, 4), words(rng, 1, 3, 3)),
         lambda: kernels.unpack_bits(np.zeros(5, np.uint8), 40, (1,)),
         lambda: kernels.small_from(words(rng, 4, 4).T[::2]),

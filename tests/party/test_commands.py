@@ -98,7 +98,7 @@ def test_members_come_and_go_and_the_rest_stays(desk):
 
 
 def test_a_new_consortium_trusts_no_single_party_and_says_so(desk):
-    line = "ε holds against the guardian and all queriers together."
+    line = "ε holds against the guardian and other members together, if none of them is an answerer."
     for command in ("consortium show", "status --config g", "status --config q"):
         shown = desk.ok(command)
         assert [shown[key] for key in ("protocol", "noise", "colluders")] == ["pairwise", "shared", 1]

@@ -250,7 +250,7 @@ def test_a_consortium_moves_to_the_pairwise_vote_and_keeps_what_was_spent(today,
         receipt = today.ok(folder, ask("new"))
     assert_right_labels(folder, "new")
     assert receipt["charged"] and {key: receipt[key] for key in moved} == moved
-    assert receipt["holds_against"].startswith("ε holds against the guardian, all queriers and any 1 other")
+    assert receipt["holds_against"].startswith("ε holds against the guardian and other members together")
     assert then.receipt["rho_left"] - receipt["rho_left"] == pytest.approx(receipt["rho"])
     spent = totals(today, folder)
     assert spent["guardian"] == dict.fromkeys(TEACHERS, receipt["spent"])

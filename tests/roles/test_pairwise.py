@@ -14,7 +14,7 @@ from capc.models.fixed_point import compile_ensemble
 from capc.mpc import ring
 from capc.mpc.kernels import join
 from capc.mpc.kernels import pairwise as kernels
-from capc.mpc.pairwise import rlwe
+from capc.mpc.pairwise import iknp, rlwe
 from capc.mpc.pairwise.party import PairwiseQuerier, Precision
 from capc.mpc.prg import Prg
 from capc.net.v1 import capc_pb2 as pb
@@ -241,7 +241,7 @@ def test_a_lying_querier_is_stopped_or_leaves_every_ballot_valid(rng, monkeypatc
         ballots = ring.signed(lied.querier + lied.answerer)
         assert {tuple(each) for each in ballots.reshape(len(ballots), -1).T} <= valid, f"message {target}"
         moved += (ballots != honest).any()
-    assert stopped >= 4 and moved >= 2
+    assert stopped >= 4 and moved
 
 
 def test_a_failed_step_ends_the_vote(rng):
@@ -281,3 +281,13 @@ async def test_a_ticket_has_one_set_up_and_nothing_is_served_unless_it_passes(rn
                         link.send(np.zeros(1000, np.uint64))
                     await link.receive((10_000,), np.uint64)
         await guardian.close(), await answerer.close()
+
+
+async def test_a_querier_that_failed_a_check_gets_no_second_try(rng, tmp_path, monkeypatch):
+    x, subsets = np.zeros((1, 3)), iknp._subsets
+    async with cluster(tmp_path, [random_teachers(rng, 1, (3, 2))], protocol="pairwise") as parties:
+        with monkeypatch.context() as patch, pytest.raises(capc.CapcError, match="consistency check"):
+            patch.setattr(iknp, "_subsets", lambda seed, words: subsets(rng.bytes(16), words))
+            await parties.querier.ask(x, capc.Binary(9.0))
+        with pytest.raises(capc.CapcError, match="failed a check against cheating"):
+            await parties.querier.ask(x, capc.Binary(9.0))

@@ -3,6 +3,8 @@
 import asyncio
 import hashlib
 import itertools
+import shutil
+import time
 from collections import defaultdict
 from functools import partial
 
@@ -22,7 +24,7 @@ from capc.mpc.ring import NARROW_BITS, NARROW_MASK, signed, to_blocks
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import Budget
 from capc.privacy.ledger import AnswererLedger, Charge, Held
-from capc.roles import guardian, hand_over, messages, querier, shared_noise
+from capc.roles import guardian, hand_over, messages, querier, reconciliation, shared_noise
 from capc.roles.vote import hand_over_mask
 
 SHARED = {"noise": "shared", "public_queries": True}
@@ -552,3 +554,23 @@ async def test_a_round_that_is_lost_for_good_says_so_and_can_be_asked_anew(fate,
             await asker.ask(x[:4], BINARY)
         twice = 2 * parties.consortium.policy.threat_model.price(BINARY, 2, 4)
         assert set(await parties.spent()) == {(twice, twice)}
+
+
+def test_a_share_outlives_neither_a_copy_nor_a_week(tmp_path):
+    def after_a_start(path):
+        ledger = AnswererLedger(path)
+        hand_over.Contributor("a0", None, None, ledger, None)
+        return ledger.held("r")
+
+    ledger, secret = AnswererLedger(tmp_path / "own", create=True), b"a secret" * 4
+    ledger.reserve("r", "q", 0.1, Budget(8, 1e-5))
+    ledger.hold("r", Held(b"ticket", secret, secret))
+    ledger.backup(tmp_path / "backup")
+    assert secret not in (tmp_path / "backup").read_bytes()
+    assert AnswererLedger(tmp_path / "backup").spent() == ledger.spent() > 0
+    shutil.copy(tmp_path / "own", tmp_path / "copy")
+    assert AnswererLedger(tmp_path / "copy").held("r") and not after_a_start(tmp_path / "copy")
+    ledger.forget_shares_from_before(time.time() - reconciliation.HELD_SECONDS)
+    assert after_a_start(tmp_path / "own")
+    ledger.forget_shares_from_before(time.time() + 1)
+    assert not ledger.held("r")

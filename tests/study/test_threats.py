@@ -12,7 +12,7 @@ from capc.simulation.report.page import render
 from capc.simulation.report.summary import summary
 from capc.study.config import RunConfig
 
-EVERYONE = "ε holds against the guardian, all queriers and any 1 other answerer together."
+EVERYONE = "ε holds against the guardian and other members together, if at most 1 of them is an answerer."
 
 
 def test_a_simulation_trusts_no_single_party_and_says_so():
@@ -78,7 +78,7 @@ def test_a_study_keeps_the_dealer_and_the_guardian_unless_told(monkeypatch):
     assert not {"protocol", "noise", "colluders"} & RunConfig().described().keys()
     settings = {"data": clinic.dataset(), "method": "labels", "teachers": 8, "queries": 20, "answerers": 3}
     (usual,) = capc.run_study(settings, workers=1).holds_against
-    assert "unless the guardian joins them" in usual
+    assert "unless the guardian cheats or joins them" in usual
     grid = {"noise": ["guardian", "shared"]}
     results = capc.run_study(settings | {"protocol": "pairwise", "grid": grid}, workers=1)
     assert results.holds_against == (

@@ -74,7 +74,7 @@ def status(config: ConfigFile = CONFIG, json: Json = False) -> None:
         notes = ["running" if now["running"] else "not running", *["paused"] * now["paused"]]
         lines.append(f"Service: {', '.join([*notes, *(f'refuses {name}' for name in now['refuse'])])}")
     lines += spending(now["spent"], now["epsilon"], now["delta"])
-    lines.append(now["holds_against"])
+    lines.append(f"In new rounds, {now['holds_against']}")
     if now["allowance_spent"] is not None:
         lines.append(
             f"Of its allowance of ε = {now['allowance']:g}, it has used {at_least(now['allowance_spent'])}"

@@ -45,16 +45,16 @@ def _out(array: np.ndarray) -> Any:
     return _c(array, array.dtype, *array.shape)
 
 
-def stretch(keys: np.ndarray, words: int) -> np.ndarray:
-    """(keys, words): AES in counter mode under each key."""
+def stretch(keys: np.ndarray, nonce: int, start: int, words: int) -> np.ndarray:
+    """(keys, words): AES in counter mode under each key k, from the block (`start`, `nonce` + k)."""
     blocks = -(-words // 2)
     out = np.empty((len(keys), 2 * blocks), np.uint64)
-    lib.stretch(len(keys), _c(keys, np.uint64, len(keys), 2), 0, 0, blocks, 2 * blocks, 1, _out(out))
+    lib.stretch(len(keys), _c(keys, np.uint64, len(keys), 2), nonce, start, blocks, 2 * blocks, 1, _out(out))
     return out[:, :words]
 
 
 def columns(keys: np.ndarray, nonce: int, start: int, blocks: int) -> np.ndarray:
-    """(2 · blocks, 128): the same, from the counter `start`, with a column for each of 128 keys."""
+    """(2 · blocks, 128): the same, with a column for each of 128 keys."""
     out = np.empty((2 * blocks, 128), np.uint64)
     lib.stretch(128, _c(keys, np.uint64, 128, 2), nonce, start, blocks, 1, 128, _out(out))
     return out

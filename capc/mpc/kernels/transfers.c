@@ -12,7 +12,8 @@ INLINE void count_from(uint64_t start, uint64_t nonce, size_t blocks, uint64_t *
     for (size_t i = 0; i < blocks; i++) counters[2 * i] = start + i, counters[2 * i + 1] = nonce;
 }
 
-/* AES in counter mode under each key. Word w of key k goes to out[k * key_step + w * word_step]. */
+/* AES in counter mode under each key. Key k has the nonce plus k, so that one guess cannot be tried on many keys.
+ * Word w of key k goes to out[k * key_step + w * word_step]. */
 INLINE void stretch_on(int path, size_t count, const uint64_t *keys, uint64_t nonce, uint64_t start, size_t blocks,
                        size_t key_step, size_t word_step, uint64_t *out) {
     enum { RUN = 64, GROUP = 8 };
@@ -23,8 +24,10 @@ INLINE void stretch_on(int path, size_t count, const uint64_t *keys, uint64_t no
         for (size_t k = 0; k < keys_now; k++) aes_expand(keys + 2 * (first + k), &expanded[k]);
         for (size_t at = 0; at < blocks; at += RUN) {
             size_t run = blocks - at < RUN ? blocks - at : RUN;
-            count_from(start + at, nonce, run, counters);
-            for (size_t k = 0; k < keys_now; k++) aes_encrypt(&expanded[k], run, counters, words[k]);
+            for (size_t k = 0; k < keys_now; k++) {
+                count_from(start + at, nonce + first + k, run, counters);
+                aes_encrypt(&expanded[k], run, counters, words[k]);
+            }
             uint64_t *to = out + first * key_step + 2 * at * word_step;
             for (size_t w = 0; w < 2 * run; w++)
                 for (size_t k = 0; k < keys_now; k++) to[k * key_step + w * word_step] = words[k][w];

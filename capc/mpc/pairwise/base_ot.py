@@ -11,9 +11,8 @@ from collections.abc import Iterable
 import numpy as np
 from nacl import bindings as sodium
 
-from capc.errors import ProtocolError
 from capc.mpc.channel import Channel
-from capc.mpc.ot import POINT_BYTES, SECURITY, multiply_point, random_scalar
+from capc.mpc.ot import POINT_BYTES, SECURITY, CheckFailed, multiply_point, random_scalar
 from capc.mpc.prg import SEED_BYTES, new_seed
 
 
@@ -25,7 +24,12 @@ def _hash(purpose: str, session: bytes, *parts: bytes) -> bytes:
 def _hash_to_point(session: bytes, seed: bytes) -> bytes:
     """A point whose logarithm nobody knows. The seed is public, so trying again gives nothing away."""
     tries = (_hash("point", session, seed, attempt.to_bytes(4)) for attempt in itertools.count())
-    return next(filter(sodium.crypto_core_ed25519_is_valid_point, tries))
+    point = next(filter(sodium.crypto_core_ed25519_is_valid_point, tries))
+    # Outside the prime-order group it would show every choice, so this does not rest on the library's
+    # test alone, which has been wrong (CVE-2025-69277). Eight times any point is in the group.
+    for _ in range(3):
+        point = sodium.crypto_core_ed25519_add(point, point)
+    return point
 
 
 def _keys(session: bytes, points: Iterable[bytes]) -> np.ndarray:
@@ -59,7 +63,7 @@ async def send(link: Channel, session: bytes) -> tuple[np.ndarray, np.ndarray]:
     link.send(_tags(session, zeros) ^ _tags(session, ones))
     link.send(_as_array(_hash("proof", session, response)))
     if not hmac.compare_digest(bytes(await link.receive((len(response),), np.uint8)), response):
-        raise ProtocolError("the base transfers fail their check")
+        raise CheckFailed("the base transfers fail their check")
     return zeros, ones
 
 
@@ -76,6 +80,6 @@ async def receive(link: Channel, session: bytes, choices: np.ndarray) -> np.ndar
     response = _hash("response", session, (_tags(session, keys) ^ challenges * choices[:, None]).tobytes())
     proof = _hash("proof", session, response)
     if not hmac.compare_digest(bytes(await link.receive((len(proof),), np.uint8)), proof):
-        raise ProtocolError("the base transfers fail their proof")
+        raise CheckFailed("the base transfers fail their proof")
     link.send(_as_array(response))
     return keys

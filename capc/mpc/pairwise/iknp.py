@@ -11,11 +11,10 @@ from typing import Self
 
 import numpy as np
 
-from capc.errors import ProtocolError
 from capc.mpc.channel import Channel
 from capc.mpc.kernels import pairwise as kernels
 from capc.mpc.kernels import transpose
-from capc.mpc.ot import SECURITY, bits_of, new_delta
+from capc.mpc.ot import SECURITY, CheckFailed, bits_of, new_delta
 from capc.mpc.pairwise import base_ot
 from capc.mpc.prg import SEED_BYTES, Prg, new_seed
 
@@ -32,7 +31,7 @@ class _Streams:
     def next(self, lane: int, words: int) -> np.ndarray:
         start, blocks = self._used[lane], -(-words // 2)
         self._used[lane] += blocks
-        return kernels.columns(self._keys, lane, start, blocks)[:words]
+        return kernels.columns(self._keys, lane * SECURITY, start, blocks)[:words]
 
 
 def _subsets(seed: bytes, words: int) -> np.ndarray:
@@ -64,7 +63,7 @@ class Sender:
         told = await link.receive((SECURITY + 1, SECURITY // 8), np.uint8)
         *of_columns, of_choices = np.unpackbits(told, axis=1)
         if (own ^ of_columns ^ np.outer(of_choices, delta)).any():
-            raise ProtocolError("the oblivious transfers fail their consistency check")
+            raise CheckFailed("the oblivious transfers fail their consistency check")
         return transpose(matrix[:words]).reshape(-1, 2)
 
 

@@ -41,7 +41,8 @@ class Lane(Generic[Silent, Mirror]):
     silent: Silent
     mirror: Mirror | None
     """From the querier to the answerer. Only a model that rectifies has it."""
-    mirror_keys: Prg
+    tweaks: Prg
+    """Public keys and nonces, which both sides draw in step."""
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,11 @@ def _pack(bits: np.ndarray) -> np.ndarray:
     return np.packbits(bits.astype(np.uint8, copy=False), bitorder="little")
 
 
-def _streams(keys: np.ndarray, length: int) -> np.ndarray:
+def _streams(public: Prg, length: int, *pads: np.ndarray) -> list[np.ndarray]:
     """A row of words from each pad of 128 bits. One of 32 bits could be found by trying."""
-    return kernels.stretch(np.ascontiguousarray(keys).view(np.uint64), -(-length // 2)).view(np.uint32)[
-        :, :length
-    ]
+    nonce, start = public.draw((2,), np.uint64).tolist()
+    keys = (np.ascontiguousarray(each).view(np.uint64) for each in pads)
+    return [kernels.stretch(each, nonce, start, -(-length // 2)).view(np.uint32)[:, :length] for each in keys]
 
 
 class _Side(ABC):
@@ -220,12 +221,12 @@ class PairwiseQuerier(_Side):
         lane = self._lane
         assert lane.mirror is not None
         blocks = await lane.mirror.extend(self._link, lane.number, len(given) // 64)
-        keys = lane.mirror_keys.draw((len(given) // LEAVES, 2), np.uint64)
+        keys = lane.tweaks.draw((len(given) // LEAVES, 2), np.uint64)
         zeros, ones = kernels.hash_blocks(keys, blocks, lane.mirror.delta)
         return self._offer(zeros, ones, given)
 
     async def _rotate(self, vectors: np.ndarray, by: int, bits: np.ndarray) -> np.ndarray:
-        pads = _streams(await self._chosen(bits, 4), vectors.shape[1])
+        (pads,) = _streams(self._lane.tweaks, vectors.shape[1], await self._chosen(bits, 4))
         own = vectors + bits[:, None] * (np.roll(vectors, by, 1) - vectors)
         return own + await self._accept(pads, bits[:, None])
 
@@ -284,9 +285,9 @@ class PairwiseAnswerer(_Side):
         assert lane.mirror is not None
         blocks = await lane.mirror.extend(self._link, lane.number, _pack(given).view(np.uint64))
         await self._link.flush()
-        keys = lane.mirror_keys.draw((len(given) // LEAVES, 2), np.uint64)
+        keys = lane.tweaks.draw((len(given) // LEAVES, 2), np.uint64)
         return await self._accept(kernels.hash_blocks(keys, blocks, None)[0], given)
 
     async def _rotate(self, vectors: np.ndarray, by: int, bits: np.ndarray) -> np.ndarray:
-        zeros, ones = (_streams(keys, vectors.shape[1]) for keys in await self._pads(len(vectors), 4))
+        zeros, ones = _streams(self._lane.tweaks, vectors.shape[1], *await self._pads(len(vectors), 4))
         return vectors + self._offer(zeros, ones, np.roll(vectors, by, 1) - vectors)

@@ -95,6 +95,8 @@ def threat_facts(consortium: Consortium) -> dict[str, Any]:
     """The policy's protocol, noise and colluders, and the line on whom its ε holds against."""
     threat, voters = consortium.policy.threat_model, len(consortium.having("answerer")) or None
     line = threat.holds_against(public=consortium.task == NO_TASK, voters=voters)
+    if trusted := consortium.policy.trusting:
+        line += f" Under {' and '.join(trusted)}, queriers must follow the protocol."
     return asdict(threat) | {"holds_against": line}
 
 

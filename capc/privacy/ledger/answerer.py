@@ -1,6 +1,8 @@
 """An answerer's own ledger. It enforces the cap by itself, and is the witness of the guardian's."""
 
 import json
+import sqlite3
+import time
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
@@ -92,9 +94,11 @@ class AnswererLedger(WitnessLedger):
                 raise Refused("this round has ended")
             self._rows(
                 "CREATE TABLE IF NOT EXISTS held"
-                " (round TEXT PRIMARY KEY, ticket BLOB NOT NULL, key BLOB, share BLOB NOT NULL)"
+                " (round TEXT PRIMARY KEY, since REAL NOT NULL, ticket BLOB NOT NULL, key BLOB,"
+                " share BLOB NOT NULL)"
             )
-            self._rows("INSERT INTO held VALUES (?, ?, ?, ?)", round_id, held.ticket, held.key, held.share)
+            row = round_id, time.time(), held.ticket, held.key, held.share
+            self._rows("INSERT INTO held VALUES (?, ?, ?, ?, ?)", *row)
 
     def held(self, round_id: str) -> Held | None:
         query = "SELECT ticket, share, key FROM held WHERE round = ?"
@@ -120,6 +124,15 @@ class AnswererLedger(WitnessLedger):
     def forget_share(self, round_id: str) -> None:
         with self._transaction():
             self._forget_share(round_id)
+
+    def forget_shares_from_before(self, moment: float) -> None:
+        if self._has("held"):
+            for (round_id,) in self._rows("SELECT round FROM held WHERE since < ?", moment):
+                self.forget_share(round_id)
+
+    def _strip(self, copy: sqlite3.Connection) -> None:
+        copy.execute("PRAGMA secure_delete = ON")
+        copy.execute("DROP TABLE IF EXISTS held")
 
     def _forget_share(self, round_id: str) -> None:
         if self._has("held"):

@@ -117,9 +117,13 @@ class Ledger:
             with closing(sqlite3.connect(path)) as copy:
                 _make_durable(copy)
                 self._db.backup(copy)
+                self._strip(copy)
         except sqlite3.Error as error:
             path.unlink()
             raise InputError(f"cannot write {path}: {error}") from None
+
+    def _strip(self, copy: sqlite3.Connection) -> None:
+        """Take out of a backup what must not outlive its round."""
 
     @property
     def sealed(self) -> bool:

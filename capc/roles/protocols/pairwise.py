@@ -95,7 +95,7 @@ class _PairwiseQuerier(QuerierSide):
         bits = np.unpackbits(choices.view(np.uint8), bitorder="little").reshape(lanes, ferret.START)
         for at in range(lanes):
             silent = ferret.SilentReceiver(blocks[at], Prg(public, "trees", at), bits[at])
-            self._lanes.append(Lane(at, public, silent, mirror, Prg(public, "mirror", at)))
+            self._lanes.append(Lane(at, public, silent, mirror, Prg(public, "tweaks", at)))
         await link.finish()
 
     @asynccontextmanager
@@ -147,7 +147,7 @@ class _PairwiseAnswerer(AnswererSide):
         await link.finish()
         for at in range(lanes):
             silent = ferret.SilentSender(blocks[at], Prg(public, "trees", at), forward.delta)
-            self._lanes.append(Lane(at, public, silent, mirror, Prg(public, "mirror", at)))
+            self._lanes.append(Lane(at, public, silent, mirror, Prg(public, "tweaks", at)))
 
     def _digest_secrets(self, block: Block, layer: int) -> np.ndarray:
         """Drawn again for each chunk, since they take more memory than the weights."""
