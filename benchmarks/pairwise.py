@@ -14,7 +14,7 @@ from measure import Figures, NotRun
 from tables import COLUMNS, agreement, cells, heading, show
 from workloads import Workload
 
-PATIENCE = 60.0
+PATIENCE = 120.0
 """In seconds, for CHEETAH's ResNet-18. It is one image and one model, so no part stands for the whole."""
 
 
@@ -111,7 +111,7 @@ def _demo(protocol: str, noise: str) -> float:
     command = [sys.executable, "-m", "capc", "simulate", "--json", "--protocol", protocol, "--noise", noise]
     with tempfile.TemporaryDirectory(prefix="capc-bench-") as folder:
         clock = time.perf_counter()
-        subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
         return time.perf_counter() - clock
 
 

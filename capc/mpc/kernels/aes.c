@@ -15,7 +15,8 @@ int best_path(void) {
     /* Not every compiler has a name for VAES. */
     bool vaes = __get_cpuid_count(7, 0, &a, &b, &c, &d) && c >> 9 & 1;
     bool wide = HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl");
-    return vaes && wide && HAS("avx512ifma") && HAS("avx512vpopcntdq") ? AVX512 : AVX2;
+    if (!vaes) return AVX2;
+    return wide && HAS("avx512ifma") && HAS("avx512vpopcntdq") ? AVX512 : AVX2_VAES;
 }
 
 /* With four equal columns, ShiftRows changes nothing, so a last round is the S-box alone. */
@@ -37,13 +38,22 @@ FOR_PLAIN static uint32_t substitute(uint32_t word) {
     }
 #define AESENC_128 _mm_aesenc_si128
 #define LAST_128 _mm_aesenclast_si128
+#define AESENC_256 _mm256_aesenc_epi128
+#define LAST_256 _mm256_aesenclast_epi128
 #define AESENC_512 _mm512_aesenc_epi128
 #define LAST_512 _mm512_aesenclast_epi128
 #define ONE_KEY(words) _mm_loadu_si128((const __m128i *)(words))
+#define TWO_KEYS(words) _mm256_broadcastsi128_si256(ONE_KEY(words))
 #define FOUR_KEYS(words) _mm512_broadcast_i32x4(ONE_KEY(words))
 
 FOR_PLAIN static void encrypt_plainly(const AesKey *key, size_t blocks, const uint64_t *in, uint64_t *out) {
     ENCRYPT_ALL(__m128i, _mm, 128, 8, ONE_KEY)
+    ENCRYPT_ALL(__m128i, _mm, 128, 1, ONE_KEY)
+}
+
+FOR_AVX2_VAES static void encrypt_in_pairs(const AesKey *key, size_t blocks, const uint64_t *in, uint64_t *out) {
+    ENCRYPT_ALL(__m256i, _mm256, 256, 8, TWO_KEYS)
+    ENCRYPT_ALL(__m256i, _mm256, 256, 1, TWO_KEYS)
     ENCRYPT_ALL(__m128i, _mm, 128, 1, ONE_KEY)
 }
 
@@ -54,7 +64,9 @@ FOR_AVX512 static void encrypt_widely(const AesKey *key, size_t blocks, const ui
 }
 
 void aes_encrypt(const AesKey *key, size_t blocks, const uint64_t *in, uint64_t *out) {
-    (current_path == AVX512 ? encrypt_widely : encrypt_plainly)(key, blocks, in, out);
+    if (current_path == AVX512) encrypt_widely(key, blocks, in, out);
+    else if (current_path == AVX2_VAES) encrypt_in_pairs(key, blocks, in, out);
+    else encrypt_plainly(key, blocks, in, out);
 }
 
 #elif defined(__aarch64__)

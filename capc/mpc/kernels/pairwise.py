@@ -12,7 +12,7 @@ from capc.mpc.kernels._compiled import ffi, lib
 DEGREE = 2048
 DEPTH, LEAVES, STOCK = 9, 512, 1 << 16
 """Of a tree, and the blocks that its leaves draw on."""
-PATHS = ("plain", "avx2", "avx512")[: lib.best_path()]
+PATHS = ("plain", "avx2", "avx2 with vaes", "avx512")[: lib.best_path()]
 """Those that this processor has. The plain one is AES-NI, or ARMv8's cryptography extension."""
 _C_TYPES = {"float64": "double"}
 

@@ -5,7 +5,7 @@
 #include "common.h"
 
 /* The plainest path is AES-NI on x86-64, and the cryptography extension on ARMv8. */
-enum { NO_AES, PLAIN, AVX2, AVX512 };
+enum { NO_AES, PLAIN, AVX2, AVX2_VAES, AVX512 };
 extern int current_path;
 
 #define ARGUMENTS(...) __VA_ARGS__
@@ -17,6 +17,7 @@ extern int current_path;
 #include <immintrin.h>
 #define FOR_PLAIN __attribute__((target("aes,popcnt")))
 #define FOR_AVX2 __attribute__((target("aes,popcnt,avx2,fma,bmi2")))
+#define FOR_AVX2_VAES __attribute__((target("aes,avx2,vaes")))
 #define FOR_AVX512 \
     __attribute__((target("aes,popcnt,avx2,fma,bmi2,vaes,avx512f,avx512bw,avx512dq,avx512vl,avx512ifma,avx512vpopcntdq")))
 #define ON_EVERY_PATH(name, parameters, arguments)                        \
@@ -24,7 +25,7 @@ extern int current_path;
     VARIANT(name, _avx2, AVX2, FOR_AVX2, parameters, arguments)           \
     VARIANT(name, _avx512, AVX512, FOR_AVX512, parameters, arguments)     \
     void name parameters {                                                \
-        (current_path == AVX512 ? name##_avx512 : current_path == AVX2 ? name##_avx2 : name##_plain) arguments; \
+        (current_path == AVX512 ? name##_avx512 : current_path >= AVX2 ? name##_avx2 : name##_plain) arguments; \
     }
 #else
 #define ON_EVERY_PATH(name, parameters, arguments) \

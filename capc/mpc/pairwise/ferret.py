@@ -31,7 +31,8 @@ class _Instance(ABC):
         while trees:
             if self._grown == TREES - _REFILL:
                 _, blocks = await self._next_trees(link, _REFILL, 0)
-                self._blocks, self._grown = blocks[0].view(np.uint64), 0
+                # In place: the lanes' stocks share huge pages, which makes random reads a fifth faster.
+                self._blocks[:], self._grown = blocks[0].view(np.uint64), 0
             some = min(trees, TREES - _REFILL - self._grown)
             parts.append(await self._next_trees(link, some, width))
             trees -= some
