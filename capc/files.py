@@ -83,9 +83,13 @@ def put_in_place(draft: Path, target: Path) -> None:
     """Rename, so that it outlives a power cut."""
     _sync(draft)
     draft.replace(target)
-    # Not every file system can sync a folder.
+    sync_folder(target.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    # Not every file system can.
     with suppress(OSError):
-        _sync(target.parent)
+        _sync(folder)
 
 
 def _sync(path: Path) -> None:

@@ -49,10 +49,11 @@ class Mechanism(ABC):
 
     def __init_subclass__(cls) -> None:
         own = vars(cls)
-        # A claim about a ballot does not carry over to another one.
-        if "ballot" in own or "vote_size" in own:
-            for claim in ("squared_sensitivity", "trusts_querier"):
-                if claim not in own:
+        # A claim about a ballot does not carry over to another one, not even to a mixin's.
+        for claim in {"squared_sensitivity", "trusts_querier"} - own.keys():
+            maker = next(each for each in cls.__mro__ if claim in vars(each))
+            for part in ("ballot", "vote_size"):
+                if part in own or getattr(maker, part, None) not in (None, getattr(cls, part)):
                     setattr(cls, claim, getattr(Mechanism, claim))
         # Nor does a radius outlast the ballot or the sensitivity that it was worked out for.
         rests_on = {"ballot", "vote_size", "squared_sensitivity", "squared_radius"}

@@ -6,7 +6,7 @@ See docs/protocol.md, "Shared noise".
 import asyncio
 import logging
 from contextlib import suppress
-from math import inf, prod
+from math import prod
 
 import numpy as np
 
@@ -45,9 +45,7 @@ class Contributor:
         self._drawn: dict[str, tuple[Noise, asyncio.Task[np.ndarray]]] = {}
         self._sending: dict[str, asyncio.Task[None]] = {}
         self._trouble: dict[str, str] = {}
-        # A restored share may have been handed over already, and two draws of its noise would average out.
-        if not ledger.sealed:
-            ledger.forget_shares_from_before(inf)
+        ledger.forget_copied_shares()
 
     def draw_ahead(self, ticket: pb.Ticket, terms: Terms) -> None:
         """During the vote, in the hope that all who are invited will vote."""

@@ -7,7 +7,7 @@ import json
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from math import prod
+from math import isfinite, prod
 from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
@@ -21,6 +21,7 @@ from capc.net import wire
 from capc.net.consortium import Consortium, Policy, Task
 from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
+from capc.privacy.ledger import Charge
 from capc.roles.kinds import RoundKind, kind_of
 from capc.roles.protocols import PROTOCOLS, VoteProtocol
 from capc.roles.vote import Shape, Shapes
@@ -56,7 +57,14 @@ def verify(
     statement = kind.FromString(signed.body)
     if statement.consortium != (consortium.fingerprint if kind is pb.Ticket else consortium.id):
         raise Refused(f"this {name} is under another consortium file; compare fingerprints")
+    if isinstance(statement, pb.Outcome) and not is_possible(statement):
+        raise Refused("the guardian signed an outcome with no possible price or place in its order")
     return statement
+
+
+def is_possible(outcome: pb.Outcome | Charge) -> bool:
+    """A negative price would be a refund, and a ledger's integers have 64 bits."""
+    return isfinite(outcome.price) and outcome.price >= 0 and 0 <= outcome.sequence < 1 << 62
 
 
 @dataclass(frozen=True)

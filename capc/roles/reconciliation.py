@@ -6,7 +6,6 @@ See docs/protocol.md, "Faults and ledgers".
 import asyncio
 import json
 import logging
-import math
 import secrets
 import time
 from collections.abc import Callable, Container, Iterable
@@ -311,7 +310,7 @@ class GuardianReconciler:
         for outcome in call.request.of_former:
             if former := _former(self._roster.current, outcome):
                 charges.append(replace(_as_charge(outcome), voters=former))
-        if not all(math.isfinite(c.price) and c.price >= 0 and 0 <= c.sequence < 1 << 62 for c in charges):
+        if not all(map(messages.is_possible, charges)):
             raise ProtocolError("a charge's price or sequence is out of range")
         proven = self._proven(call.request.proofs)
         told = (*call.request.charges, *call.request.of_former, *proven)
@@ -436,8 +435,6 @@ class AnswererReconciler:
         if self._name not in outcome.voters:
             self._ledger.void(outcome.round, handed_over=bool(outcome.teachers) or not outcome.voters)
             return
-        if not (math.isfinite(outcome.price) and outcome.price >= 0):
-            raise Refused("the guardian signed a charge with no possible price")
         if outcome.round not in unresolved:
             log.warning(
                 "took a charge from the guardian's ledger", extra={"fields": {"round": outcome.round}}

@@ -167,8 +167,15 @@ def test_a_radius_is_not_inherited_past_a_new_ballot_or_sensitivity():
         async def ballot(self, ops, logits):
             return await ops.positive(logits + 1)
 
-    class Mixed(Lenient, capc.Binary):
+    class Unpriced(Lenient, capc.Binary):
         pass
+
+    class Mixed(Unpriced):
+        squared_sensitivity = capc.Binary.squared_sensitivity
+
+    with pytest.raises(TypeError, match="squared_sensitivity"):
+        Unpriced(8.0)
+    assert Mixed(8.0).trusts_querier(4)
 
     class Renamed(capc.Binary):
         pass

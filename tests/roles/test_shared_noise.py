@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import itertools
+import math
 import shutil
 import time
 from collections import defaultdict
@@ -569,8 +570,35 @@ def test_a_share_outlives_neither_a_copy_nor_a_week(tmp_path):
     assert secret not in (tmp_path / "backup").read_bytes()
     assert AnswererLedger(tmp_path / "backup").spent() == ledger.spent() > 0
     shutil.copy(tmp_path / "own", tmp_path / "copy")
-    assert AnswererLedger(tmp_path / "copy").held("r") and not after_a_start(tmp_path / "copy")
+    assert not after_a_start(tmp_path / "copy") and secret not in (tmp_path / "copy").read_bytes()
+    shutil.copytree(tmp_path, tmp_path / "whole folder", ignore=shutil.ignore_patterns("whole folder"))
+    assert not after_a_start(tmp_path / "whole folder" / "own")
+    # A kill in the middle of a commit breaks the seal, and must not cost a paid round.
+    ledger.seal(whole=False)
     ledger.forget_shares_from_before(time.time() - reconciliation.HELD_SECONDS)
     assert after_a_start(tmp_path / "own")
     ledger.forget_shares_from_before(time.time() + 1)
-    assert not ledger.held("r")
+    assert not ledger.held("r") and not list((tmp_path / "own.keys").iterdir())
+
+
+def test_a_ledger_put_back_after_a_hand_over_cannot_make_a_second(tmp_path):
+    ledger = AnswererLedger(tmp_path / "own", create=True)
+    ledger.reserve("r", "q", 0.1, Budget(8, 1e-5))
+    ledger.hold("r", Held(b"ticket", b"share", b"key"))
+    ledger.commit(Charge("r", "q", 0.1, ("a0",), 1))
+    before = (tmp_path / "own").read_bytes()
+    assert ledger.fix_hand_over("r", b"noised") == Held(b"ticket", b"noised", None)
+    ledger.close()
+    (tmp_path / "own").write_bytes(before)
+    assert not AnswererLedger(tmp_path / "own").held("r")
+
+
+@pytest.mark.parametrize("wrong", [{"price": -1.0}, {"price": math.nan}, {"sequence": 1 << 62}])
+async def test_an_impossible_outcome_is_refused_though_signed(tmp_path, sites, wrong):
+    async with cluster(tmp_path, sites, **SHARED) as parties:
+        outcome = pb.Outcome(consortium=parties.consortium.id, round="r", **wrong)
+        signed = pb.SignedOutcome(
+            **messages.sign(parties.identities[parties.consortium.guardian.name], outcome)
+        )
+        with pytest.raises(capc.Refused, match="no possible price"):
+            messages.verify(parties.consortium, pb.Outcome, signed)

@@ -5,11 +5,14 @@ import sqlite3
 import time
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from capc.errors import Refused
 from capc.privacy.accounting import Budget
 from capc.privacy.ledger.base import Charge
+from capc.privacy.ledger.keys import Keys
 from capc.privacy.ledger.witness import WitnessLedger
 
 
@@ -87,22 +90,44 @@ class AnswererLedger(WitnessLedger):
         if not self._move(round_id, "reserved", "handed over"):
             raise Refused("this round has ended")
 
+    @cached_property
+    def _keys(self) -> Keys:
+        return Keys(None if self._in_memory else Path(f"{self.path}.keys"))
+
     def hold(self, round_id: str, held: Held) -> None:
         """Like `hand_over`, under shared noise: the share stays here until the round is charged."""
+        assert held.key is not None
         with self._transaction():
             if not self._change(round_id, "reserved", "handed over"):
                 raise Refused("this round has ended")
             self._rows(
                 "CREATE TABLE IF NOT EXISTS held"
-                " (round TEXT PRIMARY KEY, since REAL NOT NULL, ticket BLOB NOT NULL, key BLOB,"
+                " (round TEXT PRIMARY KEY, since REAL NOT NULL, ticket BLOB NOT NULL, stamp TEXT,"
                 " share BLOB NOT NULL)"
             )
-            row = round_id, time.time(), held.ticket, held.key, held.share
+            row = round_id, time.time(), held.ticket, self._keys.put(held.key), held.share
             self._rows("INSERT INTO held VALUES (?, ?, ?, ?, ?)", *row)
 
     def held(self, round_id: str) -> Held | None:
-        query = "SELECT ticket, share, key FROM held WHERE round = ?"
-        return next((Held(*row) for row in self._rows(query, round_id)), None) if self._has("held") else None
+        query = "SELECT ticket, share, stamp FROM held WHERE round = ?"
+        for ticket, share, stamp in self._rows(query, round_id) if self._has("held") else ():
+            if stamp is None:
+                return Held(ticket, share, None)
+            if key := self._keys.get(stamp):
+                return Held(ticket, share, key)
+        return None
+
+    def forget_copied_shares(self) -> None:
+        """A copy's share may have been handed over since, and two draws of its noise would average out."""
+        for (round_id,) in self._rows("SELECT round FROM held") if self._has("held") else ():
+            if not self.held(round_id):
+                self.forget_share(round_id)
+        self._drop_spent_keys()
+
+    def _drop_spent_keys(self) -> None:
+        """After the commit, so that a crash leaves no share without its key."""
+        rows = self._rows("SELECT stamp FROM held WHERE stamp NOTNULL") if self._has("held") else []
+        self._keys.keep_only({stamp for (stamp,) in rows})
 
     def owed(self) -> set[str]:
         """The charged rounds whose shares are still here."""
@@ -114,16 +139,17 @@ class AnswererLedger(WitnessLedger):
         with self._transaction():
             if round_id not in self.owed():
                 raise Refused("this round is not charged, or its share is gone")
-            self._rows(
-                "UPDATE held SET share = ?, key = NULL WHERE round = ? AND key NOTNULL", noised, round_id
-            )
+            update = "UPDATE held SET share = ?, stamp = NULL WHERE round = ? AND stamp NOTNULL"
+            self._rows(update, noised, round_id)
             held = self.held(round_id)
+        self._drop_spent_keys()
         assert held is not None
         return held
 
     def forget_share(self, round_id: str) -> None:
         with self._transaction():
             self._forget_share(round_id)
+        self._drop_spent_keys()
 
     def forget_shares_from_before(self, moment: float) -> None:
         if self._has("held"):
@@ -142,6 +168,7 @@ class AnswererLedger(WitnessLedger):
         """Only the guardian's signed outcome may void a round that was handed over. A charge is final."""
         if not self._move(round_id, "reserved", "voided") and handed_over:
             self._move(round_id, "handed over", "voided")
+            self._drop_spent_keys()
 
     def commit(self, charge: Charge, proof: bytes | None = None) -> None:
         """Also of a round that this ledger lacks, because it is new or was restored."""

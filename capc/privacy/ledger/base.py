@@ -114,10 +114,11 @@ class Ledger:
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}; choose another name") from None
         try:
-            with closing(sqlite3.connect(path)) as copy:
+            with closing(sqlite3.connect(IN_MEMORY)) as draft, closing(sqlite3.connect(path)) as copy:
+                self._db.backup(draft)
+                self._strip(draft)
                 _make_durable(copy)
-                self._db.backup(copy)
-                self._strip(copy)
+                draft.backup(copy)
         except sqlite3.Error as error:
             path.unlink()
             raise InputError(f"cannot write {path}: {error}") from None
