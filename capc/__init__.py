@@ -33,6 +33,7 @@ _PUBLIC = {
     "capc.learn.bayes.student": ["train_alone"],
     "capc.learn.metrics": ["evaluate", "gain_interval"],
     "capc.learn.steps": ["control", "retrain", "train_pooled"],
+    "capc.sums.site": ["SiteRecords"],
     "capc.party.querier.connection": ["connect"],
     "capc.auditing.audit": ["audit"],
     "capc.hot_pate.generation": ["generate"],

@@ -38,5 +38,6 @@ from capc.simulation.result import Result as Result
 from capc.simulation.simulate import simulate as simulate
 from capc.study.results.results import StudyResults as StudyResults
 from capc.study.run import run_study as run_study
+from capc.sums.site import SiteRecords as SiteRecords
 
 __version__: str

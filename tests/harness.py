@@ -175,6 +175,7 @@ class Cluster:
         )
         self.identities = {name: Identity.create() for name in roles}
         self.file, self.ledgers, self.parties, self.running = folder / "consortium.json", {}, {}, {}
+        self.records = {}
         self.queriers, shape = [], teachers[0].architecture
         self.consortium = Consortium(
             members=[
@@ -217,9 +218,8 @@ class Cluster:
         if name == "g":
             role = Guardian(*given, ledger)
         else:
-            role = Answerer(
-                *given, ledger, [self.teachers[name]], lacks=self.lacks.get(name, ()), deadline=self.deadline
-            )
+            held = [self.teachers[name], *self.records.get(name, ())]
+            role = Answerer(*given, ledger, held, lacks=self.lacks.get(name, ()), deadline=self.deadline)
         role.routes = self.watch(name, role.routes)
         self.parties[name], self.running[name] = role, AsyncExitStack()
         self.running[name].callback(ledger.close)
@@ -262,10 +262,12 @@ async def cluster(
     relayed=False,
     lacks=None,
     deadline=60,
+    records=(),
     **policy,
 ):
     policy = Policy(epsilon=epsilon, delta=1e-5, **policy)
     parties = Cluster(folder, teachers, policy, watch, relayed, lacks or {}, deadline)
+    parties.records = {name: [own] for name, own in zip(parties.teachers, records, strict=False)}
     parties.agree()
     try:
         for name in ("g", *parties.teachers):

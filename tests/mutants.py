@@ -47,13 +47,14 @@ NEVER_REPEAT = STEPS + "extended_blocks_differ_by_delta_and_never_repeat"
 SHORT = PAIRS + "short_signs_are_only_for_teachers_that_declare_them_and_ballots_that_bear_them"
 ONE_SET_UP = PAIRS + "a_ticket_has_one_set_up_and_nothing_is_served_unless_it_passes"
 LANES = PAIRS + "each_lane_of_each_round_has_transfers_of_its_own"
+SITE, SUMS = "sums/test_site_sums.py::test_", "roles/test_sums.py::test_"
 NO_COPY = SHARED + "a_share_outlives_neither_a_copy_nor_a_week"
 NO_REUSE = VIEWS + "no_mask_or_seed_is_used_twice"
 
 # fmt: off
 MUTANTS = [
     Mutant("mask: hand-over dropped", "roles/vote.py",
-           'Prg(seed, "hand-over").draw(shape, np.uint32)', "np.zeros(shape, np.uint32)",
+           'Prg(seed, "hand-over").draw(shape, dtype)', "np.zeros(shape, dtype)",
            VIEWS + "a_guardian_that_keeps_all_it_dealt[True]"),
     Mutant("mask: hand-over seed fixed", "roles/answerer.py",
            "field(default_factory=new_seed)", "bytes(16)", NO_REUSE),
@@ -160,7 +161,7 @@ MUTANTS = [
     Mutant("pairwise: short signs in a ranking", "roles/protocols/pairwise.py",
            "return Precision(rectify=_SHORT)", "pass", SHORT),
     Mutant("noise: guardian's halved", "roles/guardian.py",
-           "sum(shares, noise)", "sum(shares, noise // 2)",
+           "(noise + offset", "(noise // 2 + offset",
            DECISIONS + "publishing_adds_the_noise_again[secure-False-50]"),
     Mutant("noise: guardian's seeded", "roles/shared_noise.py",
            "noise.sample, len(batch))", "noise.simulate, len(batch), np.random.default_rng(at))",
@@ -185,8 +186,30 @@ MUTANTS = [
            "rng=SecureRandom(0),",
            "label_dp/test_training.py::test_the_seed_does_not_fix_the_noise"),
 
-    Mutant("shared: no noise", "roles/hand_over.py", "each, shape)).astype(np.uint32)",
-           "each, shape)).astype(np.uint32) * 0", HONEST + "[1-0-12-36]"),
+    Mutant("sums: not clipped", "sums/clipping.py", "left[wrong] = right[wrong] = 0", "pass",
+           SITE + "the_exact_check_stands_whatever_the_rounding_gives"),
+    Mutant("sums: parts checked apart", "sums/clipping.py", "used += coarse", "used = coarse",
+           SITE + "the_exact_check_stands_whatever_the_rounding_gives"),
+    Mutant("sums: each record a person", "sums/site.py", "= self._rows_of_person[rows]", "= 1",
+           SITE + "no_person_beats_the_bound"),
+    Mutant("sums: negative entries kept", "sums/clipping.py", 'if form == "nonnegative":', "if False:",
+           SITE + "opposite_people_reach_the_bound_and_no_more[nonnegative]"),
+    Mutant("sums: no square", "sums/clipping.py", 'if form == "square":', "if False:",
+           SITE + "opposite_people_reach_the_bound_and_no_more[square]"),
+    Mutant("sums: placed by the order", "sums/site.py", "(self._person[order] * _MIXER >> np.uint64(56)) + nth",
+           "np.arange(len(order))", SITE + "one_persons_coming_changes_nobody_elses_vector[8]"),
+    Mutant("sums: a failure takes its block", "sums/site.py", "if len(rows) == 1:", "if True:",
+           SITE + "one_persons_coming_changes_nobody_elses_vector[8]"),
+    Mutant("sums: priced as an addition", "mechanisms/sums.py", '"any": 4', '"any": 1',
+           SUMS + "the_noise_is_what_the_price_pays_for[1-guardian-1]"),
+    Mutant("sums: any form on a ticket", "roles/kinds/sums.py", "if (question.form, length) !=",
+           "if (self.mechanism.form, length) !=", SUMS + "a_question_cannot_ride_on_a_cheaper_ticket[lie0]"),
+    Mutant("sums: policy not asked", "roles/kinds/sums.py", "if not policy.sums:", "if False:",
+           SUMS + "a_sum_needs_the_policy_and_the_sites_consent"),
+    Mutant("sums: the guardian fetches", "roles/shelf.py", 'if "guardian" in call.caller.roles:', "if False:",
+           SUMS + "every_member_but_the_guardian_fetches_a_result_free[False]"),
+    Mutant("shared: no noise", "roles/hand_over.py", "each, shape)).astype(words.dtype)",
+           "each, shape)).astype(words.dtype) * 0", HONEST + "[1-0-12-36]"),
     Mutant("shared: noise for the invited", "roles/hand_over.py", ".among(len(roster))",
            ".among(len(ticket.answerers))", HONEST + "[1-1-12-72]"),
     Mutant("shared: noise drawn ahead kept", "roles/hand_over.py", "if drawing and expected == each:",

@@ -1,7 +1,7 @@
 """Test the privacy claim from outside: run the secure protocol on neighbours, and try to tell them apart."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Integral, Real
 from typing import Any
@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from capc.auditing.neighbours import Case, cases, scores_say_first
+from capc.auditing.sums import SumTrials, try_sums
 from capc.engines.guarantee import holds_against
 from capc.engines.local import LocalConsortium
 from capc.errors import InputError
-from capc.mechanisms import Answer, LNMax, ThreatModel
+from capc.mechanisms import Answer, ClippedSum, LNMax, ThreatModel
 from capc.models.ensemble import Ensemble
 from capc.privacy import evidence
 from capc.privacy.noise import MIN_SMOOTH_VARIANCE
@@ -90,7 +91,7 @@ def audit(
     """Attack the real protocol with two neighbouring sets of teachers, and compare the leak with the price.
 
     Args:
-        mechanism: A mechanism's name, or "all".
+        mechanism: A mechanism's name, "sums", or "all".
         sigma: The noise on each count, in votes.
         decisions: How many to draw from each of the two sets.
         false_alarm: The most probability with which a correct installation fails the whole audit.
@@ -101,8 +102,9 @@ def audit(
     _check(sigma, decisions, false_alarm)
     threat = ThreatModel(protocol, noise, colluders=_SHARERS - _HONEST)
     chosen = _choose(mechanism, sigma)
+    with_sums = mechanism in ("all", "sums")
     # Shared evenly among the attacks and the two checks of independence.
-    each = false_alarm / (len(chosen) + 2)
+    each = false_alarm / (len(chosen) + with_sums + 2)
     answers = _run(chosen, threat, int(decisions), progress)
     draws = [
         answer.scores - _true_counts(case, side)
@@ -111,6 +113,15 @@ def audit(
         for answer in answers[case.name, side]
         if answer.scores is not None
     ]
+    attacks = [
+        _attack(c, threat, [Answer.join(answers[c.name, side]) for side in _SIDES], each) for c in chosen
+    ]
+    if with_sums:
+        progress("audit of sums", 0, 1)
+        tried = try_sums(threat, _SHARERS if noise == "shared" else 1, sigma, int(decisions))
+        attacks.append(_attack_on_sums(tried, threat, each))
+        draws += tried.noises
+        progress("audit of sums", 1, 1)
     checks = {
         "cells": evidence.dependence_within([drawn.T for drawn in draws], each),
         "rounds": evidence.dependence_between([drawn.T for drawn in draws], each),
@@ -122,9 +133,7 @@ def audit(
         sigma=float(sigma),
         decisions=int(decisions),
         false_alarm=float(false_alarm),
-        attacks=[
-            _attack(c, threat, [Answer.join(answers[c.name, side]) for side in _SIDES], each) for c in chosen
-        ],
+        attacks=attacks,
         independence=[
             Independence(across=across, likeness=found, limit=limit, holds=found <= limit)
             for across, (found, limit) in checks.items()
@@ -146,12 +155,13 @@ def _check(sigma: float, decisions: int, false_alarm: float) -> None:
 
 def _choose(mechanism: str, sigma: float) -> list[Case]:
     known = cases(sigma)
-    if chosen := [case for case in known if mechanism in ("all", case.mechanism.name)]:
+    chosen = [case for case in known if mechanism in ("all", case.mechanism.name)]
+    if chosen or mechanism == "sums":
         return chosen
     names = ", ".join(dict.fromkeys(case.mechanism.name for case in known))
     raise InputError(
         f"the audit covers capc's secure mechanisms, and {str(mechanism)[:40]!r} is not one; "
-        f"choose from all, {names}"
+        f"choose from all, {names}, sums"
     )
 
 
@@ -171,7 +181,8 @@ def _run(
 ) -> dict[tuple[str, int], list[Answer]]:
     """Two rounds for each case and side. Cases with as many labels and answerers share a consortium."""
     answers: dict[tuple[str, int], list[Answer]] = {}
-    progress("audit", 0, 2 * len(chosen))
+    if chosen:
+        progress("audit", 0, 2 * len(chosen))
     for labels, answerers in sorted({(case.labels, _answerers(case, threat)) for case in chosen}):
         group = [case for case in chosen if (case.labels, _answerers(case, threat)) == (labels, answerers)]
         for side in _SIDES:
@@ -223,11 +234,32 @@ def _attack(case: Case, threat: ThreatModel, answers: Sequence[Answer], false_al
             rho *= variance / (_SHARERS * max(float(MIN_SMOOTH_VARIANCE), variance / _HONEST))
         measure, claim = evidence.separation, math.sqrt(2 * rho)
         allowance = evidence.discrete_allowance(variance)
+    return _judged(
+        case.name, mechanism.name, measure, (hits, false_hits, trials), claim, allowance, false_alarm
+    )
+
+
+def _attack_on_sums(tried: SumTrials, threat: ThreatModel, false_alarm: float) -> Attack:
+    rho = tried.rho * (_HONEST / _SHARERS if threat.noise == "shared" else 1)
+    counts = tried.hits[0], tried.hits[1], tried.trials
+    return _judged("sums", ClippedSum.name, evidence.separation, counts, math.sqrt(2 * rho), 1.0, false_alarm)
+
+
+def _judged(
+    case: str,
+    mechanism: str,
+    measure: Callable[[float, float], float],
+    counts: tuple[int, int, int],
+    claim: float,
+    allowance: float,
+    false_alarm: float,
+) -> Attack:
+    hits, false_hits, trials = counts
     lower_bound = measure(*evidence.rate_bounds(hits, false_hits, trials, false_alarm))
     return Attack(
-        case=case.name,
-        mechanism=mechanism.name,
-        statistic="epsilon" if laplace else "mu",
+        case=case,
+        mechanism=mechanism,
+        statistic="epsilon" if measure is evidence.log_ratio else "mu",
         true_positive_rate=hits / trials,
         false_positive_rate=false_hits / trials,
         estimate=measure(hits / trials, false_hits / trials),

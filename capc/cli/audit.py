@@ -16,7 +16,7 @@ BROKEN = 1
 
 
 def audit(
-    mechanism: Annotated[str, Option(help="binary, clipped, powerset, gnmax, lnmax or all.")] = "all",
+    mechanism: Annotated[str, Option(help="binary, clipped, powerset, gnmax, lnmax, sums or all.")] = "all",
     sigma: Annotated[float, Option(help="The noise on each count, in votes.")] = 4.0,
     decisions: Annotated[int, Option(help="How many to draw from each set of teachers.")] = 20_000,
     false_alarm: Annotated[float, Option(help="The most often that correct code fails the audit.")] = 1e-3,

@@ -19,13 +19,15 @@ from capc.engines.plaintext import PlaintextEngine
 from capc.engines.secure import SecureEngine
 from capc.engines.teachers import LocalTeachers
 from capc.errors import InputError, PeerFailed
-from capc.mechanisms import Answer, Mechanism, custom
+from capc.mechanisms import Answer, ClippedSum, Mechanism, custom
 from capc.models.importers.outputs import RANKS_ONLY
 from capc.net.consortium import Policy, Task
 from capc.privacy.accounting import Budget
 from capc.progress import Progress, silent
 from capc.roles.queries import as_rows
 from capc.schema import Schema
+from capc.sums.asking import Sums
+from capc.sums.site import SiteRecords
 
 
 def _crypten_engine(setup: Setup) -> Engine:
@@ -52,6 +54,7 @@ class LocalConsortium:
     Args:
         teachers: For each answerer, one ensemble, or a list of torch modules, scikit-learn classifiers,
             ensembles, and paths of model or ONNX files. A teacher gives one logit for each label.
+            For `sums`, each answerer's list has its `SiteRecords`, beside any teachers.
         schema: The agreed inputs and labels. Without it, give the next three.
         input_shape: The shape of one query.
         input_bound: Each value of a query is clipped to ± this.
@@ -111,11 +114,13 @@ class LocalConsortium:
             scores=True,
             public_queries=public,
             trusting=tuple(trusting),
+            sums=all(any(isinstance(some, SiteRecords) for some in own) for own in holdings.held),
             **asdict(threat),
         )
         files = list(dict.fromkeys(map(custom.file_of, mechanisms)))
         self._own_mechanisms, self._spent, self._closed = tuple(mechanisms), 0.0, False
         self._policy, self._answerers = policy, len(holdings.held)
+        self._all_teach = not any(all(isinstance(some, SiteRecords) for some in own) for own in holdings.held)
         self._asked: list[Mechanism] = []
         self._engine = ENGINES[engine](Setup(holdings.held, self._task, policy, files, progress))
 
@@ -126,10 +131,10 @@ class LocalConsortium:
             x: The queries. A table's columns go by name: the schema's, or those the teachers were fitted on.
             mechanism: The vote and its noise, such as `Binary(sigma=7.0)`.
         """
-        if self._closed:
-            raise InputError("this consortium is closed; ask inside its `with` block")
-        if not isinstance(mechanism, Mechanism):
+        if not isinstance(mechanism, Mechanism) or isinstance(mechanism, ClippedSum):
             raise InputError("the second argument must be a mechanism, such as capc.Binary(sigma=7.0)")
+        if not self._all_teach:
+            raise InputError("an answerer has records but no teachers; give it some, or ask for `sums`")
         if self._ranks_only and not mechanism.single_label:
             raise InputError(f"a teacher cannot vote in {type(mechanism).__name__}: {RANKS_ONLY}; use GNMax")
         kind = type(mechanism)
@@ -138,16 +143,33 @@ class LocalConsortium:
                 raise InputError(f"the parties must know {kind.__name__}; pass mechanisms=[{kind.__name__}]")
             custom.check(mechanism, len(self._task.labels))
         queries, bound = as_rows(in_order(x, self._schema, self._fitted), self._task), self._task.input_bound
+        answer = self._round(queries.clip(-bound, bound), mechanism)
+        return replace(answer, clipped=int((np.abs(queries) > bound).sum()))
+
+    def sums(self) -> Sums:
+        """A new job of noisy sums over the answerers' records, on the same budget as the votes."""
+        if self.engine == "crypten":
+            raise InputError("the CrypTen engine has no sums; use the secure or the plaintext one")
+        if not self._policy.sums:
+            raise InputError(
+                "for sums, give each answerer its records, as in capc.SiteRecords(site, people=900)"
+            )
+        return Sums(
+            lambda x, mechanism, _: self._round(x, mechanism), self._task, self._policy, self._answerers
+        )
+
+    def _round(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
+        if self._closed:
+            raise InputError("this consortium is closed; ask inside its `with` block")
         before = self._spent
         try:
-            answer = self._engine.ask(queries.clip(-bound, bound), mechanism)
+            return self._engine.ask(x, mechanism)
         finally:
             # A round that failed late has still been charged.
             with suppress(PeerFailed):
                 self._spent = self._engine.spent()
             if self._spent > before:
                 self._asked.append(mechanism)
-        return replace(answer, clipped=int((np.abs(queries) > bound).sum()))
 
     @property
     def spent(self) -> float:
@@ -160,11 +182,14 @@ class LocalConsortium:
         return holds_against(
             self._policy.threat_model,
             engine=self.engine,
-            public=self._policy.public_queries,
+            public=self._policy.public_queries or self._only_sums(),
             answerers=self._answerers,
             mechanisms=self._asked,
             labels=len(self._task.labels),
         )
+
+    def _only_sums(self) -> bool:
+        return {type(each) for each in self._asked} == {ClippedSum}
 
     @property
     def data_dependent_epsilon(self) -> float | None:

@@ -48,13 +48,13 @@ class PlaintextEngine(LedgerEngine):
         self._check(mechanism, len(x))
         if counts is None:
             counts = self._count_in_the_clear(x, mechanism, "vote, in plaintext")
-        counted = time.perf_counter()
+        counted, voters = time.perf_counter(), self._counted(mechanism)
         analysed = kind_of(mechanism, self._labels).has_labels and covers(self._setup.policy)
         answers, step = [], _BLOCK if self._seeded else len(x) + 1
         for at in range(0, max(len(x), 1), step):
             block = counts[:, at : at + step]
-            outputs = mechanism.in_the_clear(block, self._voters, self._seeded)
-            answer = Answer.decode(outputs, mechanism, self._labels, self._voters, {})
+            outputs = mechanism.in_the_clear(block, voters, self._seeded)
+            answer = Answer.decode(outputs, mechanism, self._labels, voters, {})
             kept = self._affordable(block, answer, affords) if affords else block.shape[1]
             answers.append(answer.first(kept))
             if kept and analysed:
@@ -87,6 +87,6 @@ class PlaintextEngine(LedgerEngine):
         if policy.sites_per_person > 1:
             return None
         worst = policy.budget.spent(self.spent())
-        if not covers(policy):
+        if not covers(policy) or policy.sums:
             return worst
         return min(worst, pate.epsilon_from_rdp(self._data_dependent_rdp(), policy.delta))

@@ -21,8 +21,9 @@ from capc.processes import Children, Message, python
 from capc.roles.answerer import Answerer
 from capc.roles.host import HostSettings
 from capc.roles.hosting import hosting
-from capc.roles.kinds import Teachers
+from capc.roles.kinds import Teachers, kind_of
 from capc.roles.querier import Querier
+from capc.sums.site import SiteRecords
 
 _START = "start of the parties"
 
@@ -35,7 +36,11 @@ class SecureEngine:
         self._setup, self._servers = setup, AsyncExitStack()
         self._folder = tempfile.TemporaryDirectory(prefix="capc-")
         # Only pickle could move a callable to another process, so its answerer serves from this one.
-        apart = [name for name, own in held.items() if all(isinstance(some, Ensemble) for some in own)]
+        apart = [
+            name
+            for name, own in held.items()
+            if all(isinstance(some, Ensemble | SiteRecords) for some in own)
+        ]
         command = python("-m", "capc.roles.host")
         self._children = Children(dict.fromkeys(apart, command), env={"MALLOC_ARENA_MAX": "1"})
         self.processes = self._children.processes
@@ -85,14 +90,18 @@ class SecureEngine:
         files = {
             home / f"teachers-{i}.safetensors": e for i, e in enumerate(teachers) if isinstance(e, Ensemble)
         }
+        records = [some for some in teachers if isinstance(some, SiteRecords)]
         settings = HostSettings(
             consortium=consortium,
             identity=home / "identity.pem",
             ledger=home / "ledger.sqlite",
             teachers=list(files),
+            records=home / "records.safetensors" if records else None,
             mechanisms=list(self._setup.mechanism_files),
         )
         identity.save(settings.identity)
+        if settings.records:
+            records[0].save(settings.records)
         for path, ensemble in files.items():
             ensemble.save(path)
         return {"settings": settings.model_dump_json()}
@@ -106,7 +115,8 @@ class SecureEngine:
         return await self._servers.enter_async_context(hosting(role, identity, roster, "127.0.0.1:0"))
 
     def ask(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
-        public = self._setup.policy.public_queries
+        kind = kind_of(mechanism, len(self._setup.task.labels))
+        public = self._setup.policy.public_queries or kind.always_public
         try:
             return loop.run(self._querier.ask(x, mechanism, self._setup.progress, public_queries=public))
         except PeerFailed as error:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from math import prod
 from os import PathLike
 from typing import Any
 
@@ -19,6 +20,7 @@ from capc.models.shards import check_disjoint
 from capc.net.consortium import Task
 from capc.roles.kinds import Teachers
 from capc.schema import Schema
+from capc.sums.site import SiteRecords
 
 _AS_DATA = (Ensemble, ImportedModel, str, PathLike)
 
@@ -51,17 +53,24 @@ class LocalTeachers:
             )
 
     def _held(self, answerer: str, own: Any) -> list[Teachers]:
-        own = [own] if isinstance(own, _AS_DATA) else own
+        own = [own] if isinstance(own, (*_AS_DATA, SiteRecords)) else own
         if not isinstance(own, Sequence) or not own:
             raise InputError(
                 f"{answerer} needs a list of one or more teachers, as in [[net_a, net_b], [net_c]]"
+            )
+        records = [t for t in own if isinstance(t, SiteRecords)]
+        own = [t for t in own if not isinstance(t, SiteRecords)]
+        widths = prod(self._task.input_shape), len(self._task.labels)
+        if len(records) > 1 or any(each.widths != widths for each in records):
+            raise InputError(
+                f"{answerer} may keep one set of records, with the consortium's inputs and labels"
             )
         try:
             callables = [self._callable(t) for t in own if self._public and not isinstance(t, _AS_DATA)]
             ensembles = [self._ensemble(t) for t in own if not self._public or isinstance(t, _AS_DATA)]
             shards = [shard for each in ensembles for shard in each.shards or ()]
             check_disjoint(shards, len(callables) + sum(map(len, ensembles)))
-            return [*map(self._fitting, Ensemble.stack(ensembles)), *callables]
+            return [*map(self._fitting, Ensemble.stack(ensembles)), *callables, *records]
         except InputError as error:
             raise InputError(f"{answerer}: {error}") from None
 

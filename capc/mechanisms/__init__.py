@@ -12,6 +12,7 @@ from capc.mechanisms.clipped import ClippedBinary
 from capc.mechanisms.confident import ConfidentBinary, ConfidentGNMax
 from capc.mechanisms.plurality import GNMax, LNMax, Plurality
 from capc.mechanisms.powerset import Powerset
+from capc.mechanisms.sums import ClippedSum
 from capc.mechanisms.threat_model import ThreatModel
 from capc.mechanisms.tokens import Tokens
 
@@ -19,6 +20,7 @@ __all__ = [
     "Answer",
     "Binary",
     "ClippedBinary",
+    "ClippedSum",
     "ConfidentBinary",
     "ConfidentGNMax",
     "Cost",

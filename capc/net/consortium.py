@@ -117,11 +117,15 @@ class Policy(_Agreed):
     """Who adds it."""
     colluders: NonNegativeInt = 1
     """Under shared noise, how many answerers ε also holds against."""
+    sums: bool = False
+    """Whether a querier may ask for noisy sums, of the sites that keep their records for them."""
 
     @model_serializer(mode="wrap")
     def _as_release_one_wrote_it(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """Release 0.1 refuses a field that it does not know, and a fingerprint must not change."""
         fields = serialize(self)
+        if not self.sums:
+            fields.pop("sums", None)
         if self.threat_model == ThreatModel():
             return {
                 key: value for key, value in fields.items() if key not in ("protocol", "noise", "colluders")

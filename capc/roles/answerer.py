@@ -23,7 +23,6 @@ from capc.models.shards import check_disjoint
 from capc.mpc.channel import Channel
 from capc.mpc.ot import CheckFailed
 from capc.mpc.prg import new_seed
-from capc.mpc.ring import to_blocks
 from capc.net.client import DEADLINE
 from capc.net.consortium import Consortium, Task
 from capc.net.directory import Directory
@@ -42,6 +41,7 @@ from capc.roles.messages import Terms
 from capc.roles.protocols import PROTOCOLS, AnswererSide
 from capc.roles.reconciliation import AnswererReconciler
 from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds
+from capc.roles.shelf import Shelf
 from capc.roles.vote import Shape, Vote, add_ballots, hand_over_mask
 
 log = logging.getLogger("capc")
@@ -147,6 +147,7 @@ class Answerer:
             "Finish": ("querier", self.finish),
             "Settle": ("querier", self.settle),
             "Hello": (None, self.hello),
+            **Shelf(roster, ledger).routes,
         }
 
     def teach(self, teachers: Sequence[Teachers], lacks: Sequence[str] | None = None) -> None:
@@ -201,7 +202,7 @@ class Answerer:
             vote, call.request.body, joined.seed, models, partial(self._dealt, ticket.round)
         )
         state = _AnswererRound(
-            ticket, terms, site, lacks, vote, side, np.zeros(terms.counts_shape, np.uint32)
+            ticket, terms, site, lacks, vote, side, np.zeros(terms.counts_shape, terms.words.dtype)
         )
         self.rounds.add(ticket.round, ticket.querier, state)
         if terms.shared_noise:
@@ -303,11 +304,11 @@ class Answerer:
             raise ProtocolError("this round's queries are not public")
         state.once.take("the queries")
         kind = state.terms.kind
-        x = await call.channel.receive((state.terms.queries, kind.query_width(task)), np.float32)
+        x = await call.channel.receive((state.terms.queries, kind.query_width(task)), kind.query_type)
         await call.channel.finish()
         batches = kind.contribution(state.site.teachers, x, task.input_bound)
         *_, (counts, _) = await asyncio.to_thread(list, batches)
-        state.counts += counts.astype(np.uint32)
+        state.counts += counts.astype(kind.words.dtype)
         state.steps_done += 1
         return pb.Empty()
 
@@ -317,14 +318,14 @@ class Answerer:
             raise ProtocolError("the vote is not complete")
         self.rounds.drop(call.round_id)
         state.counts[state.lacks] = 0
-        share = state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape)
+        share = state.counts + hand_over_mask(state.hand_over_seed, state.counts.shape, state.counts.dtype)
         self._handed_over[call.round_id] = state.ticket, state.site
         if state.terms.shared_noise:
-            sent = await self.contributor.hold(state.ticket, share)
+            sent = await self.contributor.hold(state.ticket, share, state.terms.words)
         else:
             self._ledger.hand_over(call.round_id)
             async with self.directory.guardian().stream("HandOver", call.round_id) as channel:
-                channel.send_narrow(to_blocks(share))
+                state.terms.words.send(channel, share)
             sent = channel.sent
         waiting = asyncio.create_task(self._confirm_before_charge(call.round_id))
         self._waiting.add(waiting)

@@ -9,14 +9,11 @@ import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
-from functools import partial
-from math import isinf, prod
+from math import isinf
 
 import numpy as np
 
 from capc.errors import BudgetExceeded, PeerFailed, ProtocolError, Refused
-from capc.mpc import tally
-from capc.mpc.ring import NARROW_MASK, from_blocks
 from capc.net.consortium import Consortium, Task
 from capc.net.identity import Identity
 from capc.net.relay import Switchboard
@@ -234,9 +231,9 @@ class Guardian:
         if not voter.teachers:
             raise ProtocolError("join the round first")
         voter.once.take("the hand-over")
-        words = await call.channel.receive_narrow(prod(terms.counts_shape))
+        share = await terms.words.receive(call.channel, terms.counts_shape)
         await call.channel.finish()
-        voter.share = from_blocks(words, terms.counts_shape)
+        voter.share = share
         return pb.Empty()
 
     async def closing(self, call: Call) -> pb.Empty:
@@ -278,7 +275,7 @@ class Guardian:
         size = state.terms.mechanism.vote_size
         offset = teachers * size // 2 - declaring * size // 2
         noise = await asyncio.shield(state.noise) if state.noise else np.zeros(state.terms.counts_shape, int)
-        share = sum(shares, noise) + offset[:, None]
+        share = sum(shares, (noise + offset[:, None]).astype(state.terms.words.dtype))
         state.closing.set()
         # A voter that is down would lose a round under shared noise, so it is worth a longer wait.
         silent = await self.reconciler.heard_anew(
@@ -301,7 +298,7 @@ class Guardian:
                 consortium.policy.budget,
                 allowance=consortium.allowance_of(state.querier),
                 result={"teachers": teachers, "silent": np.flatnonzero(declaring == 0).tolist()},
-                share=(share & NARROW_MASK).astype("<u4").tobytes(),
+                share=state.terms.words.to_bytes(share),
                 roster=roster,
             )
             self.rounds.drop(round_id)
@@ -331,7 +328,7 @@ class Guardian:
         return self._end(call.round_id) if self._own_entry(call) else pb.SignedOutcome()
 
     async def tally(self, call: Call) -> None:
-        """Garble the stored share."""
+        """Release what the stored share allows."""
         entry = self._own_entry(call)
         if entry is None or self._ledger.share(entry.round) is None:
             raise Refused("this round has not been charged")
@@ -339,9 +336,8 @@ class Guardian:
         await self._collector.whole(entry, terms)
         await self.reconciler.witnessed(entry)
         teachers, stored = entry.result["teachers"], self._ledger.share(entry.round) or b""
-        share = np.frombuffer(stored, "<u4").reshape(terms.counts_shape)
-        rule = partial(terms.kind.release, teachers=teachers)
-        await tally.garble(call.channel, share, terms.mechanism.count_bits(teachers), rule)
+        share = terms.words.from_bytes(stored, terms.counts_shape)
+        await terms.kind.send_release(call.channel, share, teachers)
 
     async def hello(self, call: Call) -> pb.HelloReply:
         consortium = self._roster.current

@@ -11,7 +11,6 @@ from math import prod
 import numpy as np
 
 from capc.errors import CapcError, PeerFailed, Refused
-from capc.mpc.ring import NARROW_BITS, NARROW_MASK, from_blocks, to_blocks
 from capc.net.consortium import Consortium
 from capc.net.directory import Directory
 from capc.net.identity import Identity
@@ -21,6 +20,7 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.ledger import AnswererLedger, Entry, GuardianLedger, Held
 from capc.privacy.noise import Noise
 from capc.roles import shared_noise
+from capc.roles.kinds.words import Words
 from capc.roles.messages import Terms
 
 log = logging.getLogger("capc")
@@ -53,13 +53,13 @@ class Contributor:
         drawing = asyncio.create_task(shared_noise.draw_noise(each, terms.counts_shape))
         self._drawn[ticket.round] = each, drawing
 
-    async def hold(self, ticket: pb.Ticket, share: np.ndarray) -> int:
+    async def hold(self, ticket: pb.Ticket, share: np.ndarray, words: Words) -> int:
         """Keep a whole vote's share, and send Ready. Gives its bytes, and those of the hand-over to come."""
         key = shared_noise.new_key()
-        self._ledger.hold(ticket.round, Held(ticket.SerializeToString(), share.astype("<u4").tobytes(), key))
+        self._ledger.hold(ticket.round, Held(ticket.SerializeToString(), words.to_bytes(share), key))
         ready = shared_noise.sign_ready(self._identity, self._name, key, ticket)
         await self._directory.guardian().call("Ready", ready, round_id=ticket.round)
-        return ready.ByteSize() + share.size * NARROW_BITS // 8
+        return ready.ByteSize() + share.size * words.bits // 8
 
     def catch_up(self) -> None:
         """After each Sync: hand over in every round that is charged, and forget those that have ended."""
@@ -95,19 +95,22 @@ class Contributor:
         if reply.voters and (held := self._ledger.held(round_id)):
             if held.key:
                 held = self._ledger.fix_hand_over(round_id, await self._noised(held, held.key, reply))
+            terms = Terms.of(pb.Ticket.FromString(held.ticket))
             async with guardian.stream("HandOver", round_id) as channel:
-                channel.send_narrow(to_blocks(np.frombuffer(held.share, "<u4").astype(np.uint32)))
+                terms.words.send(channel, terms.words.from_bytes(held.share, terms.counts_shape).copy())
         self._ledger.forget_share(round_id)
 
     async def _noised(self, held: Held, key: bytes, reply: pb.RosterReply) -> bytes:
         ticket = pb.Ticket.FromString(held.ticket)
         roster = shared_noise.read_roster(self._members.current, ticket, reply.voters)
         terms = Terms.of(ticket).among(len(roster))
-        shape, (each, _) = terms.counts_shape, terms.mechanism.draws()
-        share = await asyncio.to_thread(shared_noise.pairwise_masks, self._name, key, ticket, roster, shape)
-        share += np.frombuffer(held.share, "<u4").reshape(shape)
-        share += (await self._noise(ticket.round, each, shape)).astype(np.uint32)
-        return (share & NARROW_MASK).astype("<u4").tobytes()
+        shape, words, (each, _) = terms.counts_shape, terms.words, terms.mechanism.draws()
+        share = await asyncio.to_thread(
+            shared_noise.pairwise_masks, self._name, key, ticket, roster, shape, words.dtype
+        )
+        share += words.from_bytes(held.share, shape)
+        share += (await self._noise(ticket.round, each, shape)).astype(words.dtype)
+        return words.to_bytes(share)
 
     async def _noise(self, round_id: str, each: Noise, shape: tuple[int, ...]) -> np.ndarray:
         expected, drawing = self._drawn.pop(round_id, (None, None))
@@ -161,12 +164,12 @@ class Collector:
         return pb.RosterReply(voters=self._roster(call.round_id))
 
     async def add(self, call: Call, terms: Terms) -> None:
-        count = prod(terms.counts_shape)
-        words = from_blocks(await call.channel.receive_narrow(count), (count,))
+        shape, words = terms.counts_shape, terms.words
+        given = await words.receive(call.channel, shape)
         await call.channel.finish()
 
         def plus(share: bytes) -> bytes:
-            return ((np.frombuffer(share, "<u4") + words) & NARROW_MASK).astype("<u4").tobytes()
+            return words.to_bytes(words.from_bytes(share, shape) + given)
 
         self._ledger.add_hand_over(call.round_id, call.caller.name, plus)
         async with self._news:

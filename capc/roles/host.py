@@ -20,6 +20,7 @@ from capc.roles import memory
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
 from capc.roles.hosting import hosting
+from capc.sums.site import SiteRecords
 
 
 class HostSettings(BaseModel):
@@ -30,6 +31,7 @@ class HostSettings(BaseModel):
     identity: Path
     ledger: Path
     teachers: list[Path] = []
+    records: Path | None = None
     mechanisms: list[Path] = []
     """Python files that define mechanisms of the consortium's own. The operator names them, never a peer."""
     listen: str = "127.0.0.1:0"
@@ -44,7 +46,8 @@ async def _serve(settings: HostSettings, parent: Parent) -> None:
         role = Guardian(identity, roster, GuardianLedger(settings.ledger, create=True))
     else:
         ledger = AnswererLedger(settings.ledger, create=True)
-        role = Answerer(identity, roster, ledger, [Ensemble.load(path) for path in settings.teachers])
+        records = [SiteRecords.load(settings.records)] if settings.records else []
+        role = Answerer(identity, roster, ledger, [*map(Ensemble.load, settings.teachers), *records])
     async with hosting(role, identity, roster, settings.listen) as port:
         memory.settle()
         parent.reply(port=port)

@@ -23,6 +23,7 @@ from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.ledger import Charge
 from capc.roles.kinds import RoundKind, kind_of
+from capc.roles.kinds.words import Words
 from capc.roles.protocols import PROTOCOLS, VoteProtocol
 from capc.roles.vote import Shape, Shapes
 
@@ -88,6 +89,10 @@ class Terms:
     @property
     def counts_shape(self) -> tuple[int, int]:
         return self.kind.shape(self.queries)
+
+    @property
+    def words(self) -> Words:
+        return self.kind.words
 
     @property
     def shared_noise(self) -> bool:

@@ -38,7 +38,7 @@ class Poll:
         self._invited = list(ticket.answerers)
         self._block_slots, self._chunk_slots = Slots(CHUNKS_IN_FLIGHT), Slots(CHUNKS_IN_FLIGHT)
         self._chunks = self._chunks_done = self._longest = self._waits = self._needed = 0
-        self.share = np.zeros(terms.counts_shape, np.uint32)
+        self.share = np.zeros(terms.counts_shape, terms.words.dtype)
         """Of the voters' summed ballots."""
         self.voters: list[str] = []
         self.failures: dict[str, CapcError] = {}
@@ -82,14 +82,14 @@ class Poll:
     async def _add_own_noise(self) -> None:
         if self._terms.mechanism.publish and not self._terms.shared_noise:
             noise = await asyncio.to_thread(self._terms.mechanism.noise.sample, self.share.size)
-            self.share += noise.astype(np.uint32).reshape(self.share.shape)
+            self.share += noise.astype(self.share.dtype).reshape(self.share.shape)
 
     async def _vote_of(self, peer: Peer, reply: pb.StartReply, seed: bytes) -> None:
         # Kept apart until it is whole, so that half a vote counts for nothing.
         share = np.zeros_like(self.share)
         if self._terms.public_queries:
             async with peer.stream("Show", self._round, patience=_CLEAR_VOTE_PATIENCE) as link:
-                link.send(self._x.astype(np.float32))
+                link.send(self._x.astype(self._terms.kind.query_type))
             self.bytes += link.sent
         else:
             shapes = messages.read_shapes(peer.name, reply.shapes, self._task)
@@ -100,7 +100,7 @@ class Poll:
                 share,
             )
         share[messages.read_lacks(peer.name, reply.lacks, self._terms, self._task)] = 0
-        share -= hand_over_mask(reply.hand_over_seed, share.shape)
+        share -= hand_over_mask(reply.hand_over_seed, share.shape, share.dtype)
         finished = await peer.call("Finish", round_id=self._round)
         self.bytes += finished.dealer_bytes
         self.share += share

@@ -5,18 +5,17 @@ See docs/protocol.md, "A round".
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from safetensors import numpy as tensors
 
 from capc.errors import CapcError, PeerFailed, Refused
 from capc.mechanisms import Answer, Cost, Mechanism
-from capc.mpc import tally
 from capc.net.client import DEADLINE, Peer
 from capc.net.directory import Directory
 from capc.net.identity import Identity
@@ -27,6 +26,7 @@ from capc.progress import Progress, silent
 from capc.roles import hand_over, memory, messages, reconciliation
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
+from capc.sums.asking import Sums
 
 _GOODBYE_SECONDS = 2
 _RETRY_SECONDS = (0.2, 0.8, 2.0)
@@ -80,10 +80,12 @@ class Querier:
         *,
         public_queries: bool = False,
         reuse: bool = False,
+        step: str | None = None,
     ) -> Answer:
         """One round, on flat queries (rows, features) that lie within the consortium's bounds.
 
-        With `reuse`, the stored answer to the same question stands for a new round.
+        With `reuse`, the stored answer to the same question stands for a new round. A `step` of a job goes by
+        that name alone, since floating point need not give the same question again to the last bit.
         """
         consortium = self._roster.current
         request = pb.OpenRequest(
@@ -94,15 +96,28 @@ class Querier:
         )
         if self._ledger is None:
             return await self._new_round(request, x, progress)
-        question = (consortium.id, mechanism.name, mechanism.parameters(), str(public_queries))
-        rows = np.asarray(x, np.float64).tobytes()
-        request.ask = self._ledger.name_ask([*map(str.encode, question), consortium.schema_fingerprint, rows])
+        if step is None:
+            question = (consortium.id, mechanism.name, mechanism.parameters(), str(public_queries))
+            rows = np.asarray(x, np.float64).tobytes()
+            named = [*map(str.encode, question), consortium.schema_fingerprint, rows]
+        else:
+            named = [consortium.id.encode(), consortium.schema_fingerprint, step.encode()]
+        request.ask = self._ledger.name_ask(named)
         with self._ledger.asking(request.ask):
             saved = self._ledger.find(request.ask, reuse=reuse)
             if saved and saved.answered:
                 return _answer(saved, {})
             resumed = saved and await self._resume(request.ask, saved, progress)
             return resumed or await self._new_round(request, x, progress)
+
+    def sums(self, job: str, run: Callable[[Coroutine[Any, Any, Answer]], Answer]) -> Sums:
+        """With a ledger, a `job` of the same name resumes. `run` waits for a coroutine of its loop."""
+        consortium = self._roster.current
+
+        def one(x: np.ndarray, mechanism: Mechanism, step: int) -> Answer:
+            return run(self.ask(x, mechanism, public_queries=True, reuse=True, step=f"{job}/{step}"))
+
+        return Sums(one, consortium.task, consortium.policy, len(consortium.having("answerer")))
 
     async def _resume(self, ask: bytes, saved: Saved, progress: Progress) -> Answer | None:
         """None if the round has ended uncharged, as when a voter has new teachers by now."""
@@ -137,7 +152,7 @@ class Querier:
                 await poll.run(self._directory, opened, consortium.voters_needed(me.name), self._wait)
             left_out = {**opened.left_out, **{name: str(error) for name, error in poll.failures.items()}}
             details = {"voters": sorted(poll.voters), "left_out": left_out}
-            saved = Saved(ticket.round, opened.ticket.body, details, poll.share.astype("<u4").tobytes())
+            saved = Saved(ticket.round, opened.ticket.body, details, terms.words.to_bytes(poll.share))
             self._save(request.ask, saved)
         except (CapcError, asyncio.CancelledError):
             await self._abandon(ticket)
@@ -183,7 +198,7 @@ class Querier:
                 raise Refused(
                     "the guardian's ledger has lost this round's result; ask again, at a new charge"
                 )
-            share = np.frombuffer(saved.content, "<u4").reshape(terms.counts_shape)
+            share = terms.words.from_bytes(saved.content, terms.counts_shape)
             (outputs, sent), _ = await asyncio.gather(
                 _persist(partial(self._tally, ticket.round, terms, share, outcome)),
                 self._nudge(ticket),
@@ -230,9 +245,8 @@ class Querier:
         teachers, patience = outcome.teachers, 1.0
         if terms.shared_noise:
             patience += hand_over.patience(terms, len(outcome.voters)) / self._deadline
-        rule = partial(terms.kind.release, teachers=teachers)
         async with self._directory.guardian().stream("Tally", round_id, patience=patience) as channel:
-            outputs = await tally.evaluate(channel, share, terms.mechanism.count_bits(teachers), rule)
+            outputs = await terms.kind.receive_release(channel, share, teachers)
         return outputs, channel.sent + channel.received
 
     def _save(self, ask: bytes, saved: Saved) -> None:

@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 from google.protobuf.message import DecodeError
+from numpy.typing import DTypeLike
 
 from capc.errors import Refused
 from capc.mpc.prg import SEED_BYTES, Prg
@@ -81,14 +82,19 @@ def read_roster(
 
 
 def pairwise_masks(
-    name: str, key: bytes, ticket: pb.Ticket, roster: Sequence[pb.Ready], shape: tuple[int, ...]
+    name: str,
+    key: bytes,
+    ticket: pb.Ticket,
+    roster: Sequence[pb.Ready],
+    shape: tuple[int, ...],
+    dtype: DTypeLike = np.uint32,
 ) -> np.ndarray:
     """The sum of one voter's masks. They cancel only among voters that all used this roster."""
     if (own := _own_ready(name, key, ticket)) not in roster:
         raise Refused(f"the roster lacks {name}'s own key")
     place, secret = roster.index(own), X25519PrivateKey.from_private_bytes(key)
     context = b"capc shared noise" + _hash(ticket) + b"".join(map(_hash, roster))
-    derived_from, total = hashlib.sha256(context).digest(), np.zeros(shape, np.uint32)
+    derived_from, total = hashlib.sha256(context).digest(), np.zeros(shape, dtype)
     for other, ready in enumerate(roster):
         if other == place:
             continue
@@ -98,7 +104,7 @@ def pairwise_masks(
             raise Refused(f"{ready.answerer}'s key for this round is malformed") from None
         seed = HKDF(hashes.SHA256(), SEED_BYTES, None, derived_from).derive(shared)
         # With the two places in it, a voter that copies another's key cannot make two masks cancel.
-        mask = Prg(seed, *sorted((place, other))).draw(shape, np.uint32)
+        mask = Prg(seed, *sorted((place, other))).draw(shape, dtype)
         total += mask if place < other else -mask
     return total
 

@@ -9,6 +9,7 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from capc.errors import InputError, ProtocolError
 from capc.mechanisms import Mechanism
@@ -132,9 +133,9 @@ def add_ballots(counts: np.ndarray, chunk: Chunk, ballots: np.ndarray) -> None:
     counts[:, chunk.queries] += ballots.sum(1, dtype=np.uint32)
 
 
-def hand_over_mask(seed: bytes, shape: tuple[int, ...]) -> np.ndarray:
+def hand_over_mask(seed: bytes, shape: tuple[int, ...], dtype: DTypeLike = np.uint32) -> np.ndarray:
     """Known to the answerer and the querier. Without it, the dealer could work out the vote."""
-    return Prg(seed, "hand-over").draw(shape, np.uint32)
+    return Prg(seed, "hand-over").draw(shape, dtype)
 
 
 def _slices(count: int, most: int) -> list[slice]:

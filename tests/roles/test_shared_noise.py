@@ -20,6 +20,7 @@ from scipy.stats import chi2, chisquare
 import capc
 from capc.errors import ProtocolError
 from capc.mechanisms.tokens import PROMPT_VALUES, Tokens, TokenTeachers
+from capc.mpc import tally
 from capc.mpc.prg import Prg
 from capc.mpc.ring import NARROW_BITS, NARROW_MASK, signed, to_blocks
 from capc.net.v1 import capc_pb2 as pb
@@ -209,8 +210,8 @@ async def test_the_honest_voters_alone_add_the_noise_that_is_priced(
 
 
 async def test_the_tally_is_wide_enough_for_every_voters_noise(sites, x, tmp_path, monkeypatch):
-    widths, evaluate = [], querier.tally.evaluate
-    monkeypatch.setattr(querier.tally, "evaluate", lambda *given: widths.append(given[2]) or evaluate(*given))
+    widths, evaluate = [], tally.evaluate
+    monkeypatch.setattr(tally, "evaluate", lambda *given: widths.append(given[2]) or evaluate(*given))
     async with cluster(tmp_path, sites, colluders=2, **SHARED) as parties:
         await parties.querier.ask(x[:4], BINARY)
     assert 2 ** (widths[0] - 1) > 9 + 3 * 12 * VARIANCE**0.5

@@ -334,3 +334,19 @@ class HelloReply(_message.Message):
     lost: _containers.ScalarMap[str, float]
     max_price: float
     def __init__(self, protocol: _Optional[int] = ..., clock: _Optional[float] = ..., consortium: _Optional[bytes] = ..., schema: _Optional[bytes] = ..., spent: _Optional[_Mapping[str, float]] = ..., spent_by_caller: _Optional[_Mapping[str, float]] = ..., behind: _Optional[str] = ..., lost: _Optional[_Mapping[str, float]] = ..., max_price: _Optional[float] = ...) -> None: ...
+
+class Published(_message.Message):
+    __slots__ = ("digest", "querier", "time")
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    QUERIER_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    digest: str
+    querier: str
+    time: float
+    def __init__(self, digest: _Optional[str] = ..., querier: _Optional[str] = ..., time: _Optional[float] = ...) -> None: ...
+
+class ResultsReply(_message.Message):
+    __slots__ = ("results",)
+    RESULTS_FIELD_NUMBER: _ClassVar[int]
+    results: _containers.RepeatedCompositeFieldContainer[Published]
+    def __init__(self, results: _Optional[_Iterable[_Union[Published, _Mapping]]] = ...) -> None: ...

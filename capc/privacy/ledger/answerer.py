@@ -164,6 +164,30 @@ class AnswererLedger(WitnessLedger):
         if self._has("held"):
             self._rows("DELETE FROM held WHERE round = ?", round_id)
 
+    def publish(self, digest: str, querier: str, content: bytes, most: int) -> None:
+        """Keep a result for the other members. Each querier may have so many here."""
+        with self._transaction():
+            self._rows(
+                "CREATE TABLE IF NOT EXISTS published"
+                " (digest TEXT PRIMARY KEY, querier TEXT NOT NULL, time REAL NOT NULL, content BLOB NOT NULL)"
+            )
+            others = "SELECT count(*) FROM published WHERE querier = ? AND digest != ?"
+            if self._rows(others, querier, digest)[0][0] >= most:
+                raise Refused(
+                    f"this site keeps at most {most} results of {querier}'s; send the file yourself"
+                )
+            row = digest, querier, time.time(), content
+            self._rows("INSERT OR IGNORE INTO published VALUES (?, ?, ?, ?)", *row)
+
+    def published(self) -> list[tuple[str, str, float]]:
+        """Each result's digest, querier and time, oldest first."""
+        query = "SELECT digest, querier, time FROM published ORDER BY rowid"
+        return self._rows(query) if self._has("published") else []
+
+    def result(self, digest: str) -> bytes | None:
+        query = "SELECT content FROM published WHERE digest = ?"
+        return next((each for (each,) in self._rows(query, digest)), None) if self._has("published") else None
+
     def void(self, round_id: str, *, handed_over: bool = False) -> None:
         """Only the guardian's signed outcome may void a round that was handed over. A charge is final."""
         if not self._move(round_id, "reserved", "voided") and handed_over:

@@ -8,11 +8,12 @@ import numpy as np
 from capc.mechanisms import Mechanism
 from capc.roles.kinds.base import RoundKind, Teachers
 from capc.roles.kinds.labels import LabelRound
+from capc.roles.kinds.sums import SumRound
 from capc.roles.kinds.tokens import TokenRound
 
 __all__ = ["RoundKind", "Teachers", "clear_counts", "kind_of"]
 
-KINDS: tuple[type[RoundKind[Any]], ...] = (TokenRound, LabelRound)
+KINDS: tuple[type[RoundKind[Any]], ...] = (SumRound, TokenRound, LabelRound)
 """The first that serves a mechanism is its kind, so the most general comes last."""
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
@@ -12,9 +13,13 @@ from capc.mechanisms import Mechanism
 from capc.mechanisms.tokens import TokenTeachers
 from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
+from capc.mpc import tally
+from capc.mpc.channel import Channel
 from capc.net.consortium import Consortium, Policy, Task
+from capc.roles.kinds.words import NARROW, Words
+from capc.sums.site import SiteRecords
 
-Teachers = Ensemble | CallableTeacher | TokenTeachers
+Teachers = Ensemble | CallableTeacher | TokenTeachers | SiteRecords
 M = TypeVar("M", bound=Mechanism)
 
 
@@ -30,6 +35,11 @@ class RoundKind(ABC, Generic[M]):
     """Rounds under this mechanism, or a subclass of it, are of this kind."""
     has_labels: ClassVar[bool]
     """Whether its counts are about the schema's labels. Only then can a site lack some."""
+    always_public: ClassVar[bool] = False
+    """Whether the answerers see its queries even where the policy keeps cases secret."""
+    query_type: ClassVar[type[np.generic]] = np.float32
+    """Of a public query's values."""
+    words: ClassVar[Words] = NARROW
 
     def shape(self, queries: int) -> tuple[int, int]:
         """Of the counts that the answerers add up."""
@@ -80,3 +90,15 @@ class RoundKind(ABC, Generic[M]):
     def release(self, counts: Any, teachers: int) -> dict[str, Any]:
         """All that the querier is told of the noisy counts, which may be garbled."""
         return self.mechanism.outputs(counts, teachers)
+
+    async def send_release(self, channel: Channel, share: np.ndarray, teachers: int) -> None:
+        """The guardian's side of `release`, on its share of the noisy counts."""
+        rule = partial(self.release, teachers=teachers)
+        await tally.garble(channel, share, self.mechanism.count_bits(teachers), rule)
+
+    async def receive_release(
+        self, channel: Channel, share: np.ndarray, teachers: int
+    ) -> dict[str, np.ndarray]:
+        """The querier's side."""
+        rule = partial(self.release, teachers=teachers)
+        return await tally.evaluate(channel, share, self.mechanism.count_bits(teachers), rule)

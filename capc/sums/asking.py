@@ -1,0 +1,94 @@
+"""The querier's end: a question and a part of the budget go in, and a noisy sum comes out, on any engine."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from capc.errors import InputError
+from capc.mechanisms import Answer, Cost
+from capc.mechanisms.sums import SQUARED_REACH, ClippedSum
+from capc.net.consortium import Policy, Task
+from capc.sums.question import Question
+
+Round = Callable[[np.ndarray, ClippedSum, int], Answer]
+"""Runs one round, given the question's bytes as one row, the mechanism, and the number of the step."""
+_LEAST_SIGMA = 1e-9
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class NoisySum:
+    parts: list[np.ndarray]
+    """A matrix for each of the question's parts, in clipping norms."""
+    deviation: float
+    """Of all the noise on each entry. The entries' noises are independent."""
+    people: int
+    """As declared by the sites that took part. The true number is a secret."""
+
+
+class Sums:
+    """One job: some sums in a row. A deployment stores each by its step, so a rerun pays nothing twice.
+
+    So what a job asks must follow from its settings and its earlier sums, and never from a fresh random draw.
+    The answerers see every question, so nothing of the querier's own records may go into one.
+    """
+
+    def __init__(self, run: Round, task: Task, policy: Policy, answerers: int) -> None:
+        self._run, self.task, self.policy, self._answerers = run, task, policy, answerers
+        self.steps, self.rho, self.cost = 0, 0.0, Cost()
+        """What the job has asked and paid so far."""
+
+    @cached_property
+    def _roll_call(self) -> Answer:
+        """A round with no question is free."""
+        return self._run(np.zeros((0, 1), np.uint8), ClippedSum(1.0, length=1, question_bytes=1), 0)
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """How many inputs and labels a record has."""
+        return math.prod(self.task.input_shape), len(self.task.labels)
+
+    @property
+    def people(self) -> int:
+        """About how many people the sites hold, by their own declarations."""
+        return self._roll_call.teachers
+
+    @property
+    def voters(self) -> tuple[str, ...]:
+        return self._roll_call.voters
+
+    def deviation(self, rho: float, form: str = "any") -> float:
+        """Of the noise on each entry of a sum of this `form` that costs `rho`."""
+        mechanism = ClippedSum(self._sigma(rho, form), length=1, question_bytes=1, form=form)
+        return self.policy.threat_model.among(mechanism, len(self.voters) or self._answerers).count_noise
+
+    def _sigma(self, rho: float, form: str) -> float:
+        """The inverse of the price, with room for its rounding."""
+        root = math.sqrt(2 * max(rho, 0)) / self.policy.sites_per_person - 2**-39
+        if not root > 0:
+            raise InputError("this leaves next to no budget for a sum; raise `epsilon`")
+        return max(_LEAST_SIGMA, math.sqrt(SQUARED_REACH[form]) / root * (1 + 1e-10))
+
+    def ask(self, question: Question, rho: float) -> NoisySum:
+        """It costs each person at most `rho`."""
+        shapes, content = question.shapes(*self.widths), question.to_bytes()
+        ends = np.cumsum([math.prod(shape) for shape in shapes])
+        mechanism = ClippedSum(
+            self._sigma(rho, question.form),
+            length=int(ends[-1]),
+            question_bytes=len(content),
+            form=question.form,
+        )
+        answer = self._run(np.frombuffer(content, np.uint8)[None], mechanism, self.steps + 1)
+        if answer.scores is None or answer.scores.shape != (1, ends[-1]):
+            raise InputError(
+                "this job was begun with other settings or another release; finish it with those"
+            )
+        self.steps, self.cost = self.steps + 1, sum(answer.costs.values(), self.cost)
+        self.rho += self.policy.threat_model.price(
+            answer.mechanism, 1, 1, self.policy.sites_per_person, public=True
+        )
+        parts = np.split(answer.scores[0], ends[:-1])
+        return NoisySum(list(map(np.reshape, parts, shapes)), answer.mechanism.count_noise, answer.teachers)

@@ -1,0 +1,96 @@
+"""What a querier may ask a site to add up. A question is data: it names one of capc's own kinds."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import ClassVar, Self
+
+import numpy as np
+from safetensors import numpy as tensors
+
+from capc.errors import InputError
+
+QUESTIONS = {
+    "totals": "capc.sums.totals:Totals",
+}
+"""Every kind that a site will run. Each is imported on first use, so only a network needs torch."""
+
+Parts = list[tuple[np.ndarray, np.ndarray]]
+"""Pairs (left, right), each with a row for each record.
+
+A record's vector is the outer product of its two rows, for each pair in turn. The gradient of a dense layer
+has that form, and is then never written out. For a plain vector, the right is a column of ones.
+"""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Rows:
+    """Some encoded records. Flat float64 `x`; and boolean `y`, which is False wherever it is not `known`."""
+
+    x: np.ndarray
+    y: np.ndarray
+    known: np.ndarray
+
+    @classmethod
+    def blank(cls, count: int, inputs: int, labels: int) -> Self:
+        return cls(
+            np.zeros((count, inputs)), np.zeros((count, labels), bool), np.zeros((count, labels), bool)
+        )
+
+    @property
+    def ones(self) -> np.ndarray:
+        return np.ones((len(self.x), 1))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Question(ABC):
+    """Its fields are arrays and JSON values, from a party that may lie.
+
+    So a kind bounds, in `__post_init__`, any number that sets the size of its work.
+    """
+
+    name: ClassVar[str]
+    form: ClassVar[str] = "any"
+    """A key of `SQUARED_REACH`. The site forces each vector into it."""
+
+    @abstractmethod
+    def parts(self, rows: Rows) -> Parts:
+        """Each record's vector, in clipping norms. It must depend on that record and the question alone."""
+
+    def shapes(self, inputs: int, labels: int) -> list[tuple[int, int]]:
+        """Of the sum's parts. This tries the question on a blank record, so a refusal says nothing of any."""
+        try:
+            with np.errstate(all="ignore"):
+                found = [
+                    (left.shape, right.shape) for left, right in self.parts(Rows.blank(1, inputs, labels))
+                ]
+            shapes = [(across, down) for (_, across), (_, down) in found]
+        except InputError:
+            raise
+        except Exception:
+            shapes = []
+        if not shapes or not all(map(min, shapes)):
+            raise InputError(f"this {self.name} question does not fit the consortium's inputs and labels")
+        return shapes
+
+    def to_bytes(self) -> bytes:
+        arrays = {key: np.ascontiguousarray(v) for key, v in vars(self).items() if isinstance(v, np.ndarray)}
+        rest = {key: value for key, value in vars(self).items() if key not in arrays and key[0] != "_"}
+        return tensors.save(arrays | {"": np.frombuffer(json.dumps([self.name, rest]).encode(), np.uint8)})
+
+
+def read_question(content: bytes) -> Question:
+    try:
+        arrays = tensors.load(content)
+        name, rest = json.loads(arrays.pop("").tobytes())
+        if name not in QUESTIONS:
+            raise InputError(
+                "this site does not know that kind of question; install the same release of capc"
+            )
+        question: Question = resolve_name(QUESTIONS[name])(**arrays, **rest)
+    except InputError:
+        raise
+    except Exception:
+        raise InputError("the question is malformed") from None
+    return question

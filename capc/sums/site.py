@@ -1,0 +1,147 @@
+"""The encoded records that a site keeps with its service, and their sum for a question.
+
+See docs/protocol.md, "Sum rounds".
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+from safetensors import numpy as tensors
+
+from capc.errors import InputError
+from capc.files import write_private
+from capc.sums.clipping import clip
+from capc.sums.question import Question, Rows
+
+MAX_PEOPLE = 1 << 20
+"""That one site may declare."""
+_FORMAT = "capc-records"
+_SLOTS, _BLOCK_VALUES = 256, 1 << 22
+_MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+class SiteRecords:
+    """An answerer that holds these takes part in sums.
+
+    Args:
+        records: Its encoded records, such as one of `capc.split`'s `sites`.
+        people: About how many people they are. All members see this, so it must not be the exact count.
+        schema: The fingerprint of the schema that they were encoded under, if there is one.
+    """
+
+    def __init__(self, records: Any, *, people: int, schema: str | None = None) -> None:
+        if not (isinstance(people, int | np.integer) and 1 <= people <= MAX_PEOPLE):
+            raise InputError(f"`people` must be a whole number from 1 to {MAX_PEOPLE:,}; got {people!r}")
+        self.people, self.schema = int(people), schema
+        self._x = records.x.reshape(len(records.x), np.prod(records.x.shape[1:]))
+        self._known = np.ones(records.y.shape, bool) if records.known is None else records.known
+        self._y, self._person = records.y.astype(bool) & self._known, records.person.astype(np.uint64)
+        order = np.argsort(self._person, kind="stable")
+        _, first, count = np.unique(self._person[order], return_index=True, return_counts=True)
+        self._rows_of_person, self._place = np.empty(len(order), np.uint32), np.empty(len(order), np.uint8)
+        self._rows_of_person[order] = np.repeat(count, count)
+        nth = (np.arange(len(order)) - np.repeat(first, count)).astype(np.uint64)
+        self._place[order] = (self._person[order] * _MIXER >> np.uint64(56)) + nth
+
+    def __len__(self) -> int:
+        """The declared people, since the true number is a secret."""
+        return self.people
+
+    @property
+    def widths(self) -> tuple[int, int]:
+        """How many inputs and labels a record has."""
+        return self._x.shape[1], self._y.shape[1]
+
+    def total(self, question: Question) -> np.ndarray:
+        """The exact sum of everyone's clipped vectors, flat, in `UNIT`s."""
+        shapes = question.shapes(*self.widths)
+        if question.form == "square" and any(across != down for across, down in shapes):
+            raise InputError("a part of this question is no square")
+        sums = [np.zeros(shape, np.int64) for shape in shapes]
+        sides = (
+            max(each.shape, default=1) for each in vars(question).values() if isinstance(each, np.ndarray)
+        )
+        widest = max(self._x.shape[1], sum(map(sum, shapes)), *sides)
+        slots = min(_SLOTS, 1 << max(1, _BLOCK_VALUES // widest).bit_length() - 1)
+        for places, rows in self._blocks(slots):
+            for clipped in self._attempts(question, slots, places, rows):
+                for total, part in zip(sums, clipped, strict=True):
+                    total += part
+        return np.concatenate([each.ravel() for each in sums])
+
+    def _blocks(self, slots: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Each record has a place in its block that follows from its own person alone.
+
+        Floating point may round a row differently in another place, or in a block of another size. A crafted
+        question could blow that up, so that one person's coming would change everybody's vector.
+        """
+        place = self._place & np.uint8(slots - 1)
+        order, count = np.argsort(place, kind="stable"), np.bincount(place, minlength=slots)
+        first = np.cumsum(count) - count
+        for depth in range(count.max()):
+            places = np.flatnonzero(count > depth)
+            yield places, order[first[places] + depth]
+
+    def _attempts(
+        self, question: Question, slots: int, places: np.ndarray, rows: np.ndarray
+    ) -> list[list[np.ndarray]]:
+        """A record on which the question fails gives zeros, and takes no other with it."""
+        with suppress(Exception):
+            return [self._clipped(question, slots, places, rows)]
+        if len(rows) == 1:
+            return []
+        halves = zip(np.array_split(places, 2), np.array_split(rows, 2), strict=True)
+        found = [each for half in halves for each in self._attempts(question, slots, *half)]
+        return [[np.sum(part, axis=0) for part in zip(*found, strict=True)]] if found else []
+
+    def _clipped(
+        self, question: Question, slots: int, places: np.ndarray, rows: np.ndarray
+    ) -> list[np.ndarray]:
+        block, rows_of_person = Rows.blank(slots, *self.widths), np.ones(slots, np.int64)
+        block.x[places], block.y[places], block.known[places] = (
+            self._x[rows],
+            self._y[rows],
+            self._known[rows],
+        )
+        rows_of_person[places] = self._rows_of_person[rows]
+        with np.errstate(all="ignore"):
+            whole = clip(question.parts(block), rows_of_person, question.form)
+        # A block's sums stay below 2^53, so these products of doubles are exact.
+        return [(left[places].T @ right[places]).astype(np.int64) for left, right in whole]
+
+    def save(self, path: Path) -> None:
+        arrays = {"x": self._x, "y": self._y, "known": self._known, "person": self._person}
+        header = {"format": _FORMAT, "version": "1", "people": str(self.people), "schema": self.schema or ""}
+        write_private(path, tensors.save({k: np.ascontiguousarray(v) for k, v in arrays.items()}, header))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with safe_open(path, "np") as file:
+                header = file.metadata() or {}
+                if header.get("format") == _FORMAT and header.get("version") != "1":
+                    raise InputError(f"{path} has a newer format; upgrade capc")
+                stored = _Stored(*map(file.get_tensor, ("x", "y", "known", "person")))
+            return cls(stored, people=int(header["people"]), schema=header["schema"] or None)
+        except OSError:
+            raise InputError(f"cannot read the records {path}; check the name and the permissions") from None
+        except InputError:
+            raise
+        except (SafetensorError, KeyError, ValueError, IndexError, TypeError):
+            raise InputError(f"{path} holds no records, or is damaged; run `capc train` again") from None
+
+
+class _Stored:
+    def __init__(self, x: np.ndarray, y: np.ndarray, known: np.ndarray, person: np.ndarray) -> None:
+        if (
+            y.ndim != 2
+            or known.shape != y.shape
+            or known.dtype != bool
+            or not person.shape == x.shape[:1] == y.shape[:1]
+        ):
+            raise ValueError("the arrays do not match")
+        self.x, self.y, self.known, self.person = x, y, known, person
