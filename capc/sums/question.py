@@ -13,6 +13,11 @@ from capc.errors import InputError
 
 QUESTIONS = {
     "totals": "capc.sums.totals:Totals",
+    "moments": "capc.sums.moments:Moments",
+    "gradient": "capc.sums.gradient:Gradient",
+    "network": "capc.sums.network:NetworkGradient",
+    "histogram": "capc.sums.histogram:Histogram",
+    "statistics": "capc.sums.statistics:Statistics",
 }
 """Every kind that a site will run. Each is imported on first use, so only a network needs torch."""
 

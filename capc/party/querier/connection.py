@@ -20,6 +20,7 @@ from capc.progress import Progress, silent
 from capc.roles.querier import Querier
 from capc.roles.queries import as_rows
 from capc.schema import Schema
+from capc.sums.asking import Sums
 
 _LONGEST_WAIT = 10.0
 
@@ -67,6 +68,10 @@ class Connection:
     def ask_tokens(self, prompts: np.ndarray, mechanism: Mechanism) -> Answer:
         """One attempt of `capc.generate`."""
         return loop.run(self._querier.ask(prompts, mechanism, public_queries=True))
+
+    def sums(self, job: str) -> Sums:
+        """A job of noisy sums. One whose name has been used replays, free, the steps that were paid for."""
+        return self._querier.sums(job, loop.run)
 
     @property
     def consortium(self) -> Consortium:
