@@ -155,7 +155,11 @@ class LocalConsortium:
                 "for sums, give each answerer its records, as in capc.SiteRecords(site, people=900)"
             )
         return Sums(
-            lambda x, mechanism, _: self._round(x, mechanism), self._task, self._policy, self._answerers
+            lambda x, mechanism, _: self._round(x, mechanism),
+            lambda: self._policy.budget.rho - self._spent,
+            self._task,
+            self._policy,
+            self._answerers,
         )
 
     def _round(self, x: np.ndarray, mechanism: Mechanism) -> Answer:

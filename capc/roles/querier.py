@@ -4,6 +4,7 @@ See docs/protocol.md, "A round".
 """
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -110,14 +111,20 @@ class Querier:
             resumed = saved and await self._resume(request.ask, saved, progress)
             return resumed or await self._new_round(request, x, progress)
 
-    def sums(self, job: str, run: Callable[[Coroutine[Any, Any, Answer]], Answer]) -> Sums:
+    def sums(self, job: str, run: Callable[[Coroutine[Any, Any, Any]], Any]) -> Sums:
         """With a ledger, a `job` of the same name resumes. `run` waits for a coroutine of its loop."""
         consortium = self._roster.current
 
         def one(x: np.ndarray, mechanism: Mechanism, step: int) -> Answer:
-            return run(self.ask(x, mechanism, public_queries=True, reuse=True, step=f"{job}/{step}"))
+            answer: Answer = run(
+                self.ask(x, mechanism, public_queries=True, reuse=True, step=f"{job}/{step}")
+            )
+            return answer
 
-        return Sums(one, consortium.task, consortium.policy, len(consortium.having("answerer")))
+        def left() -> float:
+            return self.rho_left(run(self.status()))
+
+        return Sums(one, left, consortium.task, consortium.policy, len(consortium.having("answerer")))
 
     async def _resume(self, ask: bytes, saved: Saved, progress: Progress) -> Answer | None:
         """None if the round has ended uncharged, as when a voter has new teachers by now."""
@@ -284,6 +291,19 @@ class Querier:
     async def spent(self) -> float:
         """The most that any one person may have lost, in ρ."""
         return max(messages.spending(await self.status()).values(), default=0.0)
+
+    def rho_left(self, status: pb.HelloReply) -> float:
+        """What enough answerers, and this querier's allowance, can still bear, in any number of rounds."""
+        consortium, me = self._roster.current, self._roster.admit(self._certificate).name
+        allowance = consortium.allowance_of(me)
+        own = allowance.rho if allowance else math.inf
+        left = [
+            min(consortium.policy.budget.rho - spent, own - status.spent_by_caller[name])
+            for name, spent in status.spent.items()
+            if name != me
+        ]
+        enough = sorted(left, reverse=True)[consortium.voters_needed(me) - 1 :]
+        return max(0.0, enough[0]) if enough else 0.0
 
     async def close(self) -> None:
         await self._directory.close()

@@ -35,8 +35,10 @@ class Sums:
     The answerers see every question, so nothing of the querier's own records may go into one.
     """
 
-    def __init__(self, run: Round, task: Task, policy: Policy, answerers: int) -> None:
-        self._run, self.task, self.policy, self._answerers = run, task, policy, answerers
+    def __init__(
+        self, run: Round, left: Callable[[], float], task: Task, policy: Policy, answerers: int
+    ) -> None:
+        self._run, self._left, self.task, self.policy, self._answerers = run, left, task, policy, answerers
         self.steps, self.rho, self.cost = 0, 0.0, Cost()
         """What the job has asked and paid so far."""
 
@@ -44,6 +46,11 @@ class Sums:
     def _roll_call(self) -> Answer:
         """A round with no question is free."""
         return self._run(np.zeros((0, 1), np.uint8), ClippedSum(1.0, length=1, question_bytes=1), 0)
+
+    @property
+    def rho_left(self) -> float:
+        """What further sums may cost together, with room for the rounding of their prices."""
+        return max(0.0, self._left() * (1 - 1e-9))
 
     @property
     def widths(self) -> tuple[int, int]:
@@ -82,9 +89,11 @@ class Sums:
             form=question.form,
         )
         answer = self._run(np.frombuffer(content, np.uint8)[None], mechanism, self.steps + 1)
-        if answer.scores is None or answer.scores.shape != (1, ends[-1]):
+        replayed_another = not math.isclose(answer.mechanism.sigma, mechanism.sigma, rel_tol=1e-6)
+        if answer.scores is None or answer.scores.shape != (1, ends[-1]) or replayed_another:
             raise InputError(
-                "this job was begun with other settings or another release; finish it with those"
+                "this job was begun with another budget, other settings or another release; finish it "
+                "with those, or give the new job a name of its own"
             )
         self.steps, self.cost = self.steps + 1, sum(answer.costs.values(), self.cost)
         self.rho += self.policy.threat_model.price(

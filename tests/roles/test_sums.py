@@ -93,6 +93,18 @@ async def test_sums_and_votes_draw_on_one_cap(consortium):
             await job(parties.querier, (MEANS, cap / 1000))
 
 
+async def test_a_job_knows_what_is_left_and_replays_under_its_own_budget_alone(consortium):
+    async with consortium(epsilon=1) as parties:
+        cap, asker = parties.consortium.policy.budget.rho, parties.connect(resuming=True)
+        _, sums = await job(asker, (MEANS, cap / 4))
+        left = await asyncio.to_thread(lambda: sums.rho_left)
+        assert left == pytest.approx(0.75 * cap)
+        with pytest.raises(capc.InputError, match="another budget"):
+            await job(asker, (MEANS, left))
+        await job(asker, *[(MEANS, left / 3)] * 3, name="next")
+        assert await parties.spent() == [pytest.approx((cap, cap))] * 3
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [

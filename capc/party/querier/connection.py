@@ -94,17 +94,9 @@ class Connection:
     @property
     def rho_left(self) -> float:
         """The highest price that enough answerers, and this querier's allowance, can still bear."""
-        consortium, status = self.consortium, loop.run(self._querier.status())
-        allowance = consortium.allowance_of(self._name)
-        own = allowance.rho if allowance else math.inf
-        left = [
-            min(consortium.policy.budget.rho - spent, own - status.spent_by_caller[name])
-            for name, spent in status.spent.items()
-            if name != self._name
-        ]
-        enough = sorted(left, reverse=True)[consortium.voters_needed(self._name) - 1 :]
+        status = loop.run(self._querier.status())
         most = status.max_price if status.HasField("max_price") else math.inf
-        return max(0.0, min(enough[0], most)) if enough else 0.0
+        return min(self._querier.rho_left(status), most)
 
     def close(self) -> None:
         if not self._closed:
