@@ -42,7 +42,8 @@ def test_every_mechanism_stays_below_its_claim():
     done = command("--decisions", "2000", "--false-alarm", str(FALSE_ALARM), "--json")
     found = json.loads(done.stdout)
     assert done.returncode == 0 and found["holds"] and not found["has_power"]
-    assert {a["mechanism"] for a in found["attacks"]} == {"binary", "clipped", "powerset", "gnmax", "lnmax"}
+    attacked = {attack["mechanism"] for attack in found["attacks"]}
+    assert attacked == {"binary", "clipped", "powerset", "gnmax", "lnmax", "sums"}
     # The attacks are real: each estimate's mean is over five standard errors above this.
     assert all(
         attack["estimate"] > 0.3 * attack["claim"]
@@ -53,7 +54,7 @@ def test_every_mechanism_stays_below_its_claim():
 
 @pytest.mark.parametrize(
     ("mechanism", "decisions"),
-    [("binary", 8000), ("clipped", 6000), ("powerset", 4000), ("gnmax", 8000), ("lnmax", 24_000)],
+    {"binary": 8000, "clipped": 6000, "powerset": 4000, "gnmax": 8000, "lnmax": 24_000, "sums": 8000}.items(),
 )
 def test_halved_noise_breaks_every_claim(fault, mechanism, decisions):
     """Each bound's mean is five standard errors or more above its claim: a miss in 1e6 runs."""
