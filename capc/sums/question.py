@@ -16,6 +16,7 @@ QUESTIONS = {
     "moments": "capc.sums.moments:Moments",
     "gradient": "capc.sums.gradient:Gradient",
     "network": "capc.sums.network:NetworkGradient",
+    "network-moments": "capc.sums.network:NetworkMoments",
     "histogram": "capc.sums.histogram:Histogram",
     "statistics": "capc.sums.statistics:Statistics",
 }
@@ -62,6 +63,12 @@ class Question(ABC):
     @abstractmethod
     def parts(self, rows: Rows) -> Parts:
         """Each record's vector, in clipping norms. It must depend on that record and the question alone."""
+
+    @property
+    def width(self) -> int:
+        """About how many values `parts` holds for one record on the way. A site sizes its blocks by this."""
+        arrays = (each for each in vars(self).values() if isinstance(each, np.ndarray))
+        return max((side for each in arrays for side in each.shape), default=1)
 
     def shapes(self, inputs: int, labels: int) -> list[tuple[int, int]]:
         """Of the sum's parts. This tries the question on a blank record, so a refusal says nothing of any."""

@@ -62,10 +62,7 @@ class SiteRecords:
         if question.form == "square" and any(across != down for across, down in shapes):
             raise InputError("a part of this question is no square")
         sums = [np.zeros(shape, np.int64) for shape in shapes]
-        sides = (
-            max(each.shape, default=1) for each in vars(question).values() if isinstance(each, np.ndarray)
-        )
-        widest = max(self._x.shape[1], sum(map(sum, shapes)), *sides)
+        widest = max(self._x.shape[1], sum(map(sum, shapes)), question.width)
         slots = min(_SLOTS, 1 << max(1, _BLOCK_VALUES // widest).bit_length() - 1)
         for places, rows in self._blocks(slots):
             for clipped in self._attempts(question, slots, places, rows):
