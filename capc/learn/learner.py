@@ -27,6 +27,8 @@ from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn.bayes import student as bayes
 from capc.learn.bayes.student import Student
+from capc.learn.gradients.adopting import adopted
+from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.metrics import Scorer
 from capc.learn.networks.released import decisions, with_released
 from capc.learn.registry import NETWORKS, STUDENTS, TRAININGS
@@ -69,6 +71,9 @@ class Learner(Protocol):
         **teachers: Any,
     ) -> Student | NetworkStudent:
         """`alone`, and then `retrain` if there are `answers`: for a caller that keeps no model alone."""
+
+    def adopt(self, student: Any, shared: SharedModel) -> Any:
+        """As `capc.adopt`. `student` is this learner's own, from any of the steps above."""
 
     def pooled(self, everyone: Records, pool: np.ndarray) -> Scorer:
         """The ceiling, with no privacy: one model on the queriers' records and then the sites'."""
@@ -160,6 +165,9 @@ class BayesLearner:
         alone = self.alone(records, pool)
         return self.retrain(alone, x, answers, **teachers) if answers else alone
 
+    def adopt(self, student: Student, shared: SharedModel) -> Student:
+        return adopted(student, shared)
+
     def pooled(self, everyone: Records, pool: np.ndarray) -> Scorer:
         return bayes.train_on_all(everyone, model=self.model, seed=self.seed)
 
@@ -218,6 +226,9 @@ class NetworkLearner:
         self, records: Records, pool: np.ndarray, x: np.ndarray, answers: Sequence[Answer], **teachers: Any
     ) -> NetworkStudent:
         return self._student(records, pool, with_released(records, x, *answers))
+
+    def adopt(self, student: NetworkStudent, shared: SharedModel) -> NetworkStudent:
+        return student
 
     def pooled(self, everyone: Records, pool: np.ndarray) -> NetworkStudent:
         return self.alone(everyone, pool)

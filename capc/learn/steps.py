@@ -10,6 +10,7 @@ from capc.data.splitting.split import Split
 from capc.errors import InputError
 from capc.learn.bayes.predictor import Predictor
 from capc.learn.bayes.student import Student, train_on_all
+from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.learner import BayesLearner, NetworkStudent, fine_tuning
 from capc.learn.metrics import is_module
 from capc.learn.queries.choosing import Queries
@@ -67,6 +68,23 @@ def _again(student: Any, queries: Any, answer: Answer | Sequence[Answer], seed: 
         raise InputError(f"cannot retrain a {type(student).__name__}; pass a student or a torch module")
     alone = fine_tuning(student, queries, answer, seed)
     return alone.learner.retrain(alone, queries, answer, **options).network.module.eval()
+
+
+def adopt(student: Any, shared: SharedModel) -> Any:
+    """Combine a shared model with what one site knows, and return a new student. Nothing leaves the site.
+
+    The shared model is weighed by its known noise, and checked on the site's own people. If it is of no help,
+    the result has the scores of `student`, with `kept_old` set and a `reason`.
+
+    Args:
+        student: From `train_alone`, `retrain` or a `Learner`.
+        shared: From `train_shared`.
+    """
+    if isinstance(student, Student):
+        return BayesLearner().adopt(student, shared)
+    if isinstance(student, NetworkStudent):
+        return student.learner.adopt(student, shared)
+    raise InputError(f"a {type(student).__name__} cannot adopt a model; pass a student from `train_alone`")
 
 
 def train_pooled(split: Split, *, model: str = "linear", seed: int = 0) -> Predictor:

@@ -14,10 +14,15 @@ from capc.errors import InputError
 QUESTIONS = {
     "totals": "capc.sums.totals:Totals",
     "moments": "capc.sums.moments:Moments",
+    "outline": "capc.sums.moments:Outline",
+    "sketch": "capc.sums.moments:Sketch",
     "gradient": "capc.sums.gradient:Gradient",
     "network": "capc.sums.network:NetworkGradient",
     "network-moments": "capc.sums.network:NetworkMoments",
     "histogram": "capc.sums.histogram:Histogram",
+    "placement-sizes": "capc.sums.histogram:PlacementSizes",
+    "placements": "capc.sums.histogram:Placements",
+    "frequencies": "capc.sums.statistics:Frequencies",
     "statistics": "capc.sums.statistics:Statistics",
 }
 """Every kind that a site will run. Each is imported on first use, so only a network needs torch."""

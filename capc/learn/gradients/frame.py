@@ -1,0 +1,219 @@
+"""The first few sums: how many people there are, how common each label is, and how the inputs vary.
+
+They give the frame in which gradients are asked for. The noise is the same on every entry of a sum, so the
+frame gives every direction that can be learned an equal part of the clipping norm, and the rest less.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from capc.sums.asking import Sums
+from capc.sums.moments import Moments, Outline, Sketch, stretch
+
+OUTLINE_SHARE, MOMENTS_SHARE = 0.025, 0.07
+"""Of the job's budget. There are two outlines."""
+MAX_SQUARE_INPUTS = 800
+SKETCH_AXES, SKETCH_STEPS = 48, 3
+SCORE_VARIANCE = 2.0
+"""Of a label's true log odds, as expected before any gradient. It is that of an AUC near 0.83."""
+FLOOR = 1.0
+EVEN = 0.75
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Frame:
+    """As `Framed` has it."""
+
+    scale: np.ndarray
+    axes: np.ndarray
+    gains: np.ndarray
+
+    @classmethod
+    def diagonal(cls, scale: np.ndarray) -> Self:
+        return cls(scale, np.zeros((len(scale), 0)), np.zeros(0))
+
+    def inputs(self, x: np.ndarray) -> np.ndarray:
+        return stretch(x * self.scale, self.axes, self.gains)
+
+    def plain(self, weights: np.ndarray) -> np.ndarray:
+        """From weights (inputs, outputs) in this frame to those on the inputs as they come."""
+        return (stretch(weights.T, self.axes, self.gains) * self.scale).T
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Survey:
+    """A typical record has the length 1 in the frame.
+
+    A direction is one of the frame's axes, or what they leave of one input. So there are more than inputs.
+    """
+
+    frame: Frame
+    people: float
+    prevalence: np.ndarray
+    variances: np.ndarray
+    """Of the records, along each direction."""
+    doubt: np.ndarray
+    """By how much each of those may be too small."""
+    prior: np.ndarray
+    """The variance of a weight along each direction, for scores of the variance 1."""
+
+    def split(self, weights: np.ndarray) -> np.ndarray:
+        along = self.frame.axes.T @ weights
+        return np.vstack([along, weights - self.frame.axes @ along])
+
+    def join(self, directions: np.ndarray) -> np.ndarray:
+        axes = self.frame.axes
+        along, rest = np.split(directions, [axes.shape[1]])
+        return rest + axes @ (along - axes.T @ rest)
+
+    @property
+    def counts(self) -> np.ndarray:
+        """How much of a dimension each direction is."""
+        return _counts(self.frame.axes)
+
+
+def _counts(axes: np.ndarray) -> np.ndarray:
+    return np.r_[np.ones(axes.shape[1]), (1 - np.square(axes).sum(axis=1)).clip(1e-9)]
+
+
+class _Outlined(NamedTuple):
+    people: float
+    length: float
+    positives: np.ndarray
+    unknown: np.ndarray
+    variances: np.ndarray
+    """They add up to 1."""
+    error: float
+    """Of each variance."""
+    count_error: float
+    """Of each label's positives."""
+
+
+def _outline(sums: Sums, frame: Frame, rho: float) -> _Outlined:
+    found = sums.ask(Outline(**vars(frame)), rho)
+    heads, length, positives, unknown, squares = (
+        part.ravel() / share for part, share in zip(found.parts, Outline.SHARES, strict=True)
+    )
+    of_heads, of_length, of_positives, of_unknown, of_squares = found.deviation / np.array(Outline.SHARES)
+    # The declared number is rough, but better than a count that drowns in its noise.
+    trust = 1 / (1 + (of_heads / (0.3 * found.people)) ** 2)
+    people = max(trust * heads[0] + (1 - trust) * found.people, 1.0)
+    edge = min(max(of_length / people, 1e-4), 0.5)
+    saturation = np.clip(length[0] / people, edge, 1 - edge)
+    total = max(squares.sum(), of_squares * np.sqrt(len(squares)), 1e-12)
+    cap = np.sqrt(min(len(positives), Outline.POSITIVES))
+    return _Outlined(
+        people,
+        saturation / (1 - saturation),
+        positives * cap,
+        (unknown - 2 * of_unknown).clip(0) * np.sqrt(len(unknown)),
+        _denoised(squares / total, of_squares / total),
+        of_squares / total,
+        of_positives * cap,
+    )
+
+
+def _denoised(variances: np.ndarray, error: float) -> np.ndarray:
+    """Posterior means, under a prior on a grid that EM fits to the noisy `variances` themselves."""
+    error = max(error, 1e-9)
+    grid = np.geomspace(error / 10, 10 * error, 30)
+    low = variances < 8 * error
+    likelihood = np.exp(-0.5 * np.square((variances[low, None].clip(-5 * error) - grid) / error))
+    prior = np.ones(len(grid))
+    for _ in range(20):
+        posterior = likelihood * prior
+        posterior /= posterior.sum(axis=1, keepdims=True)
+        prior = posterior.sum(axis=0) + 0.1
+    denoised = variances.copy()
+    denoised[low] = posterior @ grid
+    return denoised / denoised.sum()
+
+
+def _floor(variances: np.ndarray, counts: np.ndarray, noise: float) -> float:
+    """The variance below which a direction's part of the score is less than its noise would be.
+
+    `noise` is that on one direction's part, if it had the whole norm. It grows with those that share the norm.
+    """
+    floor = variances.mean()
+    for _ in range(50):
+        floor = FLOOR * noise / SCORE_VARIANCE * max(1, counts @ (variances / (variances + floor)))
+        floor *= counts @ variances
+    return float(floor)
+
+
+def _standing_out(sums: Sums, scale: np.ndarray, diagonal: np.ndarray, rho: float, seed: int) -> tuple:
+    """The axes along which the moments differ from `diagonal` by more than the noise, and their variances."""
+    inputs, basis = len(scale), None
+    if inputs <= MAX_SQUARE_INPUTS:
+        found = sums.ask(Moments(**vars(Frame.diagonal(scale))), rho)
+    else:
+        rho, gains = rho / (SKETCH_STEPS + 1), np.ones(SKETCH_AXES)
+        basis = np.linalg.qr(np.random.default_rng(seed).normal(size=(inputs, SKETCH_AXES))).Q
+        for _ in range(SKETCH_STEPS):
+            basis = np.linalg.qr(sums.ask(Sketch(scale, basis, gains), rho).parts[0]).Q
+        found = sums.ask(Moments(scale, basis, gains, along_axes=True), rho)
+    return found, basis
+
+
+def survey(sums: Sums, rho: float, *, seed: int) -> Survey:
+    """`rho` is the whole job's. This spends `SURVEY_SHARE` of it."""
+    inputs, labels = sums.widths
+    scale = np.full(inputs, 4 / (sums.task.input_bound * np.sqrt(inputs)))
+    first = _outline(sums, Frame.diagonal(scale), OUTLINE_SHARE * rho)
+    people, raw = first.people, first.variances
+    prevalence = _prevalence([first])
+    noise = (
+        labels * (sums.deviation(rho) / people) ** 2 / np.exp(np.log(prevalence * (1 - prevalence)).mean())
+    )
+
+    floor = _floor(raw, np.ones(inputs), noise) + 0.02 / inputs
+    kept = raw / (raw + floor)
+    scale = scale / first.length / np.sqrt((raw + floor) * kept.sum())
+    diagonal = kept / kept.sum()
+
+    found, basis = _standing_out(sums, scale, diagonal, MOMENTS_SHARE * rho, seed)
+    moments = (found.parts[0] + found.parts[0].T) / 2 / people
+    edge = found.deviation / people * np.sqrt(2 * len(moments))
+    expected = np.diag(diagonal) if basis is None else basis.T * diagonal @ basis
+    excess, vectors = np.linalg.eigh(moments - expected)
+    clear = np.abs(excess) > np.maximum(1.05 * edge, 0.1 * (np.diag(expected) @ np.square(vectors)))
+    # Noise pushes an eigenvalue outwards: a true t shows as t + edge² / 4t.
+    excess, vectors = excess[clear], vectors[:, clear]
+    excess = (excess + np.sign(excess) * np.sqrt(excess**2 - edge**2)) / 2
+    along, rotation = np.linalg.eigh(vectors.T @ expected @ vectors + np.diag(excess))
+    axes = vectors @ rotation if basis is None else basis @ vectors @ rotation
+    along, counts = along.clip(edge / 4), _counts(axes)
+    rest = diagonal * np.clip((1 - along.sum()) / (counts[len(along) :] @ diagonal), 0.05, 2)
+
+    loads = np.square(axes).T
+    even = 1 / kept.sum()
+    level = rest.mean() / diagonal.mean() * even
+    gains = np.sqrt(level / (along + loads @ (1 - kept) * even + edge / 4 + 0.02 * even))
+    variances = np.r_[along * gains**2, rest]
+    prior = raw ** (EVEN - 1) * (raw + floor)
+    prior = np.r_[loads @ prior / gains**2 * (along / (loads @ diagonal)) ** (EVEN - 1), prior]
+    doubt = np.r_[edge / 2 * gains**2, np.full(inputs, min(edge / 2, level))]
+
+    size = counts @ variances
+    frame = Frame(scale / np.sqrt(size), axes, gains)
+    second = _outline(sums, frame, OUTLINE_SHARE * rho)
+    variances = variances / size
+    return Survey(
+        replace(frame, scale=frame.scale / second.length),
+        (people + second.people) / 2,
+        _prevalence([first, second]),
+        variances,
+        doubt / size,
+        prior / (counts @ (prior * variances)),
+    )
+
+
+def _prevalence(outlines: list[_Outlined]) -> np.ndarray:
+    positives = np.mean([each.positives for each in outlines], axis=0)
+    known = np.mean([each.people - each.unknown for each in outlines], axis=0)
+    error = max(outlines[0].count_error / np.sqrt(len(outlines)), 0.5)
+    # A count that is lost in the noise is taken to be about as large as the noise.
+    yes, no = ((count + np.hypot(count, 2 * error)) / 2 for count in (positives, known - positives))
+    return (yes / (yes + no)).clip(1e-4, 1 - 1e-4)
