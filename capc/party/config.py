@@ -94,6 +94,14 @@ class Config(BaseModel):
         return sorted(file for file in files if not file.name.startswith("."))
 
     @property
+    def records_file(self) -> Path:
+        """With the teachers, so that whatever carries or protects that folder covers it."""
+        return self.path(self.teachers) / "kept.records"
+
+    def served_files(self) -> list[Path]:
+        return [*self.teacher_files(), *([self.records_file] if self.records_file.exists() else [])]
+
+    @property
     def lacks(self) -> tuple[str, ...]:
         lacks = self.data.get("lacks", [])
         if not (isinstance(lacks, list) and all(isinstance(label, str) for label in lacks)):

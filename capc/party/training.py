@@ -1,5 +1,10 @@
-"""From a site's records to its teachers' model file. Nothing here touches a ledger."""
+"""From a site's records to its teachers' model file, and to the records that it keeps for sums.
 
+Nothing here touches a ledger.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +19,7 @@ from capc.data.site import SiteMap, SiteTable, read_site
 from capc.data.site.shards import MAX_SHARDS
 from capc.data.text import fold
 from capc.errors import InputError
-from capc.files import writing
+from capc.files import sync_folder, writing
 from capc.fingerprint import fingerprint_of
 from capc.learn.settings import ROWS_PER_TEACHER, check_count, check_model
 from capc.learn.teachers.training import default_teachers, train_teachers
@@ -23,37 +28,57 @@ from capc.models.shards import Shard
 from capc.party.config import Config
 from capc.progress import Progress, silent
 from capc.schema import Schema
+from capc.sums.site import MAX_PEOPLE, SiteRecords
 
 FILE = "trained.safetensors"
+_FORGOTTEN = "The records that were kept are deleted, so this site takes no part in sums."
+_OLD_TEACHERS = "The teachers are as they were. If someone has withdrawn, train those again too."
+_NO_TEACHERS = (
+    "This site has no teachers, so it refuses votes. `rough_rows` without `records_only` trains some."
+)
 
 
 @dataclass(frozen=True)
 class TrainedTeachers:
-    """For the site's own operator. Only `teachers` and `model` are ever seen by others."""
+    """For the site's own operator. Only `teachers`, `model` and `rough_people` are ever seen by others."""
 
-    path: Path
+    path: Path | None
+    """None where only the records were kept."""
     teachers: int
-    model: str
+    model: str | None
     replaced: bool
     table: SiteTable
     idle: dict[str, int]
     """For each label that the site has, the teachers whose shard lacks a yes or a no."""
+    kept: Path | None = None
+    rough_people: int | None = None
+    notes: Sequence[str] = ()
 
     def summarise(self, site_map: SiteMap) -> dict[str, Any]:
-        table, notes = self.table, [str(finding) for finding in self.table.findings]
-        if not site_map.person and not (table.has_ids and all(map(fold, table.ids))):
+        table, notes = self.table, [*map(str, self.table.findings), *self.notes]
+        if self.path and not site_map.person and not (table.has_ids and all(map(fold, table.ids))):
             notes.append(f'{NO_ID[:-1]} that every row has: id = "..." under [data].')
         if mute := [label for label, idle in self.idle.items() if idle == self.teachers]:
             notes.append(
                 f"No teacher saw both a yes and a no for {', '.join(mute)}, so their votes there cancel out."
             )
+        people = len(set(table.records.person.tolist()))
+        if self.rough_people and not people / 2 <= self.rough_people <= people * 2:
+            notes.append(
+                f"This site declares about {self.rough_people:,} people and has {people:,}. Jobs of sums "
+                "plan by that number, so give a nearer round one as `rough_people`."
+            )
+        if self.rough_people == people and people % 10:
+            notes.append("`rough_people` is the exact count, which no noise hides; give a round number.")
         return {
-            "out": str(self.path),
+            "out": self.path and str(self.path),
+            "kept_records": self.kept and str(self.kept),
+            "rough_people": self.rough_people,
             "teachers": self.teachers,
             "model": self.model,
             "replaced": self.replaced,
             "rows": len(table.records),
-            "people": len(set(table.records.person.tolist())),
+            "people": people,
             "clipped": table.clipped,
             "idle": self.idle,
             "lacks": site_map.lacks,
@@ -85,16 +110,34 @@ def train_site(
     teachers: int | None = None,
     rough_rows: int | None = None,
     model: str | None = None,
+    keep_records: bool | None = None,
+    rough_people: int | None = None,
+    records_only: bool = False,
     options: Options | None = None,
     progress: Progress = silent,
 ) -> TrainedTeachers:
-    """Without `teachers`, `rough_rows` or `model`, the new teachers take the shape of the old ones."""
-    if "answerer" not in config.roles:
-        raise InputError(
-            f"{config.name} is not an answerer, and only answerers have teachers; check `config`"
-        )
+    """Without `teachers`, `rough_rows` or `model`, the new teachers take the shape of the old ones.
+
+    Without `keep_records`, a site that keeps records keeps the new ones, so that none go stale.
+    """
+    _check_answerer(config)
     site_map.require_person()
-    path = config.path(config.teachers) / FILE
+    path, kept_before = config.path(config.teachers) / FILE, config.records_file.exists()
+    if records_only and (keep_records is False or (teachers, model) != (None, None)):
+        raise InputError("`records_only` keeps records and trains nothing; leave out what says otherwise")
+    keep = records_only or (kept_before if keep_records is None else keep_records)
+    if rough_people is not None and not keep:
+        raise InputError("`rough_people` is for the records that a site keeps; add `keep_records`")
+    people = _declared_people(config, site_map, rough_people, rough_rows) if keep else None
+    if records_only or (
+        people and not config.teacher_files() and (teachers, rough_rows, model) == (None,) * 3
+    ):
+        assert people is not None
+        table = read_site(data, schema, site_map, labels=True, options=options)
+        _check_rows(table, site_map)
+        _keep(config, table, schema, people)
+        note = _OLD_TEACHERS if config.teacher_files() else _NO_TEACHERS
+        return TrainedTeachers(None, 0, None, kept_before, table, {}, config.records_file, people, [note])
     _refuse_other_teachers(config, path)
     replaced = path.exists()
     teachers, model = _declared(path, teachers, rough_rows, model)
@@ -117,11 +160,56 @@ def train_site(
     shards = tuple(Shard(i + 1, teachers) for i in range(teachers))
     with writing(path):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    if people:
+        _keep(config, table, schema, people)
+    notes = [_FORGOTTEN] if not people and forget_records(config) else []
     replace(ensemble, shards=shards, schema=fingerprint_of(schema).hex()).save(path)
-    idle = zip(schema.labels, _idle(table.records, teachers), strict=True)
-    return TrainedTeachers(
-        path, teachers, model, replaced, table, {k: n for k, n in idle if k not in site_map.lacks}
-    )
+    each = zip(schema.labels, _idle(table.records, teachers), strict=True)
+    idle = {label: count for label, count in each if label not in site_map.lacks}
+    kept = config.records_file if people else None
+    return TrainedTeachers(path, teachers, model, replaced, table, idle, kept, people, notes)
+
+
+def forget_records(config: Config) -> bool:
+    """Opt out of sums, and say whether there were records."""
+    _check_answerer(config)
+    path, kept = config.records_file, config.records_file.exists()
+    with writing(path):
+        # A write that was killed leaves its draft.
+        for file in (path, *path.parent.glob(f".{path.name}.*")):
+            file.unlink(missing_ok=True)
+    sync_folder(path.parent)
+    return kept
+
+
+def _check_answerer(config: Config) -> None:
+    if "answerer" not in config.roles:
+        raise InputError(
+            f"{config.name} is not an answerer, and only answerers have teachers; check `config`"
+        )
+
+
+def _keep(config: Config, table: SiteTable, schema: Schema, people: int) -> None:
+    with writing(config.records_file):
+        config.records_file.parent.mkdir(0o700, parents=True, exist_ok=True)
+    SiteRecords(table.records, people=people, schema=fingerprint_of(schema).hex()).save(config.records_file)
+
+
+def _declared_people(config: Config, site_map: SiteMap, people: int | None, rough_rows: int | None) -> int:
+    """From the operator's words alone, since every member sees it."""
+    if people is None and site_map.one_row_per_person:
+        people = rough_rows
+    if people is None and config.records_file.exists():
+        with suppress(InputError):
+            people = SiteRecords.load(config.records_file).people
+    if people is None:
+        raise InputError(
+            "others see about how many people you keep records of, so capc does not count them. Give "
+            "`rough_people`, a round number that you would say in public, such as 5000"
+        )
+    if not 1 <= people <= MAX_PEOPLE:
+        raise InputError(f"`rough_people` must be from 1 to {MAX_PEOPLE:,}; got {people:,}")
+    return people
 
 
 def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: str | None) -> tuple[int, str]:

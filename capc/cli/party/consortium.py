@@ -27,6 +27,7 @@ _NOISE = "Who adds the noise: shared (the answerers) or guardian."
 _COLLUDERS = "Under shared noise, how many answerers ε also holds against."
 _SCORES = "Allow releasing the noisy counts."
 _PUBLIC = "Allow queries that the answerers can read."
+_SUMS = "Allow noisy sums over the records that sites choose to keep, as `capc learn` needs."
 _TRUSTING = "Mechanisms allowed even where they must trust the querier: a,b"
 
 
@@ -46,6 +47,7 @@ def create(
     mechanisms: Annotated[str | None, typer.Option(help="Those allowed: a,b. Default: all.")] = None,
     scores: Annotated[bool, typer.Option("--scores", help=_SCORES)] = False,
     public_queries: Annotated[bool, typer.Option("--public-queries", help=_PUBLIC)] = False,
+    sums: Annotated[bool, typer.Option("--sums", help=_SUMS)] = False,
     trusting: Annotated[str | None, typer.Option(help=f"{_TRUSTING}.")] = None,
     min_voters: Annotated[
         int | None, typer.Option(help="How many answerers a round needs. Default: all.")
@@ -77,6 +79,7 @@ def create(
         "mechanisms": membership.mechanisms_named(mechanisms, config) if mechanisms is not None else None,
         "scores": scores,
         "public_queries": public_queries,
+        "sums": sums,
         "trusting": membership.mechanisms_named(trusting, config) if trusting else (),
         "min_voters": min_voters,
         "protocol": protocol,
@@ -85,7 +88,8 @@ def create(
     }
     members = [Card.load(user_path(card)) for card in cards]
     agreed = Schema.load(user_path(schema)) if schema else None
-    _save(membership.create(members, agreed, policy, allowance or []), path, json)
+    notes = membership.ABOUT_SUMS if sums else ()
+    _save(membership.create(members, agreed, policy, allowance or []), path, json, *notes)
 
 
 @app.command("policy")
@@ -99,6 +103,7 @@ def change_policy(
     mechanisms: Annotated[str | None, typer.Option(help="Those allowed: a,b, or all.")] = None,
     scores: Annotated[bool | None, typer.Option(help=_SCORES)] = None,
     public_queries: Annotated[bool | None, typer.Option(help=_PUBLIC)] = None,
+    sums: Annotated[bool | None, typer.Option(help=_SUMS)] = None,
     trusting: Annotated[str | None, typer.Option(help=f"{_TRUSTING}, or none.")] = None,
     min_voters: Annotated[str | None, typer.Option(help="How many answerers a round needs, or all.")] = None,
     file: File = None,
@@ -118,6 +123,7 @@ def change_policy(
         "sites_per_person": sites_per_person,
         "scores": scores,
         "public_queries": public_queries,
+        "sums": sums,
     }
     changes: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if mechanisms is not None:
@@ -143,6 +149,13 @@ def change_policy(
         notes.append(
             "what was spent stays spent, and each earlier round keeps the promise that it was asked under. "
             "Let queriers finish any interrupted `capc ask` before you hand the file out"
+        )
+    if new.policy.sums and not old.policy.sums:
+        notes += membership.ABOUT_SUMS
+    if old.policy.sums and not new.policy.sums:
+        notes.append(
+            "what was spent stays spent, and members can still fetch the models that were published. "
+            "A site deletes the records that it keeps by `capc train --no-keep-records`"
         )
     _save(new, path, json, *notes)
 
@@ -249,6 +262,7 @@ def _show(consortium: "Consortium", path: Path, json: bool, *more_notes: str) ->
         f"trusting the querier: {', '.join(policy.trusting) or 'none'}",
         f"Releases: {'labels and scores' if policy.scores else 'labels'}; public queries: "
         f"{'allowed' if policy.public_queries else 'no'}; voters needed: {policy.min_voters or 'all'}",
+        f"Sums: {'allowed, at the sites that keep their records for them' if policy.sums else 'no'}",
         f"Labels: {', '.join(labels) or 'none; this consortium only generates text'}",
         f"Fingerprint: {consortium.short_fingerprint}",
         *(f"note: {note}" for note in notes),

@@ -49,12 +49,17 @@ def _row(entry: dict[str, Any], party: str) -> list[str]:
         entry["time"][:19].replace("T", " "),
         entry["round"][-8:],
         entry.get("querier", party),
-        str(entry.get("mechanism", "-")),
-        str(entry.get("queries", "-")),
+        *_asked(entry),
         f"{at_least(entry['epsilon'])}",
         entry["state"],
         ",".join(entry["voters"]),
     ]
+
+
+def _asked(entry: dict[str, Any]) -> list[str]:
+    if entry.get("mechanism") == "clipped-sum":
+        return [f"sum of {entry['parameters']['length']:,}" if entry["queries"] else "roll call", "-"]
+    return [str(entry.get("mechanism", "-")), str(entry.get("queries", "-"))]
 
 
 @app.command()

@@ -17,7 +17,7 @@ Querier = Annotated[str | None, typer.Argument(help="One querier's name. Default
 
 
 def serve(config: ConfigFile = CONFIG, json: Json = False) -> None:
-    """Answer the consortium's rounds with this site's teachers, until stopped."""
+    """Answer the consortium's rounds with this site's teachers and kept records, until stopped."""
     from capc.party.service.run import run
 
     run(config, "answerer", print_json if json else None, _text_teachers)
@@ -39,7 +39,7 @@ def guard(config: ConfigFile = CONFIG, json: Json = False) -> None:
 
 
 def pause(querier: Querier = None, config: ConfigFile = CONFIG, json: Json = False) -> None:
-    """Stop voting, for everyone or for one querier, also in rounds that are not charged yet."""
+    """Stop votes and sums, for everyone or for one querier, also in rounds that are not charged yet."""
     _switch(config, querier, json, paused=True)
 
 
@@ -73,6 +73,10 @@ def status(config: ConfigFile = CONFIG, json: Json = False) -> None:
     if now["running"] is not None:
         notes = ["running" if now["running"] else "not running", *["paused"] * now["paused"]]
         lines.append(f"Service: {', '.join([*notes, *(f'refuses {name}' for name in now['refuse'])])}")
+    if now["keeps_records"]:
+        lines.append(f"Sums: it keeps records{'' if now['sums'] else ', but the policy allows no sums'}")
+    elif now["sums"]:
+        lines.append("Sums: allowed" + ", but it keeps no records for them" * ("answerer" in now["roles"]))
     lines += spending(now["spent"], now["epsilon"], now["delta"])
     lines.append(f"In new rounds, {now['holds_against']}")
     if now["allowance_spent"] is not None:

@@ -9,13 +9,16 @@ from capc.cli.party.options import CONFIG, ConfigFile
 from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json, Person, progress_bars, report
 from capc.data.options import Options
+from capc.errors import InputError
 from capc.learn.registry import MODELS
 from capc.wording import either
 
 
 @reads_records
 def train(
-    data: Annotated[Path, typer.Argument(help="The site's records: anything that `capc inspect` reads.")],
+    data: Annotated[
+        Path | None, typer.Argument(help="The site's records: anything that `capc inspect` reads.")
+    ] = None,
     config: ConfigFile = CONFIG,
     teachers: Annotated[
         int | None,
@@ -27,6 +30,16 @@ def train(
     model: Annotated[
         str | None, typer.Option(help=f"{either(MODELS)}. Default: as before, or linear.")
     ] = None,
+    keep_records: Annotated[
+        bool | None,
+        typer.Option(help="Keep the encoded records with the service, for sums. Default: as before."),
+    ] = None,
+    rough_people: Annotated[
+        int | None, typer.Option(help="With those: a round number of people that you would say in public.")
+    ] = None,
+    records_only: Annotated[
+        bool, typer.Option("--records-only", help="Keep the records, and leave the teachers as they are.")
+    ] = False,
     person: Person = None,
     one_row_per_person: Annotated[
         bool, typer.Option("--one-row-per-person", help="State that nobody has two rows.")
@@ -41,9 +54,17 @@ def train(
     """Train this site's teachers on its records, or train them again."""
     from capc.data.site import SiteMap
     from capc.party.config import Config
-    from capc.party.training import agreed_schema, train_site
+    from capc.party.training import agreed_schema, forget_records, train_site
 
     party = Config.load(config)
+    if data is None:
+        others = teachers, rough_rows, model, rough_people, records_only or None
+        if keep_records is not False or any(each is not None for each in others):
+            raise InputError("give the site's records, as in `capc train records.csv`")
+        deleted = forget_records(party)
+        done = f"Deleted {party.records_file}" if deleted else "No records were kept"
+        report(json, {"kept_records": None, "deleted": deleted}, f"{done}. This site takes no part in sums.")
+        return
     site_map = SiteMap.parse(party.data).with_person(person, one_row_per_person)
     used = agreed_schema(party, schema)
     with progress_bars() as progress:
@@ -55,14 +76,19 @@ def train(
             teachers=teachers,
             rough_rows=rough_rows,
             model=model,
+            keep_records=keep_records,
+            rough_people=rough_people,
+            records_only=records_only,
             options=Options(**reading),
             progress=progress,
         )
     facts = trained.summarise(site_map)
-    lines = [
-        f"Wrote {trained.path}: {trained.teachers:,} {trained.model} teachers, "
-        f"from {facts['rows']:,} rows of {facts['people']:,} people"
-    ]
+    lines, rows = [], f"{facts['rows']:,} rows of {facts['people']:,} people"
+    if trained.path:
+        lines.append(f"Wrote {trained.path}: {trained.teachers:,} {trained.model} teachers, from {rows}")
+    if trained.kept:
+        lines.append(f"Wrote {trained.kept}: {rows}, declared as about {trained.rough_people:,}")
+        lines.append("That file holds patients' records. `capc train --no-keep-records` deletes it.")
     if trained.replaced:
         lines.append(
             "They replace the earlier ones, in a running `capc serve` too. What was spent stays spent."

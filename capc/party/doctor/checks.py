@@ -42,6 +42,7 @@ def examine(config: Config) -> list[Diagnosis]:
         found.append(finding)
     if "answerer" in config.roles:
         found += _teachers(config, identity, consortium)
+        found += _records(config, consortium)
     # The guardian's ledger is noticed twice: in its file, and by its service.
     return list(dict.fromkeys(found + loop.run(_peers(config, identity, consortium))))
 
@@ -114,11 +115,39 @@ def _teachers(config: Config, identity: Identity, consortium: Consortium) -> Ite
     else:
         if teachers:
             yield fine("teachers", f"{sum(map(len, teachers)):,} fit the schema")
+        elif config.text is None:
+            message, fix = "it has none, so it refuses votes", "run `capc train DATA --rough-rows N`"
+            yield Diagnosis("teachers", "teachers", message, fix, "warning")
     if config.text is not None and consortium.policy.public_queries:
         yield fine("text", "there is a [text] table, which `capc serve` checks when it starts")
     elif config.text is not None:
         fix = "the members must agree on a file changed by `capc consortium policy --public-queries`"
         yield Diagnosis("text", "text", "the policy lets nobody ask this site for text", fix, "warning")
+
+
+def _records(config: Config, consortium: Consortium) -> Iterator[Diagnosis]:
+    try:
+        kept = readiness.records_of(config)
+    except InputError as error:
+        yield _from(error, "records", "records")
+        return
+    opt_in = "`capc train DATA --keep-records`"
+    if not consortium.policy.sums:
+        if kept:
+            fix = "agree on `capc consortium policy --sums`, or run `capc train --no-keep-records`"
+            yield Diagnosis(
+                "records", "records", "they are kept, but the policy allows no sums", fix, "warning"
+            )
+    elif not kept:
+        message = "the policy allows sums, and this site keeps no records for them"
+        yield Diagnosis("records", "records", message, f"to take part, run {opt_in}", "warning")
+    elif kept[0].schema not in (None, consortium.schema_fingerprint.hex()):
+        yield Diagnosis("records", "records", "they were encoded under another schema", f"run {opt_in} again")
+    elif config.records_file.stat().st_mode & 0o007:
+        message = f"every user of this host can read {config.records_file}"
+        yield Diagnosis("records", "records", message, f"run `chmod 600 {config.records_file}`", "warning")
+    else:
+        yield fine("records", f"they are kept for sums, and declared as about {kept[0].people:,} people")
 
 
 async def _peers(config: Config, identity: Identity, consortium: Consortium) -> list[Diagnosis]:

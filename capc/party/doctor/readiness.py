@@ -10,6 +10,7 @@ from capc.mpc import kernels
 from capc.net.consortium import NO_TASK, Consortium
 from capc.net.identity import Identity, validity
 from capc.party.config import Config
+from capc.sums.site import SiteRecords
 
 _STATUS = {"no-budget": 3} | dict.fromkeys(
     ["unreachable", "other-key", "rejected", "other-protocol", "other-schema", "other-consortium", "clock"], 4
@@ -42,11 +43,16 @@ def identity_of(config: Config, consortium: Consortium) -> Identity:
 
 
 def teachers_of(config: Config) -> list[Ensemble]:
-    if not (files := config.teacher_files()) and config.text is None:
+    if not config.served_files() and config.text is None:
         raise InputError(
             f"{config.path(config.teachers)} holds no teachers; run `capc train`, or add a [text] table"
         )
-    return [Ensemble.load(file) for file in files]
+    return [Ensemble.load(file) for file in config.teacher_files()]
+
+
+def records_of(config: Config) -> list[SiteRecords]:
+    """One set, if the site has opted in to sums."""
+    return [SiteRecords.load(config.records_file)] if config.records_file.exists() else []
 
 
 def membership(config: Config, identity: Identity, consortium: Consortium) -> Diagnosis | None:

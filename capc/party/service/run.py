@@ -30,7 +30,7 @@ from capc.roles.kinds import Teachers
 
 Announce = Callable[[dict[str, Any]], None]
 _TICK = 0.5
-_LOGGED = ("Open", "Close", "Tally", "Abandon", "Recover", "Start", "Finish")
+_LOGGED = ("Open", "Close", "Tally", "Abandon", "Recover", "Start", "Finish", "Publish", "Fetch")
 """The calls that mark a round's steps. Of the rest, only failures are logged."""
 _GRACE = 5
 """For how many seconds rounds under way may go on after SIGTERM. Docker kills after ten."""
@@ -58,12 +58,12 @@ class _Service:
     ) -> None:
         self._writers = writers
         self._path, self._config, self._ledger, self._announce = path, config, ledger, announce
-        self._config_file, self._teacher_files = Watch(lambda: [path]), Watch(config.teacher_files)
+        self._config_file, self._teacher_files = Watch(lambda: [path]), Watch(config.served_files)
         config.load_mechanisms()
         self._roster = Roster(config.path(config.consortium))
         self._health, self._metrics = Health(), ServiceMetrics()
         self._in_use: list[object] = []
-        """The stamps of the files from which the present teachers were read."""
+        """The stamps of the files from which the present teachers and records were read."""
         self._teaching = asyncio.Lock()
         self._stop = asyncio.Event()
         self._unready: str | None = "starting"
@@ -114,7 +114,7 @@ class _Service:
             identity,
             self._roster,
             self._ledger,
-            [*readiness.teachers_of(config), *self._writers],
+            [*readiness.teachers_of(config), *readiness.records_of(config), *self._writers],
             lacks=config.lacks,
             admit=self._admit,
             deadline=config.deadline,
@@ -159,7 +159,8 @@ class _Service:
         pausing.admit(self._config, querier)
         if self._teachers_withdrawn():
             raise Refused(
-                f"{self._config.name}'s teachers were replaced or removed; ask again once it has new ones"
+                f"{self._config.name}'s teachers or records were replaced or removed; "
+                "ask again once it has new ones"
             )
 
     def _teachers_withdrawn(self) -> bool:
@@ -181,11 +182,12 @@ class _Service:
         stamps = self._teacher_files.take()
         try:
             teachers = await asyncio.to_thread(readiness.teachers_of, self._config)
-            role.teach([*teachers, *self._writers], self._config.lacks)
+            records = await asyncio.to_thread(readiness.records_of, self._config)
+            role.teach([*teachers, *records, *self._writers], self._config.lacks)
         except CapcError as error:
             return logs.event("teachers kept", logging.ERROR, reason=str(error))
         self._in_use = stamps
-        logs.event("teachers read", teachers=sum(map(len, teachers)))
+        logs.event("teachers read", teachers=sum(map(len, teachers)), keeps_records=bool(records))
 
     def _renewed(self, identity: Identity) -> Identity | None:
         consortium = self._roster.current

@@ -30,6 +30,8 @@ def status_of(config: Config) -> dict[str, Any]:
         "running": None if role == "querier" else ledgers.in_service(config, role),
         "paused": config.paused,
         "refuse": config.refuse,
+        "sums": policy.sums,
+        "keeps_records": config.records_file.exists() if "answerer" in config.roles else None,
         "epsilon": policy.epsilon,
         "delta": policy.delta,
         **threat_facts(consortium),

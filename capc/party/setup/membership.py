@@ -16,6 +16,14 @@ from capc.party.config import Config
 from capc.party.setup.card import Card
 from capc.schema import Schema
 
+ABOUT_SUMS = (
+    "with sums, a querier may add up one clipped vector for each person, with noise, under the same cap as "
+    "votes. The answerers see each question, and so the shared model as it learns. A site takes part only "
+    "after `capc train --keep-records`, which keeps its encoded records with its service",
+    "a capc without `capc learn` cannot read this file, so have every member upgrade before you hand it out",
+)
+_SUMS_NEED_A_SCHEMA = "`sums` add up records under a schema, and this consortium has none; leave `sums` out"
+
 
 def create(
     cards: Sequence[Card], schema: Schema | None, policy: dict[str, Any], allowances: list[str]
@@ -27,6 +35,8 @@ def create(
             "give `schema`; a consortium that only generates text needs none, but needs `public_queries`, "
             "and tokens among any `mechanisms`"
         )
+    if schema is None and policy.get("sums"):
+        raise InputError(_SUMS_NEED_A_SCHEMA)
     task, granted = Task.of(schema) if schema else NO_TASK, _allowances(allowances, cards)
     members = [_admitted(card, granted.get(card.name)) for card in cards]
     return _checked({"policy": policy, "members": members, "task": task, "agreed_schema": schema})
@@ -44,6 +54,8 @@ def change_policy(consortium: Consortium, changes: dict[str, Any]) -> Consortium
             "this consortium only generates text, so it needs `public_queries`, and tokens among any "
             "`mechanisms`"
         )
+    if consortium.task == NO_TASK and policy["sums"]:
+        raise InputError(_SUMS_NEED_A_SCHEMA)
     return _with(consortium, policy=policy)
 
 
@@ -53,6 +65,11 @@ def _check_deployable(policy: dict[str, Any]) -> None:
     threat = ThreatModel(policy["protocol"], policy["noise"], policy["colluders"])
     if threat.noise == "guardian" and threat.colluders != ThreatModel().colluders:
         raise InputError("`colluders` counts only where the answerers add the noise; add `noise=shared`")
+    if policy.get("sums") and threat.noise == "shared" and not threat.colluders:
+        raise InputError(
+            "the answerers see earlier sums in later questions, and each knows its own part of the noise, "
+            "so `sums` with shared noise need `colluders=1` or more"
+        )
 
 
 def _generates_text(policy: dict[str, Any]) -> bool:
