@@ -1,7 +1,10 @@
 """`capc.connect`: ask a deployed consortium from Python."""
 
 import math
-from dataclasses import replace
+from collections.abc import Coroutine
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
+from itertools import count
 from os import PathLike
 from typing import Any, Self
 
@@ -13,6 +16,7 @@ from capc.mechanisms import Answer, Mechanism
 from capc.net import loop
 from capc.net.consortium import Consortium
 from capc.net.roster import Roster
+from capc.net.v1 import capc_pb2 as pb
 from capc.party.config import FILE, Config
 from capc.party.setup.membership import threat_facts
 from capc.privacy.ledger import QuerierLedger
@@ -25,6 +29,12 @@ from capc.sums.asking import Sums
 _LONGEST_WAIT = 10.0
 
 
+@dataclass(frozen=True)
+class PaidStep:
+    rho: float
+    voters: tuple[str, ...]
+
+
 class Connection:
     """A deployed consortium, as one of its queriers sees it."""
 
@@ -33,10 +43,10 @@ class Connection:
             raise InputError(f"{config.name} is no querier; add that role to its config and its card")
         config.load_mechanisms()
         self._roster, self._closed = Roster(config.path(config.consortium)), False
-        identity, self._name = config.load_identity(self._roster.current), config.name
-        self._ledger = QuerierLedger(config.ledger("querier"))
+        identity, self.name = config.load_identity(self._roster.current), config.name
+        self.ledger = QuerierLedger(config.ledger("querier"))
         wait = min(config.deadline, _LONGEST_WAIT)
-        self._querier = Querier(identity, self._roster, self._ledger, deadline=config.deadline, wait=wait)
+        self._querier = Querier(identity, self._roster, self.ledger, deadline=config.deadline, wait=wait)
 
     def ask(
         self,
@@ -52,8 +62,7 @@ class Connection:
         An ask that was cut off resumes, with the same labels for the same charge. With `reuse`, one that
         was finished is given back for free; its answer then has no costs.
         """
-        if self._closed:
-            raise InputError("this connection is closed; ask inside its `with` block")
+        self._check_open()
         if not isinstance(mechanism, Mechanism):
             raise InputError("the second argument must be a mechanism, such as capc.Binary(sigma=7.0)")
         if queries_are not in ("secret", "public"):
@@ -71,7 +80,30 @@ class Connection:
 
     def sums(self, job: str) -> Sums:
         """A job of noisy sums. One whose name has been used replays, free, the steps that were paid for."""
-        return self._querier.sums(job, loop.run)
+        self._check_open()
+
+        def run(step: Coroutine[Any, Any, Any]) -> Any:
+            # A job may outlive the block that made it.
+            with closing(step) if self._closed else nullcontext():
+                self._check_open()
+            return loop.run(step)
+
+        return self._querier.sums(job, run)
+
+    def paid(self, job: str) -> list[PaidStep]:
+        """The steps of a job so far. The last may have been cut off, before its charge or after."""
+        self._check_open()
+        consortium, steps = self.consortium, []
+        for step in count(1):
+            named = [consortium.id.encode(), consortium.schema_fingerprint, f"{job}/{step}".encode()]
+            if not (saved := self.ledger.find(self.ledger.name_ask(named), reuse=True)):
+                break
+            steps.append(PaidStep(pb.Ticket.FromString(saved.ticket).price, tuple(saved.details["voters"])))
+        return steps
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("this connection is closed; ask inside its `with` block")
 
     @property
     def consortium(self) -> Consortium:
@@ -102,7 +134,7 @@ class Connection:
         if not self._closed:
             self._closed = True
             loop.run(self._querier.close())
-            self._ledger.close()
+            self.ledger.close()
 
     def __enter__(self) -> Self:
         return self
@@ -111,7 +143,7 @@ class Connection:
         self.close()
 
     def __repr__(self) -> str:
-        return f"Connection({self._name!r}, consortium={self.consortium.short_fingerprint!r})"
+        return f"Connection({self.name!r}, consortium={self.consortium.short_fingerprint!r})"
 
 
 def connect(config: str | PathLike[str] = FILE) -> Connection:

@@ -41,7 +41,7 @@ class QuerierLedger(WitnessLedger):
         return digest.digest()
 
     @contextmanager
-    def asking(self, ask: bytes) -> Iterator[None]:
+    def asking(self, ask: bytes, busy: str = "these very cases are being asked already") -> Iterator[None]:
         """Two runs of one question at once would void each other's rounds."""
         path = self.path.with_name(f"ask-{ask.hex()[:16]}.lock")
         try:
@@ -52,7 +52,7 @@ class QuerierLedger(WitnessLedger):
             try:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                raise Refused("these very cases are being asked already; wait for that run") from None
+                raise Refused(f"{busy}; wait for that run") from None
             try:
                 yield
             finally:
@@ -84,6 +84,27 @@ class QuerierLedger(WitnessLedger):
             update = "UPDATE rounds SET state = 'voided' WHERE round = ? AND state = 'voted'"
             if self._db.execute(update, (round_id,)).rowcount:
                 self._note("voided", round=round_id)
+
+    def keep_job(self, name: str, kind: str, details: dict[str, Any], result: bytes | None = None) -> None:
+        """A job of sums lies beside its steps, so that a backup has both or neither. A result is kept."""
+        with self._transaction():
+            self._rows(
+                "CREATE TABLE IF NOT EXISTS jobs"
+                " (name TEXT PRIMARY KEY, kind TEXT NOT NULL, details TEXT NOT NULL, result BLOB)"
+            )
+            self._rows(
+                "INSERT INTO jobs VALUES (?, ?, ?, ?) ON CONFLICT (name)"
+                " DO UPDATE SET details = excluded.details, result = coalesce(excluded.result, result)",
+                *(name, kind, json.dumps(details), result),
+            )
+
+    def jobs(self, kind: str) -> list[dict[str, Any]]:
+        """Oldest first."""
+        query = "SELECT details FROM jobs WHERE kind = ? ORDER BY rowid"
+        return [json.loads(each) for (each,) in self._rows(query, kind)] if self._has("jobs") else []
+
+    def job_result(self, name: str) -> bytes:
+        return bytes(self._rows("SELECT result FROM jobs WHERE name = ?", name)[0][0])
 
     def _agrees_with(self, events: list[dict[str, Any]]) -> bool:
         return {e["round"]: e["event"] for e in events} == dict(self._rows("SELECT round, state FROM rounds"))

@@ -1,0 +1,225 @@
+"""A command's job of sums, kept in the querier's ledger, so that the same command never pays twice.
+
+    with connect(config) as connection, opened(connection, "learn", settings, epsilon) as job:
+        content = job.run(lambda sums, rho: ...)  # bytes; stored, and given back free from then on
+        ...                                       # write them out
+
+Without `job.run` it is a dry run: every check is made, and nothing is spent or stored.
+"""
+
+import json
+import secrets
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+from capc import __version__
+from capc.errors import BudgetExceeded, InputError, PeerFailed, Refused
+from capc.net.consortium import Consortium
+from capc.party.querier.connection import Connection
+from capc.privacy.accounting import Budget
+from capc.rounding import at_least, at_most
+from capc.sums.asking import Sums
+from capc.wording import counted
+
+RESUME = "repeat the command to resume; no step is charged twice"
+_SLACK = 1e-6
+"""So that a job of the whole cap fits, although every price is rounded up."""
+_REPLAYED_UNDER = ("noise", "colluders", "sites_per_person")
+"""The parts of the policy that set a step's noise. The cap may change in the middle of a job."""
+
+
+@dataclass(frozen=True)
+class _Stored:
+    name: str
+    settings: dict[str, Any]
+    terms: dict[str, Any]
+    rho: float
+    state: str = "begun"
+    """begun; set aside, for a job with other settings; paid, once it has its result; or delivered."""
+    summary: dict[str, Any] | None = None
+
+
+class Job:
+    def __init__(self, connection: Connection, kind: str, stored: _Stored, others: list[_Stored]) -> None:
+        self._connection, self._kind, self._stored, self._others = connection, kind, stored, others
+        self.sums = connection.sums(stored.name)
+        self.finished_before = stored.summary is not None
+        self.paid_before = [] if self.finished_before else connection.paid(stored.name)
+
+    @property
+    def rho(self) -> float:
+        """The most that the whole job may cost. It is fixed when the job begins."""
+        return self._stored.rho
+
+    def run(self, work: Callable[[Sums, float], bytes]) -> bytes:
+        """What `work` gives for the sums and `rho`. Its questions must follow from the job's settings."""
+        if self.finished_before:
+            return self._connection.ledger.job_result(self._stored.name)
+        for other in self._others:
+            self._keep(replace(other, state="set aside"))
+        self._keep(replace(self._stored, state="begun"))
+        try:
+            content = work(self.sums, self.rho)
+        except (PeerFailed, Refused) as error:
+            if not (steps := len(self._connection.paid(self._stored.name))):
+                raise
+            kept = f"The job keeps its {counted(steps, 'step')} so far. Once that is mended, {RESUME}"
+            raise type(error)(f"{error}. {kept}") from None
+        self._stored = replace(self._stored, state="paid", summary=self._summary())
+        self._keep(self._stored, content)
+        return content
+
+    def facts(self) -> dict[str, Any]:
+        """For a report: of the finished job, or else of what it is going to do."""
+        summary = self._stored.summary or self._summary() | {"rho": self.rho}
+        policy = self._connection.consortium.policy
+        return summary | {
+            "epsilon": policy.budget.spent(summary["rho"]),
+            "delta": policy.delta,
+            "charged": self._stored.summary is not None and not self.finished_before,
+            "replayed": len(self.paid_before),
+        }
+
+    def _summary(self) -> dict[str, Any]:
+        consortium, steps = self._connection.consortium, self._connection.paid(self._stored.name)
+        sites = sorted({*self.sums.voters, *(name for step in steps for name in step.voters)})
+        missed = {name: sum(name not in step.voters for step in steps) for name in sites}
+        return {
+            "rho": sum(step.rho for step in steps),
+            "steps": len(steps),
+            "people": self.sums.people,
+            "sites": sites,
+            "absent": [name for name in consortium.answerers_for(self._connection.name) if name not in sites],
+            "missed": {name: count for name, count in missed.items() if count},
+            "holds_against": consortium.policy.threat_model.holds_against(public=True, voters=len(sites)),
+        }
+
+    def _keep(self, stored: _Stored, result: bytes | None = None) -> None:
+        self._connection.ledger.keep_job(stored.name, self._kind, asdict(stored), result)
+
+    def _deliver(self) -> None:
+        if self._stored.state == "paid":
+            self._keep(replace(self._stored, state="delivered"))
+
+
+@contextmanager
+def opened(
+    connection: Connection, kind: str, settings: dict[str, Any], epsilon: float, *, again: bool = False
+) -> Iterator[Job]:
+    """The job of this `kind` with these `settings`: the earlier one, or else a new one that is known to fit.
+
+    Args:
+        connection: The querier's.
+        kind: The command's name. One job of a kind runs at a time.
+        settings: JSON values: all that decides the questions, such as a seed or the hash of a model.
+        epsilon: What the whole job may cost any one person.
+        again: Pay for a new job, although this one was finished or another is not. A job that this very
+            command can resume is resumed all the same, until a block has ended well with its result.
+    """
+    ledger, consortium = connection.ledger, connection.consortium
+    wanted = Budget(epsilon, consortium.policy.delta).rho
+    settings, terms = json.loads(json.dumps(settings | {"epsilon": epsilon})), _terms(consortium)
+    with ledger.asking(ledger.name_ask([b"job", kind.encode()]), busy=f"another `capc {kind}` is running"):
+        known = [_Stored(**each) for each in ledger.jobs(kind)]
+        stored = _earlier(connection, known, settings, terms, again)
+        others = [each for each in known if each is not stored and _half_done(connection, each, terms)]
+        if stored is None:
+            if others and not again:
+                raise InputError(_unfinished(kind, others[-1], settings, terms))
+            name = f"{kind}-{secrets.token_hex(8)}"
+            stored = _Stored(name, settings, terms, _fitting(connection, name, wanted, 0))
+        elif stored.summary is None:
+            # What is left now must not change the job: its steps would no longer be those that were paid for.
+            _fitting(connection, stored.name, stored.rho, sum(s.rho for s in connection.paid(stored.name)))
+            others = []
+        job = Job(connection, kind, stored, others)
+        if not job.finished_before:
+            # The roll call is free, and fails unless enough sites keep records.
+            _ = job.sums.people
+        yield job
+        job._deliver()
+
+
+def _terms(consortium: Consortium) -> dict[str, Any]:
+    policy = {f"the policy's {name}": getattr(consortium.policy, name) for name in _REPLAYED_UNDER}
+    whose = {"the consortium": consortium.id, "the schema": consortium.schema_fingerprint.hex()}
+    return whose | policy | {"capc's release": __version__}
+
+
+def _same_records(terms: dict[str, Any], other: dict[str, Any]) -> bool:
+    return all(terms[key] == other[key] for key in ("the consortium", "the schema"))
+
+
+def _earlier(
+    connection: Connection, known: list[_Stored], settings: dict[str, Any], terms: dict[str, Any], again: bool
+) -> _Stored | None:
+    for each in reversed(known):
+        if each.settings != settings or not _same_records(each.terms, terms):
+            continue
+        if each.summary is not None:
+            return None if again and each.state == "delivered" else each
+        # One that has paid for nothing is forgotten, and with it a roll call that may be out of date.
+        if each.terms == terms and connection.paid(each.name):
+            return each
+    return None
+
+
+def _half_done(connection: Connection, stored: _Stored, terms: dict[str, Any]) -> bool:
+    """Under another schema its steps cannot be found, so they are taken to be there."""
+    return stored.state == "begun" and bool(
+        not _same_records(stored.terms, terms) or connection.paid(stored.name)
+    )
+
+
+def _unfinished(kind: str, stored: _Stored, settings: dict[str, Any], terms: dict[str, Any]) -> str:
+    if changed := [key for key, value in terms.items() if stored.terms.get(key) != value]:
+        cause = f"{' and '.join(changed)} changed since. Go back to what it began under, and finish it"
+    else:
+        differing = sorted(
+            k for k in {*settings, *stored.settings} if stored.settings.get(k) != settings.get(k)
+        )
+        was = ", ".join(f"{key.replace('_', ' ')} {stored.settings.get(key)}" for key in differing)
+        cause = f"it had other settings: {was}. Repeat that command to finish it"
+    return (
+        f"an earlier `capc {kind}` was cut off, and {cause}; or add `again` to pay for a new job. "
+        "What the earlier one has spent stays spent"
+    )
+
+
+def _fitting(connection: Connection, name: str, rho: float, paid: float) -> float:
+    """The job's ρ, if all that is still to pay fits the budget."""
+    left, budget = connection.sums(name).rho_left, connection.consortium.policy.budget
+    if left + paid >= rho * (1 - _SLACK):
+        return min(rho, left + paid)
+    if paid:
+        raise BudgetExceeded(
+            "the rest of this job no longer fits the budget, so nothing more was spent. The members can "
+            "raise the cap or this querier's allowance, and the command then resumes; or begin a smaller "
+            "job, with a lower `epsilon` and `again`"
+        )
+    most = budget.spent(left) if left else 0.0
+    fix = f"use `epsilon={at_most(most)}` or less" if most >= 1e-3 else "the members must agree on more"
+    raise BudgetExceeded(
+        f"a job of ε = {at_least(budget.spent(rho))} does not fit what is left of the cap of "
+        f"{budget.epsilon:g}, or of this querier's allowance, so nothing was spent; {fix}"
+    )
+
+
+def report_lines(facts: dict[str, Any]) -> list[str]:
+    """From `Job.facts`, in the columns of `capc ask`."""
+    sites = f"{', '.join(facts['sites'])}, with about {facts['people']:,} people by their own word"
+    return [
+        f"price     ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g}",
+        f"promise   {facts['holds_against']}",
+        f"sites     {sites}",
+        *(
+            f"left out  {name}, which was away, out of budget, or keeps no records"
+            for name in facts["absent"]
+        ),
+        *(
+            f"left out  {name}, in {n} of {counted(facts['steps'], 'sum')}"
+            for name, n in facts["missed"].items()
+        ),
+    ]

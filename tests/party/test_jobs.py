@@ -1,0 +1,114 @@
+"""A job of sums is paid for once, whatever happens between two runs of its command."""
+
+import numpy as np
+import pytest
+from party.sites import Sites
+
+import capc
+from capc.errors import BudgetExceeded, InputError, Refused
+from capc.party.querier.jobs import opened
+from capc.privacy.accounting import Budget
+from capc.sums.totals import Totals
+
+HEADS = Totals(np.array([0]), np.zeros(1), np.ones(1))
+
+
+class CutOff(Exception):
+    pass
+
+
+@pytest.fixture(scope="module")
+def sites(tmp_path_factory):
+    with Sites(tmp_path_factory.mktemp("jobs"), "--sums --noise guardian").up() as sites:
+        yield sites
+
+
+def count(sites, kind, epsilon=1.0, *, stop=None, again=False, deliver=True, **settings):
+    """Three head counts. It gives them, and the job's facts."""
+
+    def work(sums, rho):
+        found = []
+        for step in range(3):
+            if step == stop:
+                raise CutOff
+            found.append(sums.ask(HEADS, rho / 3).parts[0].item())
+        return np.array(found).tobytes()
+
+    with (
+        capc.connect(sites.folder / "q") as connection,
+        opened(connection, kind, settings, epsilon, again=again) as job,
+    ):
+        found = np.frombuffer(job.run(work)).tolist()
+        if not deliver:
+            raise CutOff
+        return found, job.facts()
+
+
+def test_a_job_resumes_is_given_back_and_is_new_only_on_request(sites):
+    before = len(sites.charges("g"))
+    with pytest.raises(CutOff):
+        count(sites, "one", stop=2, seed=0)
+    with pytest.raises(InputError, match="other settings: seed 0"):
+        count(sites, "one", seed=1)
+    # A command that has `again` in it must be as safe to repeat as any other.
+    with pytest.raises(CutOff):
+        count(sites, "one", again=True, deliver=False, seed=0)
+    first, facts = count(sites, "one", again=True, seed=0)
+    assert (facts["steps"], facts["people"], facts["sites"], facts["charged"]) == (3, 800, ["a", "b"], False)
+    assert count(sites, "one", seed=0)[0] == first
+    paid = sites.charges("g")[before:]
+    assert len(paid) == 3
+    assert sum(paid) == pytest.approx(Budget(1, 1e-5).rho) == facts["rho"]
+    assert count(sites, "one", again=True, seed=0)[0] != first
+    assert len(sites.charges("g")) == before + 6
+
+
+def test_a_job_that_was_set_aside_blocks_no_other_and_can_still_be_finished(sites):
+    before = len(sites.charges("g"))
+    with pytest.raises(CutOff):
+        count(sites, "two", stop=0, seed=9)
+    with pytest.raises(CutOff):
+        count(sites, "two", stop=2, seed=0)
+    count(sites, "two", again=True, seed=1)
+    assert not count(sites, "two", seed=1)[1]["charged"]
+    assert count(sites, "two", seed=0)[1]["replayed"] == 2
+    assert len(sites.charges("g")) == before + 6
+
+
+def test_a_policy_that_changes_the_noise_stops_a_job_until_it_is_back(sites):
+    with pytest.raises(CutOff):
+        count(sites, "three", stop=1)
+    sites.agree("--noise shared")
+    with pytest.raises(InputError, match="the policy's noise changed"):
+        count(sites, "three")
+    sites.agree("--noise guardian")
+    assert count(sites, "three")[1]["replayed"] == 1
+
+
+def test_two_runs_at_once_and_a_closed_connection_are_refused(sites):
+    with (
+        capc.connect(sites.folder / "q") as connection,
+        opened(connection, "four", {}, 1.0) as job,
+        pytest.raises(Refused, match="another `capc four` is running"),
+    ):
+        count(sites, "four")
+    for late in (lambda: connection.sums("late"), lambda: job.sums.ask(HEADS, 0.01)):
+        with pytest.raises(InputError, match="closed"):
+            late()
+
+
+def test_a_job_must_fit_as_a_whole_and_resumes_on_what_is_left(sites):
+    """It uses the budget up, so it comes last."""
+    before = len(sites.charges("g"))
+    with pytest.raises(BudgetExceeded, match="nothing was spent") as refusal:
+        count(sites, "five", 20.0)
+    most = float(str(refusal.value).split("`epsilon=")[1].split("`")[0])
+    with pytest.raises(CutOff):
+        count(sites, "five", most, stop=2)
+    count(sites, "six", 1.0)
+    with pytest.raises(BudgetExceeded, match="rest of this job"):
+        count(sites, "five", most)
+    assert len(sites.charges("g")) == before + 5
+    sites.agree("--epsilon 20.1")
+    assert count(sites, "five", most)[1]["epsilon"] == pytest.approx(most)
+    assert len(sites.charges("g")) == before + 6
