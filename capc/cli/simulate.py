@@ -2,23 +2,27 @@
 
 import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from capc.cli.reading import Components, Reading, reads_records
 from capc.cli.shared import MECHANISMS, Data, Json, console, print_json, progress_bars, say
 from capc.cli.stopping import stoppable
-from capc.learn.registry import MODELS, STUDENTS
+from capc.learn.registry import MODELS, NETWORKS, STUDENTS
 from capc.wording import either
 
 _PARTIES, _VOTE, _QUERIES = "Parties", "Vote and budget", "Queries"
+_GRADIENTS = "Gradients"
 
 
 @reads_records
 def simulate(
     data: Data = None,
     components: Components = None,
+    learn: Annotated[
+        str, Option(help="From teachers' votes, or from gradients: one model that all members see.")
+    ] = "votes",
     answerers: Annotated[
         int | None, Option(help="Answering parties, each a process. Default: 4.", rich_help_panel=_PARTIES)
     ] = None,
@@ -116,6 +120,27 @@ def simulate(
     queries_are: Annotated[
         str, Option(help="secret, or public: the answerers see them.", rich_help_panel=_QUERIES)
     ] = "secret",
+    network: Annotated[
+        str | None,
+        Option(
+            help=f"A torch network in place of --model: {', '.join(NETWORKS)}, or file.py:name.",
+            rich_help_panel=_GRADIENTS,
+        ),
+    ] = None,
+    steps: Annotated[
+        int | None, Option(help="The noisy gradients that train --network.", rich_help_panel=_GRADIENTS)
+    ] = None,
+    learning_rate: Annotated[
+        float | None, Option(help="The size of those steps.", rich_help_panel=_GRADIENTS)
+    ] = None,
+    keep_weights: Annotated[
+        bool,
+        Option(
+            "--keep-weights",
+            help="Start from the network's own weights, which the answerers then see.",
+            rich_help_panel=_GRADIENTS,
+        ),
+    ] = False,
     report_by: Annotated[str | None, Option(help="A column: show the gain in each of its groups.")] = None,
     engine: Annotated[
         str,
@@ -135,53 +160,63 @@ def simulate(
     reading: Reading,
 ) -> None:
     """Play a whole consortium on one table, and measure what the querier gains."""
+    given: dict[str, Any] = {
+        "learn": learn,
+        "answerers": answerers,
+        "teachers": teachers,
+        "queriers": queriers,
+        "querier_records": querier_records,
+        "pool": pool,
+        "partition": partition,
+        "split_by": split_by,
+        "model": model,
+        "student": student,
+        "mechanism": mechanism,
+        "tau": tau,
+        "clip": clip,
+        "threshold": threshold,
+        "sigma_threshold": sigma_threshold,
+        "release": release,
+        "publish": publish,
+        "epsilon": epsilon,
+        "delta": delta,
+        "protocol": protocol,
+        "noise": noise,
+        "colluders": colluders,
+        "queries": queries,
+        "ask": ask,
+        "choose": choose,
+        "rounds": rounds,
+        "queries_are": queries_are,
+        "report_by": report_by,
+        "engine": engine,
+        "seed": seed,
+        "network": network,
+        "steps": steps,
+        "learning_rate": learning_rate,
+        "keep_weights": keep_weights,
+    }
     # The result repeats this as a note.
     warnings.filterwarnings("ignore", "The CrypTen engine is unfit")
     with progress_bars() as bars, stoppable(bars) as progress:
         from capc.data.load import load
         from capc.simulation.design import wants_classes
         from capc.simulation.report.summary import summary
+        from capc.simulation.settings import Settings
         from capc.simulation.simulate import simulate as run
+
+        # Reading can take minutes, so what can be refused is refused first.
+        Settings(**given)
+        if network is not None:
+            from capc.study.named_network import network_maker
+
+            given["network"] = network_maker(network, seed)
 
         progress("reading of the data", 0, 1)
         loading |= {"classes": wants_classes(mechanism), "components": components}
         dataset = load(data or None, **loading, **reading, progress=progress)
         progress("reading of the data", 1, 1)
-        result = run(
-            dataset,
-            answerers=answerers,
-            teachers=teachers,
-            queriers=queriers,
-            querier_records=querier_records,
-            pool=pool,
-            partition=partition,
-            split_by=split_by,
-            model=model,
-            student=student,
-            mechanism=mechanism,
-            tau=tau,
-            clip=clip,
-            threshold=threshold,
-            sigma_threshold=sigma_threshold,
-            release=release,
-            publish=publish,
-            epsilon=epsilon,
-            delta=delta,
-            protocol=protocol,
-            noise=noise,
-            colluders=colluders,
-            queries=queries,
-            ask=ask,
-            choose=choose,
-            rounds=rounds,
-            queries_are=queries_are,
-            report_by=report_by,
-            engine=engine,
-            seed=seed,
-            out=out,
-            overwrite=overwrite,
-            progress=progress,
-        )
+        result = run(dataset, **given, out=out, overwrite=overwrite, progress=progress)
     if json:
         print_json(result.as_dict())
         return

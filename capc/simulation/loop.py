@@ -1,4 +1,8 @@
-"""The one loop of `simulate` and of studies: train teachers, and then choose, ask and retrain in rounds."""
+"""The one loop of `simulate` and of studies.
+
+With votes: train teachers, and then choose, ask and retrain in rounds. With gradients: one job of sums trains
+a shared model, and each querier adopts it.
+"""
 
 import time
 from collections import defaultdict
@@ -12,14 +16,18 @@ import numpy as np
 from capc.data.records import Records
 from capc.data.splitting.split import Split
 from capc.engines.local import LocalConsortium
-from capc.learn.learner import Learner
+from capc.learn.learner import Learner, NetworkLearner
 from capc.learn.metrics import Scorer
 from capc.learn.queries.choosing import Queries, choose_queries
 from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Cost
 from capc.progress import Progress, silent
 from capc.simulation.design import Design
+from capc.simulation.gradients import Job, JobDesign
 from capc.simulation.settings import Settings, seed_for
+from capc.sums.asking import Sums
+
+GRADIENT_ROUNDS = "gradient rounds"
 
 
 class Clock:
@@ -41,6 +49,11 @@ class Clock:
     def share(self, name: str, index: int, count: int) -> Progress:
         """Report one of `count` equal steps as its part of the phase."""
         return lambda _, done, total: self._progress(name, index * total + done, count * total)
+
+    def starting(self, name: str, done: int, total: int) -> None:
+        """Report the parties' start, and not the vote and the tally that each sum is to an engine."""
+        if name.startswith("start"):
+            self._progress(name, done, total)
 
     def cost(self, name: str) -> Cost:
         return Cost(self._seconds[name])
@@ -70,9 +83,11 @@ def train_site(parts: Split, design: Design, site: int, seed: int, progress: Pro
     )
 
 
-def open_consortium(teachers: Sequence[Any], design: Design, engine: str, **task: Any) -> LocalConsortium:
+def open_consortium(
+    teachers: Sequence[Any], design: Design | JobDesign, engine: str, **task: Any
+) -> LocalConsortium:
     """Under the design's policy. `task` holds the other arguments of `LocalConsortium`."""
-    policy, kind = design.policy, type(design.mechanism)
+    policy, kinds = design.policy, [type(design.mechanism)] if isinstance(design, Design) else []
     return LocalConsortium(
         teachers,
         epsilon=policy.epsilon,
@@ -80,7 +95,7 @@ def open_consortium(teachers: Sequence[Any], design: Design, engine: str, **task
         sites_per_person=policy.sites_per_person,
         queries_are="public" if policy.public_queries else "secret",
         trusting=policy.trusting,
-        mechanisms=[] if kind.__module__.startswith("capc.") else [kind],
+        mechanisms=[kind for kind in kinds if not kind.__module__.startswith("capc.")],
         engine=engine,
         protocol=policy.protocol,
         noise=policy.noise,
@@ -172,3 +187,45 @@ def run_rounds(
             with clock.phase("retraining"):
                 querier.student = querier.retrained()
         yield round
+
+
+def run_job(
+    sums: Sums,
+    design: JobDesign,
+    settings: Settings,
+    learner: Learner | None,
+    single_label: bool,
+    clock: Clock,
+) -> Job:
+    """Spend the whole budget on one shared model. With a `network`, that is the one that `learner` builds.
+
+    The answerers see every step, so this gets none of the queriers' records or models.
+    """
+    from capc.learn.gradients.training import train_shared
+
+    model: Any = settings.model
+    options: dict[str, Any] = {}
+    if settings.network:
+        from capc.simulation.network import untrained
+
+        assert isinstance(learner, NetworkLearner)
+        model = untrained(learner)
+        options = {name: getattr(settings, name) for name in ("steps", "learning_rate", "keep_weights")}
+    with clock.phase(GRADIENT_ROUNDS):
+        shared = train_shared(
+            sums,
+            sums.rho_left,
+            model=model,
+            single_label=single_label,
+            seed=seed_for(settings.seed, "shared model") % 2**31,
+            progress=clock.share(GRADIENT_ROUNDS, 0, 1),
+            **options,
+        )
+    cost = Cost(clock.cost(GRADIENT_ROUNDS).seconds, sums.cost.bytes)
+    return Job(
+        shared=shared,
+        sums=sums.steps,
+        people=sum(design.people),
+        mechanism=design.one_sum(sums.rho),
+        cost=cost,
+    )

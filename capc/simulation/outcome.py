@@ -22,10 +22,10 @@ Figures = TypeVar("Figures", Metrics, Gain)
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Outcome:
-    """One querier's. `cases` and `answer` hold all its rounds."""
+    """One querier's. `cases` and `answer` hold all its rounds. Gradients give neither, and a NaN `control`."""
 
-    cases: Queries
-    answer: Answer
+    cases: Queries | None = None
+    answer: Answer | None = None
     alone: Student | NetworkStudent
     student: Student | NetworkStudent
     before: Metrics
@@ -43,6 +43,11 @@ class Subgroup:
     before: float = math.nan
     after: float = math.nan
     gain: Gain = Gain(math.nan, math.nan, math.nan)  # noqa: RUF009
+
+
+def undefined(labels: int) -> Metrics:
+    nothing = (math.nan,) * 4
+    return Metrics(*nothing, per_label=(Metrics(*nothing),) * labels)
 
 
 def mean_of(figures: Sequence[Figures]) -> Figures:

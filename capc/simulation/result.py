@@ -11,33 +11,49 @@ from typing import Any
 from capc import __version__
 from capc.data.splitting.split import Split
 from capc.engines.guarantee import total_sigma
+from capc.errors import InputError
 from capc.learn.bayes.student import Student
 from capc.learn.learner import NetworkStudent
 from capc.learn.metrics import Gain, Metrics
 from capc.learn.queries.choosing import Queries
-from capc.mechanisms import Answer, Cost
+from capc.mechanisms import Answer, Cost, Mechanism
 from capc.schema import EmbeddedFeature
 from capc.simulation.design import Design
+from capc.simulation.gradients import Job, JobDesign
 from capc.simulation.outcome import Outcome, Subgroup, mean_of
 from capc.simulation.settings import Settings
 
 FORMAT, FORMAT_VERSION = "capc-result", 1
-PLAINTEXT_WARNING = (
-    "This run used the plaintext engine. It keeps nothing confidential: "
-    "one process saw every query, weight, vote and count."
+PLAINTEXT_WARNINGS = {
+    learn: f"This run used the plaintext engine. It keeps nothing confidential: one process saw every {what}."
+    for learn, what in (("votes", "query, weight, vote and count"), ("gradients", "record, gradient and sum"))
+}
+_VOTE_KEYS = (
+    "parameters",
+    "queries_are",
+    "ask",
+    "rounds",
+    "queries",
+    "teachers",
+    "cells",
+    "answered",
+    "clipped",
 )
 _LIBRARIES = ("numpy", "scipy", "scikit-learn", "opendp", "grpcio")
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Result:
-    """With several queriers, figures are their means, and `cases` and `answer` are theirs in turn."""
+    """With several queriers, figures are their means, and `cases` and `answer` are theirs in turn.
+
+    A run that learned from gradients has no `cases`, `answer` or teachers, and its `control` is NaN.
+    """
 
     settings: Settings
     dataset: str
     class_column: str | None
     split: Split
-    design: Design
+    design: Design | JobDesign
     outcomes: tuple[Outcome, ...]
     """One for each querier."""
     epsilon: float
@@ -50,14 +66,38 @@ class Result:
     total_seconds: float
     notes: tuple[str, ...]
     caveats: tuple[str, ...]
+    job: Job | None = None
+    """The gradient rounds, if it had any."""
+    shared: Metrics | None = None
+    """The figures of their shared model, before any querier has fitted it to its own records."""
+
+    @property
+    def learn(self) -> str:
+        return self.settings.learn
+
+    @property
+    def shared_model(self) -> Any:
+        """The `SharedModel` of gradient rounds, or None."""
+        return self.job.shared if self.job else None
+
+    def _vote(self) -> Design:
+        if not isinstance(self.design, Design):
+            raise InputError("this run learned from gradients, so it has no teachers, queries or votes")
+        return self.design
+
+    @property
+    def _mechanism(self) -> Mechanism:
+        return self.job.mechanism if self.job else self._vote().mechanism
 
     @cached_property
     def cases(self) -> Queries:
-        return Queries.join([outcome.cases for outcome in self.outcomes])
+        self._vote()
+        return Queries.join([each.cases for each in self.outcomes if each.cases is not None])
 
     @cached_property
     def answer(self) -> Answer:
-        return Answer.join([outcome.answer for outcome in self.outcomes])
+        self._vote()
+        return Answer.join([each.answer for each in self.outcomes if each.answer is not None])
 
     @property
     def alone(self) -> Student | NetworkStudent:
@@ -88,11 +128,11 @@ class Result:
 
     @property
     def mechanism(self) -> str:
-        return self.design.mechanism.name
+        return self._mechanism.name
 
     @property
     def ask(self) -> str:
-        return self.design.ask
+        return self._vote().ask
 
     @property
     def answered(self) -> float:
@@ -103,7 +143,7 @@ class Result:
     def trusts_querier(self) -> bool:
         """Whether ε holds only for a querier that follows the protocol. It has no hand in a public vote."""
         secret = self.settings.queries_are == "secret"
-        return secret and self.design.mechanism.trusts_querier(len(self.labels))
+        return secret and self._mechanism.trusts_querier(len(self.labels))
 
     @property
     def engine(self) -> str:
@@ -119,13 +159,13 @@ class Result:
 
     @property
     def sigma(self) -> float:
-        """The noise that ε rests on."""
-        return self.answer.mechanism.sigma
+        """The noise that ε rests on. For gradients, that of one sum which costs as much as the job."""
+        return (self.job or self.answer).mechanism.sigma
 
     @property
     def total_sigma(self) -> float:
         """All the noise that the answers carry, in the unit of `sigma`."""
-        return total_sigma(self.design.mechanism)
+        return total_sigma(self._mechanism)
 
     @property
     def protocol(self) -> str:
@@ -184,7 +224,8 @@ class Result:
 
     @property
     def metrics(self) -> dict[str, Metrics]:
-        return {"before": self.before, "after": self.after, "control": self.control, "pooled": self.pooled}
+        beside = {"shared": self.shared} if self.shared else {"control": self.control}
+        return {"before": self.before, "after": self.after, **beside, "pooled": self.pooled}
 
     def as_dict(self) -> dict[str, Any]:
         """The content of result.json. A figure that is undefined is None."""
@@ -195,42 +236,30 @@ class Result:
             "backbone": _of_backbone(self.split.schema.embedded),
             "engine": self.engine,
             "confidential": self.confidential,
+            "learn": self.learn,
             "protocol": self.protocol,
             "noise": self.noise,
             "colluders": self.design.policy.colluders,
             "mechanism": self.mechanism,
-            "parameters": asdict(self.design.mechanism),
             "trusts_querier": self.trusts_querier,
-            "queries_are": self.settings.queries_are,
-            "ask": self.ask,
-            "rounds": int(self.settings.rounds),
             "epsilon": self.epsilon,
             "holds_against": self.holds_against,
             "data_dependent_epsilon": self.data_dependent_epsilon,
             "delta": self.delta,
             "sigma": self.sigma,
             "total_sigma": self.total_sigma,
-            "queries": self.queries,
-            "teachers": self.teachers,
-            "answerers": len(self.design.teachers),
+            **(dict.fromkeys(_VOTE_KEYS) | {"sums": self.job.sums} if self.job else self._of_vote()),
+            "answerers": len(self.split.sites),
             "labels": list(self.labels),
             "class_column": self.class_column,
-            "cells": self.cells,
-            "answered": self.answered,
-            **{name: _figures(metrics) for name, metrics in self.metrics.items()},
+            **{name: _figures(metrics) for name, metrics in self._stored_metrics.items()},
             "gain": _figures(self.gain),
             "per_label": {label: self._of_label(index) for index, label in enumerate(self.labels)},
             "per_querier": [_of_querier(outcome) for outcome in self.outcomes],
             "subgroups": [_of_subgroup(group) for group in self.subgroups],
-            "sites": [
-                {"declared_rows": rows, "teachers": teachers, "model": model}
-                for rows, teachers, model in zip(
-                    self.split.site_sizes, self.design.teachers, self.design.models, strict=True
-                )
-            ],
+            "sites": self._of_sites(),
             "kept_old": self.kept_old,
             "reason": self.reason or None,
-            "clipped": self.clipped,
             "rows": {
                 "test": len(self.split.test),
                 "querier": len(self.split.querier),
@@ -242,7 +271,7 @@ class Result:
             "bytes": self.bytes,
             "phase_bytes": {phase: cost.bytes for phase, cost in self.costs.items()},
             "notes": [
-                *([PLAINTEXT_WARNING] if self.engine == "plaintext" else []),
+                *([PLAINTEXT_WARNINGS[self.learn]] if self.engine == "plaintext" else []),
                 *self.caveats,
                 *self.notes,
             ],
@@ -251,11 +280,40 @@ class Result:
             | {library: version(library) for library in _LIBRARIES},
         }
 
+    @property
+    def _stored_metrics(self) -> dict[str, Metrics]:
+        """A script that reads the control finds it, even where it is undefined."""
+        return self.metrics | {"control": self.control}
+
+    def _of_vote(self) -> dict[str, Any]:
+        return {
+            "parameters": asdict(self._mechanism),
+            "queries_are": self.settings.queries_are,
+            "ask": self.ask,
+            "rounds": int(self.settings.rounds),
+            "queries": self.queries,
+            "teachers": self.teachers,
+            "cells": self.cells,
+            "answered": self.answered,
+            "clipped": self.clipped,
+        }
+
+    def _of_sites(self) -> list[dict[str, Any]]:
+        design = self.design
+        own: list[dict[str, Any]]
+        if isinstance(design, Design):
+            own = [{"teachers": n, "model": m} for n, m in zip(design.teachers, design.models, strict=True)]
+        else:
+            own = [{"declared_people": people, "teachers": None, "model": None} for people in design.people]
+        return [
+            {"declared_rows": rows, **site} for rows, site in zip(self.split.site_sizes, own, strict=True)
+        ]
+
     def _of_label(self, index: int) -> dict[str, Any]:
         test = self.split.test
         known = test.known_cells[:, index]
         return {
-            **{name: _figures(metrics.per_label[index]) for name, metrics in self.metrics.items()},
+            **{name: _figures(metrics.per_label[index]) for name, metrics in self._stored_metrics.items()},
             "gain": _figures(self.gain.per_label[index]),
             "test_positives": int(test.y[known, index].sum()),
             "test_unknown": int((~known).sum()),
@@ -278,7 +336,7 @@ def _of_backbone(feature: EmbeddedFeature | None) -> dict[str, Any] | None:
 
 def _of_querier(outcome: Outcome) -> dict[str, Any]:
     return {
-        "queries": len(outcome.cases),
+        "queries": None if outcome.cases is None else len(outcome.cases),
         **{name: _figures(getattr(outcome, name)) for name in ("before", "after", "control", "gain")},
         "kept_old": outcome.student.kept_old,
         "reason": outcome.student.reason or None,

@@ -16,14 +16,22 @@ from capc.engines.guarantee import threat_model_for
 from capc.engines.local import check_engine
 from capc.errors import InputError
 from capc.learn.queries.choosing import ASKS, STRATEGIES
-from capc.learn.registry import MODELS, STUDENTS
-from capc.learn.settings import check_count
+from capc.learn.registry import MODELS, NETWORKS, STUDENTS
+from capc.learn.settings import check_count, check_positive
 from capc.mechanisms import Mechanism, ThreatModel, named
 from capc.mechanisms.threat_model import NOISES, PROTOCOLS
 from capc.net.consortium import Policy
 from capc.privacy.accounting import Budget
 
 _MIN_PARTY_BYTES = 50 << 20
+
+ONLY_FOR_VOTES = {
+    **dict.fromkeys(("teachers", "mechanism", "tau", "clip", "threshold", "sigma_threshold")),
+    **dict.fromkeys(("queries", "ask", "choose")),
+    **{"release": "labels", "publish": False, "rounds": 1, "queries_are": "secret"},
+}
+"""The settings that mean nothing to gradient rounds, with their defaults."""
+ONLY_FOR_GRADIENTS = {"network": None, "steps": None, "learning_rate": None, "keep_weights": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +92,15 @@ class QuerySettings:
 
 
 @dataclass(frozen=True, kw_only=True)
+class GradientSettings:
+    learn: str = "votes"
+    network: str | None = None  # its name
+    steps: int | None = None
+    learning_rate: float | None = None
+    keep_weights: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
 class PolicySettings:
     """What the consortium agrees on. Prices and engines see these only through `policy`."""
 
@@ -110,7 +127,7 @@ class PolicySettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Settings(PolicySettings, QuerySettings, VoteSettings, ModelSettings, SplitSettings):
+class Settings(PolicySettings, GradientSettings, QuerySettings, VoteSettings, ModelSettings, SplitSettings):
     """The arguments of `simulate`, as given. None stands for a default that follows from the split."""
 
     engine: str
@@ -134,6 +151,7 @@ class Settings(PolicySettings, QuerySettings, VoteSettings, ModelSettings, Split
             "teachers": self.teachers,
             "querier_records": self.querier_records,
             "queries": self.queries,
+            "steps": self.steps,
         }
         return [
             self._check_answerers,
@@ -145,9 +163,12 @@ class Settings(PolicySettings, QuerySettings, VoteSettings, ModelSettings, Split
             partial(check_count, "`colluders`", self.colluders, least=0),
             partial(_check_choice, "protocol", self.protocol, *PROTOCOLS, None),
             partial(_check_choice, "noise", self.noise, *NOISES, None),
-            self._check_model,
-            self._check_mechanism,
-            self._check_queries,
+            partial(_check_choice, "learn", self.learn, "votes", "gradients"),
+            *(
+                [self._check_no_vote, self._check_shared_model, self._check_sums]
+                if self.learn == "gradients"
+                else [self._check_no_gradients, self._check_model, self._check_mechanism, self._check_queries]
+            ),
             partial(check_engine, str(self.engine)),
             partial(_check_choice, "ask", self.ask, *ASKS, None),
             partial(_check_choice, "choose", self.choose, *STRATEGIES, None),
@@ -158,6 +179,52 @@ class Settings(PolicySettings, QuerySettings, VoteSettings, ModelSettings, Split
             partial(Budget, self.epsilon, 0.5),
             partial(Budget, math.inf, self.delta),
         ]
+
+    def _given(self, defaults: dict[str, Any]) -> list[str]:
+        return [f"`{name}`" for name, default in defaults.items() if getattr(self, name) != default]
+
+    def _check_no_vote(self) -> None:
+        if given := self._given(ONLY_FOR_VOTES):
+            raise InputError(
+                "`learn=gradients` has no teachers, queries or votes; "
+                f"leave out {', '.join(given)}, or use `learn=votes`"
+            )
+
+    def _check_no_gradients(self) -> None:
+        if given := self._given(ONLY_FOR_GRADIENTS):
+            raise InputError(
+                f"votes train no shared model; leave out {', '.join(given)}, or add `learn=gradients`"
+            )
+
+    def _check_shared_model(self) -> None:
+        if self.model not in MODELS:
+            raise InputError(
+                f"`learn=gradients` trains one model, so `model` must be {' or '.join(MODELS)}; "
+                f"got {self.model!r}. A torch network goes in `network`, and trees need `learn=votes`"
+            )
+        if self.network and (self.model != "linear" or self.student):
+            raise InputError("`network` is the querier's model too; leave out `model` and `student`")
+        if not self.network and (given := self._given(ONLY_FOR_GRADIENTS)):
+            raise InputError(
+                f"capc sets the training of its {self.model} model from the sizes and the budget; "
+                f"leave out {', '.join(given)}, or name a `network`"
+            )
+        if self.learning_rate is not None:
+            check_positive("`learning_rate`", self.learning_rate)
+        if self.student and self.pool == 0:
+            raise InputError("`student` learns from real cases, so it needs a `pool`")
+
+    def _check_sums(self) -> None:
+        if self.engine == "crypten":
+            raise InputError("the CrypTen engine has no gradient rounds; use `engine=secure`, or plaintext")
+        if self.epsilon == math.inf:
+            raise InputError(
+                "epsilon must be finite, since the noise is worked out from it; try a large number"
+            )
+        if self.noise != "guardian" and self.colluders == 0:
+            raise InputError(
+                "answerers see the model, and know their own part of its noise; set `colluders` to 1 or more"
+            )
 
     def _check_model(self) -> None:
         if not set(self.teacher_models) <= {*MODELS, "trees"}:
@@ -203,6 +270,18 @@ class Settings(PolicySettings, QuerySettings, VoteSettings, ModelSettings, Split
     def as_dict(self) -> dict[str, Any]:
         given = asdict(self) | {"mechanism": getattr(self.mechanism, "name", self.mechanism)}
         return {k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+
+
+def network_name(network: Any) -> str | None:
+    """What the settings record of `simulate`'s `network`."""
+    if network is None or (isinstance(network, str) and network in NETWORKS):
+        return network
+    if not callable(network):
+        raise InputError(
+            f"`network` must be {', '.join(NETWORKS)}, a torch module, or a function that makes one; "
+            f"got {network if isinstance(network, str) else type(network).__name__!r}"
+        )
+    return getattr(network, "__name__", type(network).__name__)
 
 
 def _check_choice(name: str, value: str | None, *choices: str | None) -> None:

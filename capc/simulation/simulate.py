@@ -1,32 +1,36 @@
 """`capc.simulate`: from a table of records to a measured gain, by the public steps."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from os import PathLike
+from typing import Any
 
 from threadpoolctl import threadpool_limits
 
 from capc.data.dataset import Dataset
 from capc.data.splitting.groups import group_by
 from capc.data.splitting.split import Split, split
-from capc.learn.learner import learner_for
+from capc.learn.learner import Learner, learner_for
 from capc.learn.metrics import Metrics, Model, evaluate, gain_interval
-from capc.mechanisms import Answer, Mechanism
+from capc.mechanisms import Answer, Cost, Mechanism
 from capc.progress import Progress, silent
-from capc.simulation.caveats import caveats
-from capc.simulation.design import design_round, suited_data
+from capc.simulation.caveats import SCHEMA_NOTE, caveats, gradient_caveats
+from capc.simulation.design import Design, design_round, suited_data
+from capc.simulation.gradients import Job, JobDesign
 from capc.simulation.loop import (
     Clock,
     SimulatedQuerier,
     open_consortium,
+    run_job,
     run_rounds,
     train_on_everyone,
     train_site,
 )
-from capc.simulation.outcome import Outcome, subgroups
+from capc.simulation.outcome import Outcome, subgroups, undefined
 from capc.simulation.report.output import check_folder, file_names, save
 from capc.simulation.result import Result
-from capc.simulation.settings import Settings
+from capc.simulation.settings import Settings, network_name
 
 
 @contextmanager
@@ -40,6 +44,7 @@ def _one_thread() -> Iterator[None]:
 def simulate(
     data: Dataset | None = None,
     *,
+    learn: str = "votes",
     answerers: int | None = None,
     teachers: int | None = None,
     queriers: int = 1,
@@ -49,6 +54,10 @@ def simulate(
     split_by: str | None = None,
     model: str = "linear",
     student: str | None = None,
+    network: str | Callable[..., Any] | None = None,
+    steps: int | None = None,
+    learning_rate: float | None = None,
+    keep_weights: bool = False,
     mechanism: str | type[Mechanism] | None = None,
     tau: float | None = None,
     clip: str | None = None,
@@ -79,6 +88,7 @@ def simulate(
 
     Args:
         data: What `capc.load` gives. By default, the RAND table.
+        learn: From the "votes" of teachers, or from "gradients", which train one model that all members see.
         answerers: How many sites hold private records.
         teachers: How many teachers they train in all.
         queriers: How many sites ask. They share the one budget.
@@ -87,7 +97,13 @@ def simulate(
         partition: How the answerers differ: "even", "size" or "labels".
         split_by: Or a column, each of whose values is an answerer.
         model: The teachers' kind: "linear", "mlp", "trees", "mixed", or a list such as "linear,mlp".
+            With gradients, the shared model's: "linear" or "mlp".
         student: "fixmatch" or "pate-g" gives the querier a network that learns from its pool too.
+        network: With gradients, in place of `model`: a torch module, a function of `input_shape` and
+            `outputs` that makes one, or the name of one of capc's, such as "cnn".
+        steps: How many noisy gradients train `network`.
+        learning_rate: The size of those steps.
+        keep_weights: Start from the weights that `network` has. The answerers see them.
         mechanism: A name, or a subclass of `Mechanism`. By default "binary", or "gnmax" for classes.
         tau: The clip of "clipped", or the most positives of "powerset".
         clip: How "clipped" clips: "l2" or "top".
@@ -123,6 +139,11 @@ def simulate(
         teachers=teachers,
         model=model,
         student=student,
+        learn=learn,
+        network=network_name(network),
+        steps=steps,
+        learning_rate=learning_rate,
+        keep_weights=keep_weights,
         mechanism=mechanism,
         tau=tau,
         clip=clip,
@@ -145,7 +166,7 @@ def simulate(
         report_by=report_by,
     )
     if out is not None:
-        check_folder(out, file_names(queriers, release), overwrite=overwrite)
+        check_folder(out, file_names(queriers, release, learn), overwrite=overwrite)
 
     with clock.phase("split"):
         data = suited_data(data, mechanism)
@@ -162,42 +183,119 @@ def simulate(
         groups = (
             None if report_by is None else group_by(data, report_by, parts.test_rows, option="`report_by`")
         )
-        design = design_round(parts, settings)
 
-    with clock.phase("training"):
-        learner = learner_for(parts.schema, model=settings.student_model, student=student, seed=seed)
-        everyone = [SimulatedQuerier(index, settings, parts, design, learner) for index in range(queriers)]
-        # A test set that can judge no label is refused here, before any process starts.
-        before = [_score(querier.alone, parts) for querier in everyone]
-        sites = range(len(parts.sites))
-        held = [train_site(parts, design, at, seed, clock.share("training", at, len(sites))) for at in sites]
-
-    with open_consortium(held, design, engine, schema=parts.schema, progress=progress) as consortium:
-        list(run_rounds(everyone, lambda _, cases, share: consortium.ask(cases, design.mechanism), clock))
+    if learn == "gradients":
+        run = _share_gradients(data, parts, settings, network, clock)
+    else:
+        run = _vote(data, parts, settings, clock, progress)
 
     with clock.phase("evaluation"):
-        outcomes = tuple(_outcome(*each, parts) for each in zip(everyone, before, strict=True))
-        asking = Answer.join([outcome.answer for outcome in outcomes]).costs
         result = Result(
             settings=settings,
             dataset=data.name,
             class_column=data.class_column,
             split=parts,
-            design=design,
-            outcomes=outcomes,
-            epsilon=consortium.spent,
-            data_dependent_epsilon=consortium.data_dependent_epsilon,
-            pooled=_score(train_on_everyone(learner, parts), parts),
-            subgroups=subgroups(groups, parts, outcomes) if groups else (),
-            costs={"train": clock.cost("training"), **asking, "retrain": clock.cost("retraining")},
+            design=run.design,
+            outcomes=run.outcomes,
+            epsilon=run.epsilon,
+            data_dependent_epsilon=run.data_dependent_epsilon,
+            job=run.job,
+            shared=_score(run.job.shared, parts) if run.job else None,
+            pooled=_score(train_on_everyone(run.learner, parts), parts),
+            subgroups=subgroups(groups, parts, run.outcomes) if groups else (),
+            costs={"train": clock.cost("training"), **run.costs, "retrain": clock.cost("retraining")},
             total_seconds=clock.elapsed(),
-            caveats=caveats(data, parts, settings, design, helped=all(o.gain.low > 0 for o in outcomes)),
-            notes=(*data.notes, *parts.notes),
+            caveats=run.caveats,
+            notes=(*data.notes, *parts.notes, *([SCHEMA_NOTE] if run.job else [])),
         )
     if out is not None:
         with clock.phase("writing of the results"):
             save(result, out, overwrite=overwrite)
     return result
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _Run:
+    """What either way to learn gives."""
+
+    design: Design | JobDesign
+    learner: Learner
+    outcomes: tuple[Outcome, ...]
+    epsilon: float
+    costs: dict[str, Cost]
+    caveats: tuple[str, ...]
+    data_dependent_epsilon: float | None = None
+    job: Job | None = None
+
+
+def _vote(data: Dataset, parts: Split, settings: Settings, clock: Clock, progress: Progress) -> _Run:
+    design, seed = design_round(parts, settings), settings.seed
+    with clock.phase("training"):
+        learner = learner_for(parts.schema, model=settings.student_model, student=settings.student, seed=seed)
+        everyone = [SimulatedQuerier(at, settings, parts, design, learner) for at in range(settings.queriers)]
+        # A test set that can judge no label is refused here, before any process starts.
+        before = [_score(querier.alone, parts) for querier in everyone]
+        sites = range(len(parts.sites))
+        held = [train_site(parts, design, at, seed, clock.share("training", at, len(sites))) for at in sites]
+
+    with open_consortium(held, design, settings.engine, schema=parts.schema, progress=progress) as consortium:
+        list(run_rounds(everyone, lambda _, cases, share: consortium.ask(cases, design.mechanism), clock))
+
+    with clock.phase("evaluation"):
+        outcomes = tuple(_outcome(*each, parts) for each in zip(everyone, before, strict=True))
+    return _Run(
+        design=design,
+        learner=learner,
+        outcomes=outcomes,
+        epsilon=consortium.spent,
+        data_dependent_epsilon=consortium.data_dependent_epsilon,
+        costs=dict(Answer.join([answer for querier in everyone for answer in querier.answers]).costs),
+        caveats=caveats(data, parts, settings, design, helped=all(each.gain.low > 0 for each in outcomes)),
+    )
+
+
+def _share_gradients(data: Dataset, parts: Split, settings: Settings, network: Any, clock: Clock) -> _Run:
+    design, schema, seed = JobDesign.of(parts, settings), parts.schema, settings.seed
+    learner: Learner
+    with clock.phase("training"):
+        if network is None:
+            learner = learner_for(schema, model=settings.model, student=settings.student, seed=seed)
+        else:
+            from capc.simulation.network import network_learner
+
+            learner = network_learner(network, schema, seed)
+        alone = [learner.alone(own.records, own.pool) for own in parts.queriers]
+        # A test set that can judge no label is refused here, before any process starts.
+        before = [_score(model, parts) for model in alone]
+
+    with open_consortium(
+        design.holdings(parts), design, settings.engine, schema=schema, progress=clock.starting
+    ) as consortium:
+        job = run_job(consortium.sums(), design, settings, learner, schema.single_label, clock)
+    with clock.phase("retraining"):
+        students = [learner.adopt(model, job.shared) for model in alone]
+
+    with clock.phase("evaluation"):
+        outcomes = tuple(
+            Outcome(
+                alone=old,
+                student=new,
+                before=figures,
+                after=_score(new, parts),
+                control=undefined(len(schema.labels)),
+                gain=gain_interval(old, new, parts.test),
+            )
+            for old, new, figures in zip(alone, students, before, strict=True)
+        )
+    return _Run(
+        design=design,
+        learner=learner,
+        outcomes=outcomes,
+        epsilon=consortium.spent,
+        job=job,
+        costs={"sums": job.cost},
+        caveats=gradient_caveats(data, parts, settings, consortium.spent),
+    )
 
 
 def _outcome(querier: SimulatedQuerier, before: Metrics, parts: Split) -> Outcome:

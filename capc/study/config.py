@@ -1,6 +1,7 @@
 """Every setting of one run of a study, checked."""
 
 import math
+from collections.abc import Iterable
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, Self
 
@@ -12,7 +13,7 @@ from capc.errors import InputError
 from capc.learn.queries.choosing import STRATEGIES
 from capc.learn.registry import LABEL_DP_METHODS, MODELS, NETWORKS, TRAININGS
 from capc.privacy.accounting import Budget
-from capc.simulation.settings import Settings, digest
+from capc.simulation.settings import ONLY_FOR_GRADIENTS, ONLY_FOR_VOTES, Settings, digest
 from capc.study.plugins import Plugin
 
 DEFAULT_NETWORKS = 50
@@ -42,6 +43,7 @@ SPLIT = (
 )
 
 _SINCE_0_1 = {"queries_are": None, "protocol": "dealer", "noise": "guardian", "colluders": 1}
+_SINCE_0_1 |= {"learn": "votes", "steps": None, "learning_rate": None, "keep_weights": False}
 """Newer settings. At these values they stay out of the key, so that stored runs keep theirs."""
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -70,6 +72,10 @@ class RunConfig(BaseModel):
     seed: Size = 0
 
     method: Plugin = Plugin(use="capc")
+    learn: Literal["votes", "gradients"] = "votes"
+    steps: Count | None = None
+    learning_rate: Number | None = None
+    keep_weights: bool = False
     teachers: Count | None = None
     model: Plugin = Plugin(use="linear")
     train: Plugin = Plugin(use="supervised")
@@ -102,6 +108,23 @@ class RunConfig(BaseModel):
     tune_on: str = "auc"
 
     @property
+    def shares_gradients(self) -> bool:
+        return self.method.use in VOTING and self.learn == "gradients"
+
+    @property
+    def unused(self) -> list[str]:
+        """The settings that were given, but that mean nothing to this way to learn."""
+        if not self.shares_gradients:
+            return self._given(ONLY_FOR_GRADIENTS)
+        return self._given(
+            [*ONLY_FOR_VOTES, "sigma", "stop", *(() if is_network(self.model) else ONLY_FOR_GRADIENTS)]
+        )
+
+    def _given(self, names: Iterable[str]) -> list[str]:
+        fields = type(self).model_fields
+        return [name for name in names if name in fields and getattr(self, name) != fields[name].default]
+
+    @property
     def querier_model(self) -> Plugin:
         teachers_only = self.model.use in ("mixed", "trees")
         return self.student_model or (Plugin(use="linear") if teachers_only else self.model)
@@ -129,7 +152,9 @@ class RunConfig(BaseModel):
         if self.tune_on not in ("acc", "bac", "auc", "map", *self.metrics):
             raise InputError(f"tune_on must be acc, bac, auc, map or one of metrics; got {self.tune_on!r}")
         self._check_models()
-        if self.method.use in VOTING:
+        if self.shares_gradients:
+            self._check_gradients()
+        elif self.method.use in VOTING:
             self._check_voting()
         return self
 
@@ -147,6 +172,16 @@ class RunConfig(BaseModel):
             raise InputError(f"the {self.querier_model.use} student needs querier_records of 1 or more")
         if self.ask == "probes" and (not own_student or self.choose):
             raise InputError('probes need the linear or mlp student, and no choose; set ask = "cases"')
+
+    def _check_gradients(self) -> None:
+        if self.method.use == "labels":
+            raise InputError('gradients give no labels; leave out method, or set learn = "votes"')
+        if self.model.use in ("mixed", "trees"):
+            raise InputError(
+                f"gradients train one model, so model must be {', '.join(MODELS)} or a torch network; "
+                f'{self.model.use} needs learn = "votes"'
+            )
+        self.settings(1)
 
     def _check_voting(self) -> None:
         kind = mechanisms.named(self.mechanism) if self.mechanism else None
@@ -170,7 +205,7 @@ class RunConfig(BaseModel):
         networks = is_network(self.model)
         # The plaintext engine keeps no query secret, so trees need no permission there.
         public = self.model.use == "trees" and self.engine == "plaintext"
-        return Settings(
+        given: dict[str, Any] = dict(
             answerers=self.answerers,
             queriers=self.queriers,
             querier_records=self.querier_records or None,
@@ -201,6 +236,13 @@ class RunConfig(BaseModel):
             engine=self.engine,
             seed=self.seed,
         )
+        if self.shares_gradients:
+            # A grid may hold a vote's settings for its other runs.
+            given |= ONLY_FOR_VOTES | {"learn": "gradients", "epsilon": self.epsilon}
+        if self.shares_gradients and networks:
+            given |= {"model": "linear", "network": self.model.name, "keep_weights": self.keep_weights}
+            given |= {"steps": self.steps, "learning_rate": self.learning_rate}
+        return Settings(**given)
 
     def described(self) -> dict[str, Any]:
         """As a study file would say it, with no folder of this machine."""

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ValidationError
 from capc.documents import read_toml
 from capc.errors import InputError
 from capc.files import user_path
+from capc.simulation.settings import ONLY_FOR_GRADIENTS
 from capc.study.config import RunConfig
 from capc.study.results.views import FigureView, TableView, check_views
 from capc.study.settings import SETTINGS, make_cell, merge, problem_of, unknown
@@ -125,9 +126,20 @@ def _study(content: dict[str, Any], name: str, folder: Path, data_dir: Path) -> 
         except InputError as error:
             raise InputError(f"at {place_of(coordinates)}: {error}" if coordinates else str(error)) from None
         points.append(Point(coordinates, configs))
+    _check_used([choice.config for point in points for choice in point.candidates])
     metrics = dict.fromkeys(name for point in points for name in point.candidates[0].config.metrics)
     check_views(axes, [*tables, *figures], metrics)
     return Study(title, description, axes, seeds, points, tables, figures)
+
+
+def _check_used(configs: list[RunConfig]) -> None:
+    """A grid may mix votes and gradients. A setting that none of its runs has a use for is a mistake."""
+    for name in dict.fromkeys(name for config in configs for name in config.unused):
+        default = RunConfig.model_fields[name].default
+        if all(name in config.unused or getattr(config, name) == default for config in configs):
+            if name in ONLY_FOR_GRADIENTS:
+                raise InputError(f'{name} is for a torch network with learn = "gradients"; leave it out')
+            raise InputError(f'{name} is for votes; leave it out, or set learn = "votes"')
 
 
 def place_of(coordinates: Coordinates) -> str:

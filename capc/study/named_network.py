@@ -1,5 +1,6 @@
 """The torch module that a name stands for: one of capc's networks, or the user's own."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +23,34 @@ def new_module(model: Plugin, input_shape: tuple[int, ...], outputs: int, seed: 
     return module
 
 
+def _named(name: str, setting: str) -> Plugin:
+    model = plugin(name, Path())
+    if model.held or (model.built_in and name not in NETWORKS):
+        raise InputError(f"`{setting}` must be {', '.join(NETWORKS)} or file.py:name; got {name!r}")
+    return model
+
+
+def network_maker(name: str, seed: int) -> str | Callable[..., nn.Module]:
+    """As `simulate` takes its `network`. The user's file is run here, so that a mistake in it shows early."""
+    model = _named(name, "network")
+    if model.built_in:
+        return name
+    model.target(NETWORKS)
+
+    def make(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
+        return new_module(model, input_shape, outputs, seed % 2**63)
+
+    make.__name__ = model.name
+    return make
+
+
 def network_named(name: str, schema: Schema, seed: int) -> tuple[str, nn.Module]:
     """With the name that the model file gives it, which has no folder."""
-    model, shape, outputs = plugin(name, Path()), schema.image_shape or schema.input_shape, len(schema.labels)
-    if model.held or (model.built_in and name not in NETWORKS):
-        raise InputError(f"`model` must be {', '.join(NETWORKS)} or file.py:name; got {name!r}")
+    model, shape, outputs = (
+        _named(name, "model"),
+        schema.image_shape or schema.input_shape,
+        len(schema.labels),
+    )
     module = new_module(model, shape, outputs, seed)
     try:
         if not model.built_in:

@@ -8,8 +8,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 Privacy = Literal[
     "worst-case", "labels only", "labels only, add-remove", "data-dependent: no guarantee", "none"
 ]
-Stage = Literal["before", "after", "control", "labels", "asking"]
-"""The querier alone; the finished model; retrained on its own guesses; the released labels; their price."""
+Stage = Literal["before", "after", "control", "shared", "labels", "asking"]
+"""The querier alone; the finished model; retrained on its own guesses; the shared model of gradient rounds;
+the released labels; the price."""
 
 
 class _Stored(BaseModel):

@@ -24,11 +24,14 @@ FILES = (
     "before.safetensors",
     "after.safetensors",
 )
+SHARED_MODEL = "shared.safetensors"
 _PRIVATE = 0o600  # the files hold the querier's records, and what it learned of others'
 
 
-def file_names(queriers: int, release: str) -> list[str]:
+def file_names(queriers: int, release: str, learn: str = "votes") -> list[str]:
     models = [name for querier in range(1, queriers) for name in _model_names(querier)]
+    if learn == "gradients":
+        return [*(name for name in FILES if not name.endswith(".csv")), *models, SHARED_MODEL]
     return [*FILES, *models, *(["scores.csv"] if release == "scores" else [])]
 
 
@@ -43,7 +46,8 @@ def _earlier_files(folder: Path) -> list[str]:
         return []
     try:
         earlier = json.loads((folder / "result.json").read_bytes())
-        return file_names(len(earlier["per_querier"]), earlier["settings"]["release"])
+        queriers, release = len(earlier["per_querier"]), earlier["settings"]["release"]
+        return file_names(queriers, release, earlier.get("learn", "votes"))
     except (ValueError, KeyError, TypeError):
         return list(FILES)
 
@@ -86,7 +90,7 @@ def _check_contents(folder: Path, names: Sequence[str], overwrite: bool) -> None
 
 def save(result: Result, out: str | PathLike[str], *, overwrite: bool = False) -> None:
     """With `overwrite` the files replace an earlier run's, and nothing else is touched."""
-    names = file_names(len(result.outcomes), result.settings.release)
+    names = file_names(len(result.outcomes), result.settings.release, result.learn)
     folder = check_folder(out, names, overwrite=overwrite)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -113,7 +117,10 @@ def _write(result: Result, folder: Path) -> None:
     }
     for name, text in texts.items():
         (folder / name).write_text(text + "\n", encoding="utf-8", errors="replace")
-    write_tables(result, folder)
+    if result.job:
+        save_student(folder / SHARED_MODEL, result.job.shared.model, result.split.schema, [])
+    else:
+        write_tables(result, folder)
     for querier, outcome in enumerate(result.outcomes):
         for name, student in zip(_model_names(querier), (outcome.alone, outcome.student), strict=True):
             save_student(folder / name, student.model, result.split.schema, student.untaught)

@@ -9,7 +9,7 @@ from capc import wording
 from capc.learn.metrics import MIN_PEOPLE
 from capc.simulation.report import phrases
 from capc.simulation.report.charts import gain_chart
-from capc.simulation.result import PLAINTEXT_WARNING, Result
+from capc.simulation.result import PLAINTEXT_WARNINGS, Result
 
 _WIDE_INCHES, _NARROW_INCHES = 8.6, 3.7
 
@@ -40,14 +40,16 @@ def render(result: Result) -> str:
         summary=result.as_dict(),
         models=phrases.models(result),
         verdict=phrases.verdict(result),
-        asked=phrases.asked(result),
-        voting=phrases.voting(result),
+        asked=None if result.job else phrases.asked(result),
+        voting=None if result.job else phrases.voting(result),
+        shared_model=phrases.shared_model(result),
+        advice=phrases.advice(result),
         noise=phrases.noise(result),
         protocol=phrases.protocol(result),
         data_dependent=phrases.data_dependent(result),
         caveats=result.caveats,
         min_people=MIN_PEOPLE,
-        plaintext_warning=PLAINTEXT_WARNING,
+        plaintext_warning=PLAINTEXT_WARNINGS[result.learn],
         wide_chart=gain_chart(gains, inches=_WIDE_INCHES),
         narrow_chart=gain_chart(gains, inches=_NARROW_INCHES),
     )

@@ -5,10 +5,34 @@ from capc.rounding import at_least
 from capc.simulation.result import Result
 from capc.wording import MODELS, TOO_FEW, counted
 
+_SMALL_SHARE, _WORTHWHILE_GAP = 0.5, 0.01
+_WITH_GRADIENTS = {
+    "after": "the shared model with its own records",
+    "shared": "the shared model as all members get it",
+}
+
 
 def models(result: Result) -> dict[str, str]:
-    student = result.settings.student
-    return MODELS | ({"before": f"{student} on its own records and pool"} if student else {})
+    student, network = result.settings.student, result.settings.network
+    words = MODELS | (_WITH_GRADIENTS if result.job else {})
+    if network:
+        return words | {"before": "the network on its own records"}
+    return words | ({"before": f"{student} on its own records and pool"} if student else {})
+
+
+def shared_model(result: Result) -> str:
+    settings = result.settings
+    if settings.network:
+        return f"{settings.network} network"
+    return {"mlp": "MLP"}.get(settings.model, f"{settings.model} model")
+
+
+def advice(result: Result) -> str | None:
+    """For a vote that left most of the way to pooled records."""
+    gap = result.pooled.auc - result.before.auc
+    if result.job or gap < _WORTHWHILE_GAP or result.gain.mean >= _SMALL_SHARE * gap:
+        return None
+    return "If the members may all see one shared model, `learn=gradients` often gains more at the same ε."
 
 
 def verdict(result: Result) -> str:
@@ -49,9 +73,11 @@ def data_dependent(result: Result) -> str:
 
 def noise(result: Result) -> str:
     if result.noise == "guardian":
-        who = "from the guardian" + " and the querier" * result.design.mechanism.publish
+        who = "from the guardian" + " and the querier" * bool(result.settings.publish)
     else:
-        who = f"shared by {counted(len(result.design.teachers), 'answerer')}"
+        who = f"shared by {counted(len(result.split.sites), 'answerer')}"
+    if result.job:
+        return f"{who}, with σ = {at_least(result.total_sigma)} in all; ε rests on {at_least(result.sigma)}"
     return f"{who}, with σ = {at_least(result.total_sigma)} in all"
 
 
@@ -61,7 +87,7 @@ def protocol(result: Result) -> str:
 
 def voting(result: Result) -> str:
     """The mechanism, with each option that is in effect."""
-    mechanism = result.design.mechanism
+    mechanism = result.answer.mechanism
     options = [f"σ = {at_least(result.sigma)}"]
     for name, title in (("tau", "τ ="), ("threshold", "threshold"), ("sigma_threshold", "its σ =")):
         if value := getattr(mechanism, name, None):

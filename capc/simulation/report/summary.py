@@ -25,11 +25,15 @@ def summary(result: Result) -> Iterator[str | Table]:
     yield from ("", _models(result), "")
     gain = "Gain in AUC" if queriers == 1 else "Mean gain in AUC"
     yield f"{gain}: {change(result.gain.mean)} ({wording.with_interval(result.gain)})"
-    yield from (phrases.verdict(result), "")
+    yield from filter(None, (phrases.verdict(result), phrases.advice(result)))
+    yield ""
     if queriers > 1:
-        numbered = enumerate(result.outcomes, start=1)
-        rows = [(str(at), len(o.cases), o.before.auc, o.after.auc, o.gain) for at, o in numbered]
-        yield from (_gains("querier", "queries", rows), "")
+        numbered = enumerate(zip(result.outcomes, parts.queriers, strict=True), start=1)
+        rows = [
+            (str(at), len(own.records if o.cases is None else o.cases), o.before.auc, o.after.auc, o.gain)
+            for at, (o, own) in numbered
+        ]
+        yield from (_gains("querier", "rows" if result.job else "queries", rows), "")
     if result.subgroups:
         rows = [(g.name, g.rows, g.before, g.after, g.gain) for g in result.subgroups]
         yield from (_gains(str(result.settings.report_by), "rows", rows), "")
@@ -70,18 +74,18 @@ def _facts(result: Result) -> Iterator[tuple[str, str]]:
     yield "", result.holds_against
     if (data_dependent := result.data_dependent_epsilon) is not None:
         yield "", f"data-dependent ε = {at_least(data_dependent)}: {phrases.data_dependent(result)}"
-    yield "vote", f"{phrases.voting(result)}; {result.answered:.1%} answered"
-    yield "noise", phrases.noise(result)
-    yield "protocol", phrases.protocol(result)
-    clipped = f"; {counted(result.clipped, 'value')} clipped" if result.ask == "cases" else ""
-    yield "asked", phrases.asked(result) + clipped
-    yield (
-        "teachers",
-        (
-            f"{result.teachers:,} ({', '.join(result.settings.teacher_models)}) at "
-            f"{counted(len(result.design.teachers), 'answerer')}"
-        ),
-    )
+    answerers = counted(len(result.split.sites), "answerer")
+    if result.job:
+        yield "model", f"one {phrases.shared_model(result)}, from {counted(result.job.sums, 'noisy sum')}"
+        yield "people", f"about {result.job.people:,} at {answerers}, as they declare"
+        yield "noise", phrases.noise(result)
+    else:
+        yield "vote", f"{phrases.voting(result)}; {result.answered:.1%} answered"
+        yield "noise", phrases.noise(result)
+        yield "protocol", phrases.protocol(result)
+        clipped = f"; {counted(result.clipped, 'value')} clipped" if result.ask == "cases" else ""
+        yield "asked", phrases.asked(result) + clipped
+        yield "teachers", f"{result.teachers:,} ({', '.join(result.settings.teacher_models)}) at {answerers}"
     if result.engine == "crypten":
         yield "engine", f"CRYPTEN, unfit for deployment: two processes, {wording.size(result.bytes)} sent"
     elif result.confidential:

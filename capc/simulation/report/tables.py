@@ -22,7 +22,7 @@ def write_tables(result: Result, folder: Path) -> None:
 
 def _keys(result: Result) -> dict[str, np.ndarray]:
     """The leading columns, which say whose query a row is and which record it is about."""
-    keys, asked = {}, [outcome.cases for outcome in result.outcomes]
+    keys, asked = {}, [each.cases for each in result.outcomes if each.cases is not None]
     if len(asked) > 1:
         keys["querier"] = np.repeat(np.arange(1, len(asked) + 1), [len(cases) for cases in asked])
     if result.ask == "cases":
@@ -40,7 +40,7 @@ def _labels(result: Result) -> tuple[Sequence[str], np.ndarray]:
 
 
 def _counts(result: Result, width: int) -> Sequence[str]:
-    mechanism, labels = result.design.mechanism, result.labels
+    mechanism, labels = result.answer.mechanism, result.labels
     if isinstance(mechanism, Powerset):
         return ["{" + ", ".join(np.array(labels)[chosen]) + "}" for chosen in mechanism.classes(len(labels))]
     return labels if width == len(labels) else [f"count {at + 1}" for at in range(width)]

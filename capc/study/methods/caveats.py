@@ -8,6 +8,7 @@ from capc.learn.metrics import MIN_PEOPLE, people_on_each_side
 from capc.privacy.changed_record import epsilon_at_four_rho
 from capc.simulation.caveats import labels_with_too_few
 from capc.simulation.design import design_round
+from capc.simulation.gradients import JobDesign
 from capc.study.config import LABEL_DP, VOTING, RunConfig
 from capc.study.record import Caveats, Measure, RunRecord
 
@@ -35,6 +36,9 @@ def _holds_against(config: RunConfig, parts: Split) -> str | None:
         return None
     if config.method.use not in VOTING:
         return "ε holds against all who see only the model, and not against whoever trains it."
+    if config.shares_gradients:
+        job = JobDesign.of(parts, config.settings(len(parts.sites)))
+        return job.holds_against(config.engine, len(parts.schema.labels))
     if config.stop == "data-dependent":
         return "A data-dependent ε is not proven against anybody."
     design = design_round(parts, config.settings(len(parts.sites)), sigma=config.sigma)

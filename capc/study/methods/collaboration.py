@@ -24,6 +24,7 @@ from capc.simulation.design import design_round
 from capc.simulation.loop import Ask, Clock, SimulatedQuerier, open_consortium, run_rounds
 from capc.simulation.settings import Settings
 from capc.study.config import is_network
+from capc.study.methods.gradients import share_gradients
 from capc.study.methods.teachers import CachedTeachers
 from capc.study.methods.trial import Trial, measures
 from capc.study.record import Measure
@@ -36,7 +37,7 @@ Spent = Callable[[], dict[str, float]]
 
 
 def retrain(trial: Trial) -> Iterator[Measure]:
-    return _collaborate(trial, learns=True)
+    return share_gradients(trial) if trial.config.shares_gradients else _collaborate(trial, learns=True)
 
 
 def only_ask(trial: Trial) -> Iterator[Measure]:

@@ -19,6 +19,8 @@ TOO_FEW_NOTE = (
 )
 SOME_FEW_NOTE = f"The mean over the labels includes some with under {MIN_PEOPLE} test people on one side."
 RECALL_NOTE = "A class's ACC is its recall."
+GRADIENTS_NOTE = "With gradients, the answerers see the shared model, and every member may have it."
+SIGMA_NOTE = "Their σ is in clipping norms, and is that of one sum which costs as much as the whole run."
 _SYMBOLS = {"epsilon": "ε", "delta": "δ", "sigma": "σ", "tau": "τ"}
 _METRICS = {
     "acc": "ACC",
@@ -27,6 +29,7 @@ _METRICS = {
     "map": "mAP",
     "teacher_acc": "mean ACC of one teacher",
     "answered": "share answered",
+    "sums": "noisy sums",
     "sigma": "σ",
     "total_sigma": "σ in all",
     "epsilon": "worst-case ε",
@@ -122,6 +125,9 @@ def notes(tidy: Tidy, summary: pd.DataFrame, interval: str) -> list[str]:
         said.append(TOO_FEW_NOTE)
     elif summary[SOME_FEW].any():
         said.append(SOME_FEW_NOTE)
+    if (tidy.rows["stage"] == "shared").any():
+        said.append(GRADIENTS_NOTE)
+        said += [SIGMA_NOTE] * bool(summary["metric"].isin(("sigma", "total_sigma")).any())
     said += without_id(summary)
     if summary[UNPROVEN].any():
         said.append(DAGGER_NOTE)

@@ -5,7 +5,7 @@ from typing import Any
 from capc.study.results.tidy import Tidy
 from capc.study.results.views import ASKING, FigureView, TableView, are_numbers
 
-_MODELS = ("before", "after", "control")
+_MODELS = ("before", "after", "control", "shared")
 _MAX_LABELS = 40
 
 

@@ -16,7 +16,7 @@ from capc.study.results.views import TableView
 from capc.wording import change, interval, score
 
 MISSING = "–"
-_COUNTS = ("queries", "bytes")
+_COUNTS = ("queries", "sums", "bytes")
 _SMALLEST_P = 0.001
 
 

@@ -17,7 +17,7 @@ NO_GUARANTEE: Privacy = "data-dependent: no guarantee"
 UNPROVEN, PLAINTEXT, LAST = " unproven", " plaintext", " last"
 NO_ID, CHANGED, TOO_FEW, SOME_FEW = " no id", " changed record", " too few", " some too few"
 _NO_ID = ("no id: a changed record costs more than ε", "no id: a changed record costs 4ρ")
-_SCORED_ON_TEST = ("before", "after", "control")
+_SCORED_ON_TEST = ("before", "after", "control", "shared")
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ SCORES = ("acc", "bac", "auc", "map")
 ASKING = (
     "queries",
     "answered",
+    "sums",
     "sigma",
     "total_sigma",
     "epsilon",

@@ -86,7 +86,7 @@ def _privacy(config: RunConfig) -> Privacy:
     if config.method.use in LABEL_DP:
         weaker = config.method.options.get("adjacency") == "add-remove"
         return "labels only, add-remove" if weaker else "labels only"
-    by_the_votes = config.method.use in VOTING and config.stop == "data-dependent"
+    by_the_votes = config.method.use in VOTING and config.learn == "votes" and config.stop == "data-dependent"
     return "data-dependent: no guarantee" if by_the_votes else "worst-case"
 
 

@@ -1,0 +1,61 @@
+"""A simulation's job of gradient rounds: what the sites declare, and what the job gave and cost."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Self
+
+from capc.data.splitting.split import Split
+from capc.engines.guarantee import holds_against
+from capc.mechanisms import ClippedSum, Cost
+from capc.net.consortium import Policy
+from capc.simulation.settings import Settings
+from capc.sums.site import MAX_PEOPLE, SiteRecords
+
+if TYPE_CHECKING:
+    from capc.learn.gradients.shared_model import SharedModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobDesign:
+    """Every party sees it, so it follows from declared sizes alone."""
+
+    people: tuple[int, ...]  # that each answerer declares
+    policy: Policy
+
+    @classmethod
+    def of(cls, parts: Split, settings: Settings) -> Self:
+        """Sites may differ in size, so the declared people are shared out as the declared rows are."""
+        per_row = parts.site_people * len(parts.site_sizes) / sum(parts.site_sizes)
+        return cls(
+            people=tuple(min(MAX_PEOPLE, max(1, round(rows * per_row))) for rows in parts.site_sizes),
+            policy=Policy(
+                epsilon=float(settings.epsilon),
+                delta=float(settings.delta),
+                sites_per_person=parts.sites_per_person,
+                scores=True,
+                sums=True,
+                **asdict(settings.threat_model(settings.engine, None)),
+            ),
+        )
+
+    def holdings(self, parts: Split) -> list[list[SiteRecords]]:
+        """What each answerer keeps in place of teachers."""
+        sites = zip(parts.sites, self.people, strict=True)
+        return [[SiteRecords(records, people=people)] for records, people in sites]
+
+    def holds_against(self, engine: str, labels: int) -> str:
+        return holds_against(self.policy.threat_model, engine=engine, public=True, answerers=len(self.people))
+
+    def one_sum(self, rho: float) -> ClippedSum:
+        """The one noisy sum that costs `rho`. A job's sums differ in their noise, and this stands for all."""
+        sigma = self.policy.sites_per_person * math.sqrt(2 / rho)
+        return self.policy.threat_model.among(ClippedSum(sigma, length=1, question_bytes=1), len(self.people))
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Job:
+    shared: "SharedModel"
+    sums: int
+    people: int  # as declared
+    mechanism: ClippedSum  # see `JobDesign.one_sum`
+    cost: Cost
