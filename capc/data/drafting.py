@@ -1,5 +1,6 @@
-"""Draft a schema from a public table, and write it as JSON, or as TOML with comments for its editor."""
+"""Draft a schema from a public table or a data dictionary, and write it as JSON, or as commented TOML."""
 
+import json
 import math
 from dataclasses import replace
 from pathlib import Path
@@ -18,13 +19,14 @@ from capc.data.parsing.selection import Selection, assign
 from capc.data.parsing.units import unit_in_name
 from capc.data.sources import read_table
 from capc.data.table import Table
+from capc.documents import MAX_SCHEMA_BYTES, check_version, parse, read_text
 from capc.errors import InputError
 from capc.files import write_whole
 from capc.schema import CategoryFeature, Feature, NumericFeature, Schema
 
 _HEADER = """\
 What a record is, for every member of the consortium. All of them see this file, and ε does not cover it:
-take its numbers from public data or from the literature, never from a member's patients.
+take its numbers from public data, the literature or `capc statistics`, never from a member's own table.
 
 Edit it freely before `capc consortium create`. The order of labels and of features counts.
   unit           a site that measures in another unit says so in its config, and capc converts
@@ -122,6 +124,56 @@ def _bounds(
     low, high = min(values.min(), feature.centre - reach), max(values.max(), feature.centre + reach)
     low = max(low, 0) if values.min() >= 0 else low
     return round(math.floor(low / step) * step, digits), round(math.ceil(high / step) * step, digits)
+
+
+def skeleton(path: Path) -> Schema:
+    """From a data dictionary: a schema file that may leave out every centre, scale and share.
+
+    Under a skeleton, a site's encoding clips nothing within the bounds, so `capc statistics` can measure it.
+    """
+    text, name = read_text(path, most=MAX_SCHEMA_BYTES), f"The dictionary {path}"
+    content = parse(text, "JSON" if text.lstrip().startswith("{") else "TOML", name)
+    check_version({"version": 1} | content, 1, name)
+    features = content.get("features")
+    for feature in features if isinstance(features, list) else ():
+        if isinstance(feature, dict):
+            _fill_in(feature, f"{name}, feature {feature.get('name')!r}")
+    return Schema.from_json(json.dumps(content, default=str))
+
+
+def _fill_in(feature: dict[str, Any], where: str) -> None:
+    kind = feature.setdefault("kind", "category" if "categories" in feature else "numeric")
+    if kind == "category" and isinstance(categories := feature.get("categories"), list):
+        feature.setdefault("shares", [round(1 / max(2, len(categories)), 4)] * len(categories))
+    if kind != "numeric" or {"centre", "scale"} <= set(feature):
+        return
+    if {"centre", "scale"} & set(feature):
+        raise InputError(f"{where}: give both centre and scale, or neither")
+    match feature.get("bounds"):
+        case [int() | float() as low, int() | float() as high] if 1e-100 < high - low < 1e100:
+            # With a scale this wide, no value within the bounds is taken for one in another unit.
+            scale = float(f"{1.1 * (high - low):.3g}")
+            feature |= {"centre": _odd((low + high) / 2, scale, (low, high)), "scale": scale}
+        case _:
+            raise InputError(
+                f"{where}: a number needs bounds = [lowest, highest], which may be loose; "
+                'a category needs categories = ["...", "..."]'
+            )
+
+
+def centred(feature: NumericFeature, centre: float, scale: float) -> NumericFeature:
+    """The feature with a new centre and scale, rounded for their editor."""
+    scale = float(f"{scale:.4g}")
+    return feature.model_copy(update={"centre": _odd(centre, scale, feature.bounds), "scale": scale})
+
+
+def _odd(centre: float, scale: float, bounds: tuple[float, float] | None) -> float:
+    """A number near `centre` that no record is likely to hold, since that would encode as an empty cell."""
+    (low, high), digits = bounds or (-math.inf, math.inf), max(1, 3 - math.floor(math.log10(scale)))
+    for step in (37, -37):
+        if low < (near := round(round(centre, digits - 1) + step * 10.0 ** -(digits + 1), digits + 1)) < high:
+            return near
+    return min(max(centre, low), high)
 
 
 def to_toml(schema: Schema) -> str:

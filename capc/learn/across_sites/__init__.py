@@ -1,0 +1,6 @@
+"""What a consortium can measure over all its sites' people, from noisy sums. See docs/statistics.md."""
+
+from capc.learn.across_sites.evaluation import evaluate_across
+from capc.learn.across_sites.summaries import statistics
+
+__all__ = ["evaluate_across", "statistics"]
