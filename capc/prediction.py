@@ -2,8 +2,9 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from capc.data.options import Options
 from capc.data.site.gaps import Gaps
 from capc.errors import InputError
 from capc.files import check_output, write_private
+from capc.fingerprint import fingerprint_of
+from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.saved import SavedModel, SavedStudent, header_of
+from capc.models.ensemble import Ensemble
 from capc.party.querier.files import QuerierFiles, ids_of
 from capc.schema import Schema
 from capc.spreadsheets import as_csv, unused
@@ -26,9 +30,45 @@ class Predictions:
     warnings: list[str]
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class SavedShared(SavedModel):
+    """A shared model as it was fetched. Its scores are plain log odds, since it knows no site's average."""
+
+    shared: SharedModel
+    schema: Schema
+
+    @property
+    def model(self) -> Ensemble:
+        return self.shared.model
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        return self.shared.scores(x).astype(np.float64)
+
+    @classmethod
+    def load(cls, path: Path, schema: Schema | None) -> Self:
+        shared, schema = SharedModel.from_bytes(path.read_bytes(), str(path)), _schema_beside(path) or schema
+        if schema is None or shared.schema != fingerprint_of(schema).hex():
+            raise InputError(f"{path} was trained under another schema; run `capc learn` under this one")
+        architecture = shared.model.architecture
+        if (architecture.sizes[0], architecture.outputs) != (prod(schema.input_shape), len(schema.labels)):
+            raise InputError(f"{path} does not fit its schema; fetch it again")
+        return cls(shared, schema)
+
+
+def _schema_beside(path: Path) -> Schema | None:
+    """The one that a simulation has written there, if it is this model's."""
+    with suppress(InputError):
+        schema = Schema.load(path.with_name("schema.json"))
+        return schema if fingerprint_of(schema).hex() == header_of(path).get("schema") else None
+    return None
+
+
 def load_saved(path: Path, schema: Schema | None = None) -> SavedModel:
-    """From `capc simulate` or `capc train-private`, or with the party's `schema` from `capc retrain`."""
-    if header_of(path).get("format") != "capc-label-dp":
+    """From `capc simulate` or `capc train-private`, or with the party's `schema` from its commands."""
+    header = header_of(path)
+    if "shared" in header:
+        return SavedShared.load(path, schema)
+    if header.get("format") != "capc-label-dp":
         return SavedStudent.load(path, schema)
     # This imports torch, which a student does not need.
     from capc.label_dp import load_model
@@ -40,8 +80,8 @@ def predict(
     path: Path, cases: Path, out: Path, *, config: Path, config_given: bool, options: Options, overwrite: bool
 ) -> Predictions:
     """A party whose `config` has the model's schema reads the cases through its own map."""
-    party = None
-    if config_given or "student_schema" in header_of(path):
+    party, stored = None, header_of(path)
+    if config_given or "student_schema" in stored or ("shared" in stored and not _schema_beside(path)):
         party = QuerierFiles(config, options)
     elif config.exists():
         # Nobody asked for this one, and it may belong to other work.

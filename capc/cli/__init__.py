@@ -16,6 +16,7 @@ from capc.cli.inspect import inspect
 from capc.cli.party import consortium, ledger
 from capc.cli.party.ask import ask
 from capc.cli.party.init import init, renew
+from capc.cli.party.learn import fetch, learn
 from capc.cli.party.service import doctor, guard, pause, resume, serve, status
 from capc.cli.party.student import evaluate, retrain
 from capc.cli.party.train import train
@@ -50,7 +51,7 @@ for operation in (init, renew, guard, serve, pause, resume, status, doctor):
     app.command(rich_help_panel=_OPERATE)(operation)
 app.add_typer(consortium.app, name="consortium", rich_help_panel=_OPERATE)
 app.add_typer(ledger.app, name="ledger", rich_help_panel=_OPERATE)
-for step in (schema, train, ask, retrain, evaluate, predict):
+for step in (schema, train, ask, learn, fetch, retrain, evaluate, predict):
     app.command(rich_help_panel="Ask and learn")(step)
 
 

@@ -15,7 +15,7 @@ from capc.wording import counted
 @reads_records
 def predict(
     model: Annotated[
-        Path, Argument(help="A model from `capc retrain`, `capc simulate` or `capc train-private`.")
+        Path, Argument(help="A model from `capc retrain`, `learn`, `fetch`, `simulate` or `train-private`.")
     ],
     cases: Annotated[Path, Argument(help="The cases to score.")],
     out: Annotated[Path, Option(help="The CSV file to write.")],

@@ -12,6 +12,7 @@ from capc.errors import InputError
 from capc.learn.bayes.fitting import targets_of
 from capc.learn.bayes.student import Student
 from capc.learn.bayes.validation import MIN_JUDGES
+from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.learner import BayesLearner
 from capc.learn.metrics import MIN_PEOPLE, Gain, Metrics, evaluate, gain_interval, people_on_each_side
 from capc.learn.settings import check_count
@@ -36,6 +37,8 @@ class Comparison:
     folds: int
     reasons: tuple[str, ...]
     """One for each fold in which retraining kept the old model."""
+    shared: Metrics | None = None
+    """Of the shared model by itself, where one was adopted."""
 
     @property
     def verdict(self) -> Verdict:
@@ -83,12 +86,14 @@ class CrossValidation:
         shard_size: float | None = None,
         teacher_model: str | None = None,
         progress: Progress = silent,
+        shared: SharedModel | None = None,
     ) -> Comparison:
         """Every fold learns from the same released labels, so this spends no privacy.
 
         Args:
             queries, answer, shard_size, teacher_model: As for `retrain`.
             progress: Called with the phase, the folds done and their total.
+            shared: A model for each fold to adopt as well. With it, `answer` may be an empty list.
         """
         options: dict[str, Any] = {"shard_size": shard_size, "teacher_model": teacher_model}
         scores, ranks = np.zeros((2, 3, *self._records.y.shape))
@@ -96,8 +101,12 @@ class CrossValidation:
         for fold in range(self._folds):
             progress("cross-validation", fold, self._folds)
             alone, held_out = self._alone(fold), self._fold == fold
-            after = self._learner.retrain(alone, queries, answer, **options)
-            guessing = self._learner.retrain(alone, queries, answer, on_guesses=True, **options)
+            after = guessing = alone
+            if shared is None or isinstance(answer, Answer) or answer:
+                after = self._learner.retrain(alone, queries, answer, **options)
+                guessing = self._learner.retrain(alone, queries, answer, on_guesses=True, **options)
+            if shared is not None:
+                after = self._learner.adopt(after, shared)
             everyone = np.array([each.scores(self._records.x) for each in (alone, after, guessing)])
             # Each fold's model has a scale of its own. Pooled raw, that would pass for a gain or a loss.
             scores[:, held_out], ranks[:, held_out] = (
@@ -116,6 +125,7 @@ class CrossValidation:
             people=self._people,
             folds=self._folds,
             reasons=tuple(reasons),
+            shared=shared and self._metrics(*[shared.scores(self._records.x)] * 2),
         )
 
     def _alone(self, fold: int) -> Student:

@@ -1,4 +1,4 @@
-"""`capc retrain` and `capc evaluate`: a site's model from the teachers' labels, and whether they helped."""
+"""`capc retrain` and `capc evaluate`: a site's model from labels or a shared one, and whether they helped."""
 
 import math
 from collections.abc import Sequence
@@ -19,6 +19,7 @@ from capc.wording import MODELS, change, counted, either, interval, score
 OwnRecords = Annotated[Path, Argument(metavar="RECORDS", help="This site's labelled records.")]
 LABELS_FILE = Option("--labels-file", help="A file from `capc ask`. More may follow.")
 MoreLabelsFiles = Annotated[list[Path] | None, Argument(metavar="[MORE]...", help="More labels files.")]
+Shared = Annotated[Path | None, Option(help="A shared model, from `capc learn` or `capc fetch`.")]
 StudentModel = Annotated[str, Option(help=f"This site's own kind of model: {either(registry.MODELS)}.")]
 TeacherModel = Annotated[
     str, Option(help=f"The teachers' kind: {either([*registry.MODELS, 'trees', 'mixed'])}.")
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
 _MEANINGS = {
     "better": "The retrained model ranks this site's people better than its best model alone.",
     "worse": "Keep to this site's records: `capc retrain --alone` gives that model.",
-    "cannot tell": "These people are too few, or the difference too small, to show a gain from the teachers.",
+    "cannot tell": "These people are too few, or the difference too small, to show a gain from the others.",
 }
 
 
@@ -43,6 +44,7 @@ def retrain(
     out: Annotated[Path, Option(help="The model file to write, such as model.safetensors.")],
     labels_file: Annotated[list[Path] | None, LABELS_FILE] = None,
     more: MoreLabelsFiles = None,
+    shared: Shared = None,
     alone: Annotated[bool, Option("--alone", help="Train on this site's records only.")] = False,
     model: StudentModel = "linear",
     student: Annotated[
@@ -59,10 +61,10 @@ def retrain(
     *,
     reading: Reading,
 ) -> None:
-    """Train this site's model on its own records and the teachers' labels. This spends nothing."""
+    """Train this site's model on its own records, and on labels or a shared model. This spends nothing."""
     files = [*(labels_file or []), *(more or [])]
-    if alone == bool(files):
-        raise InputError("give either a --labels-file from `capc ask`, or --alone")
+    if alone == bool(files or shared):
+        raise InputError("give either a --labels-file from `capc ask`, a --shared model, or both; or --alone")
     if (student is None) != (pool is None):
         raise InputError("--student learns from the unlabelled cases of --pool; give both, or neither")
     if student and (model, teacher_model, shard_size) != ("linear", "linear", None):
@@ -73,12 +75,19 @@ def retrain(
     site = QuerierFiles(config, Options(**reading))
     learning: dict[str, Any] = {"model": model, "student": student, "pool": pool, "seed": seed}
     teachers: dict[str, Any] = {"shard_size": shard_size, "teacher_model": teacher_model}
-    facts = retrain_into(out, site, records, files, overwrite=overwrite, **learning, **teachers)
+    facts = retrain_into(
+        out, site, records, files, overwrite=overwrite, shared=shared, **learning, **teachers
+    )
     lines, own = warning_lines(site.warnings), counted(facts["records"], "record")
-    if alone or facts["kept_old"]:
+    others = [counted(facts["queries"], "query", "queries")] * bool(files) + ["the shared model"] * bool(
+        shared
+    )
+    if alone or (facts["kept_old"] and len(others) == 1):
         lines.append(f"Trained on {own} alone. {facts['reason']}".strip())
     else:
-        lines.append(f"Trained on {own} and {counted(facts['queries'], 'query', 'queries')}.")
+        lines.append(
+            f"Trained on {own} and {' and '.join(others)}. {facts['reason'] * facts['kept_old']}".strip()
+        )
     if untaught := facts["untaught"]:
         lines.append(f"Nothing was learned of {', '.join(untaught)}: `capc predict` leaves that empty.")
     report(json, facts, *lines, f"Model: {out}")
@@ -87,8 +96,12 @@ def retrain(
 @reads_records
 def evaluate(
     records: OwnRecords,
-    labels_file: Annotated[list[Path], LABELS_FILE],
+    labels_file: Annotated[list[Path] | None, LABELS_FILE] = None,
     more: MoreLabelsFiles = None,
+    shared: Shared = None,
+    model_file: Annotated[
+        Path | None, Option(help="Or score this model as it stands, on records that did not train it.")
+    ] = None,
     folds: Annotated[int, Option(min=2, max=100, help="Into how many parts the people are split.")] = 5,
     model: StudentModel = "linear",
     teacher_model: TeacherModel = "linear",
@@ -99,18 +112,43 @@ def evaluate(
     *,
     reading: Reading,
 ) -> None:
-    """Tell whether the teachers' labels made this site's model better. This spends nothing."""
+    """Tell whether labels or a shared model make this site's model better. This spends nothing."""
+    files = [*(labels_file or []), *(more or [])]
+    if bool(labels_file or shared) == bool(model_file) or (model_file and more):
+        raise InputError("give a --labels-file from `capc ask`, a --shared model, or both; or a --model-file")
     from capc.party.querier.files import QuerierFiles
-    from capc.party.querier.retraining import cross_validate
+    from capc.party.querier.retraining import cross_validate, score_saved
 
-    site, files = QuerierFiles(config, Options(**reading)), [*labels_file, *(more or [])]
+    site = QuerierFiles(config, Options(**reading))
+    if model_file:
+        metrics, rows = score_saved(site, records, model_file)
+        each = {name: one.as_dict() for name, one in zip(site.schema.labels, metrics.per_label, strict=True)}
+        table = [
+            [name, *map(score, one.values())] for name, one in (*each.items(), ("mean", metrics.as_dict()))
+        ]
+        report(
+            json,
+            metrics.as_dict() | {"per_label": each, "records": rows, "warnings": site.warnings},
+            *warning_lines(site.warnings),
+            *columns([["", "ACC", "BAC", "AUC", "mAP"], *table]),
+            f"On {counted(rows, 'record')}. If these people trained the model, the figures flatter it.",
+        )
+        return
     teachers: dict[str, Any] = {"shard_size": shard_size, "teacher_model": teacher_model}
     with progress_bars() as bars, stoppable(bars) as progress:
         found, rows = cross_validate(
-            site, records, files, model=model, folds=folds, seed=seed, progress=progress, **teachers
+            site,
+            records,
+            files,
+            model=model,
+            folds=folds,
+            seed=seed,
+            progress=progress,
+            shared=shared,
+            **teachers,
         )
     facts = _facts(found, site.schema.labels) | {"records": rows, "warnings": site.warnings}
-    report(json, facts, *warning_lines(site.warnings), *_lines(found, facts, site.schema.labels))
+    report(json, facts, *warning_lines(site.warnings), *_lines(found, facts, site.schema.labels, bool(files)))
 
 
 def _facts(found: "Comparison", labels: Sequence[str]) -> dict[str, Any]:
@@ -118,6 +156,7 @@ def _facts(found: "Comparison", labels: Sequence[str]) -> dict[str, Any]:
     return {
         "verdict": found.verdict,
         **{name: getattr(found, name).as_dict() for name in ("before", "after", "control", "gain")},
+        "shared": found.shared and found.shared.as_dict(),
         "over_control": found.over_control.as_dict(),
         "people": found.people,
         "folds": found.folds,
@@ -131,12 +170,14 @@ def _facts(found: "Comparison", labels: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _lines(found: "Comparison", facts: dict[str, Any], labels: Sequence[str]) -> list[str]:
+def _lines(found: "Comparison", facts: dict[str, Any], labels: Sequence[str], voted: bool) -> list[str]:
     from capc.learn.comparison import MIN_IN_CLASS
 
-    models = [
-        [name, *map(score, facts[name].values()), MODELS[name]] for name in ("before", "after", "control")
-    ]
+    about = {name: MODELS[name] for name in ("before", "after", *["control"] * voted)}
+    if found.shared:
+        about["after"] = f"with {'the labels and ' * voted}the shared model"
+        about["shared"] = "the shared model by itself"
+    models = [[name, *map(score, facts[name].values()), meaning] for name, meaning in about.items()]
     by_label = [
         [label, score(before.auc), score(after.auc), change(gain.mean), interval(gain)]
         for label, before, after, gain in zip(
@@ -152,8 +193,9 @@ def _lines(found: "Comparison", facts: dict[str, Any], labels: Sequence[str]) ->
         *columns([["AUC", "before", "after", "gain", "95% interval"], *by_label]),
         "",
         f"Gain in AUC: {change(found.gain.mean)} (95% interval {interval(found.gain)})",
-        f"Over the control: {change(found.over_control.mean)} ({interval(found.over_control)})",
     ]
+    if voted:
+        lines.append(f"Over the control: {change(found.over_control.mean)} ({interval(found.over_control)})")
     if skipped := facts["not_judged"]:
         why = f"under {MIN_IN_CLASS} people on one side are too few to tell"
         lines.append(f"Not judged, as {why}: {', '.join(skipped)}")

@@ -1,12 +1,11 @@
 """`capc.connect`: ask a deployed consortium from Python."""
 
-import math
 from collections.abc import Coroutine
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from itertools import count
 from os import PathLike
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from capc.net.consortium import Consortium
 from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
 from capc.party.config import FILE, Config
+from capc.party.published import Published, PublishedModels
 from capc.party.setup.membership import threat_facts
 from capc.privacy.ledger import QuerierLedger
 from capc.progress import Progress, silent
@@ -25,6 +25,9 @@ from capc.roles.querier import Querier
 from capc.roles.queries import as_rows
 from capc.schema import Schema
 from capc.sums.asking import Sums
+
+if TYPE_CHECKING:
+    from capc.learn.gradients.shared_model import SharedModel
 
 _LONGEST_WAIT = 10.0
 
@@ -42,6 +45,7 @@ class Connection:
         if "querier" not in config.roles:
             raise InputError(f"{config.name} is no querier; add that role to its config and its card")
         config.load_mechanisms()
+        self._config = config
         self._roster, self._closed = Roster(config.path(config.consortium)), False
         identity, self.name = config.load_identity(self._roster.current), config.name
         self.ledger = QuerierLedger(config.ledger("querier"))
@@ -101,6 +105,26 @@ class Connection:
             steps.append(PaidStep(pb.Ticket.FromString(saved.ticket).price, tuple(saved.details["voters"])))
         return steps
 
+    def publish(self, shared: "SharedModel") -> dict[str, str]:
+        """Give every answerer a model for all members to fetch. The result says why any did not take it."""
+        return self._models().publish(
+            shared.to_bytes(shared.schema or self.consortium.schema_fingerprint.hex())
+        )
+
+    def published(self) -> list[Published]:
+        """The shared models that the answerers within reach hold, oldest first."""
+        return self._models().listed()
+
+    def fetch(self, digest: str | None = None) -> "SharedModel":
+        """The published model whose digest starts so, or the only one. Nobody has checked how it was made."""
+        from capc.learn.gradients.shared_model import SharedModel
+
+        return SharedModel.from_bytes(self._models().fetch(digest)[1])
+
+    def _models(self) -> PublishedModels:
+        self._check_open()
+        return PublishedModels(self._config, self.consortium)
+
     def _check_open(self) -> None:
         if self._closed:
             raise InputError("this connection is closed; ask inside its `with` block")
@@ -126,9 +150,7 @@ class Connection:
     @property
     def rho_left(self) -> float:
         """The highest price that enough answerers, and this querier's allowance, can still bear."""
-        status = loop.run(self._querier.status())
-        most = status.max_price if status.HasField("max_price") else math.inf
-        return min(self._querier.rho_left(status), most)
+        return self._querier.rho_left(loop.run(self._querier.status()))
 
     def close(self) -> None:
         if not self._closed:

@@ -9,8 +9,11 @@ import numpy as np
 from capc.data.options import Options
 from capc.data.site import SiteMap, SiteTable, read_site
 from capc.errors import InputError
+from capc.learn.gradients.shared_model import SharedModel
+from capc.learn.saved import header_of
 from capc.mechanisms import Answer
 from capc.party.config import Config
+from capc.party.published import check_shared
 from capc.party.querier.labels_file import Released, load_labels, sidecar_of
 
 
@@ -64,6 +67,14 @@ class QuerierFiles:
             [each.answer for each in rounds],
             np.vstack([none, *(each.x for each in rounds if each.kind == "cases")]),
         )
+
+    def shared(self, path: Path) -> SharedModel:
+        """A file from `capc learn` or `capc fetch`."""
+        if "shared" not in header_of(path):
+            raise InputError(f"{path} is no shared model; give a file from `capc learn` or `capc fetch`")
+        check_shared(content := path.read_bytes(), self.consortium, str(path))
+        self.inputs.append(path)
+        return SharedModel.from_bytes(content, str(path))
 
     def publishable(self, paths: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
         """The cases and their labels, -1 where there is none, of rounds that a public model may show."""

@@ -92,6 +92,7 @@ class Job:
             "people": self.sums.people,
             "sites": sites,
             "absent": [name for name in consortium.answerers_for(self._connection.name) if name not in sites],
+            "noise": consortium.policy.noise,
             "missed": {name: count for name, count in missed.items() if count},
             "holds_against": consortium.policy.threat_model.holds_against(public=True, voters=len(sites)),
         }
@@ -199,7 +200,7 @@ def _fitting(connection: Connection, name: str, rho: float, paid: float) -> floa
             "raise the cap or this querier's allowance, and the command then resumes; or begin a smaller "
             "job, with a lower `epsilon` and `again`"
         )
-    most = budget.spent(left) if left else 0.0
+    most = budget.spent(left * (1 + _SLACK / 2)) if left else 0.0
     fix = f"use `epsilon={at_most(most)}` or less" if most >= 1e-3 else "the members must agree on more"
     raise BudgetExceeded(
         f"a job of ε = {at_least(budget.spent(rho))} does not fit what is left of the cap of "

@@ -1,9 +1,11 @@
-"""From a querier's own records and its labels files to a model, or to a verdict on those labels."""
+"""From a querier's own records, its labels files and a shared model to a model, or to a verdict on those."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from capc.data.site.gaps import Gaps
@@ -11,8 +13,10 @@ from capc.errors import InputError
 from capc.files import check_output
 from capc.learn.comparison import Comparison, CrossValidation
 from capc.learn.learner import learner_for
+from capc.learn.metrics import Metrics, evaluate
 from capc.learn.saved import save_student
 from capc.party.querier.files import QuerierFiles
+from capc.prediction import load_saved
 from capc.progress import Progress
 
 
@@ -27,10 +31,17 @@ def retrain_into(
     pool: Path | None,
     seed: int,
     overwrite: bool,
+    shared: Path | None = None,
     **teachers: Any,
 ) -> dict[str, Any]:
     """Save the student, and say what it learned from. `teachers` are as in `Learner.retrain`."""
     own, released = site.read(records, labels=True).records, site.released(labels_files)
+    common = site.shared(shared) if shared else None
+    if shared and not labels_files and not own.known_cells.any():
+        raise InputError(
+            f"{records} has no known label to fit the shared model to; use it as it is, by "
+            f"`capc predict {shared} CASES`"
+        )
     if student and len(released.pool) < len(released.x):
         raise InputError("`student` learns from real cases; leave out the labels files that answer probes")
     unlabelled = released.pool
@@ -41,16 +52,33 @@ def retrain_into(
     learner = learner_for(site.schema, model=model, student=student, seed=seed)
     with threadpool_limits(None if student else 1):
         trained = learner.taught(own, unlabelled, released.x, released.answers, **teachers)
+        if common:
+            trained = learner.adopt(trained, common)
     save_student(out, trained.model, site.fingerprint, trained.untaught)
     return {
         "out": str(out),
         "records": len(own),
         "queries": len(released.x),
+        "shared": shared and str(shared),
         "kept_old": trained.kept_old,
         "reason": trained.reason,
         "untaught": [site.schema.labels[label] for label in trained.untaught],
         "warnings": site.warnings,
     }
+
+
+def score_saved(site: QuerierFiles, records: Path, path: Path) -> tuple[Metrics, int]:
+    """A model as it stands, on the site's labelled records, and how many those are."""
+    model, own = load_saved(path, site.schema), site.read(records, labels=True).records
+    if model.schema != site.schema:
+        raise InputError(f"{path} was trained under another schema than the consortium's")
+    scores = model.scores(own.x)
+    # A label of which the model has learned nothing is not judged.
+    known = own.known_cells & ~np.isnan(scores)
+    if not known.any():
+        raise InputError(f"{records} has no known label that this model predicts; give labelled records")
+    judged = replace(own, y=own.y & known, known=known)
+    return evaluate(np.nan_to_num(scores), judged, single_label=site.schema.single_label), len(own)
 
 
 def cross_validate(
@@ -62,12 +90,20 @@ def cross_validate(
     folds: int,
     seed: int,
     progress: Progress,
+    shared: Path | None = None,
     **teachers: Any,
 ) -> tuple[Comparison, int]:
-    """The models with and without the labels, scored on the site's own records, and how many those are."""
+    """The models with and without the others' help, scored on the site's own records, and their number."""
+    common = site.shared(shared) if shared else None
+    if common and site.config.records_file.exists():
+        site.warnings.append(
+            "this site keeps records for sums. If another member paid for the shared model, these people "
+            "may have trained it, and its gain here is then flattered"
+        )
     own, released = site.read(records, labels=True).records, site.released(labels_files)
     trial = CrossValidation(
         own, pool=released.pool, model=model, single_label=site.schema.single_label, folds=folds, seed=seed
     )
     with threadpool_limits(1):
-        return trial.compare(released.x, released.answers, progress=progress, **teachers), len(own)
+        found = trial.compare(released.x, released.answers, shared=common, progress=progress, **teachers)
+    return found, len(own)

@@ -1,0 +1,134 @@
+"""`capc learn` and `capc fetch`: one member pays for a shared model, and all may have it."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from capc.cli.party.options import CONFIG, ConfigFile
+from capc.cli.shared import Json, Overwrite, columns, progress_bars, report
+from capc.cli.stopping import Stopped, stoppable
+from capc.errors import InputError
+from capc.files import check_output, user_path, write_private
+from capc.learn.registry import MODELS
+from capc.rounding import at_least
+from capc.wording import counted
+
+_NEXT = "`capc retrain RECORDS --shared {}` fits it to this site."
+
+
+def learn(
+    epsilon: Annotated[float, Option(help="What the whole job may cost any one person.")],
+    out: Annotated[Path | None, Option(help="The model file to write, such as shared.safetensors.")] = None,
+    model: Annotated[
+        str, Option(help=f"{', '.join(MODELS)}, or your network: a model file, ONNX file or file.py:name.")
+    ] = "linear",
+    public_weights: Annotated[
+        bool, Option("--public-weights", help="Start from your network's weights. Every site sees them.")
+    ] = False,
+    weights: Annotated[Path | None, Option(help="With those: a safetensors file for file.py:name.")] = None,
+    steps: Annotated[
+        int | None, Option(min=1, max=100_000, help="For your network: how many sums of gradients.")
+    ] = None,
+    learning_rate: Annotated[float | None, Option(help="For your network: the size of a step.")] = None,
+    seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the first weights, never the noise.")] = 0,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Check the budget and the sites, and spend nothing.")
+    ] = False,
+    again: Annotated[
+        bool, Option("--again", help="Pay for a new job, although this one is done or another is not.")
+    ] = False,
+    overwrite: Overwrite = False,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
+    """Train one model for all members, from noisy gradients. Run again, it resumes, and never pays twice."""
+    if out is None and not dry_run:
+        raise InputError("name the model's file, as in --out shared.safetensors; or add --dry-run")
+    if model in MODELS and (public_weights or (weights, steps, learning_rate) != (None,) * 3):
+        raise InputError(
+            f"capc sets how {model} is trained; --public-weights, --weights, --steps and --learning-rate "
+            "are for a network of your own, given as --model FILE"
+        )
+    if weights and not public_weights:
+        raise InputError(
+            "every site sees the weights that a job starts from; add --public-weights if they may"
+        )
+    if learning_rate is not None and not 0 < learning_rate < float("inf"):
+        raise InputError("--learning-rate must be a number above 0, such as 0.1")
+    from capc.party.querier import jobs, learning
+    from capc.party.querier.files import QuerierFiles
+
+    site, path = QuerierFiles(config), None if dry_run or out is None else user_path(out)
+    chosen = learning.model_named(site, model, weights and user_path(weights))
+    recipe = learning.Recipe(chosen, seed, public_weights, steps, learning_rate)
+    try:
+        with progress_bars() as bars, stoppable(bars) as progress:
+            facts = learning.learn_into(
+                path, site, recipe, epsilon, again=again, overwrite=overwrite, progress=progress
+            )
+    except Stopped as stopped:
+        stopped.args = (f"{stopped}; {jobs.RESUME}",)
+        raise
+    report(json, facts, *_lines(facts, jobs.report_lines(facts)))
+
+
+def _lines(facts: dict[str, Any], about_the_job: list[str]) -> list[str]:
+    from capc.party.published import SHORT
+
+    done = f", in {counted(facts['steps'], 'sum')}" if facts["out"] or facts["finished_before"] else ""
+    lines = [f"model     {facts['model']}{done}", *about_the_job]
+    if facts["spent"] is not None:
+        lines.append(f"in all    ε = {at_least(facts['spent'])} of {facts['cap']:g} is spent")
+    if facts["finished_before"]:
+        lines.append("Nothing was spent now: this job was paid for before. --again pays for a new one.")
+    elif facts["replayed"]:
+        lines.append(f"An earlier run got through {counted(facts['replayed'], 'sum')}. Each is charged once.")
+    if not facts["out"]:
+        return [*lines, "This was a dry run, and spent nothing. Without --dry-run it would go ahead."]
+    lines += [f"warning: {name} did not take the model: {why}" for name, why in facts["unpublished"].items()]
+    if facts["unpublished"]:
+        lines.append("To publish it there for free, repeat the command without --again.")
+    else:
+        lines.append(f"Published as {facts['digest'][:SHORT]}. Members get it free, by `capc fetch`.")
+    return [*lines, *facts["notes"], f"Model: {facts['out']}. {_NEXT.format(facts['out'])}"]
+
+
+def fetch(
+    name: Annotated[
+        str | None, Argument(metavar="[MODEL]", help="Its first digits. Not needed if there is only one.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The file to write. Without it, the models are listed.")] = None,
+    overwrite: Overwrite = False,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
+    """List the shared models that members have published, or get one. This spends nothing."""
+    from capc.party.config import Config, locate
+    from capc.party.published import SHORT, PublishedModels, secrecy
+
+    party = Config.load(config)
+    consortium = party.load_consortium()
+    models = PublishedModels(party, consortium)
+    if out is None:
+        if name is not None:
+            raise InputError("name the file to write, as in --out shared.safetensors")
+        listed = models.listed()
+        rows = [[each.digest[:SHORT], each.querier, each.time, ",".join(each.holders)] for each in listed]
+        table = columns([["model", "published by", "time (UTC)", "held at"], *rows])
+        lines = [*table, "Get one by `capc fetch MODEL --out shared.safetensors`."]
+        empty = ["No site within reach holds a shared model. A querier makes one by `capc learn`."]
+        report(json, {"models": list(map(asdict, listed))}, *(lines if listed else empty))
+        return
+    inputs = [locate(config), *map(party.path, (party.identity, party.consortium))]
+    check_output(path := user_path(out), overwrite=overwrite, inputs=inputs)
+    found, content = models.fetch(name)
+    write_private(path, content)
+    notes = [
+        f"It fits the schema. Nobody has checked how {found.querier} made it, or how good it is: "
+        f"`capc evaluate RECORDS --shared {out}` tells whether it helps here.",
+        *secrecy(consortium.policy.noise),
+    ]
+    first = f"Wrote {out}: model {found.digest[:SHORT]}, published by {found.querier} at {found.time} UTC"
+    report(json, asdict(found) | {"out": str(out), "notes": notes}, first, *notes, _NEXT.format(out))

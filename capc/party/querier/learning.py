@@ -1,0 +1,130 @@
+"""From a job of gradients to a shared model, in a file and with every answerer."""
+
+import hashlib
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from capc.errors import InputError, PeerFailed
+from capc.files import check_output, user_path, write_private
+from capc.learn.gradients.training import train_shared
+from capc.learn.registry import MODELS
+from capc.models.ensemble import Ensemble
+from capc.models.importers.outputs import align
+from capc.models.importers.sources import read_model
+from capc.party.published import PublishedModels, secrecy
+from capc.party.querier import jobs
+from capc.party.querier.connection import connect
+from capc.party.querier.files import QuerierFiles
+from capc.progress import Progress
+from capc.roles.shelf import digest_of
+from capc.sums.asking import Sums
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """All that decides a job's questions. None of it comes from the querier's records."""
+
+    model: str | Ensemble
+    seed: int = 0
+    public_weights: bool = False
+    steps: int | None = None
+    learning_rate: float | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return vars(self) | {"model": self.model if isinstance(self.model, str) else self._digest(self.model)}
+
+    def _digest(self, model: Ensemble) -> str:
+        """Code may make other weights at each run, so they count only where they are used."""
+        digest = hashlib.sha256(model.architecture.model_dump_json().encode())
+        for arrays in (model.weights, model.biases) if self.public_weights else ():
+            for at in sorted(arrays):
+                digest.update(arrays[at].tobytes())
+        return f"network {digest.hexdigest()[:16]}"
+
+
+def model_named(site: QuerierFiles, name: str, weights: Path | None) -> str | Ensemble:
+    """One of capc's own models, or the layers and weights of a network, as `capc import` reads them."""
+    if name in MODELS:
+        return name
+    file, schema = user_path(name.rpartition(":")[0] if ".py:" in name else name), site.schema
+    if not file.exists():
+        raise InputError(
+            f"`model`: {name} is no file; give {', '.join(MODELS)}, a model or ONNX file, or file.py:name"
+        )
+    site.inputs += [file, *([weights] if weights else [])]
+    imported = read_model(name, schema.input_shape, schema.input_bound, weights)
+    if len(imported.ensemble) > 1:
+        raise InputError(f"`model`: {name} holds {len(imported.ensemble):,} teachers; give one network")
+    imported.check_columns(schema)
+    network = align(imported, schema.labels, schema.single_label).ensemble
+    return Ensemble(network.architecture, network.weights, network.biases)
+
+
+def learn_into(
+    out: Path | None,
+    site: QuerierFiles,
+    recipe: Recipe,
+    epsilon: float,
+    *,
+    again: bool,
+    overwrite: bool,
+    progress: Progress,
+) -> dict[str, Any]:
+    """With no `out` it is a dry run."""
+
+    def train(sums: Sums, rho: float) -> bytes:
+        # A resumed job should ask what the first run would have, and threads change the order of sums.
+        with threadpool_limits(1):
+            shared = train_shared(
+                sums,
+                rho,
+                model=recipe.model,
+                single_label=site.schema.single_label,
+                seed=recipe.seed,
+                progress=progress,
+                keep_weights=recipe.public_weights,
+                steps=recipe.steps,
+                learning_rate=recipe.learning_rate,
+            )
+        return shared.to_bytes(site.fingerprint)
+
+    with (
+        connect(site.config_file) as connection,
+        jobs.opened(connection, "learn", recipe.settings, epsilon, again=again) as job,
+    ):
+        facts: dict[str, Any] = {"out": out and str(out), "model": recipe.settings["model"]}
+        facts["finished_before"] = job.finished_before
+        if out:
+            check_output(out, overwrite=overwrite or job.finished_before, inputs=site.inputs)
+            content = job.run(train)
+            _write(out, content, overwrite)
+            facts |= {"digest": digest_of(content), "unpublished": _publish(site, content)}
+        facts |= job.facts() | {"cap": site.consortium.policy.epsilon, "spent": None}
+        if not job.finished_before:
+            with suppress(PeerFailed):
+                facts["spent"] = connection.spent
+        return facts | {"notes": secrecy(facts["noise"]) if out else []}
+
+
+def _write(out: Path, content: bytes, overwrite: bool) -> None:
+    with suppress(OSError):
+        if out.read_bytes() == content:
+            return
+    try:
+        check_output(out, overwrite=overwrite)
+        write_private(out, content)
+    except InputError as error:
+        raise InputError(f"{error}. The model is kept, and the command then gives it for free") from None
+
+
+def _publish(site: QuerierFiles, content: bytes) -> dict[str, str]:
+    """The model is paid for and written by now, so a failure here is only reported."""
+    try:
+        return PublishedModels(site.config, site.consortium).publish(content)
+    except InputError as error:
+        return {member.name: str(error) for member in site.consortium.having("answerer")}
