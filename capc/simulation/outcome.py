@@ -22,7 +22,7 @@ Figures = TypeVar("Figures", Metrics, Gain)
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Outcome:
-    """One querier's. `cases` and `answer` hold all its rounds. Gradients give neither, and a NaN `control`."""
+    """One querier's. `cases` and `answer` hold all its rounds. Gradients give none, nor a `control`."""
 
     cases: Queries | None = None
     answer: Answer | None = None

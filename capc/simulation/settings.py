@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from capc.engines.local import check_engine
 from capc.errors import InputError
 from capc.learn.queries.choosing import ASKS, STRATEGIES
 from capc.learn.registry import MODELS, NETWORKS, STUDENTS
-from capc.learn.settings import check_count, check_positive
+from capc.learn.settings import check_count
 from capc.mechanisms import Mechanism, ThreatModel, named
 from capc.mechanisms.threat_model import NOISES, PROTOCOLS
 from capc.net.consortium import Policy
@@ -209,8 +210,9 @@ class Settings(PolicySettings, GradientSettings, QuerySettings, VoteSettings, Mo
                 f"capc sets the training of its {self.model} model from the sizes and the budget; "
                 f"leave out {', '.join(given)}, or name a `network`"
             )
-        if self.learning_rate is not None:
-            check_positive("`learning_rate`", self.learning_rate)
+        rate = self.learning_rate
+        if not (rate is None or (isinstance(rate, Real) and 0 < rate < math.inf)):
+            raise InputError(f"`learning_rate` must be a finite number above 0; got {rate!r}")
         if self.student and self.pool == 0:
             raise InputError("`student` learns from real cases, so it needs a `pool`")
 

@@ -1,9 +1,12 @@
 """`capc.simulate`: from a table of records to a measured gain, by the public steps."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from os import PathLike
+from threading import Thread
 from typing import Any
 
 from threadpoolctl import threadpool_limits
@@ -11,7 +14,7 @@ from threadpoolctl import threadpool_limits
 from capc.data.dataset import Dataset
 from capc.data.splitting.groups import group_by
 from capc.data.splitting.split import Split, split
-from capc.learn.learner import Learner, learner_for
+from capc.learn.learner import BayesLearner, Learner, learner_for
 from capc.learn.metrics import Metrics, Model, evaluate, gain_interval
 from capc.mechanisms import Answer, Cost, Mechanism
 from capc.progress import Progress, silent
@@ -201,7 +204,7 @@ def simulate(
             data_dependent_epsilon=run.data_dependent_epsilon,
             job=run.job,
             shared=_score(run.job.shared, parts) if run.job else None,
-            pooled=_score(train_on_everyone(run.learner, parts), parts),
+            pooled=run.pooled(),
             subgroups=subgroups(groups, parts, run.outcomes) if groups else (),
             costs={"train": clock.cost("training"), **run.costs, "retrain": clock.cost("retraining")},
             total_seconds=clock.elapsed(),
@@ -219,7 +222,7 @@ class _Run:
     """What either way to learn gives."""
 
     design: Design | JobDesign
-    learner: Learner
+    pooled: Callable[[], Metrics]
     outcomes: tuple[Outcome, ...]
     epsilon: float
     costs: dict[str, Cost]
@@ -245,7 +248,7 @@ def _vote(data: Dataset, parts: Split, settings: Settings, clock: Clock, progres
         outcomes = tuple(_outcome(*each, parts) for each in zip(everyone, before, strict=True))
     return _Run(
         design=design,
-        learner=learner,
+        pooled=partial(_pooled, learner, parts),
         outcomes=outcomes,
         epsilon=consortium.spent,
         data_dependent_epsilon=consortium.data_dependent_epsilon,
@@ -268,6 +271,10 @@ def _share_gradients(data: Dataset, parts: Split, settings: Settings, network: A
         # A test set that can judge no label is refused here, before any process starts.
         before = [_score(model, parts) for model in alone]
 
+    pooled: Callable[[], Metrics] = partial(_pooled, learner, parts)
+    # This process mostly waits for the parties. A network cannot train meanwhile, as torch has one generator.
+    if settings.engine == "secure" and isinstance(learner, BayesLearner):
+        pooled = _meanwhile(pooled)
     with open_consortium(
         design.holdings(parts), design, settings.engine, schema=schema, progress=clock.starting
     ) as consortium:
@@ -289,7 +296,7 @@ def _share_gradients(data: Dataset, parts: Split, settings: Settings, network: A
         )
     return _Run(
         design=design,
-        learner=learner,
+        pooled=pooled,
         outcomes=outcomes,
         epsilon=consortium.spent,
         job=job,
@@ -310,6 +317,24 @@ def _outcome(querier: SimulatedQuerier, before: Metrics, parts: Split) -> Outcom
         control=_score(querier.retrained(on_guesses=True), parts),
         gain=gain_interval(querier.alone, querier.student, parts.test),
     )
+
+
+def _pooled(learner: Learner, parts: Split) -> Metrics:
+    return _score(train_on_everyone(learner, parts), parts)
+
+
+def _meanwhile(work: Callable[[], Metrics]) -> Callable[[], Metrics]:
+    """Start `work`, and give a function that waits for it. An executor would hold up Ctrl-C."""
+    future: Future[Metrics] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    Thread(target=run, daemon=True).start()
+    return future.result
 
 
 def _score(model: Model, parts: Split) -> Metrics:
