@@ -17,6 +17,7 @@ from capc.learn.learner import NetworkStudent
 from capc.learn.metrics import MIN_PEOPLE
 from capc.learn.saved import SavedStudent
 from capc.learn.settings import check_choice
+from capc.net.consortium import Task
 from capc.progress import Progress, silent
 from capc.sums.asking import Sums
 from capc.sums.histogram import Histogram
@@ -64,8 +65,11 @@ def evaluate_across(
         confidence: The intervals' coverage.
         progress: Called with the phase, the steps done and their total.
     """
+    if reveal_model is not True:
+        raise InputError(REVEALS)
+    check_rho(sums, rho)
     single_label = _single_label(model) if single_label is None else bool(single_label)
-    sent = prepare(sums, model, rho, baseline, reveal_model, single_label)
+    sent = as_sent(sums.task, model, baseline, single_label)
     if scores_are is None:
         balanced = _balanced(model)
     else:
@@ -73,6 +77,7 @@ def evaluate_across(
         balanced = scores_are == "balanced"
     if not 0 < confidence < 1:
         raise InputError(f"confidence must lie between 0 and 1, got {confidence!r}")
+    check_size(sums, rho, sent, single_label)
     classes = single_label and (sent[0].softmax or not balanced)
     names, start, taught, steps = sums.task.labels, sums.rho, _taught(sent), 3 + len(sent)
 
@@ -116,29 +121,27 @@ def evaluate_across(
     return EvaluationAcross(auc, gain, ratio, per_label, *about)
 
 
-def prepare(
-    sums: Sums, model: Any, rho: float, baseline: Any, reveal_model: bool, single_label: bool
-) -> list[Sent]:
-    """The models as they would be sent, after each check that can be made for nothing."""
-    if reveal_model is not True:
-        raise InputError(REVEALS)
-    check_rho(sums, rho)
+def as_sent(task: Task, model: Any, baseline: Any, single_label: bool) -> list[Sent]:
+    """The models as they would be sent, if the sites can run them."""
     given = [("the model", model)] + [("the baseline", baseline)] * (baseline is not None)
-    sent = [Sent.of(each, sums.task, single_label, what) for what, each in given]
-    taught = _taught(sent)
-    if not taught.any():
-        raise InputError("no label has been learned by both the model and the baseline; train them on one")
+    sent = [Sent.of(each, task, single_label, what) for what, each in given]
+    if not (taught := _taught(sent)).any():
+        raise InputError("no label has been learned by every model here; train them on labelled records")
     # This has the checks that a site makes.
     knots, gains = np.tile([0.0, 1.0], (len(sent), len(taught), 1)), np.ones((len(sent), len(taught), 1))
-    carrying(Histogram, sent, knots, gains, 0 * taught, False)
-    weights = histograms.side_weights(taught, single_label)[taught > 0]
-    noise = sums.deviation(rho * _FOR_COUNTS, Histogram.form) / weights.max(axis=0)
+    carrying(Histogram, sent, knots, gains, 0 * taught, False).to_bytes()
+    return sent
+
+
+def check_size(sums: Sums, rho: float, sent: list[Sent], single_label: bool) -> None:
+    """Refuse a job that the declared sizes show to be hopeless."""
+    weights = histograms.side_weights(_taught(sent), single_label).max(axis=0)
+    noise = sums.deviation(rho * _FOR_COUNTS, Histogram.form) / weights
     if (least := np.maximum(MIN_PEOPLE, histograms.SURE * noise).sum()) > sums.people:
         raise InputError(
             f"at this budget a label needs {least:,.0f} people to be told from the noise, and the sites hold "
             f"about {sums.people:,}, so nothing was spent; raise `epsilon`"
         )
-    return sent
 
 
 def check_rho(sums: Sums, rho: float) -> None:

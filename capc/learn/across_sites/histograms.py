@@ -1,4 +1,4 @@
-"""The first sums of an evaluation: how many people have each label, where their scores lie, and both together.
+"""The first sums of an evaluation: the people with each label, where their scores lie, and both together.
 
 Arrays end in (labels, 2) or (labels, 2, bins), for the people without a label and those with it. No record's
 vector is ever long enough to be clipped here, so these counts have no bias. The guardian sees each sum's
@@ -76,7 +76,7 @@ def count(sums: Sums, sent: Sequence[Sent], weights: np.ndarray, rho: float) -> 
 def search(
     sums: Sums, sent: Sequence[Sent], counts: Counts, judged: np.ndarray, rho: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A grid (models, labels, knots), and the share of the people below each knot. The second try zooms in."""
+    """A grid (models, labels, knots), and the share of the people below each knot, in two tries."""
     gains = np.tile(judged / np.sqrt(len(sent) * judged.sum()), (len(sent), 1))[..., None]
     totals = counts.people.sum(axis=1).clip(1)
     noise = sums.deviation(rho / 2, Histogram.form) * np.sqrt(gains.size)

@@ -26,6 +26,13 @@ class Sent:
     typical: np.ndarray
     """Its scores on made-up rows. They follow from the model alone, and place the first bins."""
 
+    @property
+    def identity(self) -> list[bytes]:
+        """All of it that decides a question."""
+        arrays = [each[at] for each in (self.model.weights, self.model.biases) for at in sorted(each)]
+        about = f"{self.model.architecture.model_dump_json()} {self.softmax} {self.untaught}"
+        return [about.encode(), *(each.tobytes() for each in arrays)]
+
     @classmethod
     def of(cls, given: Any, task: Task, single_label: bool, what: str) -> Self:
         """It scores as it does in `capc.evaluate`."""

@@ -1,9 +1,9 @@
 """AUC, and a paired gain in it, from a second look at each person.
 
 A person's placement is the share of the other side that they are rightly ordered against (DeLong). Read from
-the noisy histograms, the mean placements of the two sides, less the histograms' own AUC, give the true AUC but
-for the product of the two histograms' errors. A gain takes each person's difference, which is small, and so
-needs little noise.
+the noisy histograms, the mean placements of the two sides, less the histograms' own AUC, give the true AUC
+but for the product of the two histograms' errors. A gain takes each person's difference, which is small, and
+so needs little noise.
 """
 
 from collections.abc import Sequence

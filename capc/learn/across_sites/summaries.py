@@ -148,8 +148,8 @@ def prepare(sums: Sums, schema: Schema, rho: float) -> tuple[Frequencies, float]
     noise = sums.deviation(price, question.form) / question.weight(len(schema.labels))
     if (least := 2 * _SURE * noise) > sums.people:
         raise InputError(
-            f"at this budget it takes {least:,.0f} people to tell anything from the noise, and the sites hold "
-            f"about {sums.people:,}, so nothing was spent; raise `epsilon`"
+            f"at this budget it takes {least:,.0f} people to tell anything from the noise, and the sites "
+            f"hold about {sums.people:,}, so nothing was spent; raise `epsilon`"
         )
     return question, price
 

@@ -1,0 +1,80 @@
+"""`capc evaluate-across`, as a job that is paid for once."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from hashlib import sha256
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from capc.errors import InputError, PeerFailed
+from capc.learn.across_sites import evaluation
+from capc.learn.saved import SavedModel
+from capc.party.querier import jobs
+from capc.party.querier.connection import connect
+from capc.party.querier.files import QuerierFiles
+from capc.progress import Progress
+from capc.sums.asking import Sums
+
+
+def evaluate_saved(
+    site: QuerierFiles,
+    model: SavedModel,
+    baseline: SavedModel | None,
+    epsilon: float,
+    *,
+    reveal_model: bool,
+    scores_are: str | None,
+    dry_run: bool,
+    again: bool,
+    progress: Progress,
+) -> dict[str, Any]:
+    """A dry run sends no model, so it needs no `reveal_model`."""
+    if not (reveal_model or dry_run):
+        raise InputError(evaluation.REVEALS)
+    single_label = site.schema.single_label
+    sent = evaluation.as_sent(site.consortium.task, model, baseline, single_label)
+    # By content: a file's header may be written in another order each time.
+    digests = [sha256(b"".join(each.identity)).hexdigest()[:16] for each in sent]
+    settings = {"models": digests, "scores_are": scores_are}
+    options: dict[str, Any] = {"baseline": baseline, "single_label": single_label, "scores_are": scores_are}
+
+    def check(sums: Sums, rho: float) -> None:
+        evaluation.check_size(sums, rho, sent, single_label)
+
+    def work(sums: Sums, rho: float) -> dict[str, Any]:
+        found = evaluation.evaluate_across(sums, model, rho, reveal_model=True, progress=progress, **options)
+        return found.as_dict()
+
+    return measured(site, "evaluate-across", settings, epsilon, check, None if dry_run else work, again=again)
+
+
+def measured(
+    site: QuerierFiles,
+    kind: str,
+    settings: dict[str, Any],
+    epsilon: float,
+    check: Callable[[Sums, float], object],
+    work: Callable[[Sums, float], dict[str, Any]] | None,
+    *,
+    again: bool,
+) -> dict[str, Any]:
+    """What `work` finds, or found before, with the facts of its job. With no `work` it is a dry run."""
+    with (
+        connect(site.config_file) as connection,
+        jobs.opened(connection, kind, settings, epsilon, again=again) as job,
+        # A resumed job should ask what the first run would have, and threads change the order of sums.
+        threadpool_limits(1),
+    ):
+        if not job.finished_before:
+            check(job.sums, job.rho)
+        facts: dict[str, Any] = {}
+        if work:
+            facts = json.loads(job.run(lambda sums, rho: json.dumps(work(sums, rho)).encode()))
+        facts |= job.facts() | {"dry_run": work is None, "finished_before": job.finished_before}
+        facts |= {"cap": site.consortium.policy.epsilon, "spent": None}
+        if not job.finished_before:
+            with suppress(PeerFailed):
+                facts["spent"] = connection.spent
+        return facts
