@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from capc.cli.reading import Components, Reading, reads_records
-from capc.cli.shared import MECHANISMS, Data, Json, console, print_json, progress_bars, say
+from capc.cli.shared import MECHANISMS, Data, Json, console, flags, print_json, progress_bars, say
 from capc.cli.stopping import stoppable
 from capc.learn.registry import MODELS, NETWORKS, STUDENTS
 from capc.wording import either
@@ -49,7 +49,11 @@ def simulate(
     ] = None,
     model: Annotated[
         str,
-        Option(help=f"{', '.join(MODELS)}, mixed, or trees (public queries).", rich_help_panel=_PARTIES),
+        Option(
+            help=f"{', '.join(MODELS)}, mixed, or trees (public queries). "
+            "With gradients, also a torch network: cnn, dense, or file.py:name.",
+            rich_help_panel=_PARTIES,
+        ),
     ] = "linear",
     student: Annotated[
         str | None,
@@ -120,23 +124,16 @@ def simulate(
     queries_are: Annotated[
         str, Option(help="secret, or public: the answerers see them.", rich_help_panel=_QUERIES)
     ] = "secret",
-    network: Annotated[
-        str | None,
-        Option(
-            help=f"A torch network in place of --model: {', '.join(NETWORKS)}, or file.py:name.",
-            rich_help_panel=_GRADIENTS,
-        ),
-    ] = None,
     steps: Annotated[
-        int | None, Option(help="The noisy gradients that train --network.", rich_help_panel=_GRADIENTS)
+        int | None, Option(help="The noisy gradients that train a network.", rich_help_panel=_GRADIENTS)
     ] = None,
     learning_rate: Annotated[
         float | None, Option(help="The size of those steps.", rich_help_panel=_GRADIENTS)
     ] = None,
-    keep_weights: Annotated[
+    public_weights: Annotated[
         bool,
         Option(
-            "--keep-weights",
+            "--public-weights",
             help="Start from the network's own weights, which the answerers then see.",
             rich_help_panel=_GRADIENTS,
         ),
@@ -160,6 +157,11 @@ def simulate(
     reading: Reading,
 ) -> None:
     """Play a whole consortium on one table, and measure what the querier gains."""
+    network = None
+    if learn == "gradients" and (model in NETWORKS or ":" in model or model.endswith(".py")):
+        network, model = model, MODELS[0]
+    # As in `capc learn`, one flag names either.
+    flags["network"] = "--model"
     given: dict[str, Any] = {
         "learn": learn,
         "answerers": answerers,
@@ -194,7 +196,7 @@ def simulate(
         "network": network,
         "steps": steps,
         "learning_rate": learning_rate,
-        "keep_weights": keep_weights,
+        "public_weights": public_weights,
     }
     # The result repeats this as a note.
     warnings.filterwarnings("ignore", "The CrypTen engine is unfit")

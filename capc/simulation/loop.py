@@ -210,7 +210,8 @@ def run_job(
 
         assert isinstance(learner, NetworkLearner)
         model = untrained(learner)
-        options = {name: getattr(settings, name) for name in ("steps", "learning_rate", "keep_weights")}
+        options = {"steps": settings.steps, "learning_rate": settings.learning_rate}
+        options["keep_weights"] = settings.public_weights
     with clock.phase(GRADIENT_ROUNDS):
         shared = train_shared(
             sums,

@@ -32,7 +32,7 @@ ONLY_FOR_VOTES = {
     **{"release": "labels", "publish": False, "rounds": 1, "queries_are": "secret"},
 }
 """The settings that mean nothing to gradient rounds, with their defaults."""
-ONLY_FOR_GRADIENTS = {"network": None, "steps": None, "learning_rate": None, "keep_weights": False}
+ONLY_FOR_GRADIENTS = {"network": None, "steps": None, "learning_rate": None, "public_weights": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +98,7 @@ class GradientSettings:
     network: str | None = None  # its name
     steps: int | None = None
     learning_rate: float | None = None
-    keep_weights: bool = False
+    public_weights: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,15 +200,16 @@ class Settings(PolicySettings, GradientSettings, QuerySettings, VoteSettings, Mo
     def _check_shared_model(self) -> None:
         if self.model not in MODELS:
             raise InputError(
-                f"`learn=gradients` trains one model, so `model` must be {' or '.join(MODELS)}; "
-                f"got {self.model!r}. A torch network goes in `network`, and trees need `learn=votes`"
+                f"`learn=gradients` trains one model: {', '.join(MODELS)}, or a torch network as `network`; "
+                f"got {self.model!r}. Trees and mixed teachers need `learn=votes`"
             )
         if self.network and (self.model != "linear" or self.student):
-            raise InputError("`network` is the querier's model too; leave out `model` and `student`")
+            other = "student" if self.student else "model"
+            raise InputError(f"the network is the querier's own model too; leave out `{other}`")
         if not self.network and (given := self._given(ONLY_FOR_GRADIENTS)):
             raise InputError(
                 f"capc sets the training of its {self.model} model from the sizes and the budget; "
-                f"leave out {', '.join(given)}, or name a `network`"
+                f"leave out {', '.join(given)}, or give a torch network as `network`"
             )
         rate = self.learning_rate
         if not (rate is None or (isinstance(rate, Real) and 0 < rate < math.inf)):

@@ -60,7 +60,7 @@ def simulate(
     network: str | Callable[..., Any] | None = None,
     steps: int | None = None,
     learning_rate: float | None = None,
-    keep_weights: bool = False,
+    public_weights: bool = False,
     mechanism: str | type[Mechanism] | None = None,
     tau: float | None = None,
     clip: str | None = None,
@@ -106,7 +106,7 @@ def simulate(
             `outputs` that makes one, or the name of one of capc's, such as "cnn".
         steps: How many noisy gradients train `network`.
         learning_rate: The size of those steps.
-        keep_weights: Start from the weights that `network` has. The answerers see them.
+        public_weights: Start from the weights that `network` has. The answerers see them.
         mechanism: A name, or a subclass of `Mechanism`. By default "binary", or "gnmax" for classes.
         tau: The clip of "clipped", or the most positives of "powerset".
         clip: How "clipped" clips: "l2" or "top".
@@ -146,7 +146,7 @@ def simulate(
         network=network_name(network),
         steps=steps,
         learning_rate=learning_rate,
-        keep_weights=keep_weights,
+        public_weights=public_weights,
         mechanism=mechanism,
         tau=tau,
         clip=clip,

@@ -43,7 +43,7 @@ SPLIT = (
 )
 
 _SINCE_0_1 = {"queries_are": None, "protocol": "dealer", "noise": "guardian", "colluders": 1}
-_SINCE_0_1 |= {"learn": "votes", "steps": None, "learning_rate": None, "keep_weights": False}
+_SINCE_0_1 |= {"learn": "votes", "steps": None, "learning_rate": None, "public_weights": False}
 """Newer settings. At these values they stay out of the key, so that stored runs keep theirs."""
 
 Count = Annotated[int, Field(ge=1, strict=True)]
@@ -75,7 +75,7 @@ class RunConfig(BaseModel):
     learn: Literal["votes", "gradients"] = "votes"
     steps: Count | None = None
     learning_rate: Number | None = None
-    keep_weights: bool = False
+    public_weights: bool = False
     teachers: Count | None = None
     model: Plugin = Plugin(use="linear")
     train: Plugin = Plugin(use="supervised")
@@ -240,7 +240,7 @@ class RunConfig(BaseModel):
             # A grid may hold a vote's settings for its other runs.
             given |= ONLY_FOR_VOTES | {"learn": "gradients", "epsilon": self.epsilon}
         if self.shares_gradients and networks:
-            given |= {"model": "linear", "network": self.model.name, "keep_weights": self.keep_weights}
+            given |= {"model": "linear", "network": self.model.name, "public_weights": self.public_weights}
             given |= {"steps": self.steps, "learning_rate": self.learning_rate}
         return Settings(**given)
 

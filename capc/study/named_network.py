@@ -23,16 +23,16 @@ def new_module(model: Plugin, input_shape: tuple[int, ...], outputs: int, seed: 
     return module
 
 
-def _named(name: str, setting: str) -> Plugin:
+def _named(name: str) -> Plugin:
     model = plugin(name, Path())
     if model.held or (model.built_in and name not in NETWORKS):
-        raise InputError(f"`{setting}` must be {', '.join(NETWORKS)} or file.py:name; got {name!r}")
+        raise InputError(f"`model` must be {', '.join(NETWORKS)} or file.py:name; got {name!r}")
     return model
 
 
 def network_maker(name: str, seed: int) -> str | Callable[..., nn.Module]:
     """As `simulate` takes its `network`. The user's file is run here, so that a mistake in it shows early."""
-    model = _named(name, "network")
+    model = _named(name)
     if model.built_in:
         return name
     model.target(NETWORKS)
@@ -47,7 +47,7 @@ def network_maker(name: str, seed: int) -> str | Callable[..., nn.Module]:
 def network_named(name: str, schema: Schema, seed: int) -> tuple[str, nn.Module]:
     """With the name that the model file gives it, which has no folder."""
     model, shape, outputs = (
-        _named(name, "model"),
+        _named(name),
         schema.image_shape or schema.input_shape,
         len(schema.labels),
     )

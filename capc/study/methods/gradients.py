@@ -54,7 +54,7 @@ def _sums(trial: Trial, design: JobDesign) -> Iterator[Sums]:
     seeded = np.random.default_rng(trial.seed("noise", "sums", policy.epsilon, trial.tuning))
     with closing(PlaintextEngine(Setup(held, task, policy, (), silent), seeded=seeded)) as engine:
         yield Sums(
-            lambda x, mechanism, _: engine.ask(x, mechanism),
+            lambda x, mechanism, *_: engine.ask(x, mechanism),
             lambda: policy.budget.rho - engine.spent(),
             task,
             policy,
