@@ -21,7 +21,7 @@ class SumTrials:
     """On each side, the entries that point to the first."""
     trials: int
     rho: float
-    """What the ledger charged for one entry."""
+    """The price of one entry."""
     noises: list[np.ndarray]
     """Of each round, as (entries, 1)."""
 

@@ -16,6 +16,7 @@ class Records:
     y: NDArray[np.bool_]  # (rows, labels)
     person: Hashes  # (rows,)
     known: NDArray[np.bool_] | None = None  # (rows, labels): where y means anything. None is everywhere
+    nameless: NDArray[np.bool_] | None = None  # (rows,): with no id, so `person` is a hash of the features
 
     def __post_init__(self) -> None:
         shapes = self.x.shape, self.y.shape, self.person.shape
@@ -25,18 +26,26 @@ class Records:
             )
         if self.known is not None and (self.known.shape != self.y.shape or self.known.dtype != bool):
             raise InputError(f"Records need known to be booleans of y's shape, {self.y.shape}.")
+        if self.nameless is not None and (self.nameless.shape, self.nameless.dtype) != (shapes[2], bool):
+            raise InputError("Records need nameless to be one boolean for each row.")
 
     @property
     def known_cells(self) -> NDArray[np.bool_]:
         """`known`, as an array even where all are."""
         return np.ones(self.y.shape, bool) if self.known is None else self.known
 
+    @property
+    def nameless_rows(self) -> NDArray[np.bool_]:
+        """`nameless`, as an array even where none is."""
+        return np.zeros(len(self), bool) if self.nameless is None else self.nameless
+
     def __len__(self) -> int:
         return len(self.person)
 
     def __getitem__(self, rows: slice | NDArray[np.bool_] | NDArray[np.integer] | list[int]) -> "Records":
         known = None if self.known is None else self.known[rows]
-        return Records(self.x[rows], self.y[rows], self.person[rows], known)
+        nameless = None if self.nameless is None else self.nameless[rows]
+        return Records(self.x[rows], self.y[rows], self.person[rows], known, nameless)
 
     def __repr__(self) -> str:
         # Even the number of rows is an answerer's secret.
@@ -50,6 +59,7 @@ class Records:
             np.concatenate([part.y for part in parts]),
             np.concatenate([part.person for part in parts]),
             None if complete else np.concatenate([part.known_cells for part in parts]),
+            np.concatenate([part.nameless_rows for part in parts]),
         )
 
 

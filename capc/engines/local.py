@@ -155,7 +155,7 @@ class LocalConsortium:
                 "for sums, give each answerer its records, as in capc.SiteRecords(site, people=900)"
             )
         return Sums(
-            lambda x, mechanism, _: self._round(x, mechanism),
+            lambda x, mechanism, *_: self._round(x, mechanism),
             lambda: self._policy.budget.rho - self._spent,
             self._task,
             self._policy,

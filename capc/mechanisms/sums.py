@@ -14,7 +14,7 @@ from capc.privacy.noise import Gaussian
 
 UNIT = 1 << 36
 """The clipping norm, as an integer. It leaves room for 2^26 people in a word of 64 bits."""
-MAX_QUESTION_BYTES = 1 << 26
+MAX_LENGTH, MAX_QUESTION_BYTES = 1 << 24, 1 << 26
 SQUARED_REACH = {"any": 4, "nonnegative": 2, "square": 2}
 """By the vectors' form, how far apart two can be, in squared clipping norms.
 
@@ -36,8 +36,8 @@ class ClippedSum(Mechanism):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not (type(self.length) is int and self.length > 0):
-            raise InputError("a sum must have one entry or more")
+        if not (type(self.length) is int and 0 < self.length <= MAX_LENGTH):
+            raise InputError(f"a sum must have 1 to {MAX_LENGTH:,} entries; use a smaller model")
         if not (type(self.question_bytes) is int and 0 < self.question_bytes <= MAX_QUESTION_BYTES):
             raise InputError(f"a question may take {MAX_QUESTION_BYTES >> 20} MiB; use a smaller model")
         if self.form not in tuple(SQUARED_REACH):

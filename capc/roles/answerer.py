@@ -5,12 +5,13 @@ See docs/protocol.md, "A round".
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass, field
 from fractions import Fraction
 from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 
@@ -48,6 +49,17 @@ log = logging.getLogger("capc")
 
 _GUARDIAN_SECONDS = 4
 """For a guardian that has just restarted."""
+_SLICE_SECONDS = 0.25
+T = TypeVar("T")
+
+
+def _for_a_slice(batches: Iterator[T]) -> T | None:
+    """The last batch that is begun within the slice, or None if none is left."""
+    until, last = time.monotonic() + _SLICE_SECONDS, None
+    for last in batches:  # noqa: B007
+        if time.monotonic() > until:
+            break
+    return last
 
 
 @dataclass(frozen=True, repr=False)
@@ -147,7 +159,7 @@ class Answerer:
             "Finish": ("querier", self.finish),
             "Settle": ("querier", self.settle),
             "Hello": (None, self.hello),
-            **Shelf(roster, ledger).routes,
+            **Shelf(roster, ledger, self._check_querier).routes,
         }
 
     def teach(self, teachers: Sequence[Teachers], lacks: Sequence[str] | None = None) -> None:
@@ -307,7 +319,11 @@ class Answerer:
         x = await call.channel.receive((state.terms.queries, kind.query_width(task)), kind.query_type)
         await call.channel.finish()
         batches = kind.contribution(state.site.teachers, x, task.input_bound)
-        *_, (counts, _) = await asyncio.to_thread(list, batches)
+        counts = np.zeros_like(state.counts)
+        # In slices, so that an abandoned round stops, and a long one holds no thread from the others.
+        while done := await asyncio.to_thread(_for_a_slice, batches):
+            counts, _ = done
+            self._round(call)
         state.counts += counts.astype(kind.words.dtype)
         state.steps_done += 1
         return pb.Empty()

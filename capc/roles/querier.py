@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 from safetensors import numpy as tensors
 
-from capc.errors import CapcError, PeerFailed, Refused
+from capc.errors import CapcError, InputError, PeerFailed, Refused
 from capc.mechanisms import Answer, Cost, Mechanism
 from capc.net.client import DEADLINE, Peer
 from capc.net.directory import Directory
@@ -27,7 +27,8 @@ from capc.progress import Progress, silent
 from capc.roles import hand_over, memory, messages, reconciliation
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
-from capc.sums.asking import Sums
+from capc.sums.asking import ANOTHER_JOB, Sums
+from capc.sums.question import alike
 
 _GOODBYE_SECONDS = 2
 _RETRY_SECONDS = (0.2, 0.8, 2.0)
@@ -82,11 +83,13 @@ class Querier:
         public_queries: bool = False,
         reuse: bool = False,
         step: str | None = None,
+        outline: list[Any] | None = None,
     ) -> Answer:
         """One round, on flat queries (rows, features) that lie within the consortium's bounds.
 
         With `reuse`, the stored answer to the same question stands for a new round. A `step` of a job goes by
-        that name alone, since floating point need not give the same question again to the last bit.
+        that name alone, since floating point need not give the same question again to the last bit. Its
+        question's `outline` is stored with it, so that its sum never stands for another's.
         """
         consortium = self._roster.current
         request = pb.OpenRequest(
@@ -106,18 +109,21 @@ class Querier:
         request.ask = self._ledger.name_ask(named)
         with self._ledger.asking(request.ask):
             saved = self._ledger.find(request.ask, reuse=reuse)
+            if saved and outline and not alike(saved.details.get("outline", outline), outline):
+                raise InputError(ANOTHER_JOB)
             if saved and saved.answered:
                 return _answer(saved, {})
             resumed = saved and await self._resume(request.ask, saved, progress)
-            return resumed or await self._new_round(request, x, progress)
+            return resumed or await self._new_round(request, x, progress, outline)
 
     def sums(self, job: str, run: Callable[[Coroutine[Any, Any, Any]], Any]) -> Sums:
         """With a ledger, a `job` of the same name resumes. `run` waits for a coroutine of its loop."""
         consortium = self._roster.current
 
-        def one(x: np.ndarray, mechanism: Mechanism, step: int) -> Answer:
+        def one(x: np.ndarray, mechanism: Mechanism, number: int, outline: list[Any] | None) -> Answer:
+            step = f"{job}/{number}"
             answer: Answer = run(
-                self.ask(x, mechanism, public_queries=True, reuse=True, step=f"{job}/{step}")
+                self.ask(x, mechanism, public_queries=True, reuse=True, step=step, outline=outline)
             )
             return answer
 
@@ -138,7 +144,9 @@ class Querier:
         self._ledger.void(saved.round)
         return None
 
-    async def _new_round(self, request: pb.OpenRequest, x: np.ndarray, progress: Progress) -> Answer:
+    async def _new_round(
+        self, request: pb.OpenRequest, x: np.ndarray, progress: Progress, outline: list[Any] | None = None
+    ) -> Answer:
         started, consortium, guardian = time.perf_counter(), self._roster.current, self._directory.guardian()
         me = self._roster.admit(self._certificate)
         terms = Terms.check(consortium, request)
@@ -158,7 +166,9 @@ class Querier:
             with _during("vote"):
                 await poll.run(self._directory, opened, consortium.voters_needed(me.name), self._wait)
             left_out = {**opened.left_out, **{name: str(error) for name, error in poll.failures.items()}}
-            details = {"voters": sorted(poll.voters), "left_out": left_out}
+            details: dict[str, Any] = {"voters": sorted(poll.voters), "left_out": left_out}
+            if outline:
+                details["outline"] = outline
             saved = Saved(ticket.round, opened.ticket.body, details, terms.words.to_bytes(poll.share))
             self._save(request.ask, saved)
         except (CapcError, asyncio.CancelledError):
@@ -303,7 +313,8 @@ class Querier:
             if name != me
         ]
         enough = sorted(left, reverse=True)[consortium.voters_needed(me) - 1 :]
-        return max(0.0, enough[0]) if enough else 0.0
+        most = status.max_price if status.HasField("max_price") else math.inf
+        return max(0.0, min(enough[0], most)) if enough else 0.0
 
     async def close(self) -> None:
         await self._directory.close()

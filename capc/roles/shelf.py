@@ -5,6 +5,7 @@ The guardian never sees one: where it adds the noise, it could take that out aga
 
 import asyncio
 import hashlib
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 
@@ -21,7 +22,7 @@ from capc.roles.kinds.sums import NO_SUMS
 
 MAX_RESULT_BYTES = 1 << 26
 MAX_RESULTS = 32
-"""Of one querier, so that none can fill a site's disk."""
+"""Of one querier, so that none can fill a site's disk. A further one replaces its oldest."""
 
 T = TypeVar("T")
 Reach = Callable[[str], Awaitable[Peer]]
@@ -47,8 +48,10 @@ async def _receive(channel: Channel) -> bytes:
 class Shelf:
     """An answerer's end."""
 
-    def __init__(self, roster: Roster, ledger: AnswererLedger) -> None:
-        self._roster, self._ledger = roster, ledger
+    def __init__(self, roster: Roster, ledger: AnswererLedger, admit: Callable[[str], None]) -> None:
+        self._roster, self._ledger, self._admit = roster, ledger, admit
+        self._turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        """A result is held in memory on its way, so each member moves one at a time."""
         self.routes: Routes = {
             "Publish": ("querier", self.publish),
             "Results": (None, self.results),
@@ -58,9 +61,11 @@ class Shelf:
     async def publish(self, call: Call) -> pb.Empty:
         if not self._roster.current.policy.sums:
             raise Refused(NO_SUMS)
-        content = await _receive(call.channel)
-        await call.channel.finish()
-        self._ledger.publish(digest_of(content), call.caller.name, content, MAX_RESULTS)
+        self._admit(call.caller.name)
+        async with self._turns[call.caller.name]:
+            content = await _receive(call.channel)
+            await call.channel.finish()
+            self._ledger.publish(digest_of(content), call.caller.name, content, MAX_RESULTS)
         return pb.Empty()
 
     async def results(self, call: Call) -> pb.ResultsReply:
@@ -70,10 +75,11 @@ class Shelf:
 
     async def fetch(self, call: Call) -> None:
         _refuse_the_guardian(call)
-        if (content := self._ledger.result(call.round_id)) is None:
-            raise Refused("this site has no such result")
-        _send(call.channel, content)
-        await call.channel.finish()
+        async with self._turns[call.caller.name]:
+            if (content := self._ledger.result(call.round_id)) is None:
+                raise Refused("this site has no such result")
+            _send(call.channel, content)
+            await call.channel.finish()
 
 
 def _refuse_the_guardian(call: Call) -> None:

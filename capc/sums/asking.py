@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,8 +14,12 @@ from capc.mechanisms.sums import SQUARED_REACH, ClippedSum
 from capc.net.consortium import Policy, Task
 from capc.sums.question import Question
 
-Round = Callable[[np.ndarray, ClippedSum, int], Answer]
-"""Runs one round, given the question's bytes as one row, the mechanism, and the number of the step."""
+Round = Callable[[np.ndarray, ClippedSum, int, list[Any] | None], Answer]
+"""Runs one round, given the question's bytes as one row, the mechanism, the step's number and the outline."""
+ANOTHER_JOB = (
+    "this job was begun with another budget, other settings or another release; finish it with those, "
+    "or give the new job a name of its own"
+)
 _LEAST_SIGMA = 1e-9
 
 
@@ -32,7 +37,8 @@ class Sums:
     """One job: some sums in a row. A deployment stores each by its step, so a rerun pays nothing twice.
 
     So what a job asks must follow from its settings and its earlier sums, and never from a fresh random draw.
-    The answerers see every question, so nothing of the querier's own records may go into one.
+    The answerers see every question, so nothing of the querier's own records may go into one. The guardian
+    sees each sum's price and length, so those follow from the settings and the declared sizes alone.
     """
 
     def __init__(
@@ -45,7 +51,7 @@ class Sums:
     @cached_property
     def _roll_call(self) -> Answer:
         """A round with no question is free."""
-        return self._run(np.zeros((0, 1), np.uint8), ClippedSum(1.0, length=1, question_bytes=1), 0)
+        return self._run(np.zeros((0, 1), np.uint8), ClippedSum(1.0, length=1, question_bytes=1), 0, None)
 
     @property
     def rho_left(self) -> float:
@@ -88,13 +94,12 @@ class Sums:
             question_bytes=len(content),
             form=question.form,
         )
-        answer = self._run(np.frombuffer(content, np.uint8)[None], mechanism, self.steps + 1)
+        answer = self._run(
+            np.frombuffer(content, np.uint8)[None], mechanism, self.steps + 1, question.outline()
+        )
         replayed_another = not math.isclose(answer.mechanism.sigma, mechanism.sigma, rel_tol=1e-6)
         if answer.scores is None or answer.scores.shape != (1, ends[-1]) or replayed_another:
-            raise InputError(
-                "this job was begun with another budget, other settings or another release; finish it "
-                "with those, or give the new job a name of its own"
-            )
+            raise InputError(ANOTHER_JOB)
         self.steps, self.cost = self.steps + 1, sum(answer.costs.values(), self.cost)
         self.rho += self.policy.threat_model.price(
             answer.mechanism, 1, 1, self.policy.sites_per_person, public=True

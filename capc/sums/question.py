@@ -3,8 +3,9 @@
 import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from hashlib import sha256
 from pkgutil import resolve_name
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from safetensors import numpy as tensors
@@ -26,6 +27,7 @@ QUESTIONS = {
     "statistics": "capc.sums.statistics:Statistics",
 }
 """Every kind that a site will run. Each is imported on first use, so only a network needs torch."""
+_LEAST_JSON_BYTES, _MAX_JSON_BYTES = 1 << 12, 1 << 20
 
 Parts = list[tuple[np.ndarray, np.ndarray]]
 """Pairs (left, right), each with a row for each record.
@@ -91,16 +93,43 @@ class Question(ABC):
             raise InputError(f"this {self.name} question does not fit the consortium's inputs and labels")
         return shapes
 
-    def to_bytes(self) -> bytes:
+    def _fields(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
         arrays = {key: np.ascontiguousarray(v) for key, v in vars(self).items() if isinstance(v, np.ndarray)}
-        rest = {key: value for key, value in vars(self).items() if key not in arrays and key[0] != "_"}
-        return tensors.save(arrays | {"": np.frombuffer(json.dumps([self.name, rest]).encode(), np.uint8)})
+        return arrays, {key: v for key, v in vars(self).items() if key not in arrays and key[0] != "_"}
+
+    def to_bytes(self) -> bytes:
+        """The guardian learns the size, so padding hides how many digits the numbers have."""
+        arrays, rest = self._fields()
+        text = json.dumps([self.name, rest]).encode()
+        if len(text) > _MAX_JSON_BYTES:
+            raise InputError(f"this {self.name} question has too long a description; use a smaller model")
+        padded = text.ljust(max(_LEAST_JSON_BYTES, 1 << (len(text) - 1).bit_length()))
+        return tensors.save(arrays | {"": np.frombuffer(padded, np.uint8)})
+
+    def outline(self) -> list[Any]:
+        """A few JSON values by which `alike` tells this question from another, but for rounding."""
+        arrays, rest = self._fields()
+        arrays |= {key: np.array(rest.pop(key)) for key in list(rest) if isinstance(rest[key], float)}
+        values = (
+            np.nan_to_num(arrays[key].ravel().astype(float)).clip(-1e99, 1e99) for key in sorted(arrays)
+        )
+        measures = [[float(v @ np.cos(np.arange(len(v)))), float(np.linalg.norm(v))] for v in values]
+        return [sha256(json.dumps([self.name, rest]).encode()).hexdigest(), measures]
+
+
+def alike(one: list[Any], other: list[Any]) -> bool:
+    """Of two outlines. Another machine may round the same question's numbers otherwise."""
+    return (one[0], len(one[1])) == (other[0], len(other[1])) and all(
+        np.allclose(a, b, rtol=0, atol=1e-4 * a[1] + 1e-12) for a, b in zip(one[1], other[1], strict=True)
+    )
 
 
 def read_question(content: bytes) -> Question:
     try:
         arrays = tensors.load(content)
-        name, rest = json.loads(arrays.pop("").tobytes())
+        if len(text := arrays.pop("").tobytes()) > _MAX_JSON_BYTES:
+            raise ValueError("too long to parse")
+        name, rest = json.loads(text)
         if name not in QUESTIONS:
             raise InputError(
                 "this site does not know that kind of question; install the same release of capc"

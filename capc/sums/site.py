@@ -6,12 +6,13 @@ See docs/protocol.md, "Sum rounds".
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors import numpy as tensors
 
+from capc.data.records import Records
 from capc.errors import InputError
 from capc.files import write_private
 from capc.sums.clipping import clip
@@ -33,19 +34,22 @@ class SiteRecords:
         schema: The fingerprint of the schema that they were encoded under, if there is one.
     """
 
-    def __init__(self, records: Any, *, people: int, schema: str | None = None) -> None:
+    def __init__(self, records: Records, *, people: int, schema: str | None = None) -> None:
         if not (isinstance(people, int | np.integer) and 1 <= people <= MAX_PEOPLE):
             raise InputError(f"`people` must be a whole number from 1 to {MAX_PEOPLE:,}; got {people!r}")
         self.people, self.schema = int(people), schema
         self._x = records.x.reshape(len(records.x), np.prod(records.x.shape[1:]))
         self._known = np.ones(records.y.shape, bool) if records.known is None else records.known
         self._y, self._person = records.y.astype(bool) & self._known, records.person.astype(np.uint64)
-        order = np.argsort(self._person, kind="stable")
+        # Rows with no id that look alike are still different people: none may weigh on another.
+        self._nameless = records.nameless_rows
+        named = np.flatnonzero(~self._nameless)
+        order = named[np.argsort(self._person[named], kind="stable")]
         _, first, count = np.unique(self._person[order], return_index=True, return_counts=True)
-        self._rows_of_person, self._place = np.empty(len(order), np.uint32), np.empty(len(order), np.uint8)
+        self._rows_of_person = np.ones(len(self._x), np.uint32)
         self._rows_of_person[order] = np.repeat(count, count)
-        nth = (np.arange(len(order)) - np.repeat(first, count)).astype(np.uint64)
-        self._place[order] = (self._person[order] * _MIXER >> np.uint64(56)) + nth
+        self._place = (self._person * _MIXER >> np.uint64(56)).astype(np.uint8)
+        self._place[order] += (np.arange(len(order)) - np.repeat(first, count)).astype(np.uint8)
 
     def __len__(self) -> int:
         """The declared people, since the true number is a secret."""
@@ -58,17 +62,24 @@ class SiteRecords:
 
     def total(self, question: Question) -> np.ndarray:
         """The exact sum of everyone's clipped vectors, flat, in `UNIT`s."""
+        *_, total = self.running_totals(question)
+        return total
+
+    def running_totals(self, question: Question) -> Iterator[np.ndarray]:
+        """One array, which is given again after each block of records, so that a caller can stop."""
         shapes = question.shapes(*self.widths)
         if question.form == "square" and any(across != down for across, down in shapes):
             raise InputError("a part of this question is no square")
-        sums = [np.zeros(shape, np.int64) for shape in shapes]
+        ends = np.cumsum([across * down for across, down in shapes])
+        yield (flat := np.zeros(ends[-1], np.int64))
+        sums = list(map(np.reshape, np.split(flat, ends[:-1]), shapes))
         widest = max(self._x.shape[1], sum(map(sum, shapes)), question.width)
         slots = min(_SLOTS, 1 << max(1, _BLOCK_VALUES // widest).bit_length() - 1)
         for places, rows in self._blocks(slots):
             for clipped in self._attempts(question, slots, places, rows):
                 for total, part in zip(sums, clipped, strict=True):
                     total += part
-        return np.concatenate([each.ravel() for each in sums])
+            yield flat
 
     def _blocks(self, slots: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Each record has a place in its block that follows from its own person alone.
@@ -112,6 +123,7 @@ class SiteRecords:
 
     def save(self, path: Path) -> None:
         arrays = {"x": self._x, "y": self._y, "known": self._known, "person": self._person}
+        arrays["nameless"] = self._nameless
         header = {"format": _FORMAT, "version": "1", "people": str(self.people), "schema": self.schema or ""}
         write_private(path, tensors.save({k: np.ascontiguousarray(v) for k, v in arrays.items()}, header))
 
@@ -122,7 +134,11 @@ class SiteRecords:
                 header = file.metadata() or {}
                 if header.get("format") == _FORMAT and header.get("version") != "1":
                     raise InputError(f"{path} has a newer format; upgrade capc")
-                stored = _Stored(*map(file.get_tensor, ("x", "y", "known", "person")))
+                arrays = {key: file.get_tensor(key) for key in ("x", "y", "person", "known", "nameless")}
+            try:
+                stored = Records(**arrays)
+            except InputError:
+                raise ValueError("the arrays do not match") from None
             return cls(stored, people=int(header["people"]), schema=header["schema"] or None)
         except OSError:
             raise InputError(f"cannot read the records {path}; check the name and the permissions") from None
@@ -130,15 +146,3 @@ class SiteRecords:
             raise
         except (SafetensorError, KeyError, ValueError, IndexError, TypeError):
             raise InputError(f"{path} holds no records, or is damaged; run `capc train` again") from None
-
-
-class _Stored:
-    def __init__(self, x: np.ndarray, y: np.ndarray, known: np.ndarray, person: np.ndarray) -> None:
-        if (
-            y.ndim != 2
-            or known.shape != y.shape
-            or known.dtype != bool
-            or not person.shape == x.shape[:1] == y.shape[:1]
-        ):
-            raise ValueError("the arrays do not match")
-        self.x, self.y, self.known, self.person = x, y, known, person

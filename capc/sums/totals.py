@@ -4,7 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from capc.errors import InputError
 from capc.sums.question import Parts, Question, Rows
+
+_MAX_COLUMNS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -16,6 +19,10 @@ class Totals(Question):
     weights: np.ndarray
 
     name = "totals"
+
+    def __post_init__(self) -> None:
+        if max(self.columns.size, self.centres.size, self.weights.size) > _MAX_COLUMNS:
+            raise InputError(f"a question takes the totals of {_MAX_COLUMNS:,} columns at most")
 
     @staticmethod
     def table(rows: Rows) -> np.ndarray:

@@ -43,7 +43,7 @@ def test_every_mechanism_stays_below_its_claim():
     found = json.loads(done.stdout)
     assert done.returncode == 0 and found["holds"] and not found["has_power"]
     attacked = {attack["mechanism"] for attack in found["attacks"]}
-    assert attacked == {"binary", "clipped", "powerset", "gnmax", "lnmax", "sums"}
+    assert attacked == {"binary", "clipped", "powerset", "gnmax", "lnmax", "clipped-sum"}
     # The attacks are real: each estimate's mean is over five standard errors above this.
     assert all(
         attack["estimate"] > 0.3 * attack["claim"]

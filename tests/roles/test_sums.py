@@ -1,7 +1,9 @@
 """Sum rounds between real parties: the result, its noise and price, who sees what, and faults."""
 
 import asyncio
+import gc
 import itertools
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -101,6 +103,9 @@ async def test_a_job_knows_what_is_left_and_replays_under_its_own_budget_alone(c
         assert left == pytest.approx(0.75 * cap)
         with pytest.raises(capc.InputError, match="another budget"):
             await job(asker, (MEANS, left))
+        for other in ({"columns": MEANS.columns[::-1]}, {"weights": MEANS.weights * 1.01}):
+            with pytest.raises(capc.InputError, match="other settings"):
+                await job(asker, (replace(MEANS, **other), cap / 4))
         await job(asker, *[(MEANS, left / 3)] * 3, name="next")
         assert await parties.spent() == [pytest.approx((cap, cap))] * 3
 
@@ -127,6 +132,37 @@ async def test_a_question_cannot_ride_on_a_cheaper_ticket(consortium, lie):
     async with consortium() as parties:
         with pytest.raises(capc.Refused, match="not of the form or the length"):
             await parties.querier.ask(content, mechanism, public_queries=True)
+        assert set(await parties.spent()) == {(0, 0)}
+
+
+def test_a_free_round_cannot_name_an_endless_sum():
+    with pytest.raises(capc.InputError, match="16,777,216 entries"):
+        ClippedSum(1.0, length=(1 << 24) + 1, question_bytes=1)
+
+
+async def test_a_site_stops_adding_once_the_round_is_gone(consortium, monkeypatch):
+    blocks, stopped = threading.Event(), threading.Event()
+
+    def endless(*_):
+        try:
+            while not stopped.wait(0.01):
+                blocks.set()
+                yield np.zeros(5, np.int64)
+        finally:
+            stopped.set()
+
+    monkeypatch.setattr(SiteRecords, "running_totals", endless)
+    content = np.frombuffer(MEANS.to_bytes(), np.uint8)[None]
+    mechanism = ClippedSum(9.0, length=5, question_bytes=content.size)
+    async with consortium() as parties:
+        asking = asyncio.create_task(parties.querier.ask(content, mechanism, public_queries=True))
+        await asyncio.to_thread(blocks.wait)
+        asking.cancel()
+        try:
+            while not stopped.is_set():
+                await asyncio.sleep(0.1), gc.collect()
+        finally:
+            stopped.set()
         assert set(await parties.spent()) == {(0, 0)}
 
 
@@ -188,7 +224,10 @@ async def test_every_member_but_the_guardian_fetches_a_result_free(consortium, r
         assert set(await parties.spent()) == {(0, 0)}
         monkeypatch.setattr(shelf, "MAX_RESULTS", 1)
         assert await shelf.publish(parties.querier.peer, ["a2"], content) == {}
-        assert "at most 1" in (await shelf.publish(parties.querier.peer, ["a2"], b"another"))["a2"]
+        assert await shelf.publish(rival.peer, ["a2"], b"the rival's") == {}
+        assert await shelf.publish(parties.querier.peer, ["a2"], b"another") == {}
+        kept = [each.digest for each, _ in await shelf.results(rival.peer, ["a2"])]
+        assert kept == [shelf.digest_of(b"the rival's"), shelf.digest_of(b"another")]
         if not relayed:
             guardian = parties.dial("g", "a2")
             with pytest.raises(capc.Refused, match="guardian may not"):

@@ -1,13 +1,16 @@
 """A site's sum: what it is, and how far one person can move it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from safetensors import numpy as tensors
 
 import capc
 from capc.data.records import Records
+from capc.data.site import read_site
 from capc.mechanisms.sums import SQUARED_REACH, UNIT
 from capc.sums import clipping
 from capc.sums.question import Question, read_question
@@ -96,6 +99,33 @@ def test_one_persons_coming_changes_nobody_elses_vector(rng, width):
         own = person == who
         apart = site(x[~own], person[~own]).total(question) + site(x[own], person[own]).total(question)
         assert np.array_equal(everyone, apart) and everyone.any()
+
+
+def test_rows_with_no_id_count_one_by_one_however_alike(rng, tmp_path):
+    table = pd.DataFrame({name: rng.integers(0, 8, 3000) for name in "abc"} | {"dx": rng.random(3000) < 0.3})
+    table.to_csv(tmp_path / "site.csv", index=False)
+    parts = capc.split(capc.load(table, labels="dx"), querier_records=50, seed=0)
+    asked = Totals(np.array([0, 1]), np.zeros(1), np.full(1, 0.5))
+    read = read_site(tmp_path / "site.csv", parts.schema, labels=True)
+    for records in (Records.concatenate(parts.sites), read.records):
+        SiteRecords(records, people=9).save(tmp_path / "kept")
+        total = SiteRecords.load(tmp_path / "kept").total
+        assert 2 * total(asked) / UNIT == pytest.approx([len(records), records.y.sum()], abs=0.1)
+        # No twin is moved to another place, or given another weight.
+        placed = Asked(lambda rows: [(np.c_[np.arange(len(rows.x)) / 999], rows.ones)])
+        apart = (SiteRecords(some, people=9).total(placed) for some in (records[:99], records[99:]))
+        assert total(placed) == sum(apart)
+
+
+def test_a_questions_size_does_not_show_its_digits_and_its_text_is_short():
+    sizes = {len(Question.to_bytes(Asked(number))) for number in (0.5, 1 / 3, -1e-300)}
+    assert len(sizes) == 1
+    with pytest.raises(capc.InputError, match="too long"):
+        Asked("x" * (1 << 20)).to_bytes()
+    text = b'["totals", {}]'.ljust((1 << 20) + 1)
+    fields = {key: np.zeros(1, int) for key in ("columns", "centres", "weights")}
+    with pytest.raises(capc.InputError, match="malformed"):
+        read_question(tensors.save(fields | {"": np.frombuffer(text, np.uint8)}))
 
 
 def test_a_question_travels_as_data_and_anything_else_is_refused(rng):

@@ -112,9 +112,11 @@ def read_site(
     if ids and not labels:
         refuse_rounded_ids(table, ids)
     if person and labels:
-        people = hash_ids(table, person)
+        people, nameless = hash_ids(table, person), None
     else:
-        people = hash_ids(table, ids, hash_rows(features)) if ids and labels else hash_rows(features)
+        content = hash_rows(features)
+        people = hash_ids(table, ids, content) if ids and labels else content
+        nameless = people == content
     missing = features.isna().to_numpy()
     own = [columns[each.name].name if each.name in columns else "" for each in schema.features]
     is_summary = _summary_rows(
@@ -130,7 +132,7 @@ def read_site(
         findings.append(Finding("note", "", message, blocking=True))
     read = SiteTable(
         table.name,
-        Records(encode(schema, features, embedding), y, people, None if known.all() else known),
+        Records(encode(schema, features, embedding), y, people, None if known.all() else known, nameless),
         [ids.texts[code].strip() for code in ids.codes] if ids else list(map(str, table.positions.tolist())),
         ids is not None,
         _count_clipped(schema, features[~is_summary]),

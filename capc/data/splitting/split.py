@@ -132,7 +132,11 @@ def split(
         drafted_from, data.kinds, labels, single_label=data.single_label, embedding=data.embedding
     )
     everyone = Records(
-        encode(schema, data.features, data.embedding), y, rehash(data.person, f"seed {seed}"), known
+        encode(schema, data.features, data.embedding),
+        y,
+        rehash(data.person, f"seed {seed}"),
+        known,
+        None if data.has_ids else np.ones(len(y), bool),
     )
     records = everyone[order]
 

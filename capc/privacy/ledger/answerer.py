@@ -165,19 +165,16 @@ class AnswererLedger(WitnessLedger):
             self._rows("DELETE FROM held WHERE round = ?", round_id)
 
     def publish(self, digest: str, querier: str, content: bytes, most: int) -> None:
-        """Keep a result for the other members. Each querier may have so many here."""
+        """Keep a result for the other members. Each querier has its `most` newest here."""
         with self._transaction():
             self._rows(
                 "CREATE TABLE IF NOT EXISTS published"
                 " (digest TEXT PRIMARY KEY, querier TEXT NOT NULL, time REAL NOT NULL, content BLOB NOT NULL)"
             )
-            others = "SELECT count(*) FROM published WHERE querier = ? AND digest != ?"
-            if self._rows(others, querier, digest)[0][0] >= most:
-                raise Refused(
-                    f"this site keeps at most {most} results of {querier}'s; send the file yourself"
-                )
             row = digest, querier, time.time(), content
             self._rows("INSERT OR IGNORE INTO published VALUES (?, ?, ?, ?)", *row)
+            newest = "SELECT rowid FROM published WHERE querier = ?1 ORDER BY rowid DESC LIMIT ?2"
+            self._rows(f"DELETE FROM published WHERE querier = ?1 AND rowid NOT IN ({newest})", querier, most)
 
     def published(self) -> list[tuple[str, str, float]]:
         """Each result's digest, querier and time, oldest first."""

@@ -66,7 +66,9 @@ class SumRound(RoundKind[ClippedSum]):
                 # The price is the ticket's, and goes by the form.
                 if (question.form, length) != (self.mechanism.form, self.mechanism.length):
                     raise Refused("this question is not of the form or the length that its ticket names")
-                counts[:, 0] += site.total(question)
+                for total in site.running_totals(question):  # noqa: B007
+                    yield counts, people
+                counts[:, 0] += total
             people += len(site)
             yield counts, people
 
