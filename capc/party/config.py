@@ -98,6 +98,11 @@ class Config(BaseModel):
         """With the teachers, so that whatever carries or protects that folder covers it."""
         return self.path(self.teachers) / "kept.records"
 
+    def own_files(self) -> list[Path]:
+        """What no command's output may replace."""
+        named = map(self.path, (self.identity, self.consortium))
+        return [*named, *map(self.ledger, self.roles), *self.served_files()]
+
     def served_files(self) -> list[Path]:
         return [*self.teacher_files(), *([self.records_file] if self.records_file.exists() else [])]
 

@@ -121,7 +121,7 @@ def fetch(
         empty = ["No site within reach holds a shared model. A querier makes one by `capc learn`."]
         report(json, {"models": list(map(asdict, listed))}, *(lines if listed else empty))
         return
-    inputs = [locate(config), *map(party.path, (party.identity, party.consortium))]
+    inputs = [locate(config), *party.own_files()]
     check_output(path := user_path(out), overwrite=overwrite, inputs=inputs)
     found, content = models.fetch(name)
     write_private(path, content)

@@ -12,7 +12,7 @@ from capc.errors import InputError
 from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.saved import header_of
 from capc.mechanisms import Answer
-from capc.party.config import Config
+from capc.party.config import Config, locate
 from capc.party.published import check_shared
 from capc.party.querier.labels_file import Released, load_labels, sidecar_of
 
@@ -40,7 +40,7 @@ class QuerierFiles:
         self.schema = self.consortium.agreed_schema
         self.fingerprint = self.consortium.schema_fingerprint.hex()
         self.config.load_mechanisms()
-        self.inputs = [config_file, *map(self.config.path, (self.config.identity, self.config.consortium))]
+        self.inputs = [locate(config_file), *self.config.own_files()]
         """Every file read so far. No output may replace one."""
         self.warnings: list[str] = []
 
