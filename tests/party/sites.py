@@ -52,12 +52,11 @@ class Sites(Desk):
         with ExitStack() as self._stack:
             for name in "gab":
                 self.start(name)
+            self.await_site("b")
             yield self
 
     def start(self, name):
         self.services[name] = self._stack.enter_context(self.running(name))
-        if name != "g":
-            self.await_site(name)
 
     def await_site(self, name):
         until(lambda: any(c["subject"] == name and c["state"] == "ok" for c in self._checks()))

@@ -85,6 +85,21 @@ def test_a_policy_that_changes_the_noise_stops_a_job_until_it_is_back(sites):
     assert count(sites, "three")[1]["replayed"] == 1
 
 
+def test_a_site_that_drops_out_stops_a_job_or_is_reported(sites):
+    with pytest.raises(CutOff):
+        count(sites, "away", stop=1)
+    sites.ok("pause --config b")
+    with pytest.raises(Refused, match=r"b is paused.* keeps its 1 step .*no step is charged twice"):
+        count(sites, "away")
+    sites.agree("--min-voters 1")
+    found, facts = count(sites, "away")
+    sites.agree("--min-voters all")
+    sites.ok("resume --config b")
+    assert facts["missed"] == {"b": 2}
+    # The noise has a deviation of 14, so this fails by chance less than once in 10^11 runs.
+    assert found == pytest.approx([806, 403, 403], abs=100)
+
+
 def test_two_runs_at_once_and_a_closed_connection_are_refused(sites):
     with (
         capc.connect(sites.folder / "q") as connection,
