@@ -116,10 +116,6 @@ class Histogram(ScoreQuestion):
         _check(self.gains, (*self.knots.shape[:2], self.gains.shape[-1]))
         _check(self.offsets, self.knots.shape[1:2])
 
-    @cached_property
-    def _risks(self) -> np.ndarray:
-        return risk_edges(self.knots[0], self.offsets)
-
     def parts(self, rows: Rows) -> Parts:
         scores = self.scores(rows.x)
         bins, known, y = self._locate(scores)[0], rows.known[:, None], rows.y[:, None]
@@ -129,7 +125,8 @@ class Histogram(ScoreQuestion):
             if self.classes:
                 planes.append(known * np.exp(log_softmax(shifted)))
             else:
-                low, high = (_at(self._risks[None], bins[:, :1] + side) for side in (0, 1))
+                risks = risk_edges(self.knots[0], self.offsets)
+                low, high = (_at(risks[None], bins[:, :1] + side) for side in (0, 1))
                 planes.append(known * (_logistic(shifted) - low) / np.maximum(high - low, 1e-12))
         added = np.stack(planes, axis=-1) * self.gains
         inside = bins[..., None, None] == np.arange(self.knots.shape[-1] - 1)

@@ -22,8 +22,10 @@ class Calibration:
     """The ratio's two standard errors."""
 
 
-def calibration(found: Binned, count_noise: float, offset: float, classes: bool, z: float) -> Calibration:
-    """`count_noise` is that of the people with the label."""
+def calibration(
+    found: Binned, count_noise: np.ndarray, offset: float, classes: bool, z: float
+) -> Calibration:
+    """`count_noise` is on the people without the label, and on those with it."""
     edges = risk_edges(found.knots[None], np.array([offset]))[0]
     low, high = (0 * edges[1:], 1 + 0 * edges[1:]) if classes else (edges[:-1], edges[1:])
     people, positives = found.people.sum(axis=0), found.people[1]
@@ -45,9 +47,15 @@ def calibration(found: Binned, count_noise: float, offset: float, classes: bool,
     apart = risks - np.average(risks, weights=sides.sum(axis=0))
     of_risks, together = float(sides.sum(axis=0) @ apart**2), float(sides[1] @ apart)
     of_cases = observed_cases * (1 - observed_cases / sides.sum()) + 1
-    of_expected, of_observed = variances.sum() + of_risks, count_noise**2 + of_cases
-    ratio = _ratio(expected.sum(), observed_cases, of_expected, together, of_observed, z, 0, math.inf)
-    noise = math.sqrt(variances.sum() + (ratio.mean * count_noise) ** 2)
+    # The bins were shifted to add up to the counts, so the expected cases have part of the counts' noise.
+    (of_without, of_having), level = np.square(count_noise), float(low.mean())
+    of_bins = np.square(found.noise).sum() * np.square(low - level) + np.square(
+        found.through_noise * (high - low)
+    )
+    noises = of_bins.sum() + level**2 * (of_without + of_having), level * of_having, of_having
+    both = np.add(noises, (of_risks, together, of_cases)).tolist()
+    ratio = _ratio(expected.sum(), observed_cases, both[0], both[1], both[2], z, 0, math.inf)
+    noise = math.sqrt(noises[0] - 2 * ratio.mean * noises[1] + ratio.mean**2 * noises[2])
     sampling = math.sqrt(max(0.0, of_risks - 2 * ratio.mean * together + ratio.mean**2 * of_cases))
     return Calibration(ratio, tuple(table), noise / observed_cases, sampling / observed_cases)
 

@@ -110,9 +110,7 @@ def evaluate_across(
         return EvaluationAcross(NOTHING, None if baseline is None else NOTHING, NOTHING, {}, *about)
     (auc, aucs), (gain, gains) = measured[0], (None, {}) if baseline is None else measured[1]
     z = float(ndtri((1 + confidence) / 2))
-    fits = {
-        at: calibration(own[0], counts.noise[at, 1], offsets[at], classes, z) for at, own in binned.items()
-    }
+    fits = {at: calibration(own[0], counts.noise[at], offsets[at], classes, z) for at, own in binned.items()}
     per_label = {
         names[at]: LabelAcross(float(counts.people[at, 1]), aucs[at], gains.get(at), fit.ratio, fit.table)
         for at, fit in fits.items()
