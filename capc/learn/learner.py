@@ -3,11 +3,12 @@
     learner = learner_for(schema, model="linear", student=None, seed=0)  # or a NetworkLearner of your own
     alone = learner.alone(records, pool)
     after = learner.retrain(alone, queries, answer, shard_size=16, teacher_model="linear")
+    joined = learner.adopt(after, shared)  # or `alone`; with a model from gradients
     control = learner.retrain(alone, queries, answer, on_guesses=True)
     deployed = learner.taught(records, pool, queries.x, [answer])  # `after`, in one step
     ceiling = learner.pooled(Records.concatenate([*queriers_records, *sites]), pool)
 
-Either kind of student has `scores(x)`, `single_label`, `model`, `untaught`, `kept_old` and `reason`.
+Every kind of student has `scores(x)`, `single_label`, `model`, `untaught`, `kept_old` and `reason`.
 Only a `NetworkLearner` imports torch, and only once it trains.
 """
 
@@ -15,7 +16,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Protocol
@@ -27,7 +28,9 @@ from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn.bayes import student as bayes
 from capc.learn.bayes.student import Student
-from capc.learn.gradients.adopting import adopted
+from capc.learn.bayes.validation import Folds
+from capc.learn.gradients.adopting import adopted, check_fit
+from capc.learn.gradients.mixing import NO_HELP, Mixture, mixed
 from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.metrics import Scorer
 from capc.learn.networks.released import decisions, with_released
@@ -44,6 +47,7 @@ if TYPE_CHECKING:
     from capc.learn.queries.choosing import Queries
 
 _SEMI_SUPERVISED_STEPS = 600
+_NETWORK_FOLDS = 3
 
 
 class Learner(Protocol):
@@ -165,8 +169,8 @@ class BayesLearner:
         alone = self.alone(records, pool)
         return self.retrain(alone, x, answers, **teachers) if answers else alone
 
-    def adopt(self, student: Student, shared: SharedModel) -> Student:
-        return adopted(student, shared)
+    def adopt(self, student: Student, shared: SharedModel) -> Student | Mixture:
+        return adopted(student, shared, seed=self.seed)
 
     def pooled(self, everyone: Records, pool: np.ndarray) -> Scorer:
         return bayes.train_on_all(everyone, model=self.model, seed=self.seed)
@@ -227,8 +231,19 @@ class NetworkLearner:
     ) -> NetworkStudent:
         return self._student(records, pool, with_released(records, x, *answers))
 
-    def adopt(self, student: NetworkStudent, shared: SharedModel) -> NetworkStudent:
-        return student
+    def adopt(self, student: NetworkStudent, shared: SharedModel) -> NetworkStudent | Mixture:
+        """A network fits its own records too well to be judged on them, so it is trained again on parts."""
+        own, released = student.records, student.labelled[len(student.records) :]
+        check_fit(shared, own.x.shape[1], self.outputs, self.single_label)
+        folds, held_out = Folds(own, seed=self.seed), np.zeros(own.y.shape)
+        for rows in (folds.fold % _NETWORK_FOLDS == fold for fold in range(_NETWORK_FOLDS)):
+            rest = Records.concatenate([own[~rows], released])
+            if rows.any() and (rest.y if self.single_label else rest.known_cells).any():
+                held_out[rows] = self._student(own, student.pool, rest).network.logits(own.x[rows])
+        cases, balanced = np.vstack([own.x, student.pool]), self.deployable and not self.single_label
+        return mixed(student, shared, folds, held_out, cases, balanced=balanced) or replace(
+            student, reason=NO_HELP
+        )
 
     def pooled(self, everyone: Records, pool: np.ndarray) -> NetworkStudent:
         return self.alone(everyone, pool)
@@ -241,7 +256,7 @@ class NetworkLearner:
         if self.deployable and not self.single_label:
             network.balance(pool if len(pool) else labelled.x[usable.any(axis=1)])
         untaught = [] if self.single_label else np.flatnonzero(~usable.any(axis=0)).tolist()
-        return NetworkStudent(self, network, own, pool, untaught)
+        return NetworkStudent(self, network, own, pool, untaught, labelled)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -253,10 +268,14 @@ class NetworkStudent:
     pool: np.ndarray
     untaught: list[int]
     """The labels of which it saw no example."""
+    labelled: Records
+    """`records`, and then any released labels."""
+    reason: str = ""
+    """Why it took nothing from a shared model. With votes it never falls back, as `Student` may."""
 
-    # It never falls back on an earlier model, as `Student` may.
-    kept_old = False
-    reason = ""
+    @property
+    def kept_old(self) -> bool:
+        return bool(self.reason)
 
     @cached_property
     def model(self) -> Ensemble:

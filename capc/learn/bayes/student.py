@@ -59,6 +59,14 @@ class Student:
     reason: str = ""
     taught: np.ndarray | None = field(default=None, repr=False)
     """The labels on which the teachers' answers went into this model."""
+    fitted: Candidate | None = field(default=None, repr=False)
+    """The way of fitting that gave `predictor`, if it is not the one alone."""
+    explained: float = field(default=0.0, repr=False)
+    """The share of the scores' variance that it has from others."""
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.fitted or self.own.alone
 
     @property
     def kept_old(self) -> bool:
@@ -151,7 +159,7 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     own, old = student.own, student.own.alone
 
     def unchanged(reason: str) -> Student:
-        return replace(student, predictor=old.final, reason=reason, taught=None)
+        return replace(student, predictor=old.final, reason=reason, taught=None, fitted=None, explained=0.0)
 
     if not votes.answered.any():
         return unchanged(NO_ANSWERS)
@@ -186,7 +194,8 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     chosen = unless_beaten(favourite, [*mixes, old])
     if chosen is old:
         return unchanged(_why_weak(votes) if explained < WEAK_VOTES else NO_HELP)
-    return replace(student, predictor=chosen.final, reason="", taught=votes.answered.sum(axis=0) > 0)
+    taught = votes.answered.sum(axis=0) > 0
+    return replace(student, predictor=chosen.final, reason="", taught=taught, fitted=chosen, explained=share)
 
 
 def _why_weak(votes: Votes) -> str:

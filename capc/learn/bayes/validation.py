@@ -59,12 +59,17 @@ class Candidate:
         return self.without(NO_FOLD)
 
     @cached_property
-    def losses(self) -> np.ndarray:
+    def held_out(self) -> np.ndarray:
+        """Each judged record's scores, from the model that did not see it."""
         scores = np.zeros(self.folds.y.shape)
         for fold in range(self.folds.count):
             rows = self.folds.fold == fold
             scores[rows] = self.without(fold).scores(self.folds.records.x[rows])
-        return self.folds.losses(scores[self.folds.judged])
+        return scores[self.folds.judged]
+
+    @cached_property
+    def losses(self) -> np.ndarray:
+        return self.folds.losses(self.held_out)
 
     @property
     def loss(self) -> float:
@@ -84,13 +89,14 @@ def best(candidates: Sequence[Candidate], count: int) -> list[Candidate]:
     return sorted(candidates, key=lambda candidate: candidate.loss)[:count]
 
 
+def advantage(losses: np.ndarray, others: np.ndarray, errors: float = 1.0) -> float:
+    """By how much some people's `losses` are below the `others`, less some standard errors."""
+    gain = others - losses
+    return float(gain.mean() - errors * gain.std(ddof=1) / np.sqrt(len(gain))) if len(gain) > 1 else 0.0
+
+
 def unless_beaten(default: Candidate, rivals: Sequence[Candidate]) -> Candidate:
     """Keep `default` unless a rival wins by a standard error: small queriers' losses are mostly noise."""
     if len(default.losses) < MIN_JUDGES:
         return default
-
-    def regret(candidate: Candidate) -> float:
-        difference = candidate.losses - default.losses
-        return float(difference.mean() + difference.std(ddof=1) / np.sqrt(len(difference)))
-
-    return min([default, *rivals], key=regret)
+    return max([default, *rivals], key=lambda candidate: advantage(candidate.losses, default.losses))

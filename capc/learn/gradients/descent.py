@@ -8,6 +8,7 @@ from scipy.special import logit
 
 from capc.learn.bayes.predictor import Predictor
 from capc.learn.gradients.frame import SCORE_VARIANCE, Survey
+from capc.learn.gradients.measurement import score_variances
 from capc.sums.asking import Sums
 from capc.sums.gradient import Gradient
 
@@ -74,7 +75,7 @@ def descend(sums: Sums, survey: Survey, rho: float, *, single_label: bool, tick:
         slope = curvature * variances
         sampling = 0.5 * emphasis * slope
         measured = slope * survey.split(at[:-1]) - survey.split(pull[:-1])
-        size = _size(measured, slope**2 * prior, noise + sampling, counts)
+        size = score_variances(measured, slope**2 * prior, noise + sampling, counts)
         final = found.deviation**2 * share
         ridge = (final + sampling) / (slope * prior * size)
         rate = min(1, RATE / (step + 2))
@@ -88,24 +89,6 @@ def descend(sums: Sums, survey: Survey, rho: float, *, single_label: bool, tick:
         velocity = MOMENTUM * velocity + change * np.minimum(rate, TRUST / (moved + 1e-12))
         weights = weights - velocity
     return Fit(question, weights, at, pull, curvature, noise)
-
-
-def _size(measured: np.ndarray, signal: np.ndarray, error: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Each label's variance of the scores, as the measurements and the other labels suggest."""
-    deviance = np.array(
-        [
-            counts @ np.log(s * signal + error) + (measured**2 / (s * signal + error)).sum(axis=0)
-            for s in SIZES
-        ]
-    )
-    logs = np.log(SIZES)[:, None]
-    centre = np.log(SCORE_VARIANCE)
-    for _ in range(5):
-        penalised = deviance + (logs - centre) ** 2
-        posterior = np.exp((penalised.min(axis=0) - penalised) / 2)
-        each = (posterior * logs).sum(axis=0) / posterior.sum(axis=0)
-        centre = (each.sum() + np.log(SCORE_VARIANCE)) / (len(each) + 1)
-    return np.exp(each)
 
 
 def predictor(survey: Survey, fit: Fit) -> Predictor:

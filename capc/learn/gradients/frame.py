@@ -41,6 +41,10 @@ class Frame:
         """From weights (inputs, outputs) in this frame to those on the inputs as they come."""
         return (stretch(weights.T, self.axes, self.gains) * self.scale).T
 
+    def dual(self, gradients: np.ndarray) -> np.ndarray:
+        """Likewise for gradients."""
+        return (stretch(gradients.T, self.axes, 1 / self.gains) / self.scale).T
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Survey:

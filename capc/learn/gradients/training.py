@@ -3,7 +3,10 @@
 from itertools import count
 from typing import Any
 
+import numpy as np
+
 from capc.learn.gradients import descent, frame
+from capc.learn.gradients.measurement import Measurement
 from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.settings import check_model
 from capc.progress import Progress, silent
@@ -47,4 +50,17 @@ def train_shared(
         single_label=single_label,
         tick=lambda: progress("Gradients", next(done), descent.STEPS),
     )
-    return SharedModel(descent.predictor(survey, fit).model, single_label)
+    return SharedModel(
+        descent.predictor(survey, fit).model,
+        single_label,
+        None,
+        Measurement(
+            survey.frame,
+            survey.variances,
+            fit.at[:-1],
+            fit.gradient[:-1],
+            fit.curvature,
+            fit.question.emphasis,
+            np.array([fit.noise]),
+        ),
+    )
