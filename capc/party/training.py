@@ -4,7 +4,6 @@ Nothing here touches a ledger.
 """
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -19,16 +18,17 @@ from capc.data.site import SiteMap, SiteTable, read_site
 from capc.data.site.shards import MAX_SHARDS
 from capc.data.text import fold
 from capc.errors import InputError
-from capc.files import sync_folder, writing
+from capc.files import writing
 from capc.fingerprint import fingerprint_of
 from capc.learn.settings import ROWS_PER_TEACHER, check_count, check_model
 from capc.learn.teachers.training import default_teachers, train_teachers
 from capc.models.ensemble import Ensemble
 from capc.models.shards import Shard
+from capc.party import kept_records
 from capc.party.config import Config
 from capc.progress import Progress, silent
 from capc.schema import Schema
-from capc.sums.site import MAX_PEOPLE, SiteRecords
+from capc.sums.site import SiteRecords
 
 FILE = "trained.safetensors"
 _FORGOTTEN = "The records that were kept are deleted, so this site takes no part in sums."
@@ -62,7 +62,9 @@ class TrainedTeachers:
             notes.append(
                 f"No teacher saw both a yes and a no for {', '.join(mute)}, so their votes there cancel out."
             )
-        people = len(set(table.records.person.tolist()))
+        nameless = table.records.nameless_rows
+        # Rows with no id share a teacher if they look alike, but each is a person in a sum.
+        people = len(set(table.records.person[~nameless].tolist())) + int(nameless.sum())
         if self.rough_people and not people / 2 <= self.rough_people <= people * 2:
             notes.append(
                 f"This site declares about {self.rough_people:,} people and has {people:,}. Jobs of sums "
@@ -120,7 +122,10 @@ def train_site(
 
     Without `keep_records`, a site that keeps records keeps the new ones, so that none go stale.
     """
-    _check_answerer(config)
+    if "answerer" not in config.roles:
+        raise InputError(
+            f"{config.name} is not an answerer, and only answerers have teachers; check `config`"
+        )
     site_map.require_person()
     path, kept_before = config.path(config.teachers) / FILE, config.records_file.exists()
     if records_only and (keep_records is False or (teachers, model) != (None, None)):
@@ -128,7 +133,9 @@ def train_site(
     keep = records_only or (kept_before if keep_records is None else keep_records)
     if rough_people is not None and not keep:
         raise InputError("`rough_people` is for the records that a site keeps; add `keep_records`")
-    people = _declared_people(config, site_map, rough_people, rough_rows) if keep else None
+    if rough_people is None and site_map.one_row_per_person:
+        rough_people = rough_rows
+    people = kept_records.declared_people(config, rough_people) if keep else None
     if records_only or (
         people and not config.teacher_files() and (teachers, rough_rows, model) == (None,) * 3
     ):
@@ -162,7 +169,7 @@ def train_site(
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
     if people:
         _keep(config, table, schema, people)
-    notes = [_FORGOTTEN] if not people and forget_records(config) else []
+    notes = [_FORGOTTEN] if not people and kept_records.forget(config) else []
     replace(ensemble, shards=shards, schema=fingerprint_of(schema).hex()).save(path)
     each = zip(schema.labels, _idle(table.records, teachers), strict=True)
     idle = {label: count for label, count in each if label not in site_map.lacks}
@@ -170,46 +177,8 @@ def train_site(
     return TrainedTeachers(path, teachers, model, replaced, table, idle, kept, people, notes)
 
 
-def forget_records(config: Config) -> bool:
-    """Opt out of sums, and say whether there were records."""
-    _check_answerer(config)
-    path, kept = config.records_file, config.records_file.exists()
-    with writing(path):
-        # A write that was killed leaves its draft.
-        for file in (path, *path.parent.glob(f".{path.name}.*")):
-            file.unlink(missing_ok=True)
-    sync_folder(path.parent)
-    return kept
-
-
-def _check_answerer(config: Config) -> None:
-    if "answerer" not in config.roles:
-        raise InputError(
-            f"{config.name} is not an answerer, and only answerers have teachers; check `config`"
-        )
-
-
 def _keep(config: Config, table: SiteTable, schema: Schema, people: int) -> None:
-    with writing(config.records_file):
-        config.records_file.parent.mkdir(0o700, parents=True, exist_ok=True)
-    SiteRecords(table.records, people=people, schema=fingerprint_of(schema).hex()).save(config.records_file)
-
-
-def _declared_people(config: Config, site_map: SiteMap, people: int | None, rough_rows: int | None) -> int:
-    """From the operator's words alone, since every member sees it."""
-    if people is None and site_map.one_row_per_person:
-        people = rough_rows
-    if people is None and config.records_file.exists():
-        with suppress(InputError):
-            people = SiteRecords.load(config.records_file).people
-    if people is None:
-        raise InputError(
-            "others see about how many people you keep records of, so capc does not count them. Give "
-            "`rough_people`, a round number that you would say in public, such as 5000"
-        )
-    if not 1 <= people <= MAX_PEOPLE:
-        raise InputError(f"`rough_people` must be from 1 to {MAX_PEOPLE:,}; got {people:,}")
-    return people
+    kept_records.keep(config, SiteRecords(table.records, people=people, schema=fingerprint_of(schema).hex()))
 
 
 def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: str | None) -> tuple[int, str]:

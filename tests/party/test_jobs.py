@@ -23,7 +23,7 @@ def sites(tmp_path_factory):
         yield sites
 
 
-def count(sites, kind, epsilon=1.0, *, stop=None, again=False, deliver=True, **settings):
+def count(sites, kind, epsilon=1.0, *, stop=None, again=False, deliver=True, parts=3, **settings):
     """Three head counts. It gives them, and the job's facts."""
 
     def work(sums, rho):
@@ -31,7 +31,7 @@ def count(sites, kind, epsilon=1.0, *, stop=None, again=False, deliver=True, **s
         for step in range(3):
             if step == stop:
                 raise CutOff
-            found.append(sums.ask(HEADS, rho / 3).parts[0].item())
+            found.append(sums.ask(HEADS, rho / parts).parts[0].item())
         return np.array(found).tobytes()
 
     with (
@@ -83,6 +83,14 @@ def test_a_policy_that_changes_the_noise_stops_a_job_until_it_is_back(sites):
         count(sites, "three")
     sites.agree("--noise guardian")
     assert count(sites, "three")[1]["replayed"] == 1
+
+
+def test_a_job_that_does_not_replay_can_be_begun_anew(sites):
+    with pytest.raises(CutOff):
+        count(sites, "upgraded", stop=1)
+    with pytest.raises(InputError, match="add `again`"):
+        count(sites, "upgraded", parts=4)
+    assert count(sites, "upgraded", parts=4, again=True)[1]["replayed"] == 0
 
 
 def test_a_site_that_drops_out_stops_a_job_or_is_reported(sites):

@@ -25,9 +25,13 @@ from packaging.utils import canonicalize_name
 import capc
 from capc import extras
 from capc.data.drafting import write_schema
+from capc.data.records import Records
+from capc.learn.gradients.shared_model import SharedModel
 from capc.mechanisms import ThreatModel
 from capc.models.ensemble import Ensemble
 from capc.schema import NumericFeature, Schema
+from capc.sums.site import SiteRecords
+from capc.sums.totals import Totals
 from deploy import guide
 
 DEPENDENCIES = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
@@ -151,6 +155,7 @@ def test_both_services_run_a_round_from_the_slim_install(slim, tmp_path):
         "init h --dir h --role answerer",
         "init q --dir q --role querier",
         "consortium create g/g.card.json h/h.card.json q/q.card.json --schema schema.toml --epsilon 8",
+        "consortium policy --sums",
     )
     for name in "ghq":
         shutil.copy(tmp_path / "consortium.json", tmp_path / name)
@@ -158,6 +163,8 @@ def test_both_services_run_a_round_from_the_slim_install(slim, tmp_path):
     # Each teacher says a if x > 0, and b if y > 0.
     teachers = Ensemble.dense([(np.tile(np.eye(2), (200, 1, 1)), np.zeros((200, 2)))])
     teachers.save(tmp_path / "h/teachers/teachers.safetensors")
+    records = Records(np.ones((900, 2), np.float32), np.ones((900, 2), bool), np.arange(900, dtype=np.uint64))
+    SiteRecords(records, people=1000).save(tmp_path / "h/teachers/kept.records")
 
     services = [Process([slim.capc, "guard"], tmp_path / "g"), Process([slim.capc, "serve"], tmp_path / "h")]
     try:
@@ -166,6 +173,9 @@ def test_both_services_run_a_round_from_the_slim_install(slim, tmp_path):
         with capc.connect(tmp_path / "q") as consortium:
             # A wrong label needs noise of ten σ: less than 1e-20.
             answer = consortium.ask([[1, -1], [-1, 1]], capc.Binary(sigma=7.0))
+            heads = consortium.sums("heads").ask(Totals(np.array([0]), np.zeros(1), np.ones(1)), 0.02)
+            assert not consortium.publish(SharedModel(teachers[:1]))
+        assert heads.parts[0].item() == pytest.approx(900, abs=10 * heads.deviation)
         assert answer.threat_model == ThreatModel("pairwise", "shared")
         assert answer.labels.tolist() == [[1, 0], [0, 1]]
         Process([slim.python, ROOT / "deploy/probe.py"], tmp_path / "g").finish()
@@ -174,6 +184,8 @@ def test_both_services_run_a_round_from_the_slim_install(slim, tmp_path):
         commands += [
             f"{command} --config h" for command in ("pause", "resume", "ledger backup copy", "renew")
         ]
+        commands[:0] = ["fetch --config q --out q.safetensors", "fetch --config h --out h.safetensors"]
+        commands += ["train --no-keep-records --config h", "consortium policy --no-sums --config q"]
         commands += ["consortium add h/h.card.json --replace --config g", "ledger recover --config q"]
         commands += ["consortium policy --colluders 0 --config q"]
         assert "h has spent ε = 0 " not in slim.run(tmp_path, *commands)[0]
@@ -197,6 +209,7 @@ def test_any_other_command_names_the_full_install(slim, wheel, tmp_path):
         "schema a.csv",
         "train a.csv",
         "ask a.csv --epsilon 1 --out b.csv",
+        "learn --epsilon 1 --out b",
         "retrain a.csv --alone --out b",
         "evaluate a.csv --labels-file b.csv",
         "predict model.safetensors a.csv --out b.csv",

@@ -52,19 +52,16 @@ def train(
     reading: Reading,
 ) -> None:
     """Train this site's teachers on its records, or train them again."""
-    from capc.data.site import SiteMap
-    from capc.party.config import Config
-    from capc.party.training import agreed_schema, forget_records, train_site
-
-    party = Config.load(config)
     if data is None:
         others = teachers, rough_rows, model, rough_people, records_only or None
         if keep_records is not False or any(each is not None for each in others):
             raise InputError("give the site's records, as in `capc train records.csv`")
-        deleted = forget_records(party)
-        done = f"Deleted {party.records_file}" if deleted else "No records were kept"
-        report(json, {"kept_records": None, "deleted": deleted}, f"{done}. This site takes no part in sums.")
-        return
+        return _opt_out(config, json)
+    from capc.data.site import SiteMap
+    from capc.party.config import Config
+    from capc.party.training import agreed_schema, train_site
+
+    party = Config.load(config)
     site_map = SiteMap.parse(party.data).with_person(person, one_row_per_person)
     used = agreed_schema(party, schema)
     with progress_bars() as progress:
@@ -94,3 +91,15 @@ def train(
             "They replace the earlier ones, in a running `capc serve` too. What was spent stays spent."
         )
     report(json, facts, *lines, *(f"note: {note}" for note in facts["notes"]))
+
+
+def _opt_out(config: Path, json: bool) -> None:
+    from capc.party import kept_records
+    from capc.party.config import Config
+
+    party = Config.load(config)
+    if "answerer" not in party.roles:
+        raise InputError(f"{party.name} is not an answerer, and only answerers keep records; check --config")
+    deleted = kept_records.forget(party)
+    done = f"Deleted {party.records_file}" if deleted else "No records were kept"
+    report(json, {"kept_records": None, "deleted": deleted}, f"{done}. This site takes no part in sums.")

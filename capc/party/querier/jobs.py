@@ -20,7 +20,7 @@ from capc.net.consortium import Consortium
 from capc.party.querier.connection import Connection
 from capc.privacy.accounting import Budget
 from capc.rounding import at_least, at_most
-from capc.sums.asking import Sums
+from capc.sums.asking import ANOTHER_JOB, Sums
 from capc.wording import counted
 
 RESUME = "repeat the command to resume; no step is charged twice"
@@ -37,7 +37,7 @@ class _Stored:
     terms: dict[str, Any]
     rho: float
     state: str = "begun"
-    """begun; set aside, for a job with other settings; paid, once it has its result; or delivered."""
+    """begun; stuck, if it failed to replay; set aside for another; paid, with a result; or delivered."""
     summary: dict[str, Any] | None = None
 
 
@@ -62,6 +62,14 @@ class Job:
         self._keep(replace(self._stored, state="begun"))
         try:
             content = work(self.sums, self.rho)
+        except InputError as error:
+            if str(error) != ANOTHER_JOB:
+                raise
+            self._keep(replace(self._stored, state="stuck"))
+            raise InputError(
+                "this capc does not ask what the job began with. Finish the job with the installation that "
+                "began it, or add `again` to pay for a new one. What it has spent stays spent"
+            ) from None
         except (PeerFailed, Refused) as error:
             if not (steps := len(self._connection.paid(self._stored.name))):
                 raise
@@ -161,6 +169,8 @@ def _earlier(
             continue
         if each.summary is not None:
             return None if again and each.state == "delivered" else each
+        if again and each.state == "stuck":
+            return None
         # One that has paid for nothing is forgotten, and with it a roll call that may be out of date.
         if each.terms == terms and connection.paid(each.name):
             return each
@@ -169,7 +179,7 @@ def _earlier(
 
 def _half_done(connection: Connection, stored: _Stored, terms: dict[str, Any]) -> bool:
     """Under another schema its steps cannot be found, so they are taken to be there."""
-    return stored.state == "begun" and bool(
+    return stored.state in ("begun", "stuck") and bool(
         not _same_records(stored.terms, terms) or connection.paid(stored.name)
     )
 
