@@ -2,17 +2,19 @@
 
 import math
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from capc.data.splitting.split import Split
+import numpy as np
+from scipy.special import expit, logit
+
+from capc.data.splitting.split import Split, rough
 from capc.engines.guarantee import holds_against
+from capc.learn.gradients.shared_model import SharedModel
+from capc.learn.metrics import Scorer
 from capc.mechanisms import ClippedSum, Cost
 from capc.net.consortium import Policy
 from capc.simulation.settings import Settings
 from capc.sums.site import MAX_PEOPLE, SiteRecords
-
-if TYPE_CHECKING:
-    from capc.learn.gradients.shared_model import SharedModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,7 +29,7 @@ class JobDesign:
         """Sites may differ in size, so the declared people are shared out as the declared rows are."""
         per_row = parts.site_people * len(parts.site_sizes) / sum(parts.site_sizes)
         return cls(
-            people=tuple(min(MAX_PEOPLE, max(1, round(rows * per_row))) for rows in parts.site_sizes),
+            people=tuple(min(MAX_PEOPLE, rough(rows * per_row)) for rows in parts.site_sizes),
             policy=Policy(
                 epsilon=float(settings.epsilon),
                 delta=float(settings.delta),
@@ -54,8 +56,27 @@ class JobDesign:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Job:
-    shared: "SharedModel"
+    shared: SharedModel
     sums: int
     people: int  # as declared
     mechanism: ClippedSum  # see `JobDesign.one_sum`
     cost: Cost
+
+    def scorer(self, parts: Split, settings: Settings) -> Scorer:
+        """The shared model, deciding as the models beside it do, so that ACC and BAC can be compared.
+
+        capc's own say yes above a label's average risk, and a plain network at even odds.
+        """
+        if settings.network or parts.schema.single_label:
+            return self.shared
+        risks = expit(self.shared.scores(np.vstack([parts.querier.x, parts.pool])))
+        return _Shifted(self.shared, logit(risks.mean(axis=0, dtype=float).clip(1e-6, 1 - 1e-6)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class _Shifted:
+    model: Scorer
+    thresholds: np.ndarray
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        return self.model.scores(x) - self.thresholds

@@ -16,6 +16,7 @@ import numpy as np
 from capc.data.records import Records
 from capc.data.splitting.split import Split
 from capc.engines.local import LocalConsortium
+from capc.learn.gradients.training import train_shared
 from capc.learn.learner import Learner, NetworkLearner
 from capc.learn.metrics import Scorer
 from capc.learn.queries.choosing import Queries, choose_queries
@@ -201,8 +202,6 @@ def run_job(
 
     The answerers see every step, so this gets none of the queriers' records or models.
     """
-    from capc.learn.gradients.training import train_shared
-
     model: Any = settings.model
     options: dict[str, Any] = {}
     if settings.network:

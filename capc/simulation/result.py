@@ -13,6 +13,7 @@ from capc.data.splitting.split import Split
 from capc.engines.guarantee import total_sigma
 from capc.errors import InputError
 from capc.learn.bayes.student import Student
+from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.learner import NetworkStudent
 from capc.learn.metrics import Gain, Metrics
 from capc.learn.queries.choosing import Queries
@@ -76,8 +77,7 @@ class Result:
         return self.settings.learn
 
     @property
-    def shared_model(self) -> Any:
-        """The `SharedModel` of gradient rounds, or None."""
+    def shared_model(self) -> SharedModel | None:
         return self.job.shared if self.job else None
 
     def _vote(self) -> Design:

@@ -203,7 +203,7 @@ def simulate(
             epsilon=run.epsilon,
             data_dependent_epsilon=run.data_dependent_epsilon,
             job=run.job,
-            shared=_score(run.job.shared, parts) if run.job else None,
+            shared=_score(run.job.scorer(parts, settings), parts) if run.job else None,
             pooled=run.pooled(),
             subgroups=subgroups(groups, parts, run.outcomes) if groups else (),
             costs={"train": clock.cost("training"), **run.costs, "retrain": clock.cost("retraining")},
@@ -267,7 +267,7 @@ def _share_gradients(data: Dataset, parts: Split, settings: Settings, network: A
             from capc.simulation.network import network_learner
 
             learner = network_learner(network, schema, seed)
-        alone = [learner.alone(own.records, own.pool) for own in parts.queriers]
+        alone: list[Any] = [learner.alone(own.records, own.pool) for own in parts.queriers]
         # A test set that can judge no label is refused here, before any process starts.
         before = [_score(model, parts) for model in alone]
 
@@ -280,7 +280,7 @@ def _share_gradients(data: Dataset, parts: Split, settings: Settings, network: A
     ) as consortium:
         job = run_job(consortium.sums(), design, settings, learner, schema.single_label, clock)
     with clock.phase("retraining"):
-        students = [learner.adopt(model, job.shared) for model in alone]
+        students: list[Any] = [learner.adopt(model, job.shared) for model in alone]
 
     with clock.phase("evaluation"):
         outcomes = tuple(

@@ -35,7 +35,8 @@ def network_maker(name: str, seed: int) -> str | Callable[..., nn.Module]:
     model = _named(name)
     if model.built_in:
         return name
-    model.target(NETWORKS)
+    if isinstance(target := model.target(NETWORKS), nn.Module):
+        return target
 
     def make(input_shape: tuple[int, ...], outputs: int) -> nn.Module:
         return new_module(model, input_shape, outputs, seed % 2**63)

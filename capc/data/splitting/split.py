@@ -171,9 +171,9 @@ def split(
         querier=holdings[0].records,
         pool=holdings[0].pool,
         sites=[records[site == index] for index in range(len(dealt.shares))],
-        site_size=_rough(rows_behind * dealt.shares.mean()),
-        site_people=_rough(people_behind * dealt.shares.mean()),
-        site_sizes=tuple(_rough(rows_behind * share) for share in dealt.shares),
+        site_size=rough(rows_behind * dealt.shares.mean()),
+        site_people=rough(people_behind * dealt.shares.mean()),
+        site_sizes=tuple(rough(rows_behind * share) for share in dealt.shares),
         queriers=holdings,
         test_rows=order[rows[test_rows]],
         sites_per_person=1 if split_by is None else 2,
@@ -259,7 +259,7 @@ class _Line:
 
     def rough_rows(self) -> int:
         """The whole table's size, as hashes are uniform."""
-        return _rough(len(self._person) if self._public else self._served / self._covered)
+        return rough(len(self._person) if self._public else self._served / self._covered)
 
     def rough_rest(self) -> tuple[float, float]:
         """The rows and the people that can be expected to be still waiting."""
@@ -274,7 +274,7 @@ class _Line:
         )
 
 
-def _rough(value: float) -> int:
+def rough(value: float) -> int:
     return max(1, round(float(f"{value:.2g}")))
 
 

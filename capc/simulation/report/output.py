@@ -11,6 +11,7 @@ from safetensors import SafetensorError
 
 from capc.errors import InputError
 from capc.files import put_in_place, user_path
+from capc.fingerprint import fingerprint_of
 from capc.learn.saved import save_student
 from capc.simulation.report.tables import write_tables
 from capc.simulation.result import Result
@@ -118,7 +119,9 @@ def _write(result: Result, folder: Path) -> None:
     for name, text in texts.items():
         (folder / name).write_text(text + "\n", encoding="utf-8", errors="replace")
     if result.job:
-        save_student(folder / SHARED_MODEL, result.job.shared.model, result.split.schema, [])
+        (folder / SHARED_MODEL).write_bytes(
+            result.job.shared.to_bytes(fingerprint_of(result.split.schema).hex())
+        )
     else:
         write_tables(result, folder)
     for querier, outcome in enumerate(result.outcomes):

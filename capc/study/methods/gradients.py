@@ -37,7 +37,7 @@ def share_gradients(trial: Trial) -> Iterator[Measure]:
         asking["bytes"] = job.cost.bytes
     yield from measures("asking", asking)
     if not trial.tuning:
-        yield from trial.scored(job.shared, "shared")
+        yield from trial.scored(job.scorer(parts, settings), "shared")
     for at in queriers:
         yield from trial.scored(trial.learner(at).adopt(trial.alone(at), job.shared), "after", at + 1)
 
