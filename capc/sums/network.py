@@ -30,7 +30,8 @@ MAX_HELD, MAX_WORK = 1 << 25, 1 << 32
 """The values held and the multiplications done, for one record. A ResNet-18 at 224 pixels just fits."""
 MAX_WHITENED = 1 << 20
 """The entries of all layers' moments together."""
-_MAX_DESCRIPTION = 1 << 20
+LENGTHS = 0.25
+_MAX_DESCRIPTION = 1 << 19
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,7 +138,7 @@ class NetworkQuestion(Question):
         if wanted != (rows.x.shape[1], rows.y.shape[1]):
             raise InputError(
                 f"the network takes {wanted[0]:,} inputs and gives {wanted[1]} logit(s), but the consortium "
-                f"has {rows.x.shape[1]:,} inputs and {rows.y.shape[1]} label(s); change its first or last layer"
+                f"has {rows.x.shape[1]:,} inputs and {rows.y.shape[1]} label(s); change its layers to fit"
             )
         x = _torch().from_numpy(rows.x.astype(np.float32))
         return forward(self._layout, *self._tensors, x, self._sides)
@@ -147,6 +148,7 @@ class NetworkQuestion(Question):
 class NetworkGradient(NetworkQuestion):
     """Of the cross-entropy. A layer's part is its gradient (outputs, inputs and the bias) times its whitener.
 
+    A last part has the lengths of the others, times `LENGTHS`, by which the querier sets their scales.
     A label that is not known adds nothing, and neither does a record without a class.
     """
 
@@ -190,7 +192,8 @@ class NetworkGradient(NetworkQuestion):
                 right = left.reshape(len(x), right.shape[1], -1, right.shape[2]) @ right
             right = (right @ whitener if whitener.ndim == 2 else right * whitener).flatten(1).numpy()
             parts.append((right, rows.ones) if left.ndim > 2 else (left.numpy(), right))
-        return parts
+        lengths = np.sqrt([np.einsum("ij,ij->i", a, a) * np.einsum("ij,ij->i", b, b) for a, b in parts])
+        return [*parts, (LENGTHS * lengths.T, rows.ones)]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -59,6 +59,9 @@ def mixed(
     too_deep = len(shared.model.architecture.layers) + len(student.model.architecture.layers) > MAX_LAYERS - 3
     if too_deep or not (np.abs(np.vstack([theirs, on_cases])) < 1e6).all():
         return None
+    if shared.measurement is None:
+        shared, theirs = _fine_tuned(shared, folds)
+        on_cases = shared.model.logits(cases)[0].astype(np.float64)
     average = (softmax(on_cases, axis=1) if single_label else expit(on_cases)).mean(axis=0)
     bias = (
         -(np.log if single_label else logit)(average.clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY)) * balanced
@@ -79,6 +82,21 @@ def mixed(
     share = min(tried, key=lambda share: tried[share].sum())
     model = _summed([student.model, shared.model], [1 - share, share * factor], share * factor * bias)
     return Mixture(model, single_label, share, [])
+
+
+def _fine_tuned(shared: SharedModel, folds: Folds) -> tuple[SharedModel, np.ndarray]:
+    """A network, trained further on the site's records if that helps; and its held-out logits for them."""
+    from capc.learn.networks.fine_tuning import fine_tuned
+
+    def losses(logits: np.ndarray) -> np.ndarray:
+        if shared.single_label:
+            return _class_losses(logits, folds)
+        return folds.losses(
+            logits - logit(expit(logits).mean(0).clip(_MIN_PROBABILITY, 1 - _MIN_PROBABILITY))
+        )
+
+    model, held_out = fine_tuned(shared.model, folds, losses, single_label=shared.single_label)
+    return SharedModel(model, shared.single_label), held_out
 
 
 def _class_losses(logits: np.ndarray, folds: Folds) -> np.ndarray:
