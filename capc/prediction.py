@@ -1,7 +1,7 @@
-"""Open a saved model of any kind, and write its scores and decisions for a file of cases."""
+"""Open a saved model of any kind, and write its scores and decisions for a file of cases, or judge it."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
 from typing import Any, Self
@@ -14,6 +14,7 @@ from capc.errors import InputError
 from capc.files import check_output, write_private
 from capc.fingerprint import fingerprint_of
 from capc.learn.gradients.shared_model import SharedModel
+from capc.learn.metrics import Metrics, evaluate
 from capc.learn.saved import SavedModel, SavedStudent, header_of
 from capc.models.ensemble import Ensemble
 from capc.party.querier.files import QuerierFiles, ids_of
@@ -112,6 +113,20 @@ def predict(
     write_private(out, as_csv(header, rows))
     count = int(gaps.usable.sum())
     return Predictions(model, count, len(scores) - count, table.clipped, [*warnings, *gaps.warnings])
+
+
+def score_saved(site: QuerierFiles, records: Path, path: Path) -> tuple[Metrics, int]:
+    """A model as it stands, on the site's labelled records, and how many those are."""
+    model, own = load_saved(path, site.schema), site.read(records, labels=True).records
+    if model.schema != site.schema:
+        raise InputError(f"{path} was trained under another schema than the consortium's")
+    scores = model.scores(own.x)
+    # A label of which the model has learned nothing is not judged.
+    known = own.known_cells & ~np.isnan(scores)
+    if not known.any():
+        raise InputError(f"{records} has no known label that this model predicts; give labelled records")
+    judged = replace(own, y=own.y & known, known=known)
+    return evaluate(np.nan_to_num(scores), judged, single_label=site.schema.single_label), len(own)
 
 
 def _cells(row: np.ndarray, schema: Schema) -> list[Any]:

@@ -101,12 +101,11 @@ class CrossValidation:
         for fold in range(self._folds):
             progress("cross-validation", fold, self._folds)
             alone, held_out = self._alone(fold), self._fold == fold
-            after = guessing = alone
+            taught = guessing = alone
             if shared is None or isinstance(answer, Answer) or answer:
-                after = self._learner.retrain(alone, queries, answer, **options)
+                taught = self._learner.retrain(alone, queries, answer, **options)
                 guessing = self._learner.retrain(alone, queries, answer, on_guesses=True, **options)
-            if shared is not None:
-                after = self._learner.adopt(after, shared)
+            after = taught if shared is None else self._learner.adopt(taught, shared)
             everyone = np.array([each.scores(self._records.x) for each in (alone, after, guessing)])
             # Each fold's model has a scale of its own. Pooled raw, that would pass for a gain or a loss.
             scores[:, held_out], ranks[:, held_out] = (
@@ -125,7 +124,7 @@ class CrossValidation:
             people=self._people,
             folds=self._folds,
             reasons=tuple(reasons),
-            shared=shared and self._metrics(*[shared.scores(self._records.x)] * 2),
+            shared=None if shared is None else self._metrics(*[shared.scores(self._records.x)] * 2),
         )
 
     def _alone(self, fold: int) -> Student:

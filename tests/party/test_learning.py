@@ -3,10 +3,12 @@
 import csv
 import hashlib
 import json
+import sqlite3
 import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -133,6 +135,17 @@ def test_a_file_that_is_no_shared_model_of_this_schema_is_refused(sites):
         assert cause in sites.error(f"fetch {name} --config b --out no.safetensors")
     assert "3 models are published" in sites.error("fetch --config a --out no.safetensors")
     assert not (sites.folder / "no.safetensors").exists()
+
+
+def test_a_site_that_missed_the_model_gets_it_from_a_rerun(sites):
+    with closing(sqlite3.connect(sites.folder / "b/state/answerer.sqlite")) as ledger, ledger:
+        ledger.execute("DELETE FROM published")
+    sites.ok("pause --config b")
+    assert list(sites.ok(LEARN)["unpublished"]) == ["b"]
+    sites.ok("resume --config b")
+    assert not sites.ok(LEARN)["unpublished"]
+    holders = {each["digest"]: each["holders"] for each in sites.ok("fetch --config q")["models"]}
+    assert holders[sites.learned["digest"]] == ["a", "b"]
 
 
 def test_a_network_that_does_not_fit_costs_nothing(sites):

@@ -1,3 +1,4 @@
+import shutil
 import urllib.request
 from pathlib import Path
 
@@ -66,7 +67,7 @@ def test_backups_at_every_service_refund_nothing_that_a_querier_holds(tmp_path):
         spent = desk.ok("status --config q")["spent"]
     for name, role in (("g", "guardian"), ("h", "answerer")):
         for file in (tmp_path / name / "state").glob(f"{role}.*"):
-            file.unlink()
+            shutil.rmtree(file) if file.is_dir() else file.unlink()
         desk.ok(f"ledger recover --from {name}.backup --config {name}")
     with desk.running("g"), desk.running("h"):
         until(lambda: "waits for q;" in (desk.ok("status --config h")["behind"] or ""))

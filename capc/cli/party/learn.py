@@ -28,9 +28,7 @@ def learn(
         bool, Option("--public-weights", help="Start from your network's weights. Every site sees them.")
     ] = False,
     weights: Annotated[Path | None, Option(help="With those: a safetensors file for file.py:name.")] = None,
-    steps: Annotated[
-        int | None, Option(min=1, max=100_000, help="For your network: how many sums of gradients.")
-    ] = None,
+    steps: Annotated[int | None, Option(min=1, help="For your network: how many sums of gradients.")] = None,
     learning_rate: Annotated[float | None, Option(help="For your network: the size of a step.")] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the first weights, never the noise.")] = 0,
     dry_run: Annotated[

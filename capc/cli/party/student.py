@@ -88,6 +88,8 @@ def retrain(
         lines.append(
             f"Trained on {own} and {' and '.join(others)}. {facts['reason'] * facts['kept_old']}".strip()
         )
+    if shared and facts["kept_old"]:
+        lines.append(f"A site with very few records may do better with `capc predict {shared} CASES`.")
     if untaught := facts["untaught"]:
         lines.append(f"Nothing was learned of {', '.join(untaught)}: `capc predict` leaves that empty.")
     report(json, facts, *lines, f"Model: {out}")
@@ -117,7 +119,8 @@ def evaluate(
     if bool(labels_file or shared) == bool(model_file) or (model_file and more):
         raise InputError("give a --labels-file from `capc ask`, a --shared model, or both; or a --model-file")
     from capc.party.querier.files import QuerierFiles
-    from capc.party.querier.retraining import cross_validate, score_saved
+    from capc.party.querier.retraining import cross_validate
+    from capc.prediction import score_saved
 
     site = QuerierFiles(config, Options(**reading))
     if model_file:

@@ -85,11 +85,12 @@ def train(
         lines.append(f"Wrote {trained.path}: {trained.teachers:,} {trained.model} teachers, from {rows}")
     if trained.kept:
         lines.append(f"Wrote {trained.kept}: {rows}, declared as about {trained.rough_people:,}")
-        lines.append("That file holds patients' records. `capc train --no-keep-records` deletes it.")
     if trained.replaced:
         lines.append(
             "They replace the earlier ones, in a running `capc serve` too. What was spent stays spent."
         )
+    if trained.kept:
+        lines.append(f"{trained.kept.name} is patients' records. `capc train --no-keep-records` deletes it.")
     report(json, facts, *lines, *(f"note: {note}" for note in facts["notes"]))
 
 

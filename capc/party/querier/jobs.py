@@ -100,6 +100,7 @@ class Job:
             "people": self.sums.people,
             "sites": sites,
             "absent": [name for name in consortium.answerers_for(self._connection.name) if name not in sites],
+            "sat_out": [m.name for m in consortium.having("answerer") if m.name == self._connection.name],
             "noise": consortium.policy.noise,
             "missed": {name: count for name, count in missed.items() if count},
             "holds_against": consortium.policy.threat_model.holds_against(public=True, voters=len(sites)),
@@ -225,6 +226,7 @@ def report_lines(facts: dict[str, Any]) -> list[str]:
         f"price     ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g}",
         f"promise   {facts['holds_against']}",
         f"sites     {sites}",
+        *(f"left out  {name}, since a site's own records sit out its rounds" for name in facts["sat_out"]),
         *(
             f"left out  {name}, which was away, out of budget, or keeps no records"
             for name in facts["absent"]

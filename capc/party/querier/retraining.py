@@ -1,11 +1,9 @@
 """From a querier's own records, its labels files and a shared model to a model, or to a verdict on those."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
 from capc.data.site.gaps import Gaps
@@ -13,10 +11,8 @@ from capc.errors import InputError
 from capc.files import check_output
 from capc.learn.comparison import Comparison, CrossValidation
 from capc.learn.learner import learner_for
-from capc.learn.metrics import Metrics, evaluate
 from capc.learn.saved import save_student
 from capc.party.querier.files import QuerierFiles
-from capc.prediction import load_saved
 from capc.progress import Progress
 
 
@@ -65,20 +61,6 @@ def retrain_into(
         "untaught": [site.schema.labels[label] for label in trained.untaught],
         "warnings": site.warnings,
     }
-
-
-def score_saved(site: QuerierFiles, records: Path, path: Path) -> tuple[Metrics, int]:
-    """A model as it stands, on the site's labelled records, and how many those are."""
-    model, own = load_saved(path, site.schema), site.read(records, labels=True).records
-    if model.schema != site.schema:
-        raise InputError(f"{path} was trained under another schema than the consortium's")
-    scores = model.scores(own.x)
-    # A label of which the model has learned nothing is not judged.
-    known = own.known_cells & ~np.isnan(scores)
-    if not known.any():
-        raise InputError(f"{records} has no known label that this model predicts; give labelled records")
-    judged = replace(own, y=own.y & known, known=known)
-    return evaluate(np.nan_to_num(scores), judged, single_label=site.schema.single_label), len(own)
 
 
 def cross_validate(

@@ -159,7 +159,7 @@ class _Service:
         pausing.admit(self._config, querier)
         if self._teachers_withdrawn():
             raise Refused(
-                f"{self._config.name}'s teachers or records were replaced or removed; "
+                f"{self._config.name}'s teachers were replaced or removed, or its kept records were; "
                 "ask again once it has new ones"
             )
 
