@@ -54,13 +54,18 @@ def adopted(student: Student, shared: SharedModel, *, seed: int) -> Student | Mi
         if not shared.single_label and len(shared.model.weights) == 1:
             return student
     fitted = student.candidate
-    return mixed(student, shared, fitted.folds, fitted.held_out, student.own.cases, balanced=True) or student
+    trust = 0.0 if student.kept_old else student.explained if len(shared.model.weights) == 1 else 0.5
+    return (
+        mixed(student, shared, fitted.folds, fitted.held_out, student.own.cases, balanced=True, trust=trust)
+        or student
+    )
 
 
 def _informed(student: Student, measurement: Measurement, seed: int) -> Student:
     """The measured weights become the prior of a logistic regression on the site's own records."""
     own, old, folds = student.own, student.candidate, student.candidate.folds
     reading = measurement.seen_from(own.cases)
+    rows_each = len(folds.records) / len(np.unique(folds.records.person))
 
     @cache
     def belief(fold: int) -> Belief:
@@ -69,7 +74,7 @@ def _informed(student: Student, measurement: Measurement, seed: int) -> Student:
         )
 
     def informed(shift: float) -> Candidate:
-        new = Candidate(folds, lambda x, y, fold: fit_linear(x, y, belief(fold).shifted(shift)))
+        new = Candidate(folds, lambda x, y, fold: fit_linear(x, y, belief(fold).shifted(shift, rows_each)))
         return tune_hidden_layer(new, seed=seed) if student.kind == "mlp" else new
 
     def size(candidate: Candidate) -> float:

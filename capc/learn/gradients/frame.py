@@ -8,18 +8,23 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.stats import gmean
 
 from capc.sums.asking import Sums
 from capc.sums.moments import Moments, Outline, Sketch, stretch
 
-OUTLINE_SHARE, MOMENTS_SHARE = 0.025, 0.07
-"""Of the job's budget. There are two outlines."""
+_OUTLINE_SHARE, _MOMENTS_SHARE = 0.02, 0.05
+SURVEY_SHARE = 2 * _OUTLINE_SHARE + _MOMENTS_SHARE
+"""Of the job's budget."""
 MAX_SQUARE_INPUTS = 800
-SKETCH_AXES, SKETCH_STEPS = 48, 3
+"""With more, the strongest axes are found by the power method, and the whole square is never asked for."""
+SKETCH_AXES, _SKETCH_STEPS = 48, 3
 SCORE_VARIANCE = 2.0
 """Of a label's true log odds, as expected before any gradient. It is that of an AUC near 0.83."""
-FLOOR = 1.0
-EVEN = 0.75
+_FLOOR = 3.0
+"""The floor errs high: a direction given too little loses less than all the others do if it is given too much."""
+_DAMPING = 0.02
+"""Of the mean variance. Even with no noise, a direction in which nothing varies must not be blown up."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +76,11 @@ class Survey:
         axes = self.frame.axes
         along, rest = np.split(directions, [axes.shape[1]])
         return rest + axes @ (along - axes.T @ rest)
+
+    def noisiness(self, deviation: float) -> float:
+        """The variance that noise of this `deviation` gives a weight, against that from sampling the people."""
+        directions = 1 / (self.counts @ self.variances**2)
+        return float(deviation**2 * directions * len(self.prevalence) / self.people)
 
     @property
     def counts(self) -> np.ndarray:
@@ -135,82 +145,84 @@ def _denoised(variances: np.ndarray, error: float) -> np.ndarray:
     return denoised / denoised.sum()
 
 
-def _floor(variances: np.ndarray, counts: np.ndarray, noise: float) -> float:
+def _floor(variances: np.ndarray, noise: float) -> float:
     """The variance below which a direction's part of the score is less than its noise would be.
 
     `noise` is that on one direction's part, if it had the whole norm. It grows with those that share the norm.
     """
     floor = variances.mean()
     for _ in range(50):
-        floor = FLOOR * noise / SCORE_VARIANCE * max(1, counts @ (variances / (variances + floor)))
-        floor *= counts @ variances
+        floor = _FLOOR * noise / SCORE_VARIANCE * max(1, np.sum(variances / (variances + floor)))
     return float(floor)
 
 
-def _standing_out(sums: Sums, scale: np.ndarray, diagonal: np.ndarray, rho: float, seed: int) -> tuple:
-    """The axes along which the moments differ from `diagonal` by more than the noise, and their variances."""
-    inputs, basis = len(scale), None
-    if inputs <= MAX_SQUARE_INPUTS:
-        found = sums.ask(Moments(**vars(Frame.diagonal(scale))), rho)
+class _Axes(NamedTuple):
+    vectors: np.ndarray
+    variances: np.ndarray
+    edge: float
+    """The largest variance that the noise alone would give."""
+
+
+def _standing_out(
+    sums: Sums, frame: Frame, diagonal: np.ndarray, people: float, rho: float, seed: int
+) -> _Axes:
+    """The axes along which the moments differ from `diagonal` by more than the noise."""
+    if len(diagonal) <= MAX_SQUARE_INPUTS:
+        basis, found = np.eye(len(diagonal)), sums.ask(Moments(**vars(frame)), rho)
     else:
-        rho, gains = rho / (SKETCH_STEPS + 1), np.ones(SKETCH_AXES)
-        basis = np.linalg.qr(np.random.default_rng(seed).normal(size=(inputs, SKETCH_AXES))).Q
-        for _ in range(SKETCH_STEPS):
-            basis = np.linalg.qr(sums.ask(Sketch(scale, basis, gains), rho).parts[0]).Q
-        found = sums.ask(Moments(scale, basis, gains, along_axes=True), rho)
-    return found, basis
-
-
-def survey(sums: Sums, rho: float, *, seed: int) -> Survey:
-    """`rho` is the whole job's. This spends `SURVEY_SHARE` of it."""
-    inputs, labels = sums.widths
-    scale = np.full(inputs, 4 / (sums.task.input_bound * np.sqrt(inputs)))
-    first = _outline(sums, Frame.diagonal(scale), OUTLINE_SHARE * rho)
-    people, raw = first.people, first.variances
-    prevalence = _prevalence([first])
-    noise = (
-        labels * (sums.deviation(rho) / people) ** 2 / np.exp(np.log(prevalence * (1 - prevalence)).mean())
-    )
-
-    floor = _floor(raw, np.ones(inputs), noise) + 0.02 / inputs
-    kept = raw / (raw + floor)
-    scale = scale / first.length / np.sqrt((raw + floor) * kept.sum())
-    diagonal = kept / kept.sum()
-
-    found, basis = _standing_out(sums, scale, diagonal, MOMENTS_SHARE * rho, seed)
-    moments = (found.parts[0] + found.parts[0].T) / 2 / people
+        rho, gains = rho / (_SKETCH_STEPS + 1), np.ones(SKETCH_AXES)
+        basis = np.linalg.qr(np.random.default_rng(seed).normal(size=(len(diagonal), SKETCH_AXES))).Q
+        for _ in range(_SKETCH_STEPS):
+            basis = np.linalg.qr(sums.ask(Sketch(frame.scale, basis, gains), rho).parts[0]).Q
+        found = sums.ask(Moments(frame.scale, basis, gains, along_axes=True), rho)
+    moments, expected = (found.parts[0] + found.parts[0].T) / 2 / people, basis.T * diagonal @ basis
     edge = found.deviation / people * np.sqrt(2 * len(moments))
-    expected = np.diag(diagonal) if basis is None else basis.T * diagonal @ basis
     excess, vectors = np.linalg.eigh(moments - expected)
     clear = np.abs(excess) > np.maximum(1.05 * edge, 0.1 * (np.diag(expected) @ np.square(vectors)))
     # Noise pushes an eigenvalue outwards: a true t shows as t + edge² / 4t.
     excess, vectors = excess[clear], vectors[:, clear]
     excess = (excess + np.sign(excess) * np.sqrt(excess**2 - edge**2)) / 2
-    along, rotation = np.linalg.eigh(vectors.T @ expected @ vectors + np.diag(excess))
-    axes = vectors @ rotation if basis is None else basis @ vectors @ rotation
-    along, counts = along.clip(edge / 4), _counts(axes)
-    rest = diagonal * np.clip((1 - along.sum()) / (counts[len(along) :] @ diagonal), 0.05, 2)
+    variances, rotation = np.linalg.eigh(vectors.T @ expected @ vectors + np.diag(excess))
+    return _Axes(basis @ vectors @ rotation, variances.clip(edge / 4 + 1e-12), edge)
 
-    loads = np.square(axes).T
-    even = 1 / kept.sum()
-    level = rest.mean() / diagonal.mean() * even
-    gains = np.sqrt(level / (along + loads @ (1 - kept) * even + edge / 4 + 0.02 * even))
-    variances = np.r_[along * gains**2, rest]
-    prior = raw ** (EVEN - 1) * (raw + floor)
-    prior = np.r_[loads @ prior / gains**2 * (along / (loads @ diagonal)) ** (EVEN - 1), prior]
-    doubt = np.r_[edge / 2 * gains**2, np.full(inputs, min(edge / 2, level))]
+
+def survey(sums: Sums, rho: float, *, seed: int) -> Survey:
+    """`rho` is the whole job's. This spends `SURVEY_SHARE` of it."""
+    inputs, labels = sums.widths
+    # A schema scales its inputs to about a quarter of their bound.
+    scale = np.full(inputs, 4 / (sums.task.input_bound * np.sqrt(inputs)))
+    first = _outline(sums, Frame.diagonal(scale), _OUTLINE_SHARE * rho)
+    prevalence = _prevalence([first])
+    noise = labels * (sums.deviation(rho) / first.people) ** 2 / gmean(prevalence * (1 - prevalence))
+
+    # First each input by itself: one far above the floor gets the variance `even`, and one below it less.
+    floor = _floor(first.variances, noise) + _DAMPING / inputs
+    kept = first.variances / (first.variances + floor)
+    even, diagonal = 1 / kept.sum(), kept / kept.sum()
+    scale = scale / first.length * np.sqrt(even / (first.variances + floor))
+
+    # Then the axes along which they vary together, with the same floor.
+    axes, along, edge = _standing_out(
+        sums, Frame.diagonal(scale), diagonal, first.people, _MOMENTS_SHARE * rho, seed
+    )
+    counts, loads = _counts(axes), np.square(axes).T
+    left = float(np.clip((1 - along.sum()) / (counts[len(along) :] @ diagonal), 0.05, 2))
+    gains = np.sqrt(left * even / (along + (loads @ (1 - kept) + _DAMPING) * even + edge / 4))
+    variances = np.r_[along * gains**2, left * diagonal]
+    doubt = np.r_[edge / 2 * gains**2, np.full(inputs, min(edge / 2, left * even))]
+    # The weights on the inputs as they come are taken to be of one size.
+    prior = np.r_[loads @ scale**-2 / gains**2, scale**-2]
 
     size = counts @ variances
     frame = Frame(scale / np.sqrt(size), axes, gains)
-    second = _outline(sums, frame, OUTLINE_SHARE * rho)
-    variances = variances / size
+    second = _outline(sums, frame, _OUTLINE_SHARE * rho)
     return Survey(
         replace(frame, scale=frame.scale / second.length),
-        (people + second.people) / 2,
+        (first.people + second.people) / 2,
         _prevalence([first, second]),
-        variances,
+        variances / size,
         doubt / size,
-        prior / (counts @ (prior * variances)),
+        prior * size / (counts @ (prior * variances)),
     )
 
 

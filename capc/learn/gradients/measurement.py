@@ -103,10 +103,15 @@ class Belief:
     explained: np.ndarray
     """For each label, the share of the scores' variance that the gradients pin down."""
 
-    def shifted(self, shift: float) -> Prior:
-        """For a site whose own weights differ from the consortium's, by this share of their variance."""
+    def shifted(self, shift: float, rows_each: float) -> Prior:
+        """For a site whose own weights differ from the consortium's, by this share of their variance.
+
+        A person's rows are much alike. A prior that is tighter by `rows_each` counts them as one.
+        """
         root = self.posterior.root
-        return replace(self.posterior, root=np.linalg.cholesky(root @ root.mT + shift * self.before))
+        return replace(
+            self.posterior, root=np.linalg.cholesky((root @ root.mT + shift * self.before) / rows_each)
+        )
 
 
 @dataclass(frozen=True, eq=False, repr=False)

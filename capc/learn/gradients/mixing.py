@@ -47,8 +47,9 @@ def mixed(
     cases: np.ndarray,
     *,
     balanced: bool,
+    trust: float = 0.0,
 ) -> Mixture | None:
-    """The best mixture, if it beats `student` by a standard error.
+    """The best mixture, if it beats `student` by a standard error; or else that of the share `trust`, unless it is so beaten.
 
     `held_out` has the student's logits for the records of `folds`, each from a fit that did not see it.
     With `balanced` they are log odds less the prevalence's, and the shared model's are made so too.
@@ -77,9 +78,12 @@ def mixed(
         return folds.losses(logits - (not balanced) * offset)
 
     alone, tried = losses(0), {share: losses(share) for share in SHARES}
-    if not any(advantage(each, alone) > 0 for each in tried.values()):
+    if any(advantage(each, alone) > 0 for each in tried.values()):
+        share = min(tried, key=lambda share: tried[share].sum())
+    elif trust and advantage(alone, losses(trust)) < 0:
+        share = trust
+    else:
         return None
-    share = min(tried, key=lambda share: tried[share].sum())
     model = _summed([student.model, shared.model], [1 - share, share * factor], share * factor * bias)
     return Mixture(model, single_label, share, [])
 

@@ -1,16 +1,20 @@
-"""Train one model on all the answerers' records, from noisy sums alone."""
+"""Train one model on all the answerers' records, from noisy sums alone. See docs/gradients.md."""
 
 from itertools import count
 from typing import Any
 
-import numpy as np
-
-from capc.learn.gradients import descent, frame
-from capc.learn.gradients.measurement import Measurement
+from capc.errors import BudgetExceeded, InputError
+from capc.learn.bayes.predictor import Predictor
+from capc.learn.gradients import descent, hidden
+from capc.learn.gradients.frame import SKETCH_AXES, SURVEY_SHARE, Frame, survey
 from capc.learn.gradients.shared_model import SharedModel
-from capc.learn.settings import check_model
+from capc.learn.settings import check_count, check_model, check_positive
+from capc.mechanisms.sums import MAX_QUESTION_BYTES
 from capc.progress import Progress, silent
 from capc.sums.asking import Sums
+from capc.sums.gradient import Gradient
+
+MAX_STEPS = 1000
 
 
 def train_shared(
@@ -25,42 +29,80 @@ def train_shared(
     steps: int | None = None,
     learning_rate: float | None = None,
 ) -> SharedModel:
-    rho = sums.rho_left if rho is None else rho
+    """Train one model on all the answerers' records. They see it at every step, and nothing of the querier's.
+
+    Args:
+        sums: A new job, from a consortium's `sums`.
+        rho: The most that it may cost each person. Default: all that is left.
+        model: "linear" or "mlp". Or your own network, as a torch module or an `Ensemble` of one.
+        single_label: Whether the labels are classes, of which a row has one.
+        seed: Fixes the first weights, and never the noise.
+        progress: Told of each step.
+        keep_weights: For your own network: start from its weights, which the answerers then see.
+        steps: How many gradients to ask for. An MLP takes twice as many again for its hidden layer.
+        learning_rate: For your own network: about how far the first step moves a layer's outputs.
+    """
+    if not isinstance(sums, Sums):
+        raise InputError(f"cannot train on a {type(sums).__name__}; pass a job, such as consortium.sums()")
+    if rho is None and not (rho := sums.rho_left) > 1e-6 * sums.policy.budget.rho:
+        raise BudgetExceeded("the budget is spent, so there is none left to train on")
     if not isinstance(model, str):
         from capc.learn.gradients.networks import train_network
 
+        options = {"keep_weights": keep_weights, "steps": steps, "learning_rate": learning_rate}
         return train_network(
-            sums,
-            rho,
-            model,
-            single_label=single_label,
-            seed=seed,
-            progress=progress,
-            keep_weights=keep_weights,
-            steps=steps,
-            learning_rate=learning_rate,
-        )
+            sums, rho, model, single_label=single_label, seed=seed, progress=progress, **options
+        )  # type: ignore[arg-type]
+
+    steps = descent.STEPS if steps is None else steps
     check_model(model)
-    survey, done = frame.survey(sums, rho, seed=seed), count(1)
-    rest = rho * (1 - 2 * frame.OUTLINE_SHARE - frame.MOMENTS_SHARE)
-    fit = descent.descend(
-        sums,
-        survey,
-        rest,
-        single_label=single_label,
-        tick=lambda: progress("Gradients", next(done), descent.STEPS),
+    check_count("seed", seed, least=0)
+    if keep_weights or learning_rate is not None:
+        raise InputError(
+            f"`keep_weights` and `learning_rate` are for your own network; leave them out for {model}"
+        )
+    _check_job(sums, rho, steps, single_label)
+
+    progress("Gradients", 0, steps)
+    # The shares add up to 1, and their rounding must not take the last sum over the cap.
+    found, rest = survey(sums, rho, seed=seed), rho * (1 - SURVEY_SHARE - 1e-9)
+    later = hidden.hidden_share(found.noisiness(sums.deviation(rest))) if model == "mlp" else 0.0
+    done, total = count(1), 3 * steps if later else steps
+
+    def tick() -> None:
+        progress("Gradients", next(done), total)
+
+    last, measurement = descent.descend(
+        sums, found, rest * (1 - later), single_label=bool(single_label), steps=steps, tick=tick
     )
-    return SharedModel(
-        descent.predictor(survey, fit).model,
-        single_label,
-        None,
-        Measurement(
-            survey.frame,
-            survey.variances,
-            fit.at[:-1],
-            fit.gradient[:-1],
-            fit.curvature,
-            fit.question.emphasis,
-            np.array([fit.noise]),
-        ),
+    if later:
+        last = hidden.add_hidden_layer(sums, last, rest * later, steps=2 * steps, seed=seed, tick=tick)
+    return SharedModel(_predictor(found.frame, last).model, bool(single_label), measurement=measurement)
+
+
+def _check_job(sums: Sums, rho: float, steps: int, single_label: bool) -> None:
+    """What would fail halfway is refused here, before anything is spent."""
+    check_positive("rho", rho)
+    check_count("steps", steps, least=1)
+    # A resumed job has paid for a part already, so what is left now says nothing.
+    if rho > sums.policy.budget.rho:
+        raise InputError(f"rho = {rho:g} is more than the whole budget; leave it out, to spend what is left")
+    if steps > MAX_STEPS:
+        raise InputError(f"steps must be at most {MAX_STEPS:,}, since each reads every record; got {steps}")
+    inputs, labels = sums.widths
+    if single_label and labels < 2:
+        raise InputError(
+            "single_label needs a label for each of two or more classes; pass single_label=False"
+        )
+    # A question holds the frame, the weights and the hidden layer, as doubles.
+    if 8 * (inputs + 1) * (labels + SKETCH_AXES + hidden.UNITS + 2) > MAX_QUESTION_BYTES:
+        raise InputError(
+            f"{inputs:,} inputs and {labels:,} labels are too many for one sum; keep fewer, or use a backbone"
+        )
+
+
+def _predictor(frame: Frame, last: Gradient) -> Predictor:
+    linear, first = (
+        (frame.plain(each[:-1]), each[-1] * last.constant) for each in (last.weights, last.hidden_in)
     )
+    return Predictor(*linear, *first, last.hidden_out)
