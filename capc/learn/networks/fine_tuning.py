@@ -13,8 +13,8 @@ from capc.sums.backpropagation import forward
 from capc.sums.network import trainable
 
 _PARTS, _STEPS, _BATCH = 3, 60, 64
-_RATE = 0.01
-"""Adam's, as a part of the size of a layer's weights."""
+_RATES = (0.01, 0.1)
+"""Adam's, as a part of the size of a layer's weights: for a site like the others, and for one that is not."""
 _MAX_VALUES, _MAX_WORK = 1 << 26, 1 << 35
 """In one batch. Another member made the network, and it may be of any size."""
 
@@ -34,15 +34,17 @@ def fine_tuned(
     )
     if not (batch and trainable(layout)) or len(np.unique(records.person)) < MIN_JUDGES:
         return model, before
-    after = before.copy()
-    for rows in (folds.fold % _PARTS == part for part in range(_PARTS)):
-        after[rows] = _fit(model, records[~rows], single_label, batch).logits(records.x[rows])[0]
-    if not (np.isfinite(after).all() and advantage(losses(after), losses(before)) > 0):
-        return model, before
-    return _fit(model, records, single_label, batch), after
+    best, held_out = None, before
+    for rate in _RATES:
+        tried = before.copy()
+        for rows in (folds.fold % _PARTS == part for part in range(_PARTS)):
+            tried[rows] = _fit(model, records[~rows], single_label, batch, rate).logits(records.x[rows])[0]
+        if np.isfinite(tried).all() and advantage(losses(tried), losses(held_out)) > 0:
+            best, held_out = rate, tried
+    return _fit(model, records, single_label, batch, best) if best else model, held_out
 
 
-def _fit(model: Ensemble, records: Records, single_label: bool, batch: int) -> Ensemble:
+def _fit(model: Ensemble, records: Records, single_label: bool, batch: int, rate: float) -> Ensemble:
     records = records[(records.y & records.known_cells if single_label else records.known_cells).any(axis=1)]
     if not len(records):
         return model
@@ -54,7 +56,7 @@ def _fit(model: Ensemble, records: Records, single_label: bool, batch: int) -> E
     groups = [
         {
             "params": [weights[at].requires_grad_(), biases[at].requires_grad_()],
-            "lr": _RATE * float(np.sqrt(np.square(model.weights[at], dtype=float).mean())),
+            "lr": rate * float(np.sqrt(np.square(model.weights[at], dtype=float).mean())),
         }
         for at in trainable(model.architecture)
     ]
