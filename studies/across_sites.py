@@ -1,7 +1,7 @@
 """Measure what docs/statistics.md reports, on NHANES, with the plaintext engine and the guardian's noise.
 
     python studies/across_sites.py adults.csv.gz evaluation [--seeds 5]
-    python studies/across_sites.py adults.csv.gz coverage [--seeds 100]
+    python studies/across_sites.py adults.csv.gz coverage [--seeds 50]
     python studies/across_sites.py adults.csv.gz schema [--seeds 5]
 
 Four sites hold 800 to 5,000 people, and the querier 660.
@@ -12,6 +12,7 @@ import json
 import math
 from collections import defaultdict
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -90,16 +91,14 @@ def evaluation(data: Dataset, seed: int, found: Found) -> None:
     alone, unseen = capc.train_alone(own), everyone[2 * PEOPLE : -QUERIER]
     for group, other in (groups, groups[::-1]):
         models = {"votes at ε = 6": by_votes(alone, own.x, group, schema, seed)}
-        for epsilon in (2, 6):
-            shared = train_shared(sums_over(group, schema), rho_for(epsilon, DELTA), seed=seed)
-            models[f"gradients at ε = {epsilon}"] = shared
+        models["gradients at ε = 6"] = train_shared(sums_over(group, schema), rho_for(6, DELTA), seed=seed)
         for name, model in models.items():
             found[f"{name}: optimism"].append(evaluate(model, group).auc - evaluate(model, other).auc)
             found[f"{name}: gain on new people"].append(gain_interval(alone, model, unseen).mean)
             for site in sites_of(group):
                 better = gain_interval(alone, model, site).low > 0
                 found[f"{name}: better at a site of {len(site)}"].append(better)
-            for epsilon in () if name.endswith("2") else (0.5, 1, 2, 4):
+            for epsilon in (1, 2, 4):
                 sums, rho = sums_over(group, schema), rho_for(epsilon, DELTA)
                 across = evaluate_across(sums, model, rho, baseline=alone, reveal_model=True)
                 found[f"{name}: better across at ε = {epsilon}"].append(across.verdict == "better")
@@ -109,24 +108,27 @@ def evaluation(data: Dataset, seed: int, found: Found) -> None:
                     found[f"{name}: ± of {key} at ε = {epsilon}"].append((each.high - each.low) / 2)
 
 
+@cache
+def known_models(data: Dataset) -> tuple[Any, ...]:
+    schema, everyone = shuffled(data, 0)
+    models, population = [capc.train_alone(everyone[:n]) for n in (QUERIER, 2000)], everyone[2000:]
+    aucs = [np.array([own.auc for own in evaluate(each, population).per_label]) for each in models]
+    return schema, population, *models, *aucs
+
+
 def coverage(data: Dataset, seed: int, found: Found) -> None:
     """The sites are drawn anew from a population, on which the two models' true figures are known."""
-    schema, everyone = shuffled(data, 0)
-    old, new, population = *(capc.train_alone(everyone[:n]) for n in (QUERIER, 2000)), everyone[2000:]
-    before, after = (
-        np.array([own.auc for own in evaluate(each, population).per_label]) for each in (old, new)
-    )
+    schema, population, old, new, before, after = known_models(data)
     drawn = population[np.random.default_rng(seed).integers(len(population), size=PEOPLE)]
     drawn = replace(drawn, person=np.arange(PEOPLE, dtype=np.uint64))
-    for epsilon in (1, 4):
-        sums, rho = sums_over(drawn, schema), rho_for(epsilon, DELTA)
-        across = evaluate_across(sums, new, rho, baseline=old, reveal_model=True)
-        judged = [schema.labels.index(name) for name in across.per_label]
-        for key, truth in (("auc", after[judged]), ("gain", (after - before)[judged])):
-            for own, true in [*zip(across.per_label.values(), truth, strict=True), (across, truth.mean())]:
-                each, whose = getattr(own, key), "mean" if own is across else "label's"
-                found[f"ε = {epsilon}: {whose} {key} covered"].append(each.low <= true <= each.high)
-                found[f"ε = {epsilon}: {whose} {key} error"].append(each.mean - true)
+    sums, rho = sums_over(drawn, schema), rho_for(2, DELTA)
+    across = evaluate_across(sums, new, rho, baseline=old, reveal_model=True)
+    judged = [schema.labels.index(name) for name in across.per_label]
+    for key, truth in (("auc", after[judged]), ("gain", (after - before)[judged])):
+        for own, true in [*zip(across.per_label.values(), truth, strict=True), (across, truth.mean())]:
+            each, whose = getattr(own, key), "mean" if own is across else "label's"
+            found[f"{whose} {key} covered"].append(each.low <= true <= each.high)
+            found[f"{whose} {key} error"].append(each.mean - true)
 
 
 def drafting(data: Dataset, seed: int, found: Found) -> None:
@@ -134,7 +136,7 @@ def drafting(data: Dataset, seed: int, found: Found) -> None:
         (path := Path(folder, "dictionary.json")).write_text(json.dumps(dictionary(data)))
         loose = skeleton(path)
     schemas = {"public table": shuffled(data, seed)[0], "skeleton": loose}
-    for epsilon in (0.25, 0.5, 1):
+    for epsilon in (0.25, 1):
         sums = sums_over(shuffled(data, seed, loose)[1][:PEOPLE], loose)
         schemas[f"statistics at ε = {epsilon}"] = statistics(sums, loose, rho_for(epsilon, DELTA)).schema
     for name, schema in schemas.items():

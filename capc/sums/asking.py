@@ -47,6 +47,8 @@ class Sums:
         self._run, self._left, self.task, self.policy, self._answerers = run, left, task, policy, answerers
         self.steps, self.rho, self.cost = 0, 0.0, Cost()
         """What the job has asked and paid so far."""
+        self.turnouts: set[frozenset[str]] = set()
+        """Of the sites in each sum. With more than one, the sums are not all over the same people."""
 
     @cached_property
     def _roll_call(self) -> Answer:
@@ -104,5 +106,6 @@ class Sums:
         self.rho += self.policy.threat_model.price(
             answer.mechanism, 1, 1, self.policy.sites_per_person, public=True
         )
+        self.turnouts.add(frozenset(answer.voters))
         parts = np.split(answer.scores[0], ends[:-1])
         return NoisySum(list(map(np.reshape, parts, shapes)), answer.mechanism.count_noise, answer.teachers)

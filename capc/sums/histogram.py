@@ -23,7 +23,7 @@ MAX_WEIGHTS, MAX_HELD, MAX_WORK = 7_000_000, 1 << 24, 1 << 32
 _MAX_DESCRIPTION = 1 << 20
 SQUARES = 0.4
 """The weight of the squares, from which the sampling error is known, beside the values themselves."""
-ROOM = (1 + 2 * SQUARES**2) ** 0.5
+ROOM = (1 + SQUARES**2) ** 0.5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -139,10 +139,13 @@ class PlacementQuestion(ScoreQuestion):
 
     values: np.ndarray
     """(2, models, labels, knots): those functions at the knots, without the label and with it."""
+    along: np.ndarray
+    """(labels,): one more value is the sum of those, each times this."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         _check(self.values, (2, *self.knots.shape))
+        _check(self.along, self.knots.shape[1:2])
 
     def _values(self, rows: Rows) -> np.ndarray:
         bins, through = self._locate(self.scores(rows.x))
@@ -150,7 +153,8 @@ class PlacementQuestion(ScoreQuestion):
             ((1 - through) * _at(table, bins) + through * _at(table, bins + 1)).sum(axis=1)
             for table in self.values
         )
-        return np.where(rows.y, having, without) * rows.known
+        values = np.where(rows.y, having, without) * rows.known
+        return np.column_stack([values, (values * self.along).sum(axis=1)])
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -174,24 +178,14 @@ class PlacementSizes(PlacementQuestion):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Placements(PlacementQuestion):
-    """Two parts, both divided by `ROOM`. The first has the values, clipped to a norm of 1.
-
-    The second has their squares and then the square of their part `along` a unit vector, times `SQUARES`.
-    """
-
-    along: np.ndarray
+    """Two parts, divided by `ROOM`: the values, clipped to a norm of 1, and their squares times `SQUARES`."""
 
     name = "placements"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        _check(self.along, self.knots.shape[1:2])
 
     def parts(self, rows: Rows) -> Parts:
         values = self._values(rows)
         values /= np.maximum(1, np.linalg.norm(values, axis=1, keepdims=True))
-        squares = np.square(np.column_stack([values, (values * self.along).sum(axis=1)]))
-        return [(values / ROOM, rows.ones), (squares * SQUARES / ROOM, rows.ones)]
+        return [(values / ROOM, rows.ones), (np.square(values) * SQUARES / ROOM, rows.ones)]
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:

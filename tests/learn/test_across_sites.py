@@ -188,6 +188,31 @@ def test_the_intervals_cover_the_populations_figures(rho, rows):
     assert (np.median(reaches, axis=0) < 1.6 * 1.96 * np.sqrt(np.square(errors).mean(axis=0))).all()
 
 
+def test_the_clipping_spares_a_few_people_who_carry_the_whole_gain(rng):
+    """One in seventy has a risk factor that the baseline ignores. Each check fails falsely at 1e-4."""
+    weights, task = np.array([[1.0, 1, 3]]), Task(input_shape=(3,), input_bound=4, labels=("a",))
+
+    def drawn(count):
+        x = np.column_stack([rng.normal(size=(count, 2)), rng.random(count) < 0.015]).astype(np.float32)
+        return Records(x, rng.logistic(2, size=(count, 1)) < x @ weights.T, np.arange(count, dtype=np.uint64))
+
+    models, everyone = [linear(weights * [1, 1, known], np.zeros(1)) for known in (1, 0)], drawn(200_000)
+    (new,), (old,) = (aucs(model.logits(everyone.x)[0], everyone) for model in models)
+    covered = []
+    for _ in range(40):
+        sums = QuickSums(drawn(3000), task, rng)
+        found = evaluate_across(sums, models[0], 0.3, baseline=models[1], reveal_model=True)
+        covered.append([found.auc.low < new < found.auc.high, found.gain.low < new - old < found.gain.high])
+    assert np.sum(covered, axis=0).min() >= binom.ppf(1e-4, 40, 0.95)
+
+
+def test_there_is_no_verdict_if_a_site_missed_a_sum(rng):
+    sums = consortium(people(rng, 1000)).sums()
+    sums.turnouts.add(frozenset({"only one"}))
+    found = evaluate_across(sums, GOOD, EXACT, baseline=POOR, reveal_model=True)
+    assert found.gain.low > 0 and found.verdict == "cannot tell" and "missed" in found.warnings[0]
+
+
 def test_the_guardian_learns_nothing_from_the_sums_prices_and_lengths(rng):
     usual = people(rng, 2000)
     seen, found = [], []
@@ -251,7 +276,7 @@ def test_a_site_refuses_a_question_that_is_malformed_or_too_large(lie):
     values = np.ones((2, *KNOTS.shape))
     for question in (
         Histogram.of([GOOD], [False], KNOTS, np.ones((1, 3, 3)), np.zeros(3), False),
-        PlacementSizes.of([GOOD], [False], KNOTS, values, np.ones(2)),
+        PlacementSizes.of([GOOD], [False], KNOTS, values, np.ones(3), np.ones(2)),
         Placements.of([GOOD], [False], KNOTS, values, np.ones(3)),
     ):
         assert read_question(question.to_bytes()).shapes(4, 3)

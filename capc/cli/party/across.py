@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from capc.cli.party.options import CONFIG, ConfigFile
-from capc.cli.shared import Json, columns, progress_bars, report
+from capc.cli.shared import Json, columns, progress_bars, report, warning_lines
 from capc.cli.stopping import Stopped, stoppable
 from capc.errors import InputError
 from capc.files import user_path
@@ -142,7 +142,8 @@ def _lines(facts: dict[str, Any], calibration: bool) -> list[str]:
         lines.append(f"Not judged, as {why}: {', '.join(names)}")
     if labels:
         lines.append(_OPTIMISTIC)
-    if verdict := facts["verdict"]:
+    lines += warning_lines(facts["warnings"])
+    if (verdict := facts["verdict"]) and not facts["warnings"]:
         lines.append(f"Verdict: {verdict}. {_MEANINGS[verdict]}")
     return lines
 

@@ -78,7 +78,8 @@ def _lines(facts: dict[str, Any], units: dict[str, str]) -> list[str]:
     ]
     for table in tables:
         lines += ["", *columns(table)] if len(table) > 1 else []
-    lines += ["", *(f"note: {note}" for note in facts["notes"])]
+    clipped = "Means and scales are of the values as clipped, so they leave out much of a long tail."
+    lines += ["", *[clipped] * bool(facts["numbers"]), *(f"note: {note}" for note in facts["notes"])]
     if facts["out"]:
         lines.append(f"Wrote {facts['out']}.")
     if drafted := facts["schema_out"]:

@@ -30,6 +30,10 @@ REVEALS = (
 )
 UNTAUGHT = "the model or the baseline has learned nothing of it"
 TOO_RARE = "too few people have it, or lack it, to be told from the noise"
+_UNEVEN = (
+    "A site missed some of the sums, so they are not all over the same people, and the intervals do not hold. "
+    "Pay for a new job when every site is there."
+)
 _FOR_COUNTS, _FOR_SEARCH, _FOR_HISTOGRAMS, _FOR_AUC = 0.15, 0.08, 0.25, 0.35
 """Shares of the budget. The last is of what the others leave, where there is a gain to measure too."""
 _PHASE = "evaluation across sites"
@@ -105,7 +109,8 @@ def evaluate_across(
             placements.measure(sums, sent, target, knots, binned, counts, left * share, confidence)
         )
     progress(_PHASE, steps, steps)
-    about = skipped, _risk(balanced, classes), confidence, sums.rho - start
+    warnings = (_UNEVEN,) * (len(sums.turnouts) > 1)
+    about = skipped, _risk(balanced, classes), confidence, sums.rho - start, warnings
     if not enough.any():
         return EvaluationAcross(NOTHING, None if baseline is None else NOTHING, NOTHING, {}, *about)
     (auc, aucs), (gain, gains) = measured[0], (None, {}) if baseline is None else measured[1]

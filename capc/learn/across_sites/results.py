@@ -55,11 +55,15 @@ class EvaluationAcross:
     """In words, what was taken as a person's risk."""
     confidence: float
     rho: float
+    warnings: tuple[str, ...] = ()
+    """Why the figures cannot be trusted."""
 
     @property
     def verdict(self) -> Literal["better", "worse", "cannot tell"] | None:
         if self.gain is None:
             return None
+        if self.warnings:
+            return "cannot tell"
         return "better" if self.gain.low > 0 else "worse" if self.gain.high < 0 else "cannot tell"
 
     def as_dict(self) -> dict[str, Any]:

@@ -48,7 +48,7 @@ class NumberStatistics:
     """The standard deviation."""
     missing: Noisy
     window: tuple[float, float]
-    """Values were clipped to this. The people beyond it were too few to be told from the noise."""
+    """The mean and the scale are of values clipped to this. A tail beyond it was hidden by the noise."""
 
 
 @dataclass(frozen=True)
@@ -129,6 +129,8 @@ def statistics(
     drafts = [_drafted(f, measured.get(f.name) or categories.get(f.name)) for f in schema.features]
     features = tuple(new or old for new, old in zip(drafts, schema.features, strict=True))
     drafted, notes = schema.model_copy(update={"features": features}), _notes(schema, drafts, measured)
+    if len(sums.turnouts) > 1:
+        notes += ("A site missed some of the sums, so the numbers' shares of empty cells may be off.",)
     return ConsortiumStatistics(people, labels, measured, categories, drafted, notes, sums.rho - start)
 
 
