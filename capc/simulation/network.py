@@ -1,6 +1,7 @@
 """The user's own torch network in a simulation: the shared model, and the querier's own beside it."""
 
 from collections.abc import Callable
+from inspect import signature
 from pkgutil import resolve_name
 from typing import Any
 
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 from capc.errors import InputError
 from capc.learn.learner import NetworkLearner
 from capc.learn.networks.network import Network
+from capc.learn.networks.starting import starting_model
 from capc.learn.networks.supervised import fit, seeded
 from capc.learn.registry import NETWORKS
 from capc.schema import Schema
@@ -27,7 +29,8 @@ def network_learner(
     module = resolve_name(NETWORKS[network]) if isinstance(network, str) else network
     if not isinstance(module, nn.Module):
         with seeded(seed), blaming("`network`"):
-            module = module(input_shape=shape, outputs=labels)
+            offered, named = {"input_shape": shape, "outputs": labels}, signature(module).parameters
+            module = module(**{name: value for name, value in offered.items() if name in named})
     if not isinstance(module, nn.Module):
         raise InputError("`network` must be a torch.nn.Module, or a function that makes one")
     problems = []
@@ -48,6 +51,11 @@ def network_learner(
 def _fit(module: nn.Module, x: Tensor, y: Tensor) -> None:
     """With a fixed number of steps, the pooled model would be no ceiling on a large table."""
     fit(module, x, y, steps=max(_MIN_STEPS, _EPOCHS * len(x) // _BATCH), batch_size=_BATCH)
+
+
+def check_sendable(learner: NetworkLearner, schema: Schema, public_weights: bool) -> None:
+    """Refuse a layer that a site cannot run, before the querier trains it and any process starts."""
+    starting_model(untrained(learner), schema.input_shape, keep_weights=public_weights, seed=0)
 
 
 def untrained(learner: NetworkLearner) -> nn.Module:

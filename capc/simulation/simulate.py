@@ -264,9 +264,10 @@ def _share_gradients(data: Dataset, parts: Split, settings: Settings, network: A
         if network is None:
             learner = learner_for(schema, model=settings.model, student=settings.student, seed=seed)
         else:
-            from capc.simulation.network import network_learner
+            from capc.simulation.network import check_sendable, network_learner
 
             learner = network_learner(network, schema, seed)
+            check_sendable(learner, schema, settings.public_weights)
         alone: list[Any] = [learner.alone(own.records, own.pool) for own in parts.queriers]
         # A test set that can judge no label is refused here, before any process starts.
         before = [_score(model, parts) for model in alone]

@@ -28,6 +28,12 @@ def scans(tmp_path, rng):
     return tmp_path / "t.csv"
 
 
+def test_gradients_train_a_head_on_the_backbone(notes, text_model):
+    data = capc.load(notes, labels="sick", backbone=text_model, components=8)
+    result = capc.simulate(data, learn="gradients", engine="plaintext", epsilon=1e6)
+    assert result.shared.auc == pytest.approx(result.pooled.auc, abs=0.05)
+
+
 def test_the_saved_files_score_new_records(notes, text_model, tmp_path):
     data = capc.load(notes, labels="sick", backbone=text_model, components=8)
     result = capc.simulate(data, engine="plaintext", queries=100, out=tmp_path / "run")

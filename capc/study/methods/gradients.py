@@ -39,7 +39,10 @@ def share_gradients(trial: Trial) -> Iterator[Measure]:
     if not trial.tuning:
         yield from trial.scored(job.scorer(parts, settings), "shared")
     for at in queriers:
-        yield from trial.scored(trial.learner(at).adopt(trial.alone(at), job.shared), "after", at + 1)
+        # With no records, a querier has nothing to fit the shared model to.
+        has_records = len(parts.queriers[at].records)
+        after = trial.learner(at).adopt(trial.alone(at), job.shared) if has_records else job.shared
+        yield from trial.scored(after, "after", at + 1)
 
 
 @contextmanager

@@ -20,7 +20,7 @@ TOO_FEW_NOTE = (
 SOME_FEW_NOTE = f"The mean over the labels includes some with under {MIN_PEOPLE} test people on one side."
 RECALL_NOTE = "A class's ACC is its recall."
 GRADIENTS_NOTE = "With gradients, the answerers see the shared model, and every member may have it."
-SIGMA_NOTE = "Their σ is in clipping norms, and is that of one sum which costs as much as the whole run."
+SIGMA_NOTE = "There σ is in clipping norms, and is that of one sum which costs as much as the whole run."
 _SYMBOLS = {"epsilon": "ε", "delta": "δ", "sigma": "σ", "tau": "τ"}
 _METRICS = {
     "acc": "ACC",
