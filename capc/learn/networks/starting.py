@@ -38,7 +38,7 @@ def starting_model(
     if frozen and not keep_weights:
         raise InputError(
             "the network has frozen layers, and their weights would be replaced by random ones; unfreeze "
-            "them, or say that its weights are public (`keep_weights`, or `public_weights` in a command)"
+            "them, or say that its weights are public with `public_weights` (in train_shared, `keep_weights`)"
         )
     return model if keep_weights else initialised(model.architecture, seed), trained
 
