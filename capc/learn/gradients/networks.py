@@ -18,17 +18,21 @@ from capc.progress import Progress, silent
 from capc.sums import network as questions
 from capc.sums.asking import Sums
 from capc.sums.network import LENGTHS, NetworkGradient, NetworkMoments
+from capc.sums.totals import Totals
 
 MAX_STEPS = 1000
-_MOMENTS_SHARE, _MOMENTS_EVERY = 0.06, 8
+_STEPS = 12, 60
+_RATE = {False: 1.9, True: 0.5}
+"""Over the root of the steps. Weights that are kept have something to lose, so they move less."""
+_PREVALENCE_SHARE, _MOMENTS_SHARE, _MOMENTS_EVERY = 0.02, 0.06, 8
 _MOMENTUM, _DECAY = 0.7, 0.25
 _DAMPING = 0.1
 """Of a layer's mean variance. It keeps whitening from blowing up the directions in which no record varies."""
 _NOISE_MARGIN = 2.0
 """A direction takes a full step once it is well above so many times the strongest that noise alone gives."""
-_MEAN_LENGTH = 0.3
+_MEAN_LENGTH = 0.5
 """Of the records' clipped gradients. Shorter wastes the budget, and longer clips more of them."""
-_LEAST_CLIPPED_ERROR = {True: 0.05, False: 0.5}
+_LEAST_CLIPPED_ERROR = {True: 0.1, False: 0.5}
 """By `single_label`. Clipping a rare label's positives much harder would drown them in its negatives."""
 
 
@@ -71,10 +75,14 @@ def train_network(
 
     # Whatever a site would refuse is refused here, before anything is spent.
     gradient(start).shapes(*sums.widths)
+    # The declared people over the noise's length, if the whole budget went on one gradient.
     signal = sums.people / (sums.deviation(rho) * np.sqrt(sizes.sum()))
-    steps = steps or default_steps(signal)
-    learning_rate = learning_rate or default_learning_rate(signal, keep_weights)
-    model = start
+    steps = steps or int(np.clip(2 * np.sqrt(signal), *_STEPS))
+    learning_rate = learning_rate or _RATE[bool(keep_weights)] / np.sqrt(max(steps, _STEPS[0]))
+    if not keep_weights and trained[-1] == len(start.architecture.layers) - 1:
+        layers[-1].weights[:, -1] = _base_logits(sums, rho * _PREVALENCE_SHARE, single_label)
+        rho *= 1 - _PREVALENCE_SHARE
+    model = _with(start, layers)
     for step in range(steps):
         if step % _MOMENTS_EVERY == 0:
             constants = np.array([layer.constant for layer in layers], np.float32)
@@ -97,14 +105,15 @@ def train_network(
     return SharedModel(model, single_label)
 
 
-def default_steps(signal: float) -> int:
-    """`signal` is the declared people over the noise's length, if the whole budget went on one gradient."""
-    return int(np.clip(2 * np.sqrt(signal), 12, 60))
-
-
-def default_learning_rate(signal: float, keep_weights: bool) -> float:
-    """Steps that are mostly noise must be short, and more so where there is something to lose."""
-    return 0.3 * min(1, signal / 30) ** 0.5 * (0.25 if keep_weights else 1)
+def _base_logits(sums: Sums, rho: float, single_label: bool) -> np.ndarray:
+    """From the labels' prevalence. Short steps would spend half the job on finding a rare label's bias."""
+    labels = sums.widths[1]
+    weights = np.repeat([0.5 if single_label else labels**-0.25 / 2, labels**-0.5 / 2], labels)
+    found = sums.ask(Totals(1 + np.arange(2 * labels), np.zeros(1), weights), rho)
+    yes, known = (found.parts[0].ravel() / weights).reshape(2, labels)
+    least = 1 + found.deviation / weights[0]
+    yes, no = np.maximum([yes, known - yes], least)
+    return np.log(yes / yes.mean() if single_label else yes / no)
 
 
 def _check_settings(
