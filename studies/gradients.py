@@ -10,6 +10,7 @@ import argparse
 import csv
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -17,12 +18,14 @@ from typing import Any
 from unittest.mock import patch
 
 import gain
+import numpy as np
 import pandas as pd
 from gain import Setting, once
 
 import capc
 from capc.data.dataset import Dataset
 from capc.learn.learner import BayesLearner
+from capc.privacy.noise import Noise
 
 QUERIER_RECORDS = gain.QUERIER_RECORDS | {"goemotions": 300, "pneumonia": 50}
 EMOTIONS = ("admiration", "amusement", "anger", "curiosity", "gratitude", "love")
@@ -68,7 +71,12 @@ def load(name: str, folder: Path) -> Dataset:
 def measure(setting: Setting, seed: int, args: argparse.Namespace) -> Iterator[dict[str, Any]]:
     """A run for each ε and noise. The split, the pooled model and those alone depend on neither."""
     steps: Any = import_module("capc.simulation.simulate")
+    seeded = np.random.default_rng(seed)
     with (
+        # The plaintext engine protects nobody, so its noise may be seeded. That repeats, and is quicker.
+        patch.object(Noise, "sample", lambda noise, count: noise.simulate(count, seeded))
+        if args.engine == "plaintext"
+        else nullcontext(),
         patch.multiple(steps, split=once(steps.split), train_on_everyone=once(steps.train_on_everyone)),
         patch.object(BayesLearner, "alone", _remembered(BayesLearner.alone)),
     ):

@@ -74,7 +74,8 @@ def adopt(student: Any, shared: SharedModel) -> Any:
     """Combine a shared model with what one site knows, and return a new student. Nothing leaves the site.
 
     The shared model is weighed by its known noise, and checked on the site's own people. If it is of no help,
-    the result has the scores of `student`, with `kept_old` set and a `reason`.
+    the result has the scores of `student`, with `kept_old` set and a `reason`. To learn from votes as well,
+    `retrain` first: it starts from the site's own records, and keeps nothing that was adopted.
 
     Args:
         student: From `train_alone`, `retrain` or a `Learner`.

@@ -32,7 +32,8 @@ class Gradient(Framed):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_arrays(self, weights=2, hidden_in=2, emphasis=1)
-        check_arrays(self, hidden_out=2) if self.hidden_in.size else None
+        if self.hidden_in.size:
+            check_arrays(self, hidden_out=2)
         width, units, labels = len(self.scale) + 1, self.hidden_in.shape[1], len(self.emphasis)
         shapes = [np.shape(each) for each in (self.weights, self.hidden_in, self.hidden_out)]
         if shapes != [(width, labels), (width, units), (units, labels)]:

@@ -41,7 +41,8 @@ def check_fit(shared: SharedModel, inputs: int, labels: int, single_label: bool)
 
 def adopted(student: Student, shared: SharedModel, *, seed: int) -> Student | Mixture:
     """`capc.adopt` for capc's own student."""
-    check_fit(shared, *student.predictor.weights.shape, student.single_label)
+    inputs, labels = student.predictor.weights.shape
+    check_fit(shared, inputs, labels, student.single_label)
     if shared.measurement is None:
         student = replace(student, reason=NO_HELP)
     else:

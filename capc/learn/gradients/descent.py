@@ -31,7 +31,7 @@ def first_question(survey: Survey, room: float, *, single_label: bool) -> Gradie
     weights = np.zeros((inputs + 1, labels))
     weights[-1] = (np.log(prevalence) if single_label else logit(prevalence)) / constant
     return Gradient(
-        **vars(survey.frame),
+        **survey.frame.padded(),
         constant=constant,
         weights=weights,
         hidden_in=np.zeros((inputs + 1, 0)),

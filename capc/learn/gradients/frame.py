@@ -5,7 +5,7 @@ frame gives every direction that can be learned an equal part of the clipping no
 """
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.stats import gmean
@@ -16,13 +16,13 @@ from capc.sums.moments import Moments, Outline, Sketch, stretch
 _OUTLINE_SHARE, _MOMENTS_SHARE = 0.02, 0.05
 SURVEY_SHARE = 2 * _OUTLINE_SHARE + _MOMENTS_SHARE
 """Of the job's budget."""
-MAX_SQUARE_INPUTS = 800
+MAX_SQUARE_INPUTS = 200
 """With more, the strongest axes are found by the power method, and the whole square is never asked for."""
 SKETCH_AXES, _SKETCH_STEPS = 48, 3
 SCORE_VARIANCE = 2.0
 """Of a label's true log odds, as expected before any gradient. It is that of an AUC near 0.83."""
 _FLOOR = 3.0
-"""The floor errs high: a direction given too little loses less than all the others do if it is given too much."""
+"""It errs high, since a direction that is given too much takes from all the others."""
 _DAMPING = 0.02
 """Of the mean variance. Even with no noise, a direction in which nothing varies must not be blown up."""
 
@@ -38,6 +38,13 @@ class Frame:
     @classmethod
     def diagonal(cls, scale: np.ndarray) -> Self:
         return cls(scale, np.zeros((len(scale), 0)), np.zeros(0))
+
+    def padded(self) -> dict[str, Any]:
+        """For a question. The guardian sees its size, which must not follow from an earlier sum."""
+        inputs, found = self.axes.shape
+        idle = (inputs if inputs <= MAX_SQUARE_INPUTS else SKETCH_AXES) - found
+        axes, gains = np.pad(self.axes, [(0, 0), (0, idle)]), np.r_[self.gains, np.ones(idle)]
+        return {"scale": self.scale, "axes": axes, "gains": gains}
 
     def inputs(self, x: np.ndarray) -> np.ndarray:
         return stretch(x * self.scale, self.axes, self.gains)
@@ -78,7 +85,7 @@ class Survey:
         return rest + axes @ (along - axes.T @ rest)
 
     def noisiness(self, deviation: float) -> float:
-        """The variance that noise of this `deviation` gives a weight, against that from sampling the people."""
+        """The variance that noise of this `deviation` gives a weight, over that from sampling people."""
         directions = 1 / (self.counts @ self.variances**2)
         return float(deviation**2 * directions * len(self.prevalence) / self.people)
 
@@ -106,7 +113,7 @@ class _Outlined(NamedTuple):
 
 
 def _outline(sums: Sums, frame: Frame, rho: float) -> _Outlined:
-    found = sums.ask(Outline(**vars(frame)), rho)
+    found = sums.ask(Outline(**frame.padded()), rho)
     heads, length, positives, unknown, squares = (
         part.ravel() / share for part, share in zip(found.parts, Outline.SHARES, strict=True)
     )
@@ -148,7 +155,7 @@ def _denoised(variances: np.ndarray, error: float) -> np.ndarray:
 def _floor(variances: np.ndarray, noise: float) -> float:
     """The variance below which a direction's part of the score is less than its noise would be.
 
-    `noise` is that on one direction's part, if it had the whole norm. It grows with those that share the norm.
+    `noise` is that on one direction's part, if it had the whole norm. It grows as more share the norm.
     """
     floor = variances.mean()
     for _ in range(50):
@@ -183,7 +190,10 @@ def _standing_out(
     excess, vectors = excess[clear], vectors[:, clear]
     excess = (excess + np.sign(excess) * np.sqrt(excess**2 - edge**2)) / 2
     variances, rotation = np.linalg.eigh(vectors.T @ expected @ vectors + np.diag(excess))
-    return _Axes(basis @ vectors @ rotation, variances.clip(edge / 4 + 1e-12), edge)
+    # An eigenvector's sign is the machine's choice, and a job may be resumed on another.
+    axes = basis @ vectors @ rotation
+    axes *= np.where(np.cos(np.arange(len(axes))) @ axes < 0, -1, 1)
+    return _Axes(axes, variances.clip(edge / 4 + 1e-12), edge)
 
 
 def survey(sums: Sums, rho: float, *, seed: int) -> Survey:

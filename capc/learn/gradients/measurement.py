@@ -127,7 +127,7 @@ class Reading:
     loadings: np.ndarray
 
     def belief(self, relevance: np.ndarray, label_prior: np.ndarray) -> Belief:
-        """Shrink the measurement, by the site's own view of which inputs matter and which labels go together."""
+        """Shrink it, by the site's own view of which inputs matter and which labels go together."""
         # Rotate to axes along which the true weights are independent, and the errors very nearly so.
         spread = np.exp(np.log(self.error).mean(axis=1) / 2)
         loadings = np.sqrt(relevance)[:, None] * self.loadings / spread

@@ -49,8 +49,9 @@ def mixed(
     balanced: bool,
     trust: float = 0.0,
 ) -> Mixture | None:
-    """The best mixture, if it beats `student` by a standard error; or else that of the share `trust`, unless it is so beaten.
+    """The best mixture, if it beats `student` by a standard error.
 
+    Otherwise that in which the shared model has the share `trust`, if any, unless `student` so beats it.
     `held_out` has the student's logits for the records of `folds`, each from a fit that did not see it.
     With `balanced` they are log odds less the prevalence's, and the shared model's are made so too.
     """
@@ -111,9 +112,11 @@ def _class_losses(logits: np.ndarray, folds: Folds) -> np.ndarray:
 
 
 def _summed(models: list[Ensemble], factors: list[float], bias: np.ndarray) -> Ensemble:
-    """The `models` side by side, as one whose logits are their weighted sum."""
+    """Two `models` side by side, as one whose logits are their weighted sum."""
     layers: list[Layer] = []
-    weights, biases, ends = {}, {}, []
+    weights: dict[int, np.ndarray] = {}
+    biases: dict[int, np.ndarray] = {}
+    ends = []
     for model, factor in zip(models, factors, strict=True):
         start = len(layers)
         for layer in model.architecture.layers:
@@ -125,7 +128,7 @@ def _summed(models: list[Ensemble], factors: list[float], bias: np.ndarray) -> E
         layers.append(Scale(inputs=(len(layers),)))
         ends.append(len(layers))
     biases[len(layers)] = bias[None].astype(np.float32)
-    layers.append(Sum(inputs=tuple(ends), signs=(1,) * len(ends)))
+    layers.append(Sum(inputs=tuple(ends), signs=(1, 1)))
     return Ensemble(
         Architecture(input_shape=models[0].architecture.input_shape, layers=tuple(layers)), weights, biases
     )

@@ -1,4 +1,4 @@
-"""The model that a job of gradients gives, and its file. Any member may have published it, so it is checked."""
+"""The model that a job of gradients gives, and its file. Any member may have published that."""
 
 from base64 import b64decode, b64encode
 from dataclasses import dataclass, field, replace

@@ -44,15 +44,24 @@ def train_shared(
     """
     if not isinstance(sums, Sums):
         raise InputError(f"cannot train on a {type(sums).__name__}; pass a job, such as consortium.sums()")
-    if rho is None and not (rho := sums.rho_left) > 1e-6 * sums.policy.budget.rho:
-        raise BudgetExceeded("the budget is spent, so there is none left to train on")
+    if rho is None:
+        rho = sums.rho_left
+        if not rho > 1e-6 * sums.policy.budget.rho:
+            raise BudgetExceeded("the budget is spent, so there is none left to train on")
     if not isinstance(model, str):
         from capc.learn.gradients.networks import train_network
 
-        options = {"keep_weights": keep_weights, "steps": steps, "learning_rate": learning_rate}
         return train_network(
-            sums, rho, model, single_label=single_label, seed=seed, progress=progress, **options
-        )  # type: ignore[arg-type]
+            sums,
+            rho,
+            model,
+            single_label=single_label,
+            seed=seed,
+            progress=progress,
+            keep_weights=keep_weights,
+            steps=steps,
+            learning_rate=learning_rate,
+        )
 
     steps = descent.STEPS if steps is None else steps
     check_model(model)
@@ -66,7 +75,7 @@ def train_shared(
     progress("Gradients", 0, steps)
     # The shares add up to 1, and their rounding must not take the last sum over the cap.
     found, rest = survey(sums, rho, seed=seed), rho * (1 - SURVEY_SHARE - 1e-9)
-    later = hidden.hidden_share(found.noisiness(sums.deviation(rest))) if model == "mlp" else 0.0
+    later = hidden.hidden_share(sums, rest) if model == "mlp" else 0.0
     done, total = count(1), 3 * steps if later else steps
 
     def tick() -> None:
