@@ -1,6 +1,7 @@
 """Measure what docs/statistics.md reports, on NHANES, with the plaintext engine and the guardian's noise.
 
     python studies/across_sites.py adults.csv.gz evaluation [--seeds 5]
+    python studies/across_sites.py adults.csv.gz trial [--seeds 5]
     python studies/across_sites.py adults.csv.gz coverage [--seeds 50]
     python studies/across_sites.py adults.csv.gz schema [--seeds 5]
 
@@ -26,6 +27,7 @@ from capc.data.drafting import skeleton
 from capc.data.encode import draft_schema, encode
 from capc.data.records import Records
 from capc.learn.across_sites import evaluate_across, statistics
+from capc.learn.comparison import CrossValidation
 from capc.learn.gradients.training import train_shared
 from capc.learn.metrics import evaluate, gain_interval
 from capc.privacy.accounting import rho_for
@@ -68,20 +70,20 @@ def sites_of(group: Records) -> list[Records]:
     return [group[rows] for rows in np.split(np.arange(PEOPLE), np.cumsum(SITES)[:-1])]
 
 
-def sums_over(group: Records, schema: Schema) -> Sums:
-    kept = [[capc.SiteRecords(site, people=len(site))] for site in sites_of(group)]
+def sums_over(sites: list[Records], schema: Schema) -> Sums:
+    kept = [[capc.SiteRecords(site, people=len(site))] for site in sites]
     return capc.LocalConsortium(kept, schema=schema, epsilon=math.inf, engine="plaintext").sums()
 
 
-def by_votes(alone: Any, cases: np.ndarray, group: Records, schema: Schema, seed: int) -> Any:
+def votes(alone: Any, cases: np.ndarray, sites: list[Records], schema: Schema, seed: int) -> tuple[Any, Any]:
     teachers = [
         capc.train_teachers(site, teachers=len(site) // 16, shard_size=16, seed=seed, site=at)
-        for at, site in enumerate(sites_of(group))
+        for at, site in enumerate(sites)
     ]
     x = capc.choose_queries(cases, 1000, ask="probes", student=alone, seed=seed).x
     mechanism = capc.Binary(sigma=math.sqrt(len(x) * len(schema.labels) / rho_for(6, DELTA)))
     with capc.LocalConsortium(teachers, schema=schema, engine="plaintext") as consortium:
-        return capc.retrain(alone, x, consortium.ask(x, mechanism))
+        return x, consortium.ask(x, mechanism)
 
 
 def evaluation(data: Dataset, seed: int, found: Found) -> None:
@@ -90,22 +92,41 @@ def evaluation(data: Dataset, seed: int, found: Found) -> None:
     own, groups = everyone[-QUERIER:], [everyone[:PEOPLE], everyone[PEOPLE : 2 * PEOPLE]]
     alone, unseen = capc.train_alone(own), everyone[2 * PEOPLE : -QUERIER]
     for group, other in (groups, groups[::-1]):
-        models = {"votes at ε = 6": by_votes(alone, own.x, group, schema, seed)}
-        models["gradients at ε = 6"] = train_shared(sums_over(group, schema), rho_for(6, DELTA), seed=seed)
+        models = {"votes at ε = 6": capc.retrain(alone, *votes(alone, own.x, sites_of(group), schema, seed))}
+        models["gradients at ε = 6"] = train_shared(
+            sums_over(sites_of(group), schema), rho_for(6, DELTA), seed=seed
+        )
         for name, model in models.items():
             found[f"{name}: optimism"].append(evaluate(model, group).auc - evaluate(model, other).auc)
             found[f"{name}: gain on new people"].append(gain_interval(alone, model, unseen).mean)
-            for site in sites_of(group):
-                better = gain_interval(alone, model, site).low > 0
-                found[f"{name}: better at a site of {len(site)}"].append(better)
             for epsilon in (1, 2, 4):
-                sums, rho = sums_over(group, schema), rho_for(epsilon, DELTA)
+                sums, rho = sums_over(sites_of(group), schema), rho_for(epsilon, DELTA)
                 across = evaluate_across(sums, model, rho, baseline=alone, reveal_model=True)
                 found[f"{name}: better across at ε = {epsilon}"].append(across.verdict == "better")
                 found[f"{name}: labels judged at ε = {epsilon}"].append(len(across.per_label))
                 for key in ("auc", "gain", "expected_over_observed"):
                     each = getattr(across, key)
                     found[f"{name}: ± of {key} at ε = {epsilon}"].append((each.high - each.low) / 2)
+
+
+def trial(data: Dataset, seed: int, found: Found) -> None:
+    """Each site asks the other three for votes. Can it tell that they helped: by itself, and across sites?"""
+    schema, everyone = shuffled(data, seed)
+    sites = sites_of(everyone[:PEOPLE])
+    for own in sites:
+        others, alone, name = [site for site in sites if site is not own], capc.train_alone(own), len(own)
+        asked = votes(alone, own.x, others, schema, seed)
+        model = capc.retrain(alone, *asked)
+        found[f"{name}: gain on new people"].append(gain_interval(alone, model, everyone[PEOPLE:]).mean)
+        verdicts: dict[str, Any] = {"by itself": CrossValidation(own, seed=seed).compare(*asked)}
+        for epsilon in (2, 4):
+            sums, rho = sums_over(others, schema), rho_for(epsilon, DELTA)
+            verdicts[f"at ε = {epsilon}"] = evaluate_across(
+                sums, model, rho, baseline=alone, reveal_model=True
+            )
+        for how, each in verdicts.items():
+            found[f"{name}: better, {how}"].append(each.verdict == "better")
+            found[f"{name}: ± of gain, {how}"].append((each.gain.high - each.gain.low) / 2)
 
 
 @cache
@@ -121,7 +142,7 @@ def coverage(data: Dataset, seed: int, found: Found) -> None:
     schema, population, old, new, before, after = known_models(data)
     drawn = population[np.random.default_rng(seed).integers(len(population), size=PEOPLE)]
     drawn = replace(drawn, person=np.arange(PEOPLE, dtype=np.uint64))
-    sums, rho = sums_over(drawn, schema), rho_for(2, DELTA)
+    sums, rho = sums_over(sites_of(drawn), schema), rho_for(2, DELTA)
     across = evaluate_across(sums, new, rho, baseline=old, reveal_model=True)
     judged = [schema.labels.index(name) for name in across.per_label]
     for key, truth in (("auc", after[judged]), ("gain", (after - before)[judged])):
@@ -137,20 +158,24 @@ def drafting(data: Dataset, seed: int, found: Found) -> None:
         loose = skeleton(path)
     schemas = {"public table": shuffled(data, seed)[0], "skeleton": loose}
     for epsilon in (0.25, 1):
-        sums = sums_over(shuffled(data, seed, loose)[1][:PEOPLE], loose)
+        sums = sums_over(sites_of(shuffled(data, seed, loose)[1][:PEOPLE]), loose)
         schemas[f"statistics at ε = {epsilon}"] = statistics(sums, loose, rho_for(epsilon, DELTA)).schema
     for name, schema in schemas.items():
         everyone = shuffled(data, seed, schema)[1]
         own, group, test = everyone[-QUERIER:], everyone[:PEOPLE], everyone[PEOPLE:-QUERIER]
         alone = capc.train_alone(own)
-        shared = train_shared(sums_over(group, schema), rho_for(6, DELTA), seed=seed)
-        models = {"alone": alone, "votes": by_votes(alone, own.x, group, schema, seed), "gradients": shared}
+        shared = train_shared(sums_over(sites_of(group), schema), rho_for(6, DELTA), seed=seed)
+        models = {
+            "alone": alone,
+            "votes": capc.retrain(alone, *votes(alone, own.x, sites_of(group), schema, seed)),
+            "gradients": shared,
+        }
         for how, model in models.items():
             found[f"{name}: AUC, {how}"].append(evaluate(model, test).auc)
 
 
 def main() -> None:
-    parts = {"evaluation": evaluation, "coverage": coverage, "schema": drafting}
+    parts = {"evaluation": evaluation, "trial": trial, "coverage": coverage, "schema": drafting}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nhanes", type=Path)
     parser.add_argument("part", choices=parts)

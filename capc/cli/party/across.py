@@ -24,7 +24,8 @@ Again = Annotated[
 ]
 _OPTIMISTIC = (
     "If these people trained a model, as teachers or by gradients, its figures here are higher than new "
-    "patients would give. The intervals do not count that, and ε bounds it only loosely."
+    "patients would give, by enough to pass for a gain. The intervals do not count that, and ε bounds it "
+    "only loosely."
 )
 _MEANINGS = {
     "better": "The model ranks these sites' people better than the baseline does.",

@@ -127,4 +127,5 @@ def change_schema(
         "hand the file out"
     )
     # The id stays, and with it every ledger.
-    consortium._save(Consortium(**dict(old) | {"agreed_schema": agreed, "task": task}), path, json, note)
+    new = Consortium.model_validate(dict(old) | {"agreed_schema": agreed, "task": task})
+    consortium._save(new, path, json, note)

@@ -11,7 +11,7 @@ from capc.errors import BudgetExceeded, InputError
 from capc.learn.across_sites import histograms, placements
 from capc.learn.across_sites.calibration import calibration, mean_ratio
 from capc.learn.across_sites.models import Sent, carrying
-from capc.learn.across_sites.results import NOTHING, EvaluationAcross, LabelAcross
+from capc.learn.across_sites.results import NOTHING, Estimate, EvaluationAcross, LabelAcross
 from capc.learn.bayes.student import Student
 from capc.learn.learner import NetworkStudent
 from capc.learn.metrics import MIN_PEOPLE
@@ -31,8 +31,8 @@ REVEALS = (
 UNTAUGHT = "the model or the baseline has learned nothing of it"
 TOO_RARE = "too few people have it, or lack it, to be told from the noise"
 _UNEVEN = (
-    "A site missed some of the sums, so they are not all over the same people, and the intervals do not hold. "
-    "Pay for a new job when every site is there."
+    "A site missed some of the sums, so they are not all over the same people, and the intervals do not "
+    "hold. Pay for a new job when every site is there."
 )
 _FOR_COUNTS, _FOR_SEARCH, _FOR_HISTOGRAMS, _FOR_AUC = 0.15, 0.08, 0.25, 0.35
 """Shares of the budget. The last is of what the others leave, where there is a gain to measure too."""
@@ -101,7 +101,8 @@ def evaluate_across(
     risk: dict[str, Any] = {"single_label": single_label, "offsets": offsets, "classes": classes}
     knots, binned, counts = histograms.histograms(sums, sent, counts, judged, located, for_histograms, **risk)
 
-    measured, left = [], rho * (1 - _FOR_COUNTS - _FOR_SEARCH) - for_histograms
+    measured: list[tuple[Estimate, dict[int, Estimate]]] = []
+    left = rho * (1 - _FOR_COUNTS - _FOR_SEARCH) - for_histograms
     shares = (1.0,) if baseline is None else (_FOR_AUC, 1 - _FOR_AUC)
     for target, share in zip((placements.AUC, placements.GAIN), shares, strict=False):
         progress(_PHASE, 3 + len(measured), steps)
