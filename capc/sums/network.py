@@ -27,10 +27,11 @@ if TYPE_CHECKING:
 
 MAX_TRAINED, MAX_WEIGHTS = 1 << 21, 12_000_000
 MAX_HELD, MAX_WORK = 1 << 25, 1 << 32
-"""The values held and the multiplications done, for one record. A ResNet-18 at 224 pixels just fits."""
+"""The values held and the multiplications done, for one record."""
 MAX_WHITENED = 1 << 20
 """The entries of all layers' moments together."""
 LENGTHS = 0.25
+"""So the part that has the lengths takes a seventeenth of a record's squared norm."""
 _MAX_DESCRIPTION = 1 << 19
 
 
@@ -190,8 +191,8 @@ class NetworkGradient(NetworkQuestion):
             right = patches(self._layout.layers[at], x)
             if left.ndim > 2:
                 right = left.reshape(len(x), right.shape[1], -1, right.shape[2]) @ right
-            right = (right @ whitener if whitener.ndim == 2 else right * whitener).flatten(1).numpy()
-            parts.append((right, rows.ones) if left.ndim > 2 else (left.numpy(), right))
+            white = (right @ whitener if whitener.ndim == 2 else right * whitener).flatten(1).numpy()
+            parts.append((white, rows.ones) if left.ndim > 2 else (left.numpy(), white))
         lengths = np.sqrt([np.einsum("ij,ij->i", a, a) * np.einsum("ij,ij->i", b, b) for a, b in parts])
         return [*parts, (LENGTHS * lengths.T, rows.ones)]
 

@@ -17,6 +17,7 @@ from capc.learn.networks.fine_tuning import fine_tuned
 from capc.learn.networks.starting import starting_model
 from capc.learn.networks.supervised import seeded
 from capc.models.importers.from_torch import from_torch
+from capc.sums.question import read_question
 
 NOISELESS = 1e9
 
@@ -66,11 +67,10 @@ def shown(records, network, **options):
 
 @pytest.mark.parametrize("single_label", [False, True])
 def test_a_small_cnn_learns_within_its_budget(rng, single_label):
-    """The noise is not seeded. In 40 runs the least AUC was .99."""
     module = cnn()
     before = deepcopy(module.state_dict())
-    with consortium(bars(rng, 1500, single_label), epsilon=8) as members:
-        sums = members.sums()
+    with consortium(bars(rng, 1000, single_label), epsilon=8) as members:
+        members._engine._seeded, sums = rng, members.sums()
         rho = sums.rho_left
         shared = train_network(sums, rho, module, single_label=single_label)
         assert sums.rho == pytest.approx(rho) and members.spent <= 8
@@ -95,8 +95,10 @@ def test_the_answerers_see_no_number_of_the_module_unless_it_is_public(rng, acti
     for each in other.parameters():
         each.data += 0.25
     as_file = from_torch(other, (36,))
-    assert shown(records, one) == shown(records, other) == shown(records, as_file)
-    assert shown(records, one)[0] != shown(records, one, seed=1)[0]
+    seen = shown(records, one)
+    assert seen == shown(records, other) == shown(records, as_file) != shown(records, one, seed=1)
+    # A site without torch refuses this one, and so before anything is spent.
+    assert read_question(seen[0]).name == "network-moments"
     kept = starting_model(other, (36,), keep_weights=True, seed=0)[0]
     assert kept.logits(records.x)[0] == pytest.approx(
         other.eval()(torch.tensor(records.x)).detach(), abs=1e-4
@@ -115,6 +117,16 @@ def test_a_rectifier_still_bends_with_fresh_weights(given, fresh):
     hidden = fresh(torch.tensor(x @ model.weights[first][0].T))
     expected = nn.LeakyReLU(0.1)(hidden).numpy() @ model.weights[last][0].T
     assert model.logits(x)[0] == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_rare_label_is_learnt_in_a_few_steps(rng):
+    """From a bias of zero, the steps would all go into finding its prevalence."""
+    x = rng.normal(size=(3000, 36)).astype(np.float32)
+    records = Records(x, x[:, :2] > 1.8, np.arange(3000, dtype=np.uint64))
+    with consortium(records) as members:
+        shared = train_network(members.sums(), NOISELESS, nn.Linear(36, 2), steps=3, learning_rate=0.3)
+    assert capc.evaluate(shared, records).auc > 0.95
+    assert shared.scores(x).mean(axis=0) == pytest.approx([-3.3, -3.3], abs=0.7)
 
 
 def test_frozen_layers_stay_as_they_are(rng):

@@ -22,7 +22,7 @@ from capc.sums.totals import Totals
 
 MAX_STEPS = 1000
 _STEPS = 12, 60
-_RATE = {False: 1.9, True: 0.5}
+_RATE = {False: 1.9, True: 1.0}
 """Over the root of the steps. Weights that are kept have something to lose, so they move less."""
 _PREVALENCE_SHARE, _MOMENTS_SHARE, _MOMENTS_EVERY = 0.02, 0.06, 8
 _MOMENTUM, _DECAY = 0.7, 0.25
@@ -79,19 +79,15 @@ def train_network(
     signal = sums.people / (sums.deviation(rho) * np.sqrt(sizes.sum()))
     steps = steps or int(np.clip(2 * np.sqrt(signal), *_STEPS))
     learning_rate = learning_rate or _RATE[bool(keep_weights)] / np.sqrt(max(steps, _STEPS[0]))
-    if not keep_weights and trained[-1] == len(start.architecture.layers) - 1:
-        layers[-1].weights[:, -1] = _base_logits(sums, rho * _PREVALENCE_SHARE, single_label)
-        rho *= 1 - _PREVALENCE_SHARE
-    model = _with(start, layers)
+    sets_bias = not keep_weights and trained[-1] == len(start.architecture.layers) - 1
+    rest = rho * (1 - _MOMENTS_SHARE - _PREVALENCE_SHARE * sets_bias)
     for step in range(steps):
         if step % _MOMENTS_EVERY == 0:
-            constants = np.array([layer.constant for layer in layers], np.float32)
-            price = rho * _MOMENTS_SHARE / len(range(0, steps, _MOMENTS_EVERY))
-            found = sums.ask(NetworkMoments.of(model, trained, constants), price)
-            unit = np.sqrt(len(layers)) / found.people
-            for layer, moments in zip(layers, found.parts, strict=True):
-                layer.whiten(moments * unit, found.deviation * unit)
-        found = sums.ask(gradient(model), rho * (1 - _MOMENTS_SHARE) / steps)
+            _whiten(sums, rho * _MOMENTS_SHARE / len(range(0, steps, _MOMENTS_EVERY)), start, layers)
+        # Only now, so that a site without torch has refused before anything is spent.
+        if sets_bias and not step:
+            layers[-1].weights[:, -1] = _base_logits(sums, rho * _PREVALENCE_SHARE, single_label)
+        found = sums.ask(gradient(_with(start, layers)), rest / steps)
         *means, lengths = (part / found.people for part in found.parts)
         noise = found.deviation / found.people
         for layer, mean, length in zip(layers, means, lengths.ravel(), strict=True):
@@ -100,9 +96,8 @@ def train_network(
         excess = layers[-1].scale * _LEAST_CLIPPED_ERROR[bool(single_label)] / layers[-1].share
         for layer in layers:
             layer.scale /= max(1, excess)
-        model = _with(start, layers)
         progress("Gradients", step + 1, steps)
-    return SharedModel(model, single_label)
+    return SharedModel(_with(start, layers), single_label)
 
 
 def _base_logits(sums: Sums, rho: float, single_label: bool) -> np.ndarray:
@@ -184,6 +179,14 @@ class _Layer:
         self.scale *= np.clip(length / wanted, 0.25, 4) ** -_trust(wanted, noise)
         # A layer whose units are all dead has no length to find.
         self.scale = min(self.scale, 1e6)
+
+
+def _whiten(sums: Sums, rho: float, start: Ensemble, layers: list[_Layer]) -> None:
+    constants = np.array([layer.constant for layer in layers], np.float32)
+    found = sums.ask(NetworkMoments.of(_with(start, layers), [layer.at for layer in layers], constants), rho)
+    unit = np.sqrt(len(layers)) / found.people
+    for layer, moments in zip(layers, found.parts, strict=True):
+        layer.whiten(moments * unit, found.deviation * unit)
 
 
 def _trust(size: float, noise: float) -> float:

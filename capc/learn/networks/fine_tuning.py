@@ -45,7 +45,8 @@ def fine_tuned(
 
 
 def _fit(model: Ensemble, records: Records, single_label: bool, batch: int, rate: float) -> Ensemble:
-    records = records[(records.y & records.known_cells if single_label else records.known_cells).any(axis=1)]
+    usable = records.y & records.known_cells if single_label else records.known_cells
+    records = records[np.flatnonzero(usable.any(axis=1))]
     if not len(records):
         return model
     x = torch.tensor(records.x, dtype=torch.float32)
