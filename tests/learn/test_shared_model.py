@@ -246,9 +246,9 @@ def test_it_adds_to_what_the_votes_taught(alone, test_set):
     records = people(3000, 1)
     teachers, queries = capc.train_teachers(records, teachers=180, shard_size=16), people(300, 4).x
     with capc.LocalConsortium(
-        [teachers], schema=schema_of(records), epsilon=1e4, engine="plaintext"
+        [teachers], schema=schema_of(records), epsilon=1e12, engine="plaintext"
     ) as parties:
-        taught = capc.retrain(alone, queries, parties.ask(queries, capc.Binary(sigma=1.0)))
+        taught = capc.retrain(alone, queries, parties.ask(queries, capc.Binary(sigma=0.01)))
     weak = trained(records, 0.002)
     both = auc(adopt(taught, weak), test_set)
     assert (

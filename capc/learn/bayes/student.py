@@ -195,7 +195,9 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     if chosen is old:
         return unchanged(_why_weak(votes) if explained < WEAK_VOTES else NO_HELP)
     taught = votes.answered.sum(axis=0) > 0
-    return replace(student, predictor=chosen.final, reason="", taught=taught, fitted=chosen, explained=share)
+    return replace(
+        student, predictor=chosen.final, reason="", taught=taught, fitted=chosen, explained=explained
+    )
 
 
 def _why_weak(votes: Votes) -> str:
