@@ -55,7 +55,8 @@ def adopted(student: Student, shared: SharedModel, *, seed: int) -> Student | Mi
         if not shared.single_label and len(shared.model.weights) == 1:
             return student
     fitted = student.candidate
-    trust = 0.0 if student.kept_old else student.explained if len(shared.model.weights) == 1 else 0.5
+    # The known noise vouches for a softmax. It says nothing of hidden units, which must prove their worth.
+    trust = student.explained if shared.single_label and not student.kept_old else 0.0
     return (
         mixed(student, shared, fitted.folds, fitted.held_out, student.own.cases, balanced=True, trust=trust)
         or student

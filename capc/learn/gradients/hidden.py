@@ -37,8 +37,8 @@ def add_hidden_layer(
     layers = {"weights": linear.weights, "hidden_in": first, "hidden_out": np.zeros((UNITS, labels))}
     sizes = _LINEAR_RATE * np.sqrt(width * labels), np.linalg.norm(first), np.sqrt(UNITS * labels) / _LENGTH
     velocities = [np.zeros(each.shape) for each in layers.values()]
-    # Three layers' gradients are about twice as long as one's.
-    question = replace(linear, emphasis=linear.emphasis / 2, hidden_in=first, hidden_out=layers["hidden_out"])
+    # Three layers' gradients are longer than one's, and hidden units would learn the bias of hard clipping.
+    question = replace(linear, emphasis=linear.emphasis / 3, hidden_in=first, hidden_out=layers["hidden_out"])
     for step in range(steps):
         found = sums.ask(question, rho / steps)
         for name, size, velocity, gradient in zip(layers, sizes, velocities, found.parts[1:], strict=True):
