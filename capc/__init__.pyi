@@ -12,10 +12,14 @@ from capc.errors import InputError as InputError
 from capc.errors import PeerFailed as PeerFailed
 from capc.errors import Refused as Refused
 from capc.hot_pate.generation import generate as generate
+from capc.learn.across_sites.evaluation import evaluate_across as evaluate_across
+from capc.learn.across_sites.summaries import statistics as statistics
 from capc.learn.bayes.student import train_alone as train_alone
+from capc.learn.gradients.training import train_shared as train_shared
 from capc.learn.metrics import evaluate as evaluate
 from capc.learn.metrics import gain_interval as gain_interval
 from capc.learn.queries.choosing import choose_queries as choose_queries
+from capc.learn.steps import adopt as adopt
 from capc.learn.steps import control as control
 from capc.learn.steps import retrain as retrain
 from capc.learn.steps import train_pooled as train_pooled

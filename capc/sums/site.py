@@ -122,6 +122,7 @@ class SiteRecords:
         return [(left[places].T @ right[places]).astype(np.int64) for left, right in whole]
 
     def save(self, path: Path) -> None:
+        """To `path`, which only its owner can read. The file is not encrypted."""
         arrays = {"x": self._x, "y": self._y, "known": self._known, "person": self._person}
         arrays["nameless"] = self._nameless
         header = {"format": _FORMAT, "version": "1", "people": str(self.people), "schema": self.schema or ""}
@@ -129,6 +130,7 @@ class SiteRecords:
 
     @classmethod
     def load(cls, path: Path) -> Self:
+        """What `save` wrote to `path`."""
         try:
             with safe_open(path, "np") as file:
                 header = file.metadata() or {}

@@ -31,7 +31,7 @@ PAGES = sorted(
     for path in ROOT.glob(pattern)
 )
 CAPC = typer.main.get_command(cli.app)
-OF_OTHER_PROGRAMS = {"--only", "--runs", "--nthreads"}
+OF_OTHER_PROGRAMS = {"--only", "--runs", "--nthreads", "--patience"}
 SMALLER = {
     "simulate": "--engine plaintext --queries 200",
     "train-private": "--method rr --set steps=5",
