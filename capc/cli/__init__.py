@@ -19,7 +19,7 @@ from capc.cli.party.ask import ask
 from capc.cli.party.init import init, renew
 from capc.cli.party.learn import fetch, learn
 from capc.cli.party.service import doctor, guard, pause, resume, serve, status
-from capc.cli.party.statistics import change_schema, statistics
+from capc.cli.party.statistics import statistics
 from capc.cli.party.student import evaluate, retrain
 from capc.cli.party.train import train
 from capc.cli.plan import plan
@@ -51,7 +51,6 @@ app.command("import")(import_model)
 _OPERATE = "Run a party"
 for operation in (init, renew, guard, serve, pause, resume, status, doctor):
     app.command(rich_help_panel=_OPERATE)(operation)
-consortium.app.command("schema")(change_schema)
 app.add_typer(consortium.app, name="consortium", rich_help_panel=_OPERATE)
 app.add_typer(ledger.app, name="ledger", rich_help_panel=_OPERATE)
 for step in (schema, statistics, train, ask, learn, fetch, retrain, evaluate, evaluate_across, predict):

@@ -18,6 +18,7 @@ from safetensors import numpy as tensors
 from capc.errors import CapcError, InputError, PeerFailed, Refused
 from capc.mechanisms import Answer, Cost, Mechanism
 from capc.net.client import DEADLINE, Peer
+from capc.net.consortium import Consortium
 from capc.net.directory import Directory
 from capc.net.identity import Identity
 from capc.net.roster import Roster
@@ -82,13 +83,13 @@ class Querier:
         *,
         public_queries: bool = False,
         reuse: bool = False,
-        step: str | None = None,
+        step: tuple[str, int] | None = None,
         outline: list[Any] | None = None,
     ) -> Answer:
         """One round, on flat queries (rows, features) that lie within the consortium's bounds.
 
-        With `reuse`, the stored answer to the same question stands for a new round. A `step` of a job goes by
-        that name alone, since floating point need not give the same question again to the last bit. Its
+        With `reuse`, the stored answer to the same question stands for a new round. A `step` goes by its job
+        and number alone, since floating point need not give the same question again to the last bit. Its
         question's `outline` is stored with it, so that its sum never stands for another's.
         """
         consortium = self._roster.current
@@ -104,9 +105,9 @@ class Querier:
             question = (consortium.id, mechanism.name, mechanism.parameters(), str(public_queries))
             rows = np.asarray(x, np.float64).tobytes()
             named = [*map(str.encode, question), consortium.schema_fingerprint, rows]
+            request.ask = self._ledger.name_ask(named)
         else:
-            named = [consortium.id.encode(), consortium.schema_fingerprint, step.encode()]
-        request.ask = self._ledger.name_ask(named)
+            request.ask = name_step(self._ledger, consortium, *step)
         with self._ledger.asking(request.ask):
             saved = self._ledger.find(request.ask, reuse=reuse)
             if saved and outline and not alike(saved.details.get("outline", outline), outline):
@@ -121,7 +122,7 @@ class Querier:
         consortium = self._roster.current
 
         def one(x: np.ndarray, mechanism: Mechanism, number: int, outline: list[Any] | None) -> Answer:
-            step = f"{job}/{number}"
+            step = job, number
             answer: Answer = run(
                 self.ask(x, mechanism, public_queries=True, reuse=True, step=step, outline=outline)
             )
@@ -318,6 +319,12 @@ class Querier:
 
     async def close(self) -> None:
         await self._directory.close()
+
+
+def name_step(ledger: QuerierLedger, consortium: Consortium, job: str, number: int) -> bytes:
+    return ledger.name_ask(
+        [consortium.id.encode(), consortium.schema_fingerprint, f"{job}/{number}".encode()]
+    )
 
 
 def _question(ticket: pb.Ticket) -> tuple[object, ...]:

@@ -94,8 +94,9 @@ class Question(ABC):
         return shapes
 
     def _fields(self) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
-        arrays = {key: np.ascontiguousarray(v) for key, v in vars(self).items() if isinstance(v, np.ndarray)}
-        return arrays, {key: v for key, v in vars(self).items() if key not in arrays and key[0] != "_"}
+        fields = {key: value for key, value in vars(self).items() if key[0] != "_"}
+        arrays = {key: np.ascontiguousarray(v) for key, v in fields.items() if isinstance(v, np.ndarray)}
+        return arrays, {key: value for key, value in fields.items() if key not in arrays}
 
     def to_bytes(self) -> bytes:
         """The guardian learns the size, so padding hides how many digits the numbers have."""

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from capc.net.consortium import Consortium
 
 app = typer.Typer(
-    help="Assemble the consortium file, or change its members or its policy.", no_args_is_help=True
+    help="Assemble the consortium file, or change its members, policy or schema.", no_args_is_help=True
 )
 
 File = Annotated[
@@ -158,6 +158,34 @@ def change_policy(
             "A site deletes the records that it keeps by `capc train --no-keep-records`"
         )
     _save(new, path, json, *notes)
+
+
+@app.command("schema")
+def change_schema(
+    schema: Annotated[Path, typer.Argument(help="The new schema, as from `capc statistics --schema-out`.")],
+    file: File = None,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
+    """Replace the schema. What was spent stays spent."""
+    from capc.net.consortium import Consortium, Task
+    from capc.schema import Schema
+
+    path, agreed = _path(file, config), Schema.load(user_path(schema))
+    if (old := Consortium.load(path)).agreed_schema == agreed:
+        raise InputError(f"{path} has this schema already")
+    try:
+        task = Task.of(agreed)
+    except ValueError:
+        raise InputError(f"{schema}: input_bound must lie between 1e-9 and 1e9") from None
+    note = (
+        "what was spent stays spent. Every answerer must run `capc train` again, and labels files and models "
+        "of the old schema are refused under this one. Let queriers finish any interrupted job before you "
+        "hand the file out"
+    )
+    # The id stays, and with it every ledger.
+    new = Consortium.model_validate(dict(old) | {"agreed_schema": agreed, "task": task})
+    _save(new, path, json, note)
 
 
 @app.command()

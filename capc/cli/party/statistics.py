@@ -1,16 +1,14 @@
-"""`capc statistics` and `capc consortium schema`: measure a schema across the sites, and adopt it."""
+"""`capc statistics`: measure a schema across the sites."""
 
 import math
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Option
 
-from capc.cli.party import consortium
 from capc.cli.party.across import Again, DryRun, JobEpsilon, job_lines, resumable
 from capc.cli.party.options import CONFIG, ConfigFile
 from capc.cli.shared import Json, columns, report
-from capc.errors import InputError
 from capc.files import user_path
 
 
@@ -102,30 +100,3 @@ def _window(number: dict[str, Any], unit: str) -> str:
     low, high = number["window"]
     digits = max(0, 2 - math.floor(math.log10(max(high - low, 1e-12))))
     return f"{low:z,.{digits}f} to {high:z,.{digits}f} {unit}"
-
-
-def change_schema(
-    schema: Annotated[Path, Argument(help="The new schema, as from `capc statistics --schema-out`.")],
-    file: consortium.File = None,
-    config: ConfigFile = CONFIG,
-    json: Json = False,
-) -> None:
-    """Replace the schema. What was spent stays spent."""
-    from capc.net.consortium import Consortium, Task
-    from capc.schema import Schema
-
-    path, agreed = consortium._path(file, config), Schema.load(user_path(schema))
-    if (old := Consortium.load(path)).agreed_schema == agreed:
-        raise InputError(f"{path} has this schema already")
-    try:
-        task = Task.of(agreed)
-    except ValueError:
-        raise InputError(f"{schema}: input_bound must lie between 1e-9 and 1e9") from None
-    note = (
-        "what was spent stays spent. Every answerer must run `capc train` again, and labels files and models "
-        "of the old schema are refused under this one. Let queriers finish any interrupted job before you "
-        "hand the file out"
-    )
-    # The id stays, and with it every ledger.
-    new = Consortium.model_validate(dict(old) | {"agreed_schema": agreed, "task": task})
-    consortium._save(new, path, json, note)

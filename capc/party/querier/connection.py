@@ -21,7 +21,7 @@ from capc.party.published import Published, PublishedModels
 from capc.party.setup.membership import threat_facts
 from capc.privacy.ledger import QuerierLedger
 from capc.progress import Progress, silent
-from capc.roles.querier import Querier
+from capc.roles.querier import Querier, name_step
 from capc.roles.queries import as_rows
 from capc.schema import Schema
 from capc.sums.asking import Sums
@@ -99,8 +99,7 @@ class Connection:
         self._check_open()
         consortium, steps = self.consortium, []
         for step in count(1):
-            named = [consortium.id.encode(), consortium.schema_fingerprint, f"{job}/{step}".encode()]
-            if not (saved := self.ledger.find(self.ledger.name_ask(named), reuse=True)):
+            if not (saved := self.ledger.find(name_step(self.ledger, consortium, job, step), reuse=True)):
                 break
             steps.append(PaidStep(pb.Ticket.FromString(saved.ticket).price, tuple(saved.details["voters"])))
         return steps
