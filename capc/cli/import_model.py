@@ -11,6 +11,10 @@ from capc.cli.shared import Json, Overwrite, print_json, say
 from capc.errors import InputError
 from capc.files import check_output, user_path
 
+_STALE_RECORDS = (
+    "this site also keeps records for sums, and those are unchanged. If its people have changed, run "
+    "`capc train DATA --records-only` too"
+)
 _WHY_SHARD = (
     "ε holds only if no person's records reach two teachers of a site, so say whose records this model saw: "
     "--shard 3/50 for the third of `capc shard --teachers 50`, or --shard all for the whole site, "
@@ -42,6 +46,7 @@ def import_model(
 ) -> None:
     """Turn your own model into a teacher's model file."""
     from capc.learn.teachers import importing
+    from capc.party.config import RECORDS
 
     # A model in a Python file is named as file.py:name.
     given = (model, str(model).rpartition(":")[0], weights, schema, calibrate)
@@ -58,6 +63,8 @@ def import_model(
     )
     imported.save(out, overwrite=overwrite)
     report = imported.as_dict() | {"out": str(out)}
+    if user_path(out).with_name(RECORDS).exists():
+        report["notes"] = [*report["notes"], _STALE_RECORDS]
     if json:
         print_json(report)
     else:

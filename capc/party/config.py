@@ -15,6 +15,7 @@ from capc.net.identity import Identity
 from capc.party import keys
 
 FILE = "party.toml"
+RECORDS = "kept.records"
 
 
 def locate(path: str | PathLike[str]) -> Path:
@@ -96,7 +97,7 @@ class Config(BaseModel):
     @property
     def records_file(self) -> Path:
         """With the teachers, so that whatever carries or protects that folder covers it."""
-        return self.path(self.teachers) / "kept.records"
+        return self.path(self.teachers) / RECORDS
 
     def own_files(self) -> list[Path]:
         """What no command's output may replace."""

@@ -1,6 +1,7 @@
 """The records that an answerer keeps for sums. Opting out needs only the slim install."""
 
 from contextlib import suppress
+from pathlib import Path
 
 from capc.errors import InputError
 from capc.files import sync_folder, writing
@@ -11,6 +12,7 @@ from capc.sums.site import MAX_PEOPLE, SiteRecords
 def keep(config: Config, records: SiteRecords) -> None:
     with writing(config.records_file):
         config.records_file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        _remove_drafts(config.records_file)
     records.save(config.records_file)
 
 
@@ -18,11 +20,16 @@ def forget(config: Config) -> bool:
     """Opt out of sums, and say whether there were records."""
     path, kept = config.records_file, config.records_file.exists()
     with writing(path):
-        # A write that was killed leaves its draft.
-        for file in (path, *path.parent.glob(f".{path.name}.*")):
-            file.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+        _remove_drafts(path)
     sync_folder(path.parent)
     return kept
+
+
+def _remove_drafts(path: Path) -> None:
+    """A write that was killed leaves its draft, with people who may have withdrawn since."""
+    for draft in path.parent.glob(f".{path.name}.*"):
+        draft.unlink(missing_ok=True)
 
 
 def declared_people(config: Config, given: int | None) -> int:

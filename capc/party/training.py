@@ -211,7 +211,8 @@ def _refuse_other_teachers(config: Config, path: Path) -> None:
     if others := [file for file in config.teacher_files() if file != path]:
         raise InputError(
             f"{others[0]} holds teachers too. The new ones cover the whole site, so a person would reach two "
-            "teachers, which voids ε; move the other model files out of the folder"
+            "teachers, which voids ε; move the other model files out of the folder, or add `records_only` "
+            "to renew just the records that it keeps for sums"
         )
 
 

@@ -56,6 +56,14 @@ async def _persist(step: Callable[[], Awaitable[T]]) -> T:
     return await step()
 
 
+class RoundLost(Refused):
+    """It stays charged, and will never give a result."""
+
+    def __init__(self, message: str, price: float = 0.0) -> None:
+        super().__init__(message)
+        self.price = price
+
+
 class Querier:
     def __init__(
         self,
@@ -122,6 +130,8 @@ class Querier:
         consortium = self._roster.current
 
         def one(x: np.ndarray, mechanism: Mechanism, number: int, outline: list[Any] | None) -> Answer:
+            if _job_terms(self._roster.current) != _job_terms(consortium):
+                raise Refused("the schema or the policy's noise changed during this job; change it back")
             step = job, number
             answer: Answer = run(
                 self.ask(x, mechanism, public_queries=True, reuse=True, step=step, outline=outline)
@@ -209,12 +219,14 @@ class Querier:
                 if outcome is None:
                     return None
                 if outcome.dropouts:
-                    raise Refused(
+                    raise RoundLost(
                         f"{', '.join(outcome.dropouts)} can never hand over, so this round is lost and stays "
-                        "charged; ask again, at a new charge"
+                        "charged; ask again, at a new charge",
+                        ticket.price,
                     )
-                raise Refused(
-                    "the guardian's ledger has lost this round's result; ask again, at a new charge"
+                raise RoundLost(
+                    "the guardian's ledger has lost this round's result; ask again, at a new charge",
+                    ticket.price,
                 )
             share = terms.words.from_bytes(saved.content, terms.counts_shape)
             (outputs, sent), _ = await asyncio.gather(
@@ -319,6 +331,12 @@ class Querier:
 
     async def close(self) -> None:
         await self._directory.close()
+
+
+def _job_terms(consortium: Consortium) -> tuple[object, ...]:
+    """What a job's prices and its promise rest on. The cap may change under it."""
+    policy = consortium.policy
+    return consortium.schema_fingerprint, policy.noise, policy.colluders, policy.sites_per_person
 
 
 def name_step(ledger: QuerierLedger, consortium: Consortium, job: str, number: int) -> bytes:

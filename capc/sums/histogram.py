@@ -55,6 +55,7 @@ class ScoreQuestion(Question):
         if labels > MAX_LABELS:
             raise InputError(f"at most {MAX_LABELS:,} labels can be evaluated across sites")
         _require(models == len(self._models) and 2 <= knots <= MAX_KNOTS)
+        _require(all(model.architecture.outputs == labels for model in self._models))
         _check(self.knots, self.knots.shape)
         _require((np.diff(self.knots) >= 0).all() and (self.knots[..., 1] > self.knots[..., 0]).all())
 

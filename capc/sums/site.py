@@ -21,8 +21,16 @@ from capc.sums.question import Question, Rows
 MAX_PEOPLE = 1 << 20
 """That one site may declare."""
 _FORMAT = "capc-records"
-_SLOTS, _BLOCK_VALUES = 256, 1 << 22
+_SLOTS, _MOST_COPIES, _BLOCK_VALUES = 256, 256, 1 << 22
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+
+
+def _among_equals(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each key, how many equal ones come before it, and how many there are."""
+    _, group, count = np.unique(keys, return_inverse=True, return_counts=True)
+    nth = np.empty(len(keys), np.int64)
+    nth[np.argsort(group, kind="stable")] = np.arange(len(keys)) - np.repeat(np.cumsum(count) - count, count)
+    return nth, count[group]
 
 
 class SiteRecords:
@@ -44,12 +52,22 @@ class SiteRecords:
         # Rows with no id that look alike are still different people: none may weigh on another.
         self._nameless = records.nameless_rows
         named = np.flatnonzero(~self._nameless)
-        order = named[np.argsort(self._person[named], kind="stable")]
-        _, first, count = np.unique(self._person[order], return_index=True, return_counts=True)
+        nth, count = _among_equals(self._person[named])
         self._rows_of_person = np.ones(len(self._x), np.uint32)
-        self._rows_of_person[order] = np.repeat(count, count)
+        self._rows_of_person[named] = count
         self._place = (self._person * _MIXER >> np.uint64(56)).astype(np.uint8)
-        self._place[order] += (np.arange(len(order)) - np.repeat(first, count)).astype(np.uint8)
+        self._place[named] += nth.astype(np.uint8)
+        self._copies = self._count_copies()
+
+    def _count_copies(self) -> np.ndarray:
+        """How many rows each stands for. Equal rows with no id share a place, and would take a block each."""
+        copies, alike = np.ones(len(self._x), np.uint16), np.flatnonzero(self._nameless)
+        if len(alike := alike[_among_equals(self._person[alike])[1] > 1]):
+            fields = (self._person[:, None], self._x, self._y, self._known)
+            content = np.hstack([np.ascontiguousarray(each[alike]).view(np.uint8) for each in fields])
+            nth, count = _among_equals(content.view(f"V{content.shape[1]}").ravel())
+            copies[alike] = np.where(nth % _MOST_COPIES, 0, np.minimum(_MOST_COPIES, count - nth))
+        return copies
 
     def __len__(self) -> int:
         """The declared people, since the true number is a secret."""
@@ -87,12 +105,13 @@ class SiteRecords:
         Floating point may round a row differently in another place, or in a block of another size. A crafted
         question could blow that up, so that one person's coming would change everybody's vector.
         """
-        place = self._place & np.uint8(slots - 1)
+        counted = np.flatnonzero(self._copies)
+        place = self._place[counted] & np.uint8(slots - 1)
         order, count = np.argsort(place, kind="stable"), np.bincount(place, minlength=slots)
         first = np.cumsum(count) - count
         for depth in range(count.max()):
             places = np.flatnonzero(count > depth)
-            yield places, order[first[places] + depth]
+            yield places, counted[order[first[places] + depth]]
 
     def _attempts(
         self, question: Question, slots: int, places: np.ndarray, rows: np.ndarray
@@ -118,8 +137,9 @@ class SiteRecords:
         rows_of_person[places] = self._rows_of_person[rows]
         with np.errstate(all="ignore"):
             whole = clip(question.parts(block), rows_of_person, question.form)
-        # A block's sums stay below 2^53, so these products of doubles are exact.
-        return [(left[places].T @ right[places]).astype(np.int64) for left, right in whole]
+        # A block's sums reach _SLOTS · _MOST_COPIES · UNIT = 2^52 at most, so doubles hold them exactly.
+        copies = self._copies[rows, None]
+        return [(left[places].T @ (copies * right[places])).astype(np.int64) for left, right in whole]
 
     def save(self, path: Path) -> None:
         """To `path`, which only its owner can read. The file is not encrypted."""

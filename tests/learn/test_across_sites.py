@@ -256,6 +256,11 @@ WIDE = Architecture(
 )
 
 
+def test_a_model_must_have_the_outputs_that_its_bins_are_for():
+    with pytest.raises(capc.InputError, match="malformed"):
+        Histogram.of([GOOD], [False], KNOTS[:, :1], np.ones((1, 1, 3)), np.zeros(1), False)
+
+
 @pytest.mark.parametrize(
     "lie",
     [

@@ -1,5 +1,7 @@
 """A job of sums is paid for once, whatever happens between two runs of its command."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from party.sites import Sites
@@ -8,6 +10,8 @@ import capc
 from capc.errors import BudgetExceeded, InputError, Refused
 from capc.party.querier.jobs import opened
 from capc.privacy.accounting import Budget
+from capc.roles.querier import RoundLost
+from capc.sums.asking import Sums
 from capc.sums.totals import Totals
 
 HEADS = Totals(np.array([0]), np.zeros(1), np.ones(1))
@@ -53,6 +57,8 @@ def test_a_job_resumes_is_given_back_and_is_new_only_on_request(sites):
     # A command that has `again` in it must be as safe to repeat as any other.
     with pytest.raises(CutOff):
         count(sites, "one", again=True, deliver=False, seed=0)
+    with capc.connect(sites.folder / "q") as connection, opened(connection, "one", {"seed": 0}, 1.0):
+        pass  # a dry run delivers nothing
     first, facts = count(sites, "one", again=True, seed=0)
     assert (facts["steps"], facts["people"], facts["sites"], facts["charged"]) == (3, 800, ["a", "b"], False)
     assert count(sites, "one", seed=0)[0] == first
@@ -83,6 +89,24 @@ def test_a_policy_that_changes_the_noise_stops_a_job_until_it_is_back(sites):
         count(sites, "three")
     sites.agree("--noise guardian")
     assert count(sites, "three")[1]["replayed"] == 1
+
+
+def test_a_policy_that_changes_under_a_running_job_stops_it(sites):
+    with capc.connect(sites.folder / "q") as connection:
+        sums = connection.sums("running")
+        sums.ask(HEADS, 1e-4)
+        sites.agree("--noise shared")
+        with pytest.raises(Refused, match="changed during this job"):
+            sums.ask(HEADS, 1e-4)
+    sites.agree("--noise guardian")
+
+
+def test_a_step_that_was_charged_and_lost_counts_in_the_price(sites, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Sums, "ask", Mock(side_effect=RoundLost("b can never hand over", 0.01)))
+        with pytest.raises(Refused, match="pays for that one step again"):
+            count(sites, "lost")
+    assert count(sites, "lost")[1]["rho"] == pytest.approx(Budget(1, 1e-5).rho + 0.01)
 
 
 def test_a_job_that_does_not_replay_can_be_begun_anew(sites):

@@ -17,10 +17,13 @@ from party.sites import Sites, write_records
 from sklearn.metrics import roc_auc_score
 
 import capc
+from capc.learn.networks.starting import starting_model
 from capc.models.ensemble import Ensemble
 from capc.net import loop
 from capc.party.config import Config
 from capc.party.published import PublishedModels
+from capc.party.querier.files import QuerierFiles
+from capc.party.querier.learning import Recipe, model_named
 from capc.privacy.accounting import Budget
 from capc.roles import shelf
 from capc.sums.site import SiteRecords
@@ -163,6 +166,21 @@ def test_a_network_that_does_not_fit_costs_nothing(sites):
     ):
         assert words in sites.error(f"{LEARN} {options}")
     assert sites.charges("g") == paid
+
+
+def test_a_network_from_code_is_the_same_job_each_time_and_keeps_its_frozen_layers(sites):
+    site = QuerierFiles(sites.folder / "q")
+    (inputs,), labels = site.schema.input_shape, len(site.schema.labels)
+    (sites.folder / "net.py").write_text(
+        "from torch.nn import *\n"
+        f"free = Sequential(Linear({inputs}, 4), ReLU(), Linear(4, {labels}))\n"
+        f"frozen = Sequential(Linear({inputs}, 4).requires_grad_(False), ReLU(), Linear(4, {labels}))\n"
+    )
+    for name, learning in (("free", [0, 2]), ("frozen", [2])):
+        models = [model_named(site, f"{sites.folder}/net.py:{name}", None, seed) for seed in (0, 0, 1)]
+        first, same, other = (Recipe(model, public_weights=True).settings for model in models)
+        assert first == same != other
+        assert starting_model(models[0], (inputs,), keep_weights=True, seed=0)[1] == learning
 
 
 def test_kept_records_follow_each_training_until_the_site_opts_out(sites):

@@ -117,6 +117,15 @@ def test_rows_with_no_id_count_one_by_one_however_alike(rng, tmp_path):
         assert total(placed) == sum(apart)
 
 
+def test_equal_rows_with_no_id_add_up_exactly_and_take_few_blocks(rng):
+    x, y = rng.integers(0, 2, (1500, 1)) + 0.1, rng.random((1500, 1)) < 0.1
+    # Even where their hashes collide.
+    records = Records(x, y, np.zeros(1500, np.uint64), None, np.ones(1500, bool))
+    asked, kept = Totals(np.arange(5), np.zeros(1), np.ones(1)), SiteRecords(records, people=9)
+    one_by_one = sum(SiteRecords(records[[row]], people=9).total(asked) for row in range(1500))
+    assert np.array_equal(kept.total(asked), one_by_one) and len(list(kept.running_totals(asked))) < 12
+
+
 def test_a_questions_size_does_not_show_its_digits_and_its_text_is_short():
     sizes = {len(Question.to_bytes(Asked(number))) for number in (0.5, 1 / 3, -1e-300)}
     assert len(sizes) == 1

@@ -59,7 +59,7 @@ def learn(
     from capc.party.querier.files import QuerierFiles
 
     site, path = QuerierFiles(config), None if dry_run or out is None else user_path(out)
-    chosen = learning.model_named(site, model, weights and user_path(weights))
+    chosen = learning.model_named(site, model, weights and user_path(weights), seed)
     recipe = learning.Recipe(chosen, seed, public_weights, steps, learning_rate)
     try:
         with progress_bars() as bars, stoppable(bars) as progress:

@@ -24,9 +24,9 @@ from capc.sums.histogram import Histogram
 
 SCORES = ("balanced", "logits")
 REVEALS = (
-    "every answerer gets a copy of the model, and of the baseline. No ε covers the people that you trained "
-    "them on, so a model from `capc retrain` can give away your own patients. If the answerers may see "
-    "that, add `reveal_model`; nothing was sent"
+    "every answerer gets a copy of the model, and of the baseline, and the guardian learns their size. "
+    "No ε covers the people that you trained them on, so a model from `capc retrain` can give away your own "
+    "patients. If the answerers may see that, add `reveal_model`; nothing was sent"
 )
 UNTAUGHT = "the model or the baseline has learned nothing of it"
 TOO_RARE = "too few people have it, or lack it, to be told from the noise"

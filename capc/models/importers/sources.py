@@ -26,10 +26,7 @@ def read_model(
     weights: str | PathLike[str] | None = None,
 ) -> Imported:
     """From a module, an estimator, an ensemble, a model file, an ONNX file or `file.py:name`."""
-    if isinstance(source, str | PathLike) and (code := re.fullmatch(r"(.+\.py)(?::(.*))?", fspath(source))):
-        source = _from_code(_existing(code[1]), code[2])
-    if weights is not None:
-        _load_weights(source, weights)
+    source = built(source, weights)
     if isinstance(source, str | PathLike):
         path = _existing(source)
         if not _is_safetensors(path):
@@ -55,6 +52,15 @@ def read_model(
         "a teacher must be a torch module, a scikit-learn classifier, a capc.Ensemble or a model's path, "
         f"not {type(source).__name__}; any callable will do where the queries are public"
     )
+
+
+def built(source: Any, weights: str | PathLike[str] | None) -> Any:
+    """What `file.py:name` makes, with its `weights`. Any other source stays as it is."""
+    if isinstance(source, str | PathLike) and (code := re.fullmatch(r"(.+\.py)(?::(.*))?", fspath(source))):
+        source = _from_code(_existing(code[1]), code[2])
+    if weights is not None:
+        _load_weights(source, weights)
+    return source
 
 
 def _is_module(thing: Any) -> bool:

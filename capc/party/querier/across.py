@@ -59,8 +59,12 @@ def measured(
     work: Callable[[Sums, float], dict[str, Any]] | None,
     *,
     again: bool,
+    write: Callable[[dict[str, Any]], None] = lambda _: None,
 ) -> dict[str, Any]:
-    """What `work` finds, or found before, with the facts of its job. With no `work` it is a dry run."""
+    """What `work` finds, or found before, with the facts of its job. With no `work` it is a dry run.
+
+    Until `write` has stored the findings, a rerun gives them back, even with `again`.
+    """
     with (
         connect(site.config_file) as connection,
         jobs.opened(connection, kind, settings, epsilon, again=again) as job,
@@ -72,6 +76,7 @@ def measured(
         facts: dict[str, Any] = {}
         if work:
             facts = json.loads(job.run(lambda sums, rho: json.dumps(work(sums, rho)).encode()))
+            write(facts)
         facts |= job.facts() | {"dry_run": work is None, "finished_before": job.finished_before}
         facts |= {"cap": site.consortium.policy.epsilon, "spent": None}
         if not job.finished_before:

@@ -19,6 +19,7 @@ from capc.errors import BudgetExceeded, InputError, PeerFailed, Refused
 from capc.net.consortium import Consortium
 from capc.party.querier.connection import Connection
 from capc.privacy.accounting import Budget
+from capc.roles.querier import RoundLost
 from capc.rounding import at_least, at_most
 from capc.sums.asking import ANOTHER_JOB, Sums
 from capc.wording import counted
@@ -39,13 +40,15 @@ class _Stored:
     state: str = "begun"
     """begun; stuck, if it failed to replay; set aside for another; paid, with a result; or delivered."""
     summary: dict[str, Any] | None = None
+    lost: float = 0.0
+    """The ρ of steps that were charged and gave no sum."""
 
 
 class Job:
     def __init__(self, connection: Connection, kind: str, stored: _Stored, others: list[_Stored]) -> None:
         self._connection, self._kind, self._stored, self._others = connection, kind, stored, others
         self.sums = connection.sums(stored.name)
-        self.finished_before = stored.summary is not None
+        self.finished_before, self._ran = stored.summary is not None, False
         self.paid_before = [] if self.finished_before else connection.paid(stored.name)
 
     @property
@@ -55,6 +58,7 @@ class Job:
 
     def run(self, work: Callable[[Sums, float], bytes]) -> bytes:
         """What `work` gives for the sums and `rho`. Its questions must follow from the job's settings."""
+        self._ran = True
         if self.finished_before:
             return self._connection.ledger.job_result(self._stored.name)
         for other in self._others:
@@ -70,6 +74,9 @@ class Job:
                 "this capc does not ask what the job began with. Finish the job with the installation that "
                 "began it, or add `again` to pay for a new one. What it has spent stays spent"
             ) from None
+        except RoundLost as error:
+            self._keep(replace(self._stored, state="begun", lost=self._stored.lost + error.price))
+            raise Refused(f"{error}. Repeating the command pays for that one step again") from None
         except (PeerFailed, Refused) as error:
             if not (steps := len(self._connection.paid(self._stored.name))):
                 raise
@@ -95,7 +102,7 @@ class Job:
         sites = sorted({*self.sums.voters, *(name for step in steps for name in step.voters)})
         missed = {name: sum(name not in step.voters for step in steps) for name in sites}
         return {
-            "rho": sum(step.rho for step in steps),
+            "rho": sum(step.rho for step in steps) + self._stored.lost,
             "steps": len(steps),
             "people": self.sums.people,
             "sites": sites,
@@ -110,7 +117,7 @@ class Job:
         self._connection.ledger.keep_job(stored.name, self._kind, asdict(stored), result)
 
     def _deliver(self) -> None:
-        if self._stored.state == "paid":
+        if self._ran and self._stored.state == "paid":
             self._keep(replace(self._stored, state="delivered"))
 
 
@@ -173,7 +180,7 @@ def _earlier(
         if again and each.state == "stuck":
             return None
         # One that has paid for nothing is forgotten, and with it a roll call that may be out of date.
-        if each.terms == terms and connection.paid(each.name):
+        if each.terms == terms and (each.lost or connection.paid(each.name)):
             return each
     return None
 

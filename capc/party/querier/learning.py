@@ -1,20 +1,21 @@
 """From a job of gradients to a shared model, in a file and with every answerer."""
 
 import hashlib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from threadpoolctl import threadpool_limits
 
 from capc.errors import InputError, PeerFailed
 from capc.files import check_output, user_path, write_private
 from capc.learn.gradients.training import train_shared
+from capc.learn.metrics import is_module
 from capc.learn.registry import MODELS
 from capc.models.ensemble import Ensemble
 from capc.models.importers.outputs import align
-from capc.models.importers.sources import read_model
+from capc.models.importers.sources import built, read_model
 from capc.party.published import PublishedModels, secrecy
 from capc.party.querier import jobs
 from capc.party.querier.connection import connect
@@ -23,12 +24,15 @@ from capc.progress import Progress
 from capc.roles.shelf import digest_of
 from capc.sums.asking import Sums
 
+if TYPE_CHECKING:
+    from torch import nn
+
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
     """All that decides a job's questions. None of it comes from the querier's records."""
 
-    model: str | Ensemble
+    model: "str | Ensemble | nn.Module"
     seed: int = 0
     public_weights: bool = False
     steps: int | None = None
@@ -38,16 +42,23 @@ class Recipe:
     def settings(self) -> dict[str, Any]:
         return vars(self) | {"model": self.model if isinstance(self.model, str) else self._digest(self.model)}
 
-    def _digest(self, model: Ensemble) -> str:
-        """Code may make other weights at each run, so they count only where they are used."""
-        digest = hashlib.sha256(model.architecture.model_dump_json().encode())
-        for arrays in (model.weights, model.biases) if self.public_weights else ():
-            for at in sorted(arrays):
-                digest.update(arrays[at].tobytes())
+    def _digest(self, model: "Ensemble | nn.Module") -> str:
+        """The weights count only where they are used."""
+        if isinstance(model, Ensemble):
+            layout = model.architecture.model_dump_json()
+            arrays = [each[at] for each in (model.weights, model.biases) for at in sorted(each)]
+        else:
+            layout = f"{model} {[each.requires_grad for each in model.parameters()]}"
+            arrays = [each.cpu().double().numpy() for each in model.state_dict().values()]
+        digest = hashlib.sha256(layout.encode())
+        for array in arrays if self.public_weights else ():
+            digest.update(array.tobytes())
         return f"network {digest.hexdigest()[:16]}"
 
 
-def model_named(site: QuerierFiles, name: str, weights: Path | None) -> str | Ensemble:
+def model_named(
+    site: QuerierFiles, name: str, weights: Path | None, seed: int
+) -> "str | Ensemble | nn.Module":
     """One of capc's own models, or the layers and weights of a network, as `capc import` reads them."""
     if name in MODELS:
         return name
@@ -57,11 +68,21 @@ def model_named(site: QuerierFiles, name: str, weights: Path | None) -> str | En
             f"`model`: {name} is no file; give {', '.join(MODELS)}, a model or ONNX file, or file.py:name"
         )
     site.inputs += [file, *([weights] if weights else [])]
-    imported = read_model(name, schema.input_shape, schema.input_bound, weights)
+    # Code draws its new layers' weights, and a rerun must be the same job.
+    with ExitStack() as stack:
+        if ".py:" in name:
+            from capc.learn.networks.supervised import seeded
+
+            stack.enter_context(seeded(seed))
+        source = built(name, weights)
+    imported = read_model(source, schema.input_shape, schema.input_bound)
     if len(imported.ensemble) > 1:
         raise InputError(f"`model`: {name} holds {len(imported.ensemble):,} teachers; give one network")
     imported.check_columns(schema)
     network = align(imported, schema.labels, schema.single_label).ensemble
+    # Only the module knows which of its layers are frozen.
+    if is_module(source) and not all(each.requires_grad for each in source.parameters()):
+        return cast("nn.Module", source)
     return Ensemble(network.architecture, network.weights, network.biases)
 
 

@@ -44,17 +44,22 @@ def statistics_into(
         # A job's own "people" are the declared ones.
         return {"head_count": found.pop("people"), **found}
 
-    facts = measured(site, "statistics", {}, epsilon, check, None if dry_run else work, again=again)
+    def write(facts: dict[str, Any]) -> None:
+        drafted = Schema.model_validate(facts.pop("schema"))
+        try:
+            if schema_out:
+                write_schema(drafted, schema_out)
+            if out:
+                write_whole(out, as_csv(("name", "figure", "category", "value", "error"), _rows(facts)))
+        except InputError as error:
+            kept = "The figures are kept, and the command then gives them for free"
+            raise InputError(f"{error}. {kept}") from None
+
+    facts = measured(
+        site, "statistics", {}, epsilon, check, None if dry_run else work, again=again, write=write
+    )
     if dry_run:
         return facts
-    drafted = Schema.model_validate(facts.pop("schema"))
-    try:
-        if schema_out:
-            write_schema(drafted, schema_out)
-        if out:
-            write_whole(out, as_csv(("name", "figure", "category", "value", "error"), _rows(facts)))
-    except InputError as error:
-        raise InputError(f"{error}. The figures are kept, and the command then gives them for free") from None
     return facts | {"out": out and str(out), "schema_out": schema_out and str(schema_out)}
 
 
