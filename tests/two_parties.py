@@ -13,7 +13,7 @@ from capc.models.fixed_point import compile_ensemble, input_scale
 from capc.mpc.pairwise import base_ot
 from capc.mpc.pairwise.party import PairwiseAnswerer, PairwiseQuerier, Precision
 from capc.mpc.shared import Shared
-from capc.roles.protocols import PROTOCOLS
+from capc.roles.protocols import PROTOCOLS, pairwise
 from capc.roles.vote import Shape
 
 PAIRWISE = PROTOCOLS["pairwise"]
@@ -58,7 +58,8 @@ def sides(ensemble, queries, mechanism, tamper=None):
 
 def pairwise_chunk(ensemble, x, mechanism, tamper=None):
     """A vote that fits in one chunk, as `harness.one_chunk` runs it with the dealer."""
-    run = sides(ensemble, len(x), mechanism, tamper)
+    with patch.object(pairwise, "_CHUNKING", pairwise._CHUNKING._replace(values=1 << 20)):
+        run = sides(ensemble, len(x), mechanism, tamper)
     (chunk,), (ours, theirs) = run.vote.chunks, run.link()
     run.digests, _ = together(
         run.asking.receive_weights(chunk.block, ours), run.answering.send_weights(chunk.block, theirs)

@@ -322,7 +322,7 @@ def ticket():
 
 @parser
 def architecture():
-    (shape,) = messages.declare([(Architecture.model_validate(NETWORK), 3)])
+    (shape,) = messages.declare([(Architecture.model_validate(NETWORK), 3, False)])
     return _message(shape, lambda found: messages.read_shapes("north", [found], agreed().task))
 
 

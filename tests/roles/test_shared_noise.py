@@ -170,7 +170,8 @@ async def test_tokens_get_the_voters_noise_and_none_of_the_queriers(sites, tmp_p
             parties.parties[name].teach([Parrots()])
         answer = await parties.querier.ask(np.zeros((1, PROMPT_VALUES)), tokens, public_queries=True)
     assert answer.labels.tolist() == [7]
-    assert not (coalition.share + sum(hand_over_mask(seed, (50,)) for seed in coalition.seeds.values())).any()
+    masks = sum(hand_over_mask(seed, (50,)) for seed in coalition.seeds.values())
+    assert not signed(coalition.share + masks).any()
     assert has_variance(coalition.total().ravel() - 300 * (np.arange(50) == 7), 3 * 4**2 / 2)
 
 

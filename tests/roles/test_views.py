@@ -103,7 +103,7 @@ async def test_a_guardian_that_keeps_all_it_dealt(masked, rng, tmp_path, monkeyp
     """The answerer's share is m_A or 1 - m_A, by the opened bit. The dealer knows m_A and m."""
     if not masked:
         for role in (answerer, poll):
-            monkeypatch.setattr(role, "hand_over_mask", lambda seed, shape: np.zeros(shape, np.uint32))
+            monkeypatch.setattr(role, "hand_over_mask", lambda seed, shape, dtype: np.zeros(shape, dtype))
     teacher, x = random_teachers(rng, 1, (6, 16)), rng.uniform(-4, 4, (128, 6))
     kept = []
 
