@@ -1,4 +1,7 @@
+import json
 import shutil
+import subprocess
+import sys
 import urllib.request
 from pathlib import Path
 
@@ -56,6 +59,22 @@ def test_a_pause_and_new_teachers_reach_a_vote_that_is_handed_over(tmp_path, mon
             with pytest.raises(capc.Refused, match=f"h took its vote back.*{words}"):
                 ask(desk)
         assert desk.ok("status --config g")["spent"] == {"h": 0}
+
+
+def test_a_librarys_traceback_stays_out_of_the_log_but_for_its_type():
+    script = """
+import contextlib, traceback
+from capc.party.service import logs
+logs.start("g")
+with contextlib.redirect_stderr(logs.Stray()):
+    try:
+        raise KeyError("se" + "cret")
+    except KeyError:
+        traceback.print_exc()
+"""
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stderr
+    assert "secret" not in printed
+    assert {json.loads(line)["exception"] for line in printed.splitlines()} == {"KeyError"}
 
 
 def test_backups_at_every_service_refund_nothing_that_a_querier_holds(tmp_path):

@@ -1,8 +1,10 @@
 """One JSON object for each line of a service's log, on standard error."""
 
 import datetime
+import io
 import json
 import logging
+import sys
 from typing import Any
 
 log = logging.getLogger("capc")
@@ -28,6 +30,16 @@ class _Json(logging.Formatter):
             line["exception"] = record.exc_info[0].__name__
         fields = {key: value for key, value in getattr(record, "fields", {}).items() if key not in line}
         return json.dumps(line | fields, default=str)
+
+
+class Stray(io.TextIOBase):
+    """In place of standard error, where a library may print a traceback, and in it a secret."""
+
+    def write(self, text: str) -> int:
+        # One event for each message, and not for each of its indented lines.
+        if text[:1].strip():
+            logging.getLogger("a library").warning("", exc_info=sys.exc_info(), stacklevel=2)
+        return len(text)
 
 
 def start(party: str) -> None:

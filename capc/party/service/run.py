@@ -5,7 +5,7 @@ import logging
 import signal
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AsyncExitStack, closing, redirect_stderr, suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -49,7 +49,9 @@ def run(
         raise InputError(f"{config.name} is no {role}; run `capc {other}`")
     logs.start(config.name)
     with ledgers.locked(config, role), closing(ledgers.opened(config, role)) as ledger:
-        uvloop.run(_Service(path, config, ledger, announce, text_teachers(config)).run())
+        service = _Service(path, config, ledger, announce, text_teachers(config))
+        with redirect_stderr(logs.Stray()):
+            uvloop.run(service.run())
 
 
 class _Service:
