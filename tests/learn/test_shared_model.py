@@ -223,6 +223,14 @@ def test_adopting_closes_the_gap(shared, alone, test_set):
     assert after > before + 0.9 * (best - before) > before + 0.01
 
 
+@pytest.mark.parametrize("count", [1, 2, 5])
+def test_a_site_too_small_to_judge_the_model_takes_it(shared, test_set, count):
+    for seed in range(3):
+        assert auc(adopt(capc.train_alone(people(count, seed)), shared), test_set) > 0.9 * auc(
+            shared, test_set
+        )
+
+
 def test_a_site_that_differs_keeps_its_difference(shared):
     def local(x):
         return linear(x) + 1.5 * x[:, :1]

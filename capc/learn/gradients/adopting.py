@@ -23,6 +23,8 @@ SHIFTS = (0.005, 0.2)
 LEAST_SHARE = 0.45
 REFUTING = 2.0  # standard errors
 
+FEWEST_JUDGES = 10
+"""Fewer people would turn a good model down by chance, and their own model is worth next to nothing."""
 TOO_NOISY = "The shared model is too noisy to teach anything: this budget needs more people, or fewer labels."
 
 
@@ -98,7 +100,7 @@ def _informed(student: Student, measurement: Measurement, seed: int) -> Student:
         for new, each in ((near, share), (far, share), (far, share / 2))
     )
     refuted = any(advantage(each.losses, favourite.losses, REFUTING) > 0 for each in (*rivals, old))
-    if refuted or not _predicts(belief(NO_FOLD), student):
+    if len(old.losses) >= FEWEST_JUDGES and (refuted or not _predicts(belief(NO_FOLD), student)):
         # The model is not what it claims for this site, so now it must prove its worth.
         chosen = max([old, favourite, *rivals], key=lambda each: advantage(each.losses, old.losses))
     else:
