@@ -152,7 +152,8 @@ class SiteRecords:
     def load(cls, path: Path) -> Self:
         """What `save` wrote to `path`."""
         try:
-            with safe_open(path, "np") as file:
+            # A mapped file would count as memory a second time.
+            with safe_open(path, "np", backend="pread") as file:
                 header = file.metadata() or {}
                 if header.get("format") == _FORMAT and header.get("version") != "1":
                     raise InputError(f"{path} has a newer format; upgrade capc")
