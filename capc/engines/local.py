@@ -154,13 +154,14 @@ class LocalConsortium:
             raise InputError(
                 "for sums, give each answerer its records, as in capc.SiteRecords(site, people=900)"
             )
-        return Sums(
-            lambda x, mechanism, *_: self._round(x, mechanism),
-            lambda: self._policy.budget.rho - self._spent,
-            self._task,
-            self._policy,
-            self._answerers,
+
+        def left() -> float:
+            return self._policy.budget.rho - self._spent + job.rho
+
+        job: Sums = Sums(
+            lambda x, how, *_: self._round(x, how), left, self._task, self._policy, self._answerers
         )
+        return job
 
     def _round(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
         if self._closed:

@@ -115,7 +115,7 @@ class Querier:
             named = [*map(str.encode, question), consortium.schema_fingerprint, rows]
             request.ask = self._ledger.name_ask(named)
         else:
-            request.ask = name_step(self._ledger, consortium, *step)
+            request.ask = _name_step(self._ledger, consortium, *step)
         with self._ledger.asking(request.ask):
             saved = self._ledger.find(request.ask, reuse=reuse)
             if saved and outline and not alike(saved.details.get("outline", outline), outline):
@@ -138,10 +138,14 @@ class Querier:
             )
             return answer
 
-        def left() -> float:
-            return self.rho_left(run(self.status()))
+        async def left() -> float:
+            stored = stored_steps(self._ledger, consortium, job) if self._ledger else []
+            paid = sum(pb.Ticket.FromString(each.ticket).price for each in stored)
+            return self.rho_left(await self.status()) + max(paid, sums.rho)
 
-        return Sums(one, left, consortium.task, consortium.policy, len(consortium.having("answerer")))
+        answerers = len(consortium.having("answerer"))
+        sums: Sums = Sums(one, lambda: run(left()), consortium.task, consortium.policy, answerers)
+        return sums
 
     async def _resume(self, ask: bytes, saved: Saved, progress: Progress) -> Answer | None:
         """None if the round has ended uncharged, as when a voter has new teachers by now."""
@@ -339,7 +343,15 @@ def _job_terms(consortium: Consortium) -> tuple[object, ...]:
     return consortium.schema_fingerprint, policy.noise, policy.colluders, policy.sites_per_person
 
 
-def name_step(ledger: QuerierLedger, consortium: Consortium, job: str, number: int) -> bytes:
+def stored_steps(ledger: QuerierLedger, consortium: Consortium, job: str) -> list[Saved]:
+    """The last may have been cut off, before its charge or after."""
+    steps: list[Saved] = []
+    while saved := ledger.find(_name_step(ledger, consortium, job, len(steps) + 1), reuse=True):
+        steps.append(saved)
+    return steps
+
+
+def _name_step(ledger: QuerierLedger, consortium: Consortium, job: str, number: int) -> bytes:
     return ledger.name_ask(
         [consortium.id.encode(), consortium.schema_fingerprint, f"{job}/{number}".encode()]
     )

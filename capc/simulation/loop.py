@@ -210,7 +210,7 @@ def run_job(
         assert isinstance(learner, NetworkLearner)
         model = untrained(learner)
         options = {"steps": settings.steps, "learning_rate": settings.learning_rate}
-        options["keep_weights"] = settings.public_weights
+        options["public_weights"] = settings.public_weights
     with clock.phase(GRADIENT_ROUNDS):
         shared = train_shared(
             sums,

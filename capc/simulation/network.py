@@ -55,7 +55,7 @@ def _fit(module: nn.Module, x: Tensor, y: Tensor) -> None:
 
 def check_sendable(learner: NetworkLearner, schema: Schema, public_weights: bool) -> None:
     """Refuse a layer that a site cannot run, before the querier trains it and any process starts."""
-    starting_model(untrained(learner), schema.input_shape, keep_weights=public_weights, seed=0)
+    starting_model(untrained(learner), schema.input_shape, public_weights=public_weights, seed=0)
 
 
 def untrained(learner: NetworkLearner) -> nn.Module:

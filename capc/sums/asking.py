@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from capc.errors import InputError
+from capc.errors import BudgetExceeded, InputError
 from capc.mechanisms import Answer, Cost
 from capc.mechanisms.sums import SQUARED_REACH, ClippedSum
 from capc.net.consortium import Policy, Task
@@ -44,6 +44,7 @@ class Sums:
     def __init__(
         self, run: Round, left: Callable[[], float], task: Task, policy: Policy, answerers: int
     ) -> None:
+        """`left` gives what is left of the budget, plus all that this job has paid, in any run."""
         self._run, self._left, self.task, self.policy, self._answerers = run, left, task, policy, answerers
         self.steps, self.rho, self.cost = 0, 0.0, Cost()
         """What the job has asked and paid so far."""
@@ -57,8 +58,16 @@ class Sums:
 
     @property
     def rho_left(self) -> float:
-        """What further sums may cost together, with room for the rounding of their prices."""
-        return max(0.0, self._left() * (1 - 1e-9))
+        """For the job's further sums together, those that it will replay included, with room for rounding."""
+        return max(0.0, (self._left() - self.rho) * (1 - 1e-9))
+
+    def check_affords(self, rho: float) -> None:
+        """Before the first of several sums, so that they do not run out half way."""
+        if rho > (left := self.rho_left) * (1 + 1e-5):
+            raise BudgetExceeded(
+                f"`rho` is {rho:.4g} and only {left:.4g} is left, so nothing was spent; give sums.rho_left, "
+                "or a part of it"
+            )
 
     @property
     def widths(self) -> tuple[int, int]:

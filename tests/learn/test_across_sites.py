@@ -234,7 +234,7 @@ def test_the_guardian_learns_nothing_from_the_sums_prices_and_lengths(rng):
         ({"model": SavedStudent(GOOD, SCHEMA, [0, 1, 2])}, "no label"),
         ({"rho": math.nan}, "finite number"),
         ({"rho": 1e-6}, "raise `epsilon`"),
-        ({"rho": 50}, "whole cap"),
+        ({"rho": 50}, "is left"),
         ({"scores_are": "risks"}, "balanced, logits"),
         ({"confidence": 95}, "between 0 and 1"),
     ],

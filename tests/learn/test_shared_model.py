@@ -70,9 +70,9 @@ def trained(records, rho, *, declared=None, asked=None, prices=None, **options):
         )
         return NoisySum(list(map(np.reshape, parts, shapes)), deviation, sums.people)
 
-    with consortium(records, declared=declared) as parties:
+    with consortium(records, np.inf, declared) as parties:
         sums: Sums = parties.sums()
-        sums.ask, sums.policy = ask, sums.policy.model_copy(update={"epsilon": 1e9})
+        sums.ask = ask
         return train_shared(sums, rho, **options)
 
 
@@ -182,7 +182,7 @@ def test_it_spends_what_it_is_given_and_no_more(model, part):
 )
 def test_a_wrong_setting_costs_nothing(wrong):
     with consortium(people(20, 1)) as parties:
-        with pytest.raises(InputError):
+        with pytest.raises(capc.BudgetExceeded if wrong == {"rho": 99} else InputError):
             train_shared(sums := parties.sums(), **wrong)
         assert sums.steps == 0
 

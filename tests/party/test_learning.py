@@ -180,7 +180,7 @@ def test_a_network_from_code_is_the_same_job_each_time_and_keeps_its_frozen_laye
         models = [model_named(site, f"{sites.folder}/net.py:{name}", None, seed) for seed in (0, 0, 1)]
         first, same, other = (Recipe(model, public_weights=True).settings for model in models)
         assert first == same != other
-        assert starting_model(models[0], (inputs,), keep_weights=True, seed=0)[1] == learning
+        assert starting_model(models[0], (inputs,), public_weights=True, seed=0)[1] == learning
 
 
 def test_kept_records_follow_each_training_until_the_site_opts_out(sites):

@@ -187,7 +187,8 @@ def test_the_readme_leads_from_a_table_and_a_model_to_a_figure(run):
     smaller = ("[0, 1, 2]", "[0]"), ("[1, 4, 16]", "[1, 16]"), ("= 50", "= 5")
     Path("study.toml").write_text(changed(study, *smaller))
     for words in commands("README.md"):
-        run([*words, *SMALLER.get(words[0], "").split()])
+        smaller = "--engine plaintext" if "gradients" in words else SMALLER.get(words[0], "")
+        run([*words, *smaller.split()])
     promised = re.findall(r"\S+/\S+", " ".join(re.findall("# see (.*)", "".join(blocks("README.md", "sh")))))
     assert len(promised) == 3 and all(Path(name).stat().st_size for name in promised)
 
@@ -203,6 +204,14 @@ def test_a_model_with_other_arguments_is_told_the_right_ones(run):
     ("page", "holding", "swaps", "holds"),
     [
         ("README.md", "LocalConsortium", [], "answer.labels.shape == (10, 2)"),
+        ("docs/gradients.md", "network=small", [], "result.after.auc > result.before.auc"),
+        ("docs/gradients.md", "capc.adopt(", [], "capc.evaluate(after, parts.test).auc > 0.66"),
+        (
+            "docs/gradients.md",
+            "model=network",
+            [("epsilon=8", 'epsilon=8, engine="plaintext"')],
+            "capc.evaluate(shared, parts.test).auc > 0.65",
+        ),
         ("docs/data.md", "capc.split", [(', ignore=["name", "visit_date"]', "")], "len(parts.sites) == 4"),
         (
             "docs/simulate.md",

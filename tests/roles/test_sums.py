@@ -101,6 +101,12 @@ async def test_a_job_knows_what_is_left_and_replays_under_its_own_budget_alone(c
         _, sums = await job(asker, (MEANS, cap / 4))
         left = await asyncio.to_thread(lambda: sums.rho_left)
         assert left == pytest.approx(0.75 * cap)
+        # A rerun may plan as the first run did, and a new job has only the rest.
+        for name, most in (("job", cap), ("new", left)):
+            _, sums = await job(asker, name=name)
+            await asyncio.to_thread(sums.check_affords, most)
+            with pytest.raises(capc.BudgetExceeded, match="nothing was spent"):
+                await asyncio.to_thread(sums.check_affords, 1.01 * most)
         with pytest.raises(capc.InputError, match="another budget"):
             await job(asker, (MEANS, left))
         for other in ({"columns": MEANS.columns[::-1]}, {"weights": MEANS.weights * 1.01}):

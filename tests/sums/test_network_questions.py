@@ -62,7 +62,7 @@ def module_with(middle="convolution"):
 
 
 def asked(module, rng, single_label=False):
-    model, trained = starting_model(module, (INPUTS,), keep_weights=True, seed=0)
+    model, trained = starting_model(module, (INPUTS,), public_weights=True, seed=0)
     whiteners = [
         rng.normal(size=(side, side) if side else model.weights[at].shape[2] + 1)
         for at, side in whitened_sides(model.architecture, trained).items()

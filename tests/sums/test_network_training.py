@@ -84,7 +84,7 @@ def test_a_step_on_the_secure_engine_is_that_on_the_plaintext_one(rng):
     for engine in ("plaintext", "secure"):
         with consortium(records, engine=engine) as members:
             found.append(train_network(members.sums(), 1e14, cnn(), steps=1).scores(records.x))
-    start = starting_model(cnn(), (36,), keep_weights=False, seed=0)[0].logits(records.x)[0]
+    start = starting_model(cnn(), (36,), public_weights=False, seed=0)[0].logits(records.x)[0]
     assert found[0] == pytest.approx(found[1], abs=2e-3) and np.abs(found[0] - start).max() > 0.1
 
 
@@ -99,11 +99,11 @@ def test_the_answerers_see_no_number_of_the_module_unless_it_is_public(rng, acti
     assert seen == shown(records, other) == shown(records, as_file) != shown(records, one, seed=1)
     # A site without torch refuses this one, and so before anything is spent.
     assert read_question(seen[0]).name == "network-moments"
-    kept = starting_model(other, (36,), keep_weights=True, seed=0)[0]
+    kept = starting_model(other, (36,), public_weights=True, seed=0)[0]
     assert kept.logits(records.x)[0] == pytest.approx(
         other.eval()(torch.tensor(records.x)).detach(), abs=1e-4
     )
-    assert kept.weights[1].tobytes() in shown(records, other, keep_weights=True)[0]
+    assert kept.weights[1].tobytes() in shown(records, other, public_weights=True)[0]
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_the_answerers_see_no_number_of_the_module_unless_it_is_public(rng, acti
 )
 def test_a_rectifier_still_bends_with_fresh_weights(given, fresh):
     module = nn.Sequential(nn.Linear(1, 4), given, nn.BatchNorm1d(4), nn.LeakyReLU(), nn.Linear(4, 1))
-    model, (first, last) = starting_model(module, (1,), keep_weights=False, seed=0)
+    model, (first, last) = starting_model(module, (1,), public_weights=False, seed=0)
     x = np.linspace(-99, 99, 199, dtype=np.float32)[:, None]
     hidden = fresh(torch.tensor(x @ model.weights[first][0].T))
     expected = nn.LeakyReLU(0.1)(hidden).numpy() @ model.weights[last][0].T
@@ -134,14 +134,14 @@ def test_frozen_layers_stay_as_they_are(rng):
     module[1].requires_grad_(False)
     start = from_torch(module, (36,))
     with consortium(bars(rng, 60)) as members:
-        model = train_network(members.sums(), NOISELESS, module, keep_weights=True, steps=2).model
+        model = train_network(members.sums(), NOISELESS, module, public_weights=True, steps=2).model
     moved = [at for at in start.weights if not np.array_equal(start.weights[at], model.weights[at])]
     assert moved == [max(start.weights)]
 
 
 def test_a_model_file_of_images_takes_flat_rows(rng):
     images, x = from_torch(cnn()[1:], (1, 6, 6)), bars(rng, 5).x
-    model = starting_model(images, (36,), keep_weights=True, seed=0)[0]
+    model = starting_model(images, (36,), public_weights=True, seed=0)[0]
     assert model.architecture.input_shape == (36,) and np.array_equal(model.logits(x), images.logits(x))
 
 
@@ -157,24 +157,24 @@ def half_frozen():
         (lambda: cnn()[1:], {}, "Unflatten"),
         (lambda: nn.Linear(36, 3), {}, "gives 3 logit"),
         (lambda: nn.Sequential(nn.Linear(36, 2), nn.Tanh()), {}, "tanh"),
-        (lambda: cnn().requires_grad_(False), {"keep_weights": True}, "unfreeze"),
-        (half_frozen, {}, "keep_weights"),
+        (lambda: cnn().requires_grad_(False), {"public_weights": True}, "unfreeze"),
+        (half_frozen, {}, "public_weights"),
         (lambda: cnn, {}, "got function"),
         (cnn, {"steps": 0}, "steps"),
         (cnn, {"steps": 10**6}, "steps"),
         (cnn, {"learning_rate": float("nan")}, "learning_rate"),
-        (cnn, {"rho": 5.0}, "budget"),
+        (cnn, {"rho": 5.0}, "is left"),
     ],
 )
 def test_a_job_that_cannot_work_spends_nothing(rng, network, options, cause):
     with consortium(bars(rng, 20), epsilon=8) as members:
-        with pytest.raises(capc.InputError, match=cause):
+        with pytest.raises(capc.CapcError, match=cause):
             train_network(members.sums(), network=network(), **{"rho": 1.0} | options)
         assert members.spent == 0
 
 
 def test_fine_tuning_is_kept_only_if_held_out_people_gain(rng):
-    model = starting_model(cnn(), (36,), keep_weights=False, seed=0)[0]
+    model = starting_model(cnn(), (36,), public_weights=False, seed=0)[0]
     model.weights[max(model.weights)] *= 10
     own, test = bars(rng, 300), bars(rng, 400, True)
     folds = Folds(own, seed=0)

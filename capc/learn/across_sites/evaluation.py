@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from capc.errors import BudgetExceeded, InputError
+from capc.errors import InputError
 from capc.learn.across_sites import histograms, placements
 from capc.learn.across_sites.calibration import calibration, mean_ratio
 from capc.learn.across_sites.models import Sent, carrying
@@ -153,9 +153,7 @@ def check_rho(sums: Sums, rho: float) -> None:
         raise InputError("the first argument must be a job of sums, such as `consortium.sums()`")
     if not (isinstance(rho, Real) and 0 < rho < math.inf):
         raise InputError(f"`rho` must be a finite number above 0, such as sums.rho_left / 10; got {rho!r}")
-    # What is left is not checked: a job that resumes has paid for some of its steps already.
-    if rho > (cap := sums.policy.budget.rho) * (1 + 1e-8):
-        raise BudgetExceeded(f"`rho` is above the whole cap of ρ = {cap:.4g}, so nothing was spent; lower it")
+    sums.check_affords(rho)
 
 
 def _balanced(model: Any) -> bool:

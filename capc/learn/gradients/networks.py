@@ -44,7 +44,7 @@ def train_network(
     single_label: bool = False,
     seed: int = 0,
     progress: Progress = silent,
-    keep_weights: bool = False,
+    public_weights: bool = False,
     steps: int | None = None,
     learning_rate: float | None = None,
 ) -> SharedModel:
@@ -57,17 +57,17 @@ def train_network(
         single_label: Whether the labels are classes, of which a row has one.
         seed: Fixes the first weights.
         progress: Told of each step.
-        keep_weights: Start from the network's own weights, which the answerers then see.
+        public_weights: Start from the network's own weights, which the answerers then see.
         steps: How many gradients to ask for.
         learning_rate: About how far the first step moves a layer's outputs, along each direction.
     """
     check_count("seed", seed, least=0)
     _check_settings(sums, rho, single_label, steps, learning_rate)
-    start, trained = starting_model(network, sums.task.input_shape, keep_weights=keep_weights, seed=seed)
+    start, trained = starting_model(network, sums.task.input_shape, public_weights=public_weights, seed=seed)
     sides = questions.whitened_sides(start.architecture, trained)
     sizes = np.array([questions.parameters(start.architecture, [at]) for at in trained])
     shares = sizes**0.25 / np.linalg.norm(sizes**0.25)
-    layers = [_Layer(start, at, sides[at], s, keep_weights) for at, s in zip(trained, shares, strict=True)]
+    layers = [_Layer(start, at, sides[at], s, public_weights) for at, s in zip(trained, shares, strict=True)]
 
     def gradient(model: Ensemble) -> NetworkGradient:
         whiteners = questions.flat([layer.whitener * layer.scale / layer.length for layer in layers])
@@ -78,8 +78,8 @@ def train_network(
     # The declared people over the noise's length, if the whole budget went on one gradient.
     signal = sums.people / (sums.deviation(rho) * np.sqrt(sizes.sum()))
     steps = steps or int(np.clip(2 * np.sqrt(signal), *_STEPS))
-    learning_rate = learning_rate or _RATE[bool(keep_weights)] / np.sqrt(max(steps, _STEPS[0]))
-    sets_bias = not keep_weights and trained[-1] == len(start.architecture.layers) - 1
+    learning_rate = learning_rate or _RATE[bool(public_weights)] / np.sqrt(max(steps, _STEPS[0]))
+    sets_bias = not public_weights and trained[-1] == len(start.architecture.layers) - 1
     rest = rho * (1 - _MOMENTS_SHARE - _PREVALENCE_SHARE * sets_bias)
     for step in range(steps):
         if step % _MOMENTS_EVERY == 0:
@@ -115,8 +115,7 @@ def _check_settings(
     sums: Sums, rho: float, single_label: bool, steps: int | None, learning_rate: float | None
 ) -> None:
     check_positive("rho", rho)
-    if rho > sums.policy.budget.rho:
-        raise InputError(f"rho = {rho:g} is more than the whole budget; give sums.rho_left, or a part of it")
+    sums.check_affords(rho)
     if steps is not None:
         check_count("steps", steps, least=1)
         if steps > MAX_STEPS:

@@ -25,7 +25,7 @@ def train_shared(
     single_label: bool = False,
     seed: int = 0,
     progress: Progress = silent,
-    keep_weights: bool = False,
+    public_weights: bool = False,
     steps: int | None = None,
     learning_rate: float | None = None,
 ) -> SharedModel:
@@ -38,7 +38,7 @@ def train_shared(
         single_label: Whether the labels are classes, of which a row has one.
         seed: Fixes the first weights, and never the noise.
         progress: Told of each step.
-        keep_weights: For your own network: start from its weights, which the answerers then see.
+        public_weights: For your own network: start from its weights, which the answerers then see.
         steps: How many gradients to ask for. An MLP takes twice as many again for its hidden layer.
         learning_rate: For your own network: about how far the first step moves a layer's outputs.
     """
@@ -58,7 +58,7 @@ def train_shared(
             single_label=single_label,
             seed=seed,
             progress=progress,
-            keep_weights=keep_weights,
+            public_weights=public_weights,
             steps=steps,
             learning_rate=learning_rate,
         )
@@ -66,9 +66,9 @@ def train_shared(
     steps = descent.STEPS if steps is None else steps
     check_model(model)
     check_count("seed", seed, least=0)
-    if keep_weights or learning_rate is not None:
+    if public_weights or learning_rate is not None:
         raise InputError(
-            f"`keep_weights` and `learning_rate` are for your own network; leave them out for {model}"
+            f"`public_weights` and `learning_rate` are for your own network; leave them out for {model}"
         )
     _check_job(sums, rho, steps, single_label)
 
@@ -93,9 +93,7 @@ def _check_job(sums: Sums, rho: float, steps: int, single_label: bool) -> None:
     """What would fail halfway is refused here, before anything is spent."""
     check_positive("rho", rho)
     check_count("steps", steps, least=1)
-    # A resumed job has paid for a part already, so what is left now says nothing.
-    if rho > sums.policy.budget.rho:
-        raise InputError(f"rho = {rho:g} is more than the whole budget; leave it out, to spend what is left")
+    sums.check_affords(rho)
     if steps > MAX_STEPS:
         raise InputError(f"steps must be at most {MAX_STEPS:,}, since each reads every record; got {steps}")
     inputs, labels = sums.widths

@@ -21,7 +21,7 @@ _LAST_GAIN = 0.1
 
 
 def starting_model(
-    network: Any, input_shape: tuple[int, ...], *, keep_weights: bool, seed: int
+    network: Any, input_shape: tuple[int, ...], *, public_weights: bool, seed: int
 ) -> tuple[Ensemble, list[int]]:
     """The model, on flat rows, and the positions of the layers that are to learn."""
     if isinstance(network, nn.Module):
@@ -35,12 +35,12 @@ def starting_model(
     trained = [at for at in trainable(model.architecture) if at not in frozen]
     if not trained:
         raise InputError("the network has no dense or convolutional layer to train; add or unfreeze one")
-    if frozen and not keep_weights:
+    if frozen and not public_weights:
         raise InputError(
             "the network has frozen layers, and their weights would be replaced by random ones; unfreeze "
-            "them, or say that its weights are public with `public_weights` (in train_shared, `keep_weights`)"
+            "them, or say that its weights are public with `public_weights`"
         )
-    return model if keep_weights else initialised(model.architecture, seed), trained
+    return model if public_weights else initialised(model.architecture, seed), trained
 
 
 def initialised(architecture: Architecture, seed: int) -> Ensemble:

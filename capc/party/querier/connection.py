@@ -3,7 +3,6 @@
 from collections.abc import Coroutine
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
-from itertools import count
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Self
 
@@ -21,7 +20,7 @@ from capc.party.published import Published, PublishedModels
 from capc.party.setup.membership import threat_facts
 from capc.privacy.ledger import QuerierLedger
 from capc.progress import Progress, silent
-from capc.roles.querier import Querier, name_step
+from capc.roles.querier import Querier, stored_steps
 from capc.roles.queries import as_rows
 from capc.schema import Schema
 from capc.sums.asking import Sums
@@ -97,12 +96,10 @@ class Connection:
     def paid(self, job: str) -> list[PaidStep]:
         """The steps of a job so far. The last may have been cut off, before its charge or after."""
         self._check_open()
-        consortium, steps = self.consortium, []
-        for step in count(1):
-            if not (saved := self.ledger.find(name_step(self.ledger, consortium, job, step), reuse=True)):
-                break
-            steps.append(PaidStep(pb.Ticket.FromString(saved.ticket).price, tuple(saved.details["voters"])))
-        return steps
+        return [
+            PaidStep(pb.Ticket.FromString(each.ticket).price, tuple(each.details["voters"]))
+            for each in stored_steps(self.ledger, self.consortium, job)
+        ]
 
     def publish(self, shared: "SharedModel") -> dict[str, str]:
         """Give every answerer a model for all members to fetch. The result says why any did not take it."""

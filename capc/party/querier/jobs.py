@@ -146,10 +146,10 @@ def opened(
             if others and not again:
                 raise InputError(_unfinished(kind, others[-1], settings, terms))
             name = f"{kind}-{secrets.token_hex(8)}"
-            stored = _Stored(name, settings, terms, _fitting(connection, name, wanted, 0))
+            stored = _Stored(name, settings, terms, _fitting(connection, wanted, 0))
         elif stored.summary is None:
             # What is left now must not change the job: its steps would no longer be those that were paid for.
-            _fitting(connection, stored.name, stored.rho, sum(s.rho for s in connection.paid(stored.name)))
+            _fitting(connection, stored.rho, sum(s.rho for s in connection.paid(stored.name)))
             others = []
         job = Job(connection, kind, stored, others)
         if not job.finished_before:
@@ -207,9 +207,9 @@ def _unfinished(kind: str, stored: _Stored, settings: dict[str, Any], terms: dic
     )
 
 
-def _fitting(connection: Connection, name: str, rho: float, paid: float) -> float:
+def _fitting(connection: Connection, rho: float, paid: float) -> float:
     """The job's ρ, if all that is still to pay fits the budget."""
-    left, budget = connection.sums(name).rho_left, connection.consortium.policy.budget
+    left, budget = connection.rho_left * (1 - 1e-9), connection.consortium.policy.budget
     if left + paid >= rho * (1 - _SLACK):
         return min(rho, left + paid)
     if paid:

@@ -108,7 +108,7 @@ def learn_into(
                 single_label=site.schema.single_label,
                 seed=recipe.seed,
                 progress=progress,
-                keep_weights=recipe.public_weights,
+                public_weights=recipe.public_weights,
                 steps=recipe.steps,
                 learning_rate=recipe.learning_rate,
             )
