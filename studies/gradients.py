@@ -81,7 +81,7 @@ def measure(setting: Setting, seed: int, args: argparse.Namespace) -> Iterator[d
         patch.object(BayesLearner, "alone", _remembered(BayesLearner.alone)),
     ):
         for epsilon in setting.epsilons:
-            for noise in NOISES[:1] if "partition" in setting.options else NOISES:
+            for noise in NOISES:
                 result = capc.simulate(
                     load(setting.data, args.folder),
                     learn="gradients",
@@ -132,7 +132,7 @@ def row(title: str, runs: pd.DataFrame) -> list[str]:
         *(f"{guardian[model].mean():.4f}" for model in ("before", "after", "pooled")),
         share(guardian),
         f"{(guardian['after'] - guardian['before']).min():+.4f}",
-        share(shared) if len(shared) else "",
+        share(shared),
     ]
 
 

@@ -11,6 +11,11 @@ from capc.cli.shared import Json, Overwrite, report, warning_lines
 from capc.data.options import Options
 from capc.wording import counted
 
+_ONLY_RANKS = (
+    "A shared model by itself puts uncommon labels' risks far too low, so rank cases by their scores. "
+    "For decisions, fit it to this site's records by `capc retrain --shared`."
+)
+
 
 @reads_records
 def predict(
@@ -51,4 +56,6 @@ def predict(
         balanced = isinstance(found.model, SavedStudent)
         yes_means = "riskier than this site's average" if balanced else "likelier than not"
         lines.append(f"A 1 means {yes_means}, and is not a diagnosis.")
+    if isinstance(found.model, prediction.SavedShared):
+        lines.append(_ONLY_RANKS)
     report(json, facts, *warning_lines(found.warnings), *lines, f"Predictions: {out}")

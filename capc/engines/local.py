@@ -159,7 +159,12 @@ class LocalConsortium:
             return self._policy.budget.rho - self._spent + job.rho
 
         job: Sums = Sums(
-            lambda x, how, *_: self._round(x, how), left, self._task, self._policy, self._answerers
+            lambda x, how, *_: self._round(x, how),
+            left,
+            self._task,
+            self._policy,
+            self._answerers,
+            self._schema,
         )
         return job
 

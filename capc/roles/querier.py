@@ -144,7 +144,9 @@ class Querier:
             return self.rho_left(await self.status()) + max(paid, sums.rho)
 
         answerers = len(consortium.having("answerer"))
-        sums: Sums = Sums(one, lambda: run(left()), consortium.task, consortium.policy, answerers)
+        sums: Sums = Sums(
+            one, lambda: run(left()), consortium.task, consortium.policy, answerers, consortium.agreed_schema
+        )
         return sums
 
     async def _resume(self, ask: bytes, saved: Saved, progress: Progress) -> Answer | None:

@@ -28,6 +28,8 @@ class JobDesign:
     def of(cls, parts: Split, settings: Settings) -> Self:
         """Sites may differ in size, so the declared people are shared out as the declared rows are."""
         per_row = parts.site_people * len(parts.site_sizes) / sum(parts.site_sizes)
+        if parts.querier.nameless_rows.any():
+            per_row = 1  # in a sum, rows that look alike are still different people
         return cls(
             people=tuple(min(MAX_PEOPLE, rough(rows * per_row)) for rows in parts.site_sizes),
             policy=Policy(

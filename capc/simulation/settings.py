@@ -233,7 +233,8 @@ class Settings(PolicySettings, GradientSettings, QuerySettings, VoteSettings, Mo
         if not set(self.teacher_models) <= {*MODELS, "trees"}:
             raise InputError(
                 f"`model` must be {', '.join(MODELS)}, trees, mixed or a list such as linear,mlp; "
-                f"got {self.model!r}. A torch model of your own goes in a file for `capc study`"
+                f"got {self.model!r}. A torch model of your own needs `learn=gradients`, or a file for "
+                "`capc study`"
             )
         if "trees" in self.teacher_models and self.queries_are != "public":
             raise InputError(

@@ -12,6 +12,7 @@ from capc.errors import BudgetExceeded, InputError
 from capc.mechanisms import Answer, Cost
 from capc.mechanisms.sums import SQUARED_REACH, ClippedSum
 from capc.net.consortium import Policy, Task
+from capc.schema import Schema
 from capc.sums.question import Question
 
 Round = Callable[[np.ndarray, ClippedSum, int, list[Any] | None], Answer]
@@ -42,10 +43,17 @@ class Sums:
     """
 
     def __init__(
-        self, run: Round, left: Callable[[], float], task: Task, policy: Policy, answerers: int
+        self,
+        run: Round,
+        left: Callable[[], float],
+        task: Task,
+        policy: Policy,
+        answerers: int,
+        schema: Schema | None = None,
     ) -> None:
         """`left` gives what is left of the budget, plus all that this job has paid, in any run."""
         self._run, self._left, self.task, self.policy, self._answerers = run, left, task, policy, answerers
+        self.single_label = bool(schema and schema.single_label)
         self.steps, self.rho, self.cost = 0, 0.0, Cost()
         """What the job has asked and paid so far."""
         self.turnouts: set[frozenset[str]] = set()

@@ -218,6 +218,20 @@ def test_records_with_nothing_to_learn_give_a_model_that_does_no_harm(rho, count
     assert auc(adopt(alone, found), test_set) > auc(alone, test_set) - 0.003
 
 
+def test_noise_alone_never_claims_more_curvature_than_the_people_have():
+    found = trained(people(8, 0), 1e-4).measurement
+    assert (found.curvature <= 9 * found.emphasis / 4).all()
+
+
+def test_a_schema_of_classes_gets_a_softmax():
+    records = people(30, 0, single_label=True)
+    sites = [[SiteRecords(records, people=30)]]
+    with capc.LocalConsortium(
+        sites, schema=schema_of(records, True), epsilon=8, engine="plaintext"
+    ) as parties:
+        assert train_shared(parties.sums(), steps=1).single_label
+
+
 def test_adopting_closes_the_gap(shared, alone, test_set):
     before, after, best = (auc(each, test_set) for each in (alone, adopt(alone, shared), linear(test_set.x)))
     assert after > before + 0.9 * (best - before) > before + 0.01

@@ -10,6 +10,7 @@ from html import unescape
 from importlib import import_module
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 from study import clinic
@@ -150,6 +151,14 @@ def test_one_job_spends_the_whole_budget_once(settings, sway, more_noise, questi
     assert len(questions) == 1 and rho == pytest.approx(rho_for(2, 1e-5), rel=1e-3)
     assert 1.99 < result.epsilon <= 2 and 2 * (sway / result.sigma) ** 2 == pytest.approx(rho)
     assert result.total_sigma == pytest.approx(result.sigma * more_noise)
+
+
+def test_rows_with_no_id_are_declared_one_by_one_however_alike(rng):
+    table = pd.DataFrame({name: rng.integers(0, 6, 4000) for name in "abc"} | {"dx": rng.random(4000) < 0.3})
+    result = capc.simulate(
+        capc.load(table, labels="dx"), learn="gradients", engine="plaintext", querier_records=100
+    )
+    assert result.job.people == pytest.approx(sum(map(len, result.split.sites)), rel=0.5)
 
 
 def test_classes_are_learned_too():

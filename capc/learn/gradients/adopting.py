@@ -17,7 +17,8 @@ from capc.learn.gradients.measurement import Belief, Measurement
 from capc.learn.gradients.mixing import NO_HELP, Mixture, mixed
 from capc.learn.gradients.shared_model import SharedModel
 
-WEAK = 0.15  # of the scores' variance explained
+WEAK, SOUND = 0.15, 0.5
+"""Of the scores' variance explained. Noise alone can seem to explain some, so trust grows between these."""
 SHIFTS = (0.005, 0.2)
 """How far a site's weights are taken to be from the consortium's: by default, and if its records say so."""
 LEAST_SHARE = 0.45
@@ -95,6 +96,7 @@ def _informed(student: Student, measurement: Measurement, seed: int) -> Student:
     # student has from votes is independent of the gradients, and counts by its own precision.
     precision, old_precision = (each / (1 - each + 1e-9) for each in (explained, student.explained))
     share = (LEAST_SHARE + (1 - LEAST_SHARE) * explained) * precision / (precision + old_precision)
+    share *= min(1, (explained - WEAK) / (SOUND - WEAK))
     favourite, *rivals = (
         blend([new, old], [each, (1 - each) * size(new) / size(old)])
         for new, each in ((near, share), (far, share), (far, share / 2))

@@ -60,7 +60,8 @@ def descend(
         survey.variances,
         means.at[:-1],
         means.gradient[:-1],
-        newton.curvature(means),
+        # Its floor grows with the noise, which must not pass for more people than there are.
+        np.minimum(newton.curvature(means), survey.people * question.emphasis / (2 if single_label else 4)),
         question.emphasis,
         np.array([means.noise]),
     )

@@ -22,7 +22,7 @@ def train_shared(
     rho: float | None = None,
     *,
     model: Any = "linear",
-    single_label: bool = False,
+    single_label: bool | None = None,
     seed: int = 0,
     progress: Progress = silent,
     public_weights: bool = False,
@@ -35,7 +35,7 @@ def train_shared(
         sums: A new job, from a consortium's `sums`.
         rho: The most that it may cost each person. Default: all that is left.
         model: "linear" or "mlp". Or your own network, as a torch module or an `Ensemble` of one.
-        single_label: Whether the labels are classes, of which a row has one.
+        single_label: Whether the labels are classes, of which a row has one. Default: as the schema says.
         seed: Fixes the first weights, and never the noise.
         progress: Told of each step.
         public_weights: For your own network: start from its weights, which the answerers then see.
@@ -44,6 +44,7 @@ def train_shared(
     """
     if not isinstance(sums, Sums):
         raise InputError(f"cannot train on a {type(sums).__name__}; pass a job, such as consortium.sums()")
+    single_label = sums.single_label if single_label is None else single_label
     if rho is None:
         rho = sums.rho_left
         if not rho > 1e-6 * sums.policy.budget.rho:

@@ -47,8 +47,8 @@ class Imported:
 
 def refusal(name: str, problems: Iterable[str], supported: str = SUPPORTED) -> InputError:
     lines = [f"  {problem}" for problem in dict.fromkeys(problems)]
-    advice = f"Replace these and train again. What runs: {supported}."
-    return InputError("\n".join([f"{name} cannot run under secret sharing:", *lines, advice]))
+    advice = f"Replace these, and train again if it was trained. What runs: {supported}."
+    return InputError("\n".join([f"{name} has parts that capc cannot run:", *lines, advice]))
 
 
 def finish(output: Value) -> Imported:

@@ -8,7 +8,7 @@ from capc.wording import MODELS, TOO_FEW, counted
 _SMALL_SHARE, _WORTHWHILE_GAP = 0.5, 0.01
 _WITH_GRADIENTS = {
     "after": "the shared model with its own records",
-    "shared": "the shared model as all members get it",
+    "shared": "the shared model by itself",
 }
 
 

@@ -60,7 +60,10 @@ class Pool:
             if self._closed:
                 raise PeerFailed("the study has ended")
             if (thread := threading.get_ident()) not in self._children:
-                command, env = python("-m", __name__), {"TMPDIR": self._scratch.name}
+                command, env = (
+                    python("-c", f"import {__name__} as pool; pool._serve()"),
+                    {"TMPDIR": self._scratch.name},
+                )
                 self._children[thread] = Children({_NAME: command}, env=env)
             return self._children[thread]
 
@@ -71,7 +74,3 @@ def _serve() -> None:
 
     for order in parent:
         parent.reply(result=work(order["job"]))
-
-
-if __name__ == "__main__":
-    _serve()
