@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capc.cli.party.options import CONFIG, ConfigFile
+from capc.cli.party.options import CONFIG, Again, ConfigFile, DryRun, JobEpsilon
 from capc.cli.shared import Json, columns, progress_bars, report, warning_lines
 from capc.cli.stopping import Stopped, stoppable
 from capc.errors import InputError
@@ -17,11 +17,6 @@ from capc.progress import Progress
 from capc.rounding import at_least
 from capc.wording import change, counted, score
 
-JobEpsilon = Annotated[float, Option(help="What the whole job may cost any one person.")]
-DryRun = Annotated[bool, Option("--dry-run", help="Check the budget and the sites, and spend nothing.")]
-Again = Annotated[
-    bool, Option("--again", help="Pay for a new job, although this one is done or another is not.")
-]
 _OPTIMISTIC = (
     "If these people trained a model, as teachers or by gradients, its figures here are higher than new "
     "patients would give, by enough to pass for a gain. The intervals do not count that, and ε bounds it "

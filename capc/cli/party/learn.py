@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from capc.cli.party.options import CONFIG, ConfigFile
+from capc.cli.party.options import CONFIG, Again, ConfigFile, DryRun, JobEpsilon
 from capc.cli.shared import Json, Overwrite, columns, progress_bars, report
 from capc.cli.stopping import Stopped, stoppable
 from capc.errors import InputError
@@ -19,7 +19,7 @@ _NEXT = "`capc retrain RECORDS --shared {}` fits it to this site."
 
 
 def learn(
-    epsilon: Annotated[float, Option(help="What the whole job may cost any one person.")],
+    epsilon: JobEpsilon,
     out: Annotated[Path | None, Option(help="The model file to write, such as shared.safetensors.")] = None,
     model: Annotated[
         str, Option(help=f"{', '.join(MODELS)}, or your network: a model file, ONNX file or file.py:name.")
@@ -31,12 +31,8 @@ def learn(
     steps: Annotated[int | None, Option(min=1, help="For your network: how many sums of gradients.")] = None,
     learning_rate: Annotated[float | None, Option(help="For your network: the size of a step.")] = None,
     seed: Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes the first weights, never the noise.")] = 0,
-    dry_run: Annotated[
-        bool, Option("--dry-run", help="Check the budget and the sites, and spend nothing.")
-    ] = False,
-    again: Annotated[
-        bool, Option("--again", help="Pay for a new job, although this one is done or another is not.")
-    ] = False,
+    dry_run: DryRun = False,
+    again: Again = False,
     overwrite: Overwrite = False,
     config: ConfigFile = CONFIG,
     json: Json = False,

@@ -11,6 +11,11 @@ CONFIG = Path("party.toml")
 ConfigFile = Annotated[
     Path, typer.Option("--config", envvar="CAPC_CONFIG", help="This party's config file, or its folder.")
 ]
+JobEpsilon = Annotated[float, typer.Option(help="What the whole job may cost any one person.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Check the budget and the sites, and spend nothing.")]
+Again = Annotated[
+    bool, typer.Option("--again", help="Pay for a new job, although this one is done or another is not.")
+]
 
 
 def spending(spent: dict[str, float], cap: float, delta: float) -> list[str]:

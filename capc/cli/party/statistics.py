@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from capc.cli.party.across import Again, DryRun, JobEpsilon, job_lines, resumable
-from capc.cli.party.options import CONFIG, ConfigFile
+from capc.cli.party.across import job_lines, resumable
+from capc.cli.party.options import CONFIG, Again, ConfigFile, DryRun, JobEpsilon
 from capc.cli.shared import Json, columns, report
 from capc.files import user_path
 
