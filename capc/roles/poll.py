@@ -21,6 +21,7 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.progress import Progress
 from capc.roles import messages
 from capc.roles.messages import Terms
+from capc.roles.rounds import NO_SUCH_ROUND
 from capc.roles.vote import Block, Chunk, Vote, add_ballots, hand_over_mask
 
 CHUNKS_IN_FLIGHT = 16
@@ -73,7 +74,9 @@ class Poll:
         except ProtocolError as error:
             self.failures[name] = PeerFailed(f"the link with {name} broke: {error}")
         except CapcError as error:
-            self.failures[name] = error
+            # It had begun this round, so that is no refusal of its policy.
+            forgot = str(error).endswith(NO_SUCH_ROUND)
+            self.failures[name] = PeerFailed(f"{name} restarted or gave the round up") if forgot else error
 
     def _check_quorum(self) -> None:
         if len(self._invited) - len(self.failures) < self._needed:

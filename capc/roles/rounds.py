@@ -7,6 +7,7 @@ from capc.errors import ProtocolError, Refused
 
 State = TypeVar("State")
 
+NO_SUCH_ROUND = "you have no such round under way"
 IDLE_SECONDS = 900
 LONGEST_SECONDS = 24 * 3600
 MAX_OPEN = 16
@@ -42,7 +43,7 @@ class OpenRounds(Generic[State]):
     def get(self, round_id: str, querier: str | None = None) -> State:
         """The round's state; where a querier is named, only if the round is theirs."""
         if round_id not in self._rounds or querier not in (None, self._rounds[round_id][0]):
-            raise Refused("you have no such round under way")
+            raise Refused(NO_SUCH_ROUND)
         self._used[round_id] = time.monotonic()
         return self._rounds[round_id][1]
 

@@ -172,6 +172,19 @@ async def test_a_site_stops_adding_once_the_round_is_gone(consortium, monkeypatc
         assert set(await parties.spent()) == {(0, 0)}
 
 
+async def test_a_site_that_forgot_a_round_has_failed_and_not_refused(consortium):
+    def watch(name, routes):
+        async def forget(call):
+            parties.parties[name].rounds.drop(call.round_id)
+            return await routes["Finish"][1](call)
+
+        return routes | {"Finish": ("querier", forget)} if name == "a1" else routes
+
+    async with consortium(watch=watch) as parties:
+        with pytest.raises(capc.PeerFailed, match="a1 restarted"):
+            await job(parties.querier, (MEANS, 0.1))
+
+
 CALLS = {
     "g": ("Open", "Join", "Ready", "Close", "Roster", "HandOver", "Tally"),
     "a1": ("Start", "Show", "Finish"),
