@@ -1,5 +1,6 @@
 """The secure engine: the deployment's roles, each in a process of its own on this machine."""
 
+import asyncio
 import tempfile
 import weakref
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ from capc.roles.querier import Querier
 from capc.sums.site import SiteRecords
 
 _START = "start of the parties"
+_WATCH_SECONDS = 1
 
 
 class SecureEngine:
@@ -118,13 +120,37 @@ class SecureEngine:
         kind = kind_of(mechanism, len(self._setup.task.labels))
         public = self._setup.policy.public_queries or kind.always_public
         try:
-            return loop.run(self._querier.ask(x, mechanism, self._setup.progress, public_queries=public))
+            return loop.run(self._watched_ask(x, mechanism, public))
         except PeerFailed as error:
             # One death breaks several links. Here we can see whose it was.
-            if dead := [name for name, process in self.processes.items() if process.poll() is not None]:
+            if dead := self._dead():
                 phase = str(error).partition(":")[0]
                 raise PeerFailed(f"{phase}: the process of {', '.join(dead)} has died") from None
             raise
+
+    def _dead(self) -> list[str]:
+        return [name for name, process in self.processes.items() if process.poll() is not None]
+
+    async def _watched_ask(self, x: np.ndarray, mechanism: Mechanism, public: bool) -> Answer:
+        """The pairwise vote needs no guardian, so it would run to its end before it missed a dead one."""
+        phase = "opening of the round"
+
+        def progress(name: str, done: int, total: int) -> None:
+            nonlocal phase
+            phase = name
+            self._setup.progress(name, done, total)
+
+        asking = asyncio.ensure_future(self._querier.ask(x, mechanism, progress, public_queries=public))
+
+        async def watch() -> Answer:
+            while True:
+                dead = self._dead()
+                if (await asyncio.wait([asking], timeout=_WATCH_SECONDS))[0]:
+                    return asking.result()
+                if dead:
+                    raise PeerFailed(f"during the {phase}: a party has died")
+
+        return (await loop.together([asking, watch()]))[0]
 
     def spent(self) -> float:
         return loop.run(self._querier.spent())

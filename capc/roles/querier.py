@@ -6,7 +6,7 @@ See docs/protocol.md, "A round".
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -138,14 +138,19 @@ class Querier:
             )
             return answer
 
-        async def left() -> float:
+        async def left(voters: Collection[str]) -> float:
             stored = stored_steps(self._ledger, consortium, job) if self._ledger else []
             paid = sum(pb.Ticket.FromString(each.ticket).price for each in stored)
-            return self.rho_left(await self.status()) + max(paid, sums.rho)
+            return self.rho_left(await self.status(), voters) + max(paid, sums.rho)
 
         answerers = len(consortium.having("answerer"))
         sums: Sums = Sums(
-            one, lambda: run(left()), consortium.task, consortium.policy, answerers, consortium.agreed_schema
+            one,
+            lambda: run(left(sums.voters)),
+            consortium.task,
+            consortium.policy,
+            answerers,
+            consortium.agreed_schema,
         )
         return sums
 
@@ -321,7 +326,7 @@ class Querier:
         """The most that any one person may have lost, in ρ."""
         return max(messages.spending(await self.status()).values(), default=0.0)
 
-    def rho_left(self, status: pb.HelloReply) -> float:
+    def rho_left(self, status: pb.HelloReply, among: Collection[str] | None = None) -> float:
         """What enough answerers, and this querier's allowance, can still bear, in any number of rounds."""
         consortium, me = self._roster.current, self._roster.admit(self._certificate).name
         allowance = consortium.allowance_of(me)
@@ -329,7 +334,7 @@ class Querier:
         left = [
             min(consortium.policy.budget.rho - spent, own - status.spent_by_caller[name])
             for name, spent in status.spent.items()
-            if name != me
+            if name != me and (among is None or name in among)
         ]
         enough = sorted(left, reverse=True)[consortium.voters_needed(me) - 1 :]
         most = status.max_price if status.HasField("max_price") else math.inf

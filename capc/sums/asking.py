@@ -71,7 +71,7 @@ class Sums:
 
     def check_affords(self, rho: float) -> None:
         """Before the first of several sums, so that they do not run out half way."""
-        if rho > (left := self.rho_left) * (1 + 1e-5):
+        if rho > (left := self.rho_left) * (1 + 2e-9):
             raise BudgetExceeded(
                 f"`rho` is {rho:.4g} and only {left:.4g} is left, so nothing was spent; give sums.rho_left, "
                 "or a part of it"

@@ -83,6 +83,8 @@ def run(table, tmp_path):
 @pytest.mark.parametrize("name", ["guardian", "answerer-2"])
 def test_a_party_dies(run, name):
     run.reach("vote")
+    # By now the round has opened, and the pairwise vote goes on with no word to the guardian.
+    time.sleep(2)
     run.party(name).kill()
     assert run.fails(4) == f"during the vote: the process of {name} has died"
 

@@ -116,6 +116,13 @@ async def test_a_job_knows_what_is_left_and_replays_under_its_own_budget_alone(c
         assert await parties.spent() == [pytest.approx((cap, cap))] * 3
 
 
+async def test_a_site_that_keeps_no_records_lends_a_job_no_budget(consortium, records):
+    async with consortium(epsilon=1, min_voters=1, records=[SiteRecords(records[0], people=50)]) as parties:
+        cap = parties.consortium.policy.budget.rho
+        _, sums = await job(parties.querier, (MEANS, cap / 4))
+        assert await asyncio.to_thread(lambda: sums.rho_left) == pytest.approx(0.75 * cap)
+
+
 @pytest.mark.parametrize(
     ("given", "cause"),
     [
