@@ -195,7 +195,7 @@ MUTANTS = [
     Mutant("sums: negative entries kept", "sums/clipping.py", 'if form == "nonnegative":', "if False:",
            SITE + "opposite_people_reach_the_bound_and_no_more[nonnegative]"),
     Mutant("sums: no square", "sums/clipping.py", 'if form == "square":', "if False:",
-           SITE + "opposite_people_reach_the_bound_and_no_more[square]"),
+           SITE + "a_question_that_only_claims_to_be_a_square_is_made_one"),
     Mutant("sums: placed by the order", "sums/site.py",
            "(self._person * _MIXER >> np.uint64(56))", "np.arange(len(self._x))",
            SITE + "one_persons_coming_changes_nobody_elses_vector[8]"),

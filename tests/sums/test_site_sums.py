@@ -62,6 +62,12 @@ def test_opposite_people_reach_the_bound_and_no_more(form):
     assert 0.9999 < squared(one - other) / (SQUARED_REACH[form] * UNIT**2) <= 1
 
 
+def test_a_question_that_only_claims_to_be_a_square_is_made_one():
+    """Left as they are, these two would be opposite, at twice the squared distance that is paid for."""
+    one, other = (site(x, [1]).total(Asked(lambda r: [(r.x, abs(r.x))], "square")) for x in ([[9]], [[-9]]))
+    assert one == other == pytest.approx(UNIT, rel=1e-4)
+
+
 def test_the_exact_check_stands_whatever_the_rounding_gives(rng, monkeypatch):
     monkeypatch.setattr(clipping, "_MARGIN", 1 + 2.0**-18)
     counts = rng.integers(1, 4, 4000)
