@@ -1,21 +1,17 @@
 """`capc evaluate-across`: how good a model is on the people of all the other sites."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from capc.cli.party.jobs import DRY_RUN, job_lines, resumable
 from capc.cli.party.options import CONFIG, Again, ConfigFile, DryRun, JobEpsilon
-from capc.cli.shared import Json, columns, progress_bars, report, warning_lines
-from capc.cli.stopping import Stopped, stoppable
+from capc.cli.shared import Json, columns, report, warning_lines
 from capc.errors import InputError
 from capc.files import user_path
-from capc.progress import Progress
-from capc.rounding import at_least
-from capc.wording import change, counted, score
+from capc.wording import change, score
 
 _OPTIMISTIC = (
     "If these people trained a model, as teachers or by gradients, its figures here are higher than new "
@@ -75,34 +71,9 @@ def evaluate_across(
             progress=progress,
         )
     lines = [] if dry_run else ["", *_lines(facts, calibration)]
-    report(json, facts | {"caveats": [_OPTIMISTIC]}, *job_lines(facts), *lines)
-
-
-@contextmanager
-def resumable() -> Iterator[Progress]:
-    from capc.party.querier.jobs import RESUME
-
-    try:
-        with progress_bars() as bars, stoppable(bars) as progress:
-            yield progress
-    except Stopped as stopped:
-        stopped.args = (f"{stopped}; {RESUME}",)
-        raise
-
-
-def job_lines(facts: dict[str, Any]) -> list[str]:
-    from capc.party.querier.jobs import report_lines
-
-    lines = report_lines(facts)
-    if facts["spent"] is not None:
-        lines.append(f"in all    ε = {at_least(facts['spent'])} of {facts['cap']:g} is spent")
-    if facts["finished_before"]:
-        lines.append("Nothing was spent now: this job was paid for before. --again pays for a new one.")
-    elif facts["replayed"]:
-        lines.append(f"An earlier run got through {counted(facts['replayed'], 'sum')}. Each is charged once.")
-    if facts["dry_run"]:
-        lines.append("This was a dry run, and spent nothing.")
-    return lines
+    report(
+        json, facts | {"caveats": [_OPTIMISTIC]}, *job_lines(facts), *([DRY_RUN] if dry_run else []), *lines
+    )
 
 
 def _lines(facts: dict[str, Any], calibration: bool) -> list[str]:

@@ -6,13 +6,12 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from capc.cli.party.jobs import DRY_RUN, job_lines, resumable
 from capc.cli.party.options import CONFIG, Again, ConfigFile, DryRun, JobEpsilon
-from capc.cli.shared import Json, Overwrite, columns, progress_bars, report
-from capc.cli.stopping import Stopped, stoppable
+from capc.cli.shared import Json, Overwrite, columns, report
 from capc.errors import InputError
 from capc.files import check_output, user_path, write_private
 from capc.learn.registry import MODELS
-from capc.rounding import at_least
 from capc.wording import counted
 
 _NEXT = "`capc retrain RECORDS --shared {}` fits it to this site."
@@ -51,36 +50,26 @@ def learn(
         )
     if learning_rate is not None and not 0 < learning_rate < float("inf"):
         raise InputError("--learning-rate must be a number above 0, such as 0.1")
-    from capc.party.querier import jobs, learning
+    from capc.party.querier import learning
     from capc.party.querier.files import QuerierFiles
 
     site, path = QuerierFiles(config), None if dry_run or out is None else user_path(out)
     chosen = learning.model_named(site, model, weights and user_path(weights), seed)
     recipe = learning.Recipe(chosen, seed, public_weights, steps, learning_rate)
-    try:
-        with progress_bars() as bars, stoppable(bars) as progress:
-            facts = learning.learn_into(
-                path, site, recipe, epsilon, again=again, overwrite=overwrite, progress=progress
-            )
-    except Stopped as stopped:
-        stopped.args = (f"{stopped}; {jobs.RESUME}",)
-        raise
-    report(json, facts, *_lines(facts, jobs.report_lines(facts)))
+    with resumable() as progress:
+        facts = learning.learn_into(
+            path, site, recipe, epsilon, again=again, overwrite=overwrite, progress=progress
+        )
+    report(json, facts, *_lines(facts))
 
 
-def _lines(facts: dict[str, Any], about_the_job: list[str]) -> list[str]:
+def _lines(facts: dict[str, Any]) -> list[str]:
     from capc.party.published import SHORT
 
     done = f", in {counted(facts['steps'], 'sum')}" if facts["out"] or facts["finished_before"] else ""
-    lines = [f"model     {facts['model']}{done}", *about_the_job]
-    if facts["spent"] is not None:
-        lines.append(f"in all    ε = {at_least(facts['spent'])} of {facts['cap']:g} is spent")
-    if facts["finished_before"]:
-        lines.append("Nothing was spent now: this job was paid for before. --again pays for a new one.")
-    elif facts["replayed"]:
-        lines.append(f"An earlier run got through {counted(facts['replayed'], 'sum')}. Each is charged once.")
+    lines = [f"model     {facts['model']}{done}", *job_lines(facts)]
     if not facts["out"]:
-        return [*lines, "This was a dry run, and spent nothing. Without --dry-run it would go ahead."]
+        return [*lines, f"{DRY_RUN} Without --dry-run it would go ahead."]
     lines += [f"warning: {name} did not take the model: {why}" for name, why in facts["unpublished"].items()]
     if facts["unpublished"]:
         lines.append("To publish it there for free, repeat the command without --again.")

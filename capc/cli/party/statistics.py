@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from capc.cli.party.across import job_lines, resumable
+from capc.cli.party.jobs import DRY_RUN, job_lines, resumable
 from capc.cli.party.options import CONFIG, Again, ConfigFile, DryRun, JobEpsilon
 from capc.cli.shared import Json, columns, report
 from capc.files import user_path
@@ -42,7 +42,7 @@ def statistics(
             progress=progress,
         )
     units = {feature.name: getattr(feature, "unit", None) or "" for feature in site.schema.features}
-    report(json, facts, *job_lines(facts), *([] if dry_run else _lines(facts, units)))
+    report(json, facts, *job_lines(facts), *([DRY_RUN] if dry_run else _lines(facts, units)))
 
 
 def _lines(facts: dict[str, Any], units: dict[str, str]) -> list[str]:

@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Callable
-from contextlib import suppress
 from hashlib import sha256
 from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from capc.errors import InputError, PeerFailed
+from capc.errors import InputError
 from capc.learn.across_sites import evaluation
 from capc.learn.saved import SavedModel
 from capc.party.querier import jobs
@@ -78,8 +77,4 @@ def measured(
             facts = json.loads(job.run(lambda sums, rho: json.dumps(work(sums, rho)).encode()))
             write(facts)
         facts |= job.facts() | {"dry_run": work is None, "finished_before": job.finished_before}
-        facts |= {"cap": site.consortium.policy.epsilon, "spent": None}
-        if not job.finished_before:
-            with suppress(PeerFailed):
-                facts["spent"] = connection.spent
         return facts

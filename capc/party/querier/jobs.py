@@ -10,7 +10,7 @@ Without `job.run` it is a dry run: every check is made, and nothing is spent or 
 import json
 import secrets
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -89,12 +89,17 @@ class Job:
     def facts(self) -> dict[str, Any]:
         """For a report: of the finished job, or else of what it is going to do."""
         summary = self._stored.summary or self._summary() | {"rho": self.rho}
-        policy = self._connection.consortium.policy
+        policy, spent = self._connection.consortium.policy, None
+        if not self.finished_before:
+            with suppress(PeerFailed):
+                spent = self._connection.spent
         return summary | {
             "epsilon": policy.budget.spent(summary["rho"]),
             "delta": policy.delta,
             "charged": self._stored.summary is not None and not self.finished_before,
             "replayed": len(self.paid_before),
+            "cap": policy.epsilon,
+            "spent": spent,
         }
 
     def _summary(self) -> dict[str, Any]:

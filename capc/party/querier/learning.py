@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from threadpoolctl import threadpool_limits
 
-from capc.errors import InputError, PeerFailed
+from capc.errors import InputError
 from capc.files import check_output, user_path, write_private
 from capc.learn.gradients.training import train_shared
 from capc.learn.metrics import is_module
@@ -125,10 +125,7 @@ def learn_into(
             content = job.run(train)
             _write(out, content, overwrite)
             facts |= {"digest": digest_of(content), "unpublished": _publish(site, content)}
-        facts |= job.facts() | {"cap": site.consortium.policy.epsilon, "spent": None}
-        if not job.finished_before:
-            with suppress(PeerFailed):
-                facts["spent"] = connection.spent
+        facts |= job.facts()
         return facts | {"notes": secrecy(facts["noise"]) if out else []}
 
 
