@@ -29,6 +29,9 @@ class Setup:
     mechanism_files: Sequence[Path]
     progress: Progress
 
+    def is_public(self, mechanism: Mechanism) -> bool:
+        return self.policy.public_queries or kind_of(mechanism, len(self.task.labels)).always_public
+
 
 class Engine(Protocol):
     def ask(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
@@ -59,18 +62,17 @@ class LedgerEngine:
         kind = kind_of(mechanism, self._labels)
         return self._voters if kind.has_labels else sum(map(len, kind.voting(self._teachers)))
 
-    def _is_public(self, mechanism: Mechanism) -> bool:
-        return self._setup.policy.public_queries or kind_of(mechanism, self._labels).always_public
-
     def _check(self, mechanism: Mechanism, queries: int) -> None:
         """Refuse a round that the policy forbids, or that the budget cannot bear."""
         kind, policy = kind_of(mechanism, self._labels), self._setup.policy
         # A mechanism that no protocol runs has no price under the pairwise vote or shared noise.
         threat_model_for("plaintext", type(mechanism), policy.protocol, policy.noise, policy.colluders)
-        kind.check(policy, queries, self._is_public(mechanism))
+        kind.check(policy, queries, self._setup.is_public(mechanism))
         mechanism.count_bits(self._counted(mechanism))
         policy.budget.check(
-            _EVERYONE, self._ledger.spent(_EVERYONE), kind.price(policy, queries, self._is_public(mechanism))
+            _EVERYONE,
+            self._ledger.spent(_EVERYONE),
+            kind.price(policy, queries, self._setup.is_public(mechanism)),
         )
 
     def _count_in_the_clear(self, x: np.ndarray, mechanism: Mechanism, phase: str) -> np.ndarray:
@@ -83,7 +85,7 @@ class LedgerEngine:
         self._ledger.open(
             round_id,
             "querier",
-            kind_of(mechanism, self._labels).price(policy, queries, self._is_public(mechanism)),
+            kind_of(mechanism, self._labels).price(policy, queries, self._setup.is_public(mechanism)),
         )
         self._ledger.charge(round_id, [_EVERYONE], policy.budget)
         self._spent = round_up(self._ledger.spent(_EVERYONE))

@@ -22,7 +22,7 @@ from capc.processes import Children, Message, python
 from capc.roles.answerer import Answerer
 from capc.roles.host import HostSettings
 from capc.roles.hosting import hosting
-from capc.roles.kinds import Teachers, kind_of
+from capc.roles.kinds import Teachers
 from capc.roles.querier import Querier
 from capc.sums.site import SiteRecords
 
@@ -117,10 +117,8 @@ class SecureEngine:
         return await self._servers.enter_async_context(hosting(role, identity, roster, "127.0.0.1:0"))
 
     def ask(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
-        kind = kind_of(mechanism, len(self._setup.task.labels))
-        public = self._setup.policy.public_queries or kind.always_public
         try:
-            return loop.run(self._watched_ask(x, mechanism, public))
+            return loop.run(self._watched_ask(x, mechanism))
         except PeerFailed as error:
             # One death breaks several links. Here we can see whose it was.
             if dead := self._dead():
@@ -131,9 +129,9 @@ class SecureEngine:
     def _dead(self) -> list[str]:
         return [name for name, process in self.processes.items() if process.poll() is not None]
 
-    async def _watched_ask(self, x: np.ndarray, mechanism: Mechanism, public: bool) -> Answer:
+    async def _watched_ask(self, x: np.ndarray, mechanism: Mechanism) -> Answer:
         """The pairwise vote needs no guardian, so it would run to its end before it missed a dead one."""
-        phase = "opening of the round"
+        phase, public = "opening of the round", self._setup.is_public(mechanism)
 
         def progress(name: str, done: int, total: int) -> None:
             nonlocal phase

@@ -31,6 +31,8 @@ from capc.roles.poll import Poll
 from capc.sums.asking import ANOTHER_JOB, Sums
 from capc.sums.question import alike
 
+FIXED_FOR_A_JOB = ("noise", "colluders", "sites_per_person")
+"""The parts of the policy that set a step's noise. The cap may change in the middle of a job."""
 _GOODBYE_SECONDS = 2
 _RETRY_SECONDS = (0.2, 0.8, 2.0)
 _COUNTS_IN_A_DEADLINE = 1 << 18
@@ -345,9 +347,7 @@ class Querier:
 
 
 def _job_terms(consortium: Consortium) -> tuple[object, ...]:
-    """What a job's prices and its promise rest on. The cap may change under it."""
-    policy = consortium.policy
-    return consortium.schema_fingerprint, policy.noise, policy.colluders, policy.sites_per_person
+    return consortium.schema_fingerprint, *(getattr(consortium.policy, name) for name in FIXED_FOR_A_JOB)
 
 
 def stored_steps(ledger: QuerierLedger, consortium: Consortium, job: str) -> list[Saved]:

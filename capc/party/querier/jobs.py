@@ -19,7 +19,7 @@ from capc.errors import BudgetExceeded, InputError, PeerFailed, Refused
 from capc.net.consortium import Consortium
 from capc.party.querier.connection import Connection
 from capc.privacy.accounting import Budget
-from capc.roles.querier import RoundLost
+from capc.roles.querier import FIXED_FOR_A_JOB, RoundLost
 from capc.rounding import at_least, at_most
 from capc.sums.asking import ANOTHER_JOB, Sums
 from capc.wording import counted
@@ -27,8 +27,6 @@ from capc.wording import counted
 RESUME = "repeat the command to resume; no step is charged twice"
 _SLACK = 1e-6
 """So that a job of the whole cap fits, although every price is rounded up."""
-_REPLAYED_UNDER = ("noise", "colluders", "sites_per_person")
-"""The parts of the policy that set a step's noise. The cap may change in the middle of a job."""
 
 
 @dataclass(frozen=True)
@@ -165,7 +163,7 @@ def opened(
 
 
 def _terms(consortium: Consortium) -> dict[str, Any]:
-    policy = {f"the policy's {name}": getattr(consortium.policy, name) for name in _REPLAYED_UNDER}
+    policy = {f"the policy's {name}": getattr(consortium.policy, name) for name in FIXED_FOR_A_JOB}
     whose = {"the consortium": consortium.id, "the schema": consortium.schema_fingerprint.hex()}
     return whose | policy | {"capc's release": __version__}
 
