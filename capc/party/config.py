@@ -45,6 +45,8 @@ class Config(BaseModel):
     refuse: tuple[str, ...] = ()
     deadline: float = Field(default=60, gt=0, le=3600)
     """How many seconds a silent peer is waited for."""
+    proxy: str | None = None
+    """The HTTP proxy through which this party dials out."""
     health: Address | None = None
     metrics: Address | None = None
     data: dict[str, Any] = {}
@@ -66,6 +68,10 @@ class Config(BaseModel):
 
     def ledger(self, role: Role) -> Path:
         return self.path(self.state) / f"{role}.sqlite"
+
+    @property
+    def register_file(self) -> Path:
+        return self.path(self.state) / "cohorts.sqlite"
 
     def load_consortium(self) -> Consortium:
         return Consortium.load(self.path(self.consortium))
