@@ -5,10 +5,11 @@ import os
 import signal
 import sys
 from functools import cache
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
+from capc import __version__
 from capc.cli.audit import audit
 from capc.cli.generate import generate
 from capc.cli.import_model import import_model
@@ -57,8 +58,18 @@ for step in (schema, statistics, train, ask, learn, fetch, retrain, evaluate, ev
     app.command(rich_help_panel="Ask and learn")(step)
 
 
+def _version(asked: bool) -> None:
+    if asked:
+        say(f"capc {__version__}")
+        raise typer.Exit
+
+
 @app.callback()
-def _options() -> None:
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, is_eager=True, help="Print the release, and exit.")
+    ] = False,
+) -> None:
     pass
 
 

@@ -1,6 +1,7 @@
 """A labels file, and the sidecar that says what was asked and how the labels were made."""
 
 import csv
+import datetime
 import io
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any, Final, Literal
 
 import numpy as np
-from pydantic import BaseModel, PositiveInt
+from pydantic import BaseModel, Field, PositiveInt
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
@@ -20,12 +21,15 @@ from capc.data.unpacking import read_text
 from capc.errors import InputError
 from capc.files import write_private, writing
 from capc.mechanisms import Answer, Powerset, ThreatModel
+from capc.net.consortium import Policy
+from capc.privacy.provenance import Rho
 from capc.schema import Schema
 from capc.spreadsheets import as_csv, as_text, unused
 
 FORMAT: Final = "capc-labels"
 VERSION: Final = "1"
 _MAX_TITLE_LINES = 10
+_AS_THEY_ARE = ("labels", "cohorts", "rho", "sites_per_person", "querier", "date")
 
 
 class _Facts(BaseModel):
@@ -39,6 +43,12 @@ class _Facts(BaseModel):
     left_out: dict[str, str]
     threat_model: ThreatModel = ThreatModel()
     """Release 0.1 wrote none, and knew only the default."""
+    labels: tuple[str, ...] | None = Field(default=None, min_length=1)
+    cohorts: tuple[str, ...] = ()
+    rho: Rho | None = None
+    sites_per_person: PositiveInt | None = None
+    querier: str | None = None
+    date: datetime.date | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -52,6 +62,23 @@ class Released:
     answer: Answer
     asked: np.ndarray | None = field(default=None, repr=False)
     """For each row of the cases, whether it is among `x`. None where all are."""
+    labels: tuple[str, ...] | None = None
+    """Those that were asked. None where all were."""
+    cohorts: tuple[str, ...] = ()
+    rho: float | None = None
+    """Release 0.1 recorded neither this nor what follows."""
+    sites_per_person: int | None = None
+    querier: str | None = None
+    date: datetime.date | None = None
+
+    def price(self, policy: Policy, schema: Schema) -> float:
+        """In ρ. Where it was not recorded, it is worked out for today's `sites_per_person`."""
+        if self.rho is not None:
+            return self.rho
+        mechanism, said = self.answer.mechanism, self.answer.labels
+        # The schema may have more labels by now.
+        labels = len(self.labels or schema.labels) if self.labels or said.ndim == 1 else said.shape[1]
+        return self.threat_model.price(mechanism, labels, len(self.x), policy.sites_per_person)
 
     @property
     def threat_model(self) -> ThreatModel:
@@ -62,6 +89,10 @@ class Released:
         if self.answer.mechanism.trusts_querier(len(schema.labels)):
             return f"{line} This mechanism needs the querier to follow the protocol."
         return line
+
+
+def today() -> datetime.date:
+    return datetime.datetime.now(datetime.UTC).date()
 
 
 def sidecar_of(path: Path) -> Path:
@@ -82,6 +113,7 @@ def save_labels(
         voters=answer.voters,
         left_out=dict(answer.left_out),
         threat_model=released.threat_model,
+        **{name: getattr(released, name) for name in _AS_THEY_ARE},
     )
     arrays = {"x": released.x, "labels": answer.labels, "answered": answer.answered, "scores": answer.scores}
     arrays["asked"] = released.asked
@@ -185,6 +217,7 @@ def load_sidecar(path: Path) -> Released:
         x=x,
         answer=answer,
         asked=asked,
+        **{name: getattr(facts, name) for name in _AS_THEY_ARE},
     )
 
 
