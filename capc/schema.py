@@ -3,9 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from itertools import pairwise
 from os import PathLike
 from typing import Annotated, Any, Final, Literal, Self
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -138,18 +141,60 @@ class PixelFeature(_Frozen):
 Feature = NumericFeature | CategoryFeature | EmbeddedFeature | PixelFeature
 
 
+class Chain(_Frozen):
+    """The time to one event, as a label for each interval between its horizons.
+
+    A label says whether the event fell in its interval, and is known only for people who were still at risk
+    at its start. So a model learns hazards, which `Schema.risks` turns into risks by each horizon.
+    """
+
+    name: Name
+    unit: Literal["days", "weeks", "months", "years"]
+    horizons: tuple[Positive, ...] = Field(min_length=1)
+    labels: tuple[Name, ...] = ()  # one for each horizon; by default such as death_5y
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(earlier >= later for earlier, later in pairwise(self.horizons)):
+            raise ValueError("horizons must rise, as in [1, 3, 5]")
+        if not self.labels:
+            named = tuple(f"{self.name}_{horizon:g}{self.unit[0]}" for horizon in self.horizons)
+            object.__setattr__(self, "labels", named)
+        if len(self.labels) != len(self.horizons):
+            raise ValueError(f"{len(self.horizons)} horizons, but {len(self.labels)} labels")
+        return self
+
+
 class Schema(_Frozen):
     """Every party sees this, so it is declared or drafted from public rows, never from an answerer's."""
 
     version: Literal[1] = 1
     features: tuple[Annotated[Feature, Field(discriminator="kind")], ...] = Field(min_length=1)
-    labels: tuple[Name, ...] = Field(min_length=1)
+    labels: tuple[Name, ...] = ()  # those of a chain follow the others, unless they are listed
     single_label: bool = False  # the labels are classes, and each record has exactly one
     input_bound: Positive = 4.0
     class_column: Name = "class"  # with single_label, the column of a site's export that holds the class
+    chains: tuple[Chain, ...] = ()
+
+    @model_serializer(mode="wrap")
+    def _without_no_chains(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Release 0.1 refuses a field that it does not know."""
+        return {key: value for key, value in serialize(self).items() if key != "chains" or value}
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if chained := self.chained:
+            if self.single_label:
+                raise ValueError("chains are yes-or-no labels, so they do not go with single_label")
+            _refuse_repeats("chain", (chain.name for chain in self.chains))
+            _refuse_repeats("a chain's label", chained)
+            unlisted = (label for label in chained if label not in self.labels)
+            object.__setattr__(self, "labels", (*self.labels, *unlisted))
+            taken = {*self.labels, *(feature.name for feature in self.features)}
+            if both := [chain.name for chain in self.chains if chain.name in taken]:
+                raise ValueError(f"{both[0]!r} names a chain, and also a feature or a label")
+        if not self.labels:
+            raise ValueError("give at least one label, in labels")
         _refuse_repeats("feature", (feature.name for feature in self.features))
         _refuse_repeats("label", self.labels)
         if self.single_label and len(self.labels) < 2:
@@ -167,6 +212,22 @@ class Schema(_Frozen):
     def label_columns(self) -> tuple[str, ...]:
         """The columns of a table that hold the labels."""
         return (self.class_column,) if self.single_label else self.labels
+
+    @property
+    def chained(self) -> tuple[str, ...]:
+        """The labels that are intervals of a chain."""
+        return tuple(label for chain in self.chains for label in chain.labels)
+
+    def risks(self, probabilities: ArrayLike) -> NDArray[np.float64]:
+        """From a model's (rows, labels): a chain's hazards become risks by each horizon, and the rest stay.
+
+        An unknown (NaN) hazard leaves the risks from its horizon on unknown.
+        """
+        risks = np.array(probabilities, np.float64)
+        for chain in self.chains:
+            places = [self.labels.index(label) for label in chain.labels]
+            risks[..., places] = 1 - np.cumprod(1 - risks[..., places], axis=-1)
+        return risks
 
     @property
     def input_shape(self) -> tuple[int]:

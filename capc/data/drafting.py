@@ -202,6 +202,8 @@ def to_toml(schema: Schema) -> str:
                 table[key] = content[key]
         features.append(table)
     document["features"] = features
+    if schema.chains:
+        document["chains"] = [chain.model_dump(mode="json") for chain in schema.chains]
     return tomlkit.dumps(document).replace("# \n", "#\n")
 
 
