@@ -1,6 +1,7 @@
 """What the members have agreed: who they are, what a query looks like, and the privacy policy."""
 
 import secrets
+from contextlib import suppress
 from functools import cached_property
 from math import prod
 from pathlib import Path
@@ -22,6 +23,7 @@ from pydantic import (
 from capc.documents import MAX_SCHEMA_BYTES, check_version, parse, read_text
 from capc.errors import InputError
 from capc.fingerprint import fingerprint_of
+from capc.growth import Growth, NoGrowth
 from capc.mechanisms import ThreatModel
 from capc.net.identity import canonical
 from capc.privacy.accounting import Budget
@@ -155,6 +157,13 @@ class Consortium(_Agreed):
     members: tuple[Member, ...] = Field(max_length=MAX_MEMBERS)
     task: Task
     agreed_schema: Schema | None = None
+    earlier_schemas: tuple[Schema, ...] = Field(default=(), repr=False)
+    """Oldest first. What was made under one that the agreed schema grew from is carried forward."""
+
+    @model_serializer(mode="wrap")
+    def _without_no_history(self, serialize: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """Release 0.1 refuses a field that it does not know."""
+        return {key: value for key, value in serialize(self).items() if key != "earlier_schemas" or value}
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -190,6 +199,32 @@ class Consortium(_Agreed):
     @cached_property
     def schema_fingerprint(self) -> bytes:
         return fingerprint_of(self.agreed_schema or self.task)
+
+    @cached_property
+    def growths(self) -> dict[str, Growth]:
+        """To the agreed schema, by the fingerprint of each that it grew from, and last by its own."""
+        found = {}
+        if agreed := self.agreed_schema:
+            for schema in (*(each for each in self.earlier_schemas if each != agreed), agreed):
+                with suppress(NoGrowth):
+                    found[fingerprint_of(schema).hex()] = Growth.between(schema, agreed)
+        return found
+
+    def growth_from(self, fingerprint: str | None, widths: tuple[int, int] | None = None) -> Growth | None:
+        """None unless the schema of this `fingerprint` is the agreed one, or one that it grew from.
+
+        What bears no fingerprint goes by its `widths`, its inputs and labels, if just one schema has those.
+        """
+        if fingerprint is not None:
+            return self.growths.get(fingerprint)
+        fitting = [g for g in self.growths.values() if (*g.old.input_shape, len(g.old.labels)) == widths]
+        return fitting[0] if len(fitting) == 1 else None
+
+    @property
+    def added(self) -> tuple[str, ...]:
+        """The features and labels that the schema has gained. An export may still lack them."""
+        names = (name for each in self.growths.values() for name in (*each.new_features, *each.new_labels))
+        return tuple(dict.fromkeys(names))
 
     @property
     def short_fingerprint(self) -> str:

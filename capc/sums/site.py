@@ -15,6 +15,7 @@ from safetensors import numpy as tensors
 from capc.data.records import Records
 from capc.errors import InputError
 from capc.files import write_private
+from capc.growth import Growth
 from capc.sums.clipping import clip
 from capc.sums.question import Question, Rows
 
@@ -77,6 +78,16 @@ class SiteRecords:
     def widths(self) -> tuple[int, int]:
         """How many inputs and labels a record has."""
         return self._x.shape[1], self._y.shape[1]
+
+    def grown(self, growth: Growth) -> Self:
+        """The same people under the new schema, with each new feature empty and each new label unknown."""
+        if growth.adds_nothing:
+            return self
+        if self.widths != (*growth.old.input_shape, len(growth.old.labels)):
+            raise InputError("the kept records do not fit the schema that they name; run `capc train` again")
+        y, known = (growth.grown_labels(each, False) for each in (self._y, self._known))
+        records = Records(growth.grown_inputs(self._x), y, self._person, known, self._nameless)
+        return type(self)(records, people=self.people, schema=growth.fingerprint)
 
     def total(self, question: Question) -> np.ndarray:
         """The exact sum of everyone's clipped vectors, flat, in `UNIT`s."""

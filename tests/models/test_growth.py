@@ -1,0 +1,170 @@
+"""What was made under a schema is carried to a grown one. The oracle is `encode` under the old schema."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from capc.data.encode import encode
+from capc.data.records import Records
+from capc.errors import InputError
+from capc.fingerprint import fingerprint_of
+from capc.growth import Growth, NoGrowth
+from capc.models import fixed_point
+from capc.models.architecture import Architecture
+from capc.models.ensemble import Ensemble, grown
+from capc.models.layers import Linear, Relu, Scale, Sum
+from capc.schema import CategoryFeature, Chain, NumericFeature, PixelFeature, Schema
+from capc.sums.moments import Outline
+from capc.sums.site import SiteRecords
+
+AGE = NumericFeature(name="age", centre=50, scale=10)
+WARD = CategoryFeature(name="ward", categories=("east", "west"), shares=(0.25, 0.75))
+OLD = Schema(features=(AGE, WARD), labels=("a", "b"))
+
+
+def some_of(random, names):
+    kept = random.random(len(names)) < 0.6
+    kept[random.integers(len(names))] = True
+    return tuple(name for name, keep in zip(names, kept, strict=True) if keep)
+
+
+def drawn(random):
+    """A schema, one with more anywhere in it, and raw rows with empty cells and unknown categories."""
+    old, new, rows, names = [], [], {}, [f"f{at}" for at in range(6)]
+    kept = some_of(random, names)
+    for name in names:
+        if random.random() < 0.4:
+            was = now = NumericFeature(name=name, centre=random.normal(), scale=random.uniform(0.5, 2))
+            rows[name] = np.where(random.random(200) < 0.2, np.nan, 3 * random.normal(size=200))
+        else:
+            categories = ("red", "green", "blue", "grey")
+            shares = {each: random.random() for each in some_of(random, categories)}
+            was = CategoryFeature(name=name, categories=tuple(shares), shares=tuple(shares.values()))
+            now = CategoryFeature(
+                name=name, categories=categories, shares=[shares.get(c, 0) for c in categories]
+            )
+            rows[name] = random.choice([*categories, "pink", ""], 200)
+        old += [was] * (name in kept)
+        new.append(now)
+    bound, labels = random.choice([0.7, 1.5, 4]), tuple("abcd")
+    return (
+        Schema(features=old, labels=some_of(random, labels), input_bound=bound),
+        Schema(features=new, labels=labels, input_bound=bound),
+        pd.DataFrame(rows),
+    )
+
+
+def models(random, kind, schema, count=4):
+    outputs = len(schema.labels)
+    layers = {
+        "linear": [Linear(inputs=(0,), outputs=outputs)],
+        "mlp": [Linear(inputs=(0,), outputs=5), Relu(inputs=(1,)), Linear(inputs=(2,), outputs=outputs)],
+        "branches": [
+            Linear(inputs=(0,), outputs=outputs),
+            Linear(inputs=(0,), outputs=outputs),
+            Sum(inputs=(1, 2), signs=(1, -1)),
+        ],
+        "scaled": [Relu(inputs=(0,)), Linear(inputs=(1,), outputs=outputs), Scale(inputs=(2,))],
+    }[kind]
+    layout = Architecture(input_shape=schema.input_shape, layers=layers)
+    return Ensemble(
+        layout,
+        {
+            at: random.standard_normal((count, *shape), np.float32)
+            for at, shape in layout.weight_shapes.items()
+        },
+        {at: random.standard_normal((count, size), np.float32) for at, size in layout.bias_sizes.items()},
+    )
+
+
+@pytest.mark.parametrize("kind", ["linear", "mlp", "branches", "scaled"])
+def test_old_teachers_give_the_logits_that_they_gave(kind):
+    for seed in range(20):
+        random = np.random.default_rng(seed)
+        old, new, rows = drawn(random)
+        growth, teachers = Growth.between(old, new), models(random, kind, old)
+        carried, x = grown(teachers, growth), encode(new, rows)
+        places = [new.labels.index(label) for label in old.labels]
+        expected, logits = teachers.logits(encode(old, rows)), carried.logits(x)
+        np.testing.assert_allclose(logits[..., places], expected, atol=5e-5)
+        assert not np.sign(np.delete(logits, places, axis=2)).sum(axis=0).any()
+        assert carried.schema == fingerprint_of(new).hex()
+        scale = fixed_point.fit(carried, new.input_bound).scale
+        rounded = fixed_point.emulate(carried, new.input_bound, scale, x)
+        np.testing.assert_allclose(rounded[..., places], expected, atol=fixed_point.TOLERANCE)
+
+
+def test_rows_pass_both_ways_bit_for_bit():
+    for seed in range(20):
+        old, new, rows = drawn(np.random.default_rng(seed))
+        growth, x = Growth.between(old, new), encode(old, rows)
+        assert growth.narrowed(encode(new, rows)).tobytes() == x.tobytes()
+        unknown = rows.assign(**dict.fromkeys(growth.new_features, np.nan))
+        for name, added in growth.new_categories.items():
+            unknown[name] = unknown[name].replace(list(added), "")
+        np.testing.assert_array_equal(growth.grown_inputs(x), encode(new, unknown))
+
+
+def test_kept_records_are_those_of_an_export_without_the_new_columns(rng):
+    new = Schema(features=(AGE.model_copy(update={"name": "bmi"}), AGE, WARD), labels=("a", "new", "b"))
+    rows = pd.DataFrame({"age": rng.normal(50, 10, 300), "ward": rng.choice(WARD.categories, 300)})
+    y, person = rng.random((300, 3)) < 0.3, rng.integers(100, size=300).astype(np.uint64)
+    kept = SiteRecords(Records(encode(OLD, rows), y[:, [0, 2]], person), people=100)
+    known = np.tile([True, False, True], (300, 1))
+    fresh = SiteRecords(Records(encode(new, rows.assign(bmi=np.nan)), y, person, known), people=100)
+    carried, question = (
+        kept.grown(Growth.between(OLD, new)),
+        Outline(np.ones(4) / 2, np.zeros((4, 0)), np.zeros(0)),
+    )
+    np.testing.assert_array_equal(carried.total(question), fresh.total(question))
+    assert (carried.schema, len(carried)) == (fingerprint_of(new).hex(), 100)
+
+
+def ward(categories, shares):
+    return {"features": (AGE, CategoryFeature(name="ward", categories=categories, shares=shares))}
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"features": (AGE,)}, "'ward' is removed or renamed"),
+        ({"features": (WARD, AGE)}, "'ward' has moved"),
+        ({"features": (AGE.model_copy(update={"centre": 51}), WARD)}, "'age' changes its centre"),
+        ({"features": (AGE.model_copy(update={"unit": "days"}), WARD)}, "'age' changes its unit"),
+        ({"features": (AGE, AGE.model_copy(update={"name": "ward"}))}, "from category to numeric"),
+        ({"features": (AGE, WARD, PixelFeature(name="scan", shape=(1, 2, 2)))}, "only a table"),
+        (ward(("east",), (0.25,)), "'west' of 'ward' is removed"),
+        (
+            ward(("east", "west", "north"), (0.25, 0.75, 0.1)),
+            "'north' of 'ward' has the share 0.1. It needs 0,",
+        ),
+        (ward(("east", "west"), (0.3, 0.75)), "It needs 0.25"),
+        ({"labels": ("b", "a")}, "'b' has moved"),
+        ({"labels": ("a", "c")}, "'b' is removed"),
+        ({"input_bound": 3}, "input_bound changes from 4.0 to 3"),
+        ({"single_label": True}, "single_label changes"),
+        ({"chains": [Chain(name="c", unit="days", horizons=(9,), labels=("a",))]}, "another meaning"),
+    ],
+)
+def test_other_changes_are_no_growth(change, reason):
+    with pytest.raises(NoGrowth, match=reason):
+        Growth.between(OLD, Schema(**dict(OLD) | change))
+
+
+def test_a_chain_gains_only_later_horizons_and_classes_gain_none():
+    def until(*horizons):
+        return Schema(features=(AGE,), chains=[Chain(name="death", unit="years", horizons=horizons)])
+
+    assert Growth.between(until(1, 3), until(1, 3, 5)).new_labels == ("death_5y",)
+    with pytest.raises(NoGrowth, match="after its last"):
+        Growth.between(until(1, 3), until(1, 2, 3))
+    with pytest.raises(NoGrowth, match="Classes exclude each other"):
+        Growth.between(*(Schema(features=(AGE,), labels=tuple(s), single_label=True) for s in ("ab", "abc")))
+
+
+def test_a_model_that_does_not_fit_its_stamp_is_refused(rng):
+    new = Schema(features=(AGE, WARD), labels=("a", "b", "c"))
+    with pytest.raises(InputError, match="does not fit"):
+        grown(replace(models(rng, "mlp", new), schema=fingerprint_of(OLD).hex()), Growth.between(OLD, new))
