@@ -17,6 +17,14 @@ def check_room(needed: int, what: str, fix: str) -> None:
         )
 
 
+def out_of_memory() -> str:
+    """What to say where the system has refused memory that no check foresaw."""
+    return (
+        f"capc ran out of memory, of which it may use {_memory() / 2**30:,.1f} GiB here. Use fewer rows, "
+        "columns, labels or queries, or give it more: raise `ulimit -v` or the container's limit."
+    )
+
+
 @cache
 def _memory() -> int:
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
