@@ -1,5 +1,6 @@
 """What a round gives the querier."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -19,11 +20,28 @@ class Cost:
     bytes: int = 0
     round_trips: int = 0
     """Those that follow one another. Several chunks and answerers run side by side."""
+    links: Mapping[tuple[str, str], int] = field(default_factory=dict, hash=False)
+    """The same bytes by (sender, receiver), where the parties are real ones."""
+
+    @classmethod
+    def over(cls, links: Mapping[tuple[str, str], int], seconds: float, round_trips: int) -> Self:
+        return cls(seconds, sum(links.values()), round_trips, dict(+Counter(links)))
 
     def __add__(self, other: "Cost") -> "Cost":
         return Cost(
-            self.seconds + other.seconds, self.bytes + other.bytes, self.round_trips + other.round_trips
+            self.seconds + other.seconds,
+            self.bytes + other.bytes,
+            self.round_trips + other.round_trips,
+            dict(Counter(self.links) + Counter(other.links)),
         )
+
+    @property
+    def traffic(self) -> list[dict[str, str | int]]:
+        """`links`, as results give them in JSON."""
+        return [
+            {"sender": sender, "receiver": receiver, "bytes": count}
+            for (sender, receiver), count in sorted(self.links.items())
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +63,10 @@ class Answer:
     """Why each of the others did not."""
     threat_model: ThreatModel | None = None
     """That of a real round, which may be older than the policy."""
+    cohorts: tuple[str, ...] = ()
+    """The accounts that were charged: "site" for a site's first cohort, and "site/NAME" for a later one."""
+    rho: float | None = None
+    """What a real round was charged."""
 
     @classmethod
     def decode(
@@ -69,6 +91,7 @@ class Answer:
         if len({(answer.mechanism, answer.teachers) for answer in answers}) != 1:
             raise InputError("only answers from one mechanism and the same teachers can be joined")
         scores = [answer.scores for answer in answers if answer.scores is not None]
+        prices = [answer.rho for answer in answers if answer.rho is not None]
         return cls(
             np.concatenate([answer.labels for answer in answers]),
             np.concatenate([answer.answered for answer in answers]),
@@ -83,4 +106,6 @@ class Answer:
             answers[0].voters,
             answers[0].left_out,
             answers[0].threat_model if len({answer.threat_model for answer in answers}) == 1 else None,
+            tuple(sorted({account for answer in answers for account in answer.cohorts})),
+            sum(prices) if len(prices) == len(answers) else None,
         )

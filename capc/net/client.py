@@ -13,6 +13,7 @@ from capc.mpc.channel import Channel
 from capc.net import wire
 from capc.net.consortium import Member
 from capc.net.identity import TLS_NAME, Identity, out_of_date
+from capc.net.proxy import Proxy
 from capc.net.v1 import capc_pb2 as pb
 
 DEADLINE = 60.0
@@ -28,6 +29,7 @@ class Peer:
         *,
         deadline: float = DEADLINE,
         target: str | None = None,
+        proxy: Proxy | None = None,
     ) -> None:
         """`target` stands for the member's address. The pinned certificate is the member's all the same."""
         self.name, self._certificate, self._deadline = member.name, member.certificate, deadline
@@ -35,6 +37,8 @@ class Peer:
             member.certificate.encode(), identity.key_pem, identity.certificate.encode()
         )
         options = [*wire.OPTIONS, ("grpc.ssl_target_name_override", TLS_NAME)]
+        if proxy and not target:
+            target, options = f"dns:///{proxy}", [*options, *proxy.options(str(member.address))]
         self._channel = grpc.aio.secure_channel(target or str(member.address), credentials, options)
         self._methods = {
             method.name: getattr(self._channel, wire.kind_of(method))(

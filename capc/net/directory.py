@@ -9,11 +9,15 @@ from capc.net import relay
 from capc.net.client import DEADLINE, Peer
 from capc.net.consortium import Member
 from capc.net.identity import Identity
+from capc.net.proxy import Proxy
 from capc.net.roster import Roster
 
 
 class Directory:
-    def __init__(self, identity: Identity, roster: Roster, deadline: float = DEADLINE) -> None:
+    def __init__(
+        self, identity: Identity, roster: Roster, deadline: float = DEADLINE, proxy: str | None = None
+    ) -> None:
+        self.proxy = Proxy.parse(proxy) if proxy else None
         self._identity, self._roster, self._deadline = identity, roster, deadline
         self._peers: dict[str, tuple[Member, Peer]] = {}
         self._replaced: list[Peer] = []
@@ -35,7 +39,9 @@ class Directory:
         if peer is None or known != member:
             # Calls under way may still use the old one.
             self._replaced += [peer] if peer else []
-            peer = Peer(self._identity, member, service, deadline=self._deadline, target=target)
+            peer = Peer(
+                self._identity, member, service, deadline=self._deadline, target=target, proxy=self.proxy
+            )
             self._peers[member.name] = member, peer
         return peer
 

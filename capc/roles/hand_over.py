@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 
 from capc.errors import CapcError, PeerFailed, Refused
+from capc.mpc.ring import BLOCK, NARROW_BITS, blocks
 from capc.net.consortium import Consortium
 from capc.net.directory import Directory
 from capc.net.identity import Identity
@@ -34,6 +35,11 @@ def patience(terms: Terms, voters: int) -> float:
     return RESTART_SECONDS * (1 + voters * prod(terms.counts_shape) / _DRAWS_IN_A_RESTART)
 
 
+def wire_bytes(share: np.ndarray, words: Words) -> int:
+    """What handing it over takes. Narrow words travel in whole blocks."""
+    return (blocks(share.size) * BLOCK if words.bits == NARROW_BITS else share.size) * words.bits // 8
+
+
 class Contributor:
     """An answerer's end."""
 
@@ -54,12 +60,12 @@ class Contributor:
         self._drawn[ticket.round] = each, drawing
 
     async def hold(self, ticket: pb.Ticket, share: np.ndarray, words: Words) -> int:
-        """Keep a whole vote's share, and send Ready. Gives its bytes, and those of the hand-over to come."""
+        """Keep a whole vote's share, and send Ready. Gives the bytes of the hand-over to come."""
         key = shared_noise.new_key()
         self._ledger.hold(ticket.round, Held(ticket.SerializeToString(), words.to_bytes(share), key))
         ready = shared_noise.sign_ready(self._identity, self._name, key, ticket)
         await self._directory.guardian().call("Ready", ready, round_id=ticket.round)
-        return ready.ByteSize() + share.size * words.bits // 8
+        return wire_bytes(share, words)
 
     def catch_up(self) -> None:
         """After each Sync: hand over in every round that is charged, and forget those that have ended."""

@@ -4,6 +4,8 @@ See docs/protocol.md, "A round".
 """
 
 import asyncio
+import builtins
+from collections import Counter
 from collections.abc import Awaitable, Mapping
 from functools import partial
 from itertools import groupby
@@ -13,6 +15,7 @@ import numpy as np
 from capc.errors import CapcError, PeerFailed, ProtocolError
 from capc.models.fixed_point import input_scale
 from capc.models.inference import Weights
+from capc.mpc.channel import Channel
 from capc.net.client import Peer
 from capc.net.consortium import Task
 from capc.net.directory import Directory
@@ -20,6 +23,7 @@ from capc.net.loop import Slots, each_of, together
 from capc.net.v1 import capc_pb2 as pb
 from capc.progress import Progress
 from capc.roles import messages
+from capc.roles.hand_over import wire_bytes
 from capc.roles.messages import Terms
 from capc.roles.rounds import NO_SUCH_ROUND
 from capc.roles.vote import Block, Chunk, Vote, add_ballots, hand_over_mask
@@ -43,8 +47,13 @@ class Poll:
         """Of the voters' summed ballots."""
         self.voters: list[str] = []
         self.failures: dict[str, CapcError] = {}
-        self.bytes = 0
-        self._ticket = b""
+        self.links = Counter[tuple[str, str]]()
+        """Bytes by sender and receiver."""
+        self._ticket, self._querier, self._guardian = b"", ticket.querier, ""
+
+    @property
+    def bytes(self) -> int:
+        return self.links.total()
 
     @property
     def round_trips(self) -> int:
@@ -53,6 +62,7 @@ class Poll:
 
     async def run(self, directory: Directory, opened: pb.OpenReply, needed: int, wait: float) -> None:
         self._needed, self._ticket, started = needed, opened.ticket.body, {}
+        self._guardian = directory.guardian().name
         self._progress("vote", 0, 1)
 
         async def start(name: str) -> None:
@@ -87,13 +97,13 @@ class Poll:
             noise = await asyncio.to_thread(self._terms.mechanism.noise.sample, self.share.size)
             self.share += noise.astype(self.share.dtype).reshape(self.share.shape)
 
-    async def _vote_of(self, peer: Peer, reply: pb.StartReply, seed: bytes) -> None:
+    async def _vote_of(self, peer: Peer, reply: pb.StartReply, seed: builtins.bytes) -> None:
         # Kept apart until it is whole, so that half a vote counts for nothing.
         share = np.zeros_like(self.share)
         if self._terms.public_queries:
             async with peer.stream("Show", self._round, patience=_CLEAR_VOTE_PATIENCE) as link:
                 link.send(self._x.astype(self._terms.kind.query_type))
-            self.bytes += link.sent
+            self._count(peer, link)
         else:
             shapes = messages.read_shapes(peer.name, reply.shapes, self._task)
             await self._vote_with(
@@ -105,25 +115,31 @@ class Poll:
         share[messages.read_lacks(peer.name, reply.lacks, self._terms, self._task)] = 0
         share -= hand_over_mask(reply.hand_over_seed, share.shape, share.dtype)
         finished = await peer.call("Finish", round_id=self._round)
-        self.bytes += finished.dealer_bytes
+        handed_over = min(wire_bytes(share, self._terms.words), finished.dealer_bytes)
+        self.links[peer.name, self._guardian] += handed_over
+        self.links[self._guardian, peer.name] += finished.dealer_bytes - handed_over
         self.share += share
         self.voters.append(peer.name)
 
-    async def _vote_with(self, peer: Peer, vote: Vote, seed: bytes, share: np.ndarray) -> None:
+    def _count(self, peer: Peer, link: Channel) -> None:
+        self.links[self._querier, peer.name] += link.sent
+        self.links[peer.name, self._querier] += link.received
+
+    async def _vote_with(self, peer: Peer, vote: Vote, seed: builtins.bytes, share: np.ndarray) -> None:
         chunks = {block: list(some) for block, some in groupby(vote.chunks, lambda chunk: chunk.block.index)}
         self._chunks += len(vote.chunks)
         side = self._terms.protocol.querier(vote, self._ticket, seed)
         if side.needs_setup and chunks:
             async with peer.stream("Setup", self._round) as link:
                 await side.set_up(link)
-            self.bytes += link.sent + link.received
+            self._count(peer, link)
 
         async def run_block(block: Block) -> None:
             # Only the blocks under way are held, so memory grows with neither teachers nor answerers.
             async with self._block_slots.taking(block.load):
                 async with peer.stream("Weights", self._round, block.index) as link:
                     weights = await side.receive_weights(block, link)
-                self.bytes += link.received
+                self._count(peer, link)
                 await each_of(chunks[block.index], partial(run_chunk, weights), CHUNKS_IN_FLIGHT)
 
         async def run_chunk(weights: Weights, chunk: Chunk) -> None:
@@ -135,7 +151,7 @@ class Poll:
             ):
                 ballots = await side.ask(chunk, link, weights, self._x)
             add_ballots(share, chunk, ballots)
-            self.bytes += link.sent + link.received
+            self._count(peer, link)
             self._longest = max(self._longest, link.round_trips)
             self._waits += link.round_trips * load
             self._chunks_done += 1

@@ -9,7 +9,7 @@ import os
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fractions import Fraction
 from pathlib import Path
@@ -39,6 +39,8 @@ class Charge:
     voters: tuple[str, ...]
     sequence: int
     """Its place in the guardian's order of charges. 0 if nobody knows whether it was charged."""
+    accounts: tuple[str, ...] = field(default=(), kw_only=True)
+    """The voters' cohorts that paid it. Empty where each voted with its first cohort alone."""
 
 
 class Ledger:
