@@ -6,10 +6,10 @@ import os
 import secrets
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from capc.errors import InputError
+from capc.errors import InputError, Refused
 
 _PRIVATE = 0o600
 
@@ -69,6 +69,45 @@ def check_output(
                 trial.write(bytes(min(1 << 20, room - start)))
             trial.flush()
             os.fsync(trial.fileno())
+
+
+@contextmanager
+def reserved(*paths: Path | None) -> Iterator[None]:
+    """Keep outputs for one command, from before it checks them until it has paid and written them.
+
+    Otherwise two commands would both find a name free, both pay, and one result would replace the other.
+    """
+    with ExitStack() as stack:
+        for path in {each.resolve(): each for each in paths if each}.values():
+            with writing(path):
+                # `check_output` refuses a folder or a device.
+                if path.is_file() or not path.exists():
+                    stack.enter_context(_locked(path))
+        yield
+
+
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    """The lock ends with the process, so the file that a kill leaves behind stops nobody."""
+    target = path.resolve()
+    lock = target.with_name(f".{target.name}.lock")
+    with lock.open("a") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            # Its last holder may have removed it since it was opened.
+            held = os.path.samestat(os.fstat(file.fileno()), lock.stat())
+        except (BlockingIOError, FileNotFoundError):
+            held = False
+        if not held:
+            raise Refused(
+                f"another command is about to write {path}, so nothing was spent; wait for it, or choose "
+                "another name"
+            )
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                lock.unlink()
 
 
 def write_private(path: Path, content: bytes) -> None:

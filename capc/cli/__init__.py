@@ -32,6 +32,7 @@ from capc.cli.simulate import simulate
 from capc.cli.stopping import Stopped
 from capc.cli.study import study
 from capc.cli.train_private import train_private
+from capc.data.memory import out_of_memory
 from capc.errors import CapcError
 from capc.extras import beyond_slim
 
@@ -86,6 +87,8 @@ def main() -> None:
         ended = program(standalone_mode=False)
     except CapcError as error:
         _fail(str(error), error.exit_status)
+    except MemoryError:
+        _fail(out_of_memory(), 2)
     except ModuleNotFoundError as error:
         if not (lacking := beyond_slim(error)):
             raise

@@ -14,7 +14,7 @@ from capc.engines.base import Setup
 from capc.engines.guarantee import holds_against, total_sigma
 from capc.engines.local import ENGINES
 from capc.errors import BudgetExceeded, CapcError, InputError
-from capc.files import check_output, user_path, write_private
+from capc.files import check_output, reserved, user_path, write_private
 from capc.hot_pate.budget import default_threshold, plan_tokens
 from capc.hot_pate.language import Distribution, Language
 from capc.hot_pate.loading import load_model, prompt_teachers
@@ -114,9 +114,10 @@ def generate(
         raise InputError("the prefix must be a text in valid Unicode")
     prompting = Prompting(template=template, context=context, max_tokens=max_tokens, temperature=temperature)
     budget = Budget(epsilon, 1e-5 if delta is None else delta)
-    if out is not None:
+    path = None if out is None else user_path(out)
+    if path:
         inputs = [user_path(each) for each in (records, config) if isinstance(each, str | PathLike)]
-        check_output(user_path(out), overwrite=overwrite, inputs=inputs)
+        check_output(path, overwrite=overwrite, inputs=inputs)
     reading = Options(encoding=encoding, multiline=multiline)
     texts = None if records is None else read_texts(records, column, person, reading)
     language = model if isinstance(model, Language) else load_model(fspath(model), prompting)
@@ -127,7 +128,10 @@ def generate(
         settings: dict[str, Any] = {"sampling": sampling, "ensemble": ensemble, "threshold": least}
         return Tokens(1.0, vocabulary=len(language.tokens), tokenizer=language.fingerprint, **settings)
 
-    with _deployed(config, kind(1)) as deployed:
+    with reserved(path), _deployed(config, kind(1)) as deployed:
+        if path:
+            # Another run may have written it while the model loaded.
+            check_output(path, overwrite=overwrite)
         if deployed and delta not in (None, deployed.policy.delta):
             raise InputError(f"this consortium's δ is {deployed.policy.delta:g}; leave delta out")
         if deployed and noise not in (None, deployed.policy.noise):
@@ -160,7 +164,7 @@ def generate(
 
         with _asking(deployed, held(), policy, engine) as ask:
             writer = Writer(ask, language, plan, start, max_tokens, retries, progress)
-            written = _keep(writer.records(count), None if out is None else user_path(out))
+            written = _keep(writer.records(count), path)
     if not written:
         raise BudgetExceeded(writer.stopped)
     return Generated(

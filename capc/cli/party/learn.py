@@ -10,7 +10,7 @@ from capc.cli.party.jobs import DRY_RUN, job_lines, resumable
 from capc.cli.party.options import CONFIG, Again, ConfigFile, DryRun, JobEpsilon
 from capc.cli.shared import Json, Overwrite, columns, report
 from capc.errors import InputError
-from capc.files import check_output, user_path, write_private
+from capc.files import check_output, reserved, user_path, write_private
 from capc.learn.registry import MODELS
 from capc.wording import counted
 
@@ -56,7 +56,7 @@ def learn(
     site, path = QuerierFiles(config), None if dry_run or out is None else user_path(out)
     chosen = learning.model_named(site, model, weights and user_path(weights), seed)
     recipe = learning.Recipe(chosen, seed, public_weights, steps, learning_rate)
-    with resumable() as progress:
+    with reserved(path), resumable() as progress:
         facts = learning.learn_into(
             path, site, recipe, epsilon, again=again, overwrite=overwrite, progress=progress
         )

@@ -9,7 +9,7 @@ from typer import Option
 from capc.cli.party.jobs import DRY_RUN, job_lines, resumable
 from capc.cli.party.options import CONFIG, Again, ConfigFile, DryRun, JobEpsilon
 from capc.cli.shared import Json, columns, report
-from capc.files import user_path
+from capc.files import reserved, user_path
 
 
 def statistics(
@@ -30,7 +30,7 @@ def statistics(
     from capc.party.querier.statistics import statistics_into
 
     site, paths = QuerierFiles(config), [path and user_path(path) for path in (out, schema_out)]
-    with resumable() as progress:
+    with reserved(*([] if dry_run else paths)), resumable() as progress:
         facts = statistics_into(
             paths[0],
             paths[1],
