@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 from capc.learn.metrics import Gain
 from capc.wording import TOO_FEW, printable
 
-_BETTER, _WORSE, _UNCLEAR, INK, RULE = "#0b7261", "#b3401f", "#6b7785", "#1c2530", "#e2e6ea"
+BETTER, WORSE, UNCLEAR, INK, RULE = "#0b7261", "#b3401f", "#6b7785", "#1c2530", "#e2e6ea"
 STYLE: dict[Any, Any] = {
     # A label's name is never a formula, and the browser has fonts for more scripts than we do.
     "text.parse_math": False,
@@ -33,7 +33,7 @@ def gain_chart(rows: Sequence[tuple[str, Gain]], *, inches: float) -> str:
         axes = figure.subplots()
         axes.axvline(0, color=INK, linewidth=0.8)
         for place, (_, gain) in enumerate(rows):
-            colour = _BETTER if gain.low > 0 else _WORSE if gain.high < 0 else _UNCLEAR
+            colour = BETTER if gain.low > 0 else WORSE if gain.high < 0 else UNCLEAR
             axes.plot([gain.low, gain.high], [place, place], color=colour, linewidth=2)
             fill = "white" if gain.too_few else colour
             axes.plot(gain.mean, place, "o" if place else "D", color=colour, mfc=fill, markersize=6)
@@ -46,8 +46,13 @@ def gain_chart(rows: Sequence[tuple[str, Gain]], *, inches: float) -> str:
         axes.grid(axis="x", color=RULE)
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
-        image = io.BytesIO()
-        figure.savefig(image, format="svg", metadata={"Date": None})
+        return as_uri(figure)
+
+
+def as_uri(figure: Figure) -> str:
+    """Call this under `STYLE`."""
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
