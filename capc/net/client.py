@@ -1,8 +1,9 @@
 """Calls to one other party, over mutual TLS with its certificate pinned."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import grpc
@@ -14,10 +15,12 @@ from capc.net import wire
 from capc.net.consortium import Member
 from capc.net.identity import TLS_NAME, Identity, out_of_date
 from capc.net.proxy import Proxy
+from capc.net.silence import Flow, Watch
 from capc.net.v1 import capc_pb2 as pb
 
 DEADLINE = 60.0
 """How many seconds a peer may stay silent before it counts as failed."""
+_RELAY_SECONDS = 3
 
 
 class Peer:
@@ -28,18 +31,24 @@ class Peer:
         service: str,
         *,
         deadline: float = DEADLINE,
-        target: str | None = None,
         proxy: Proxy | None = None,
+        relay: tuple[str, Callable[[], "Peer"]] | None = None,
     ) -> None:
-        """`target` stands for the member's address. The pinned certificate is the member's all the same."""
+        """`relay` is the socket that stands for the member's address, and the party behind it.
+
+        The pinned certificate is the member's, whichever way leads there.
+        """
         self.name, self._certificate, self._deadline = member.name, member.certificate, deadline
+        self.watch = Watch(member.name, deadline, self._listen)
         credentials = grpc.ssl_channel_credentials(
             member.certificate.encode(), identity.key_pem, identity.certificate.encode()
         )
-        options = [*wire.OPTIONS, ("grpc.ssl_target_name_override", TLS_NAME)]
-        if proxy and not target:
-            target, options = f"dns:///{proxy}", [*options, *proxy.options(str(member.address))]
-        self._channel = grpc.aio.secure_channel(target or str(member.address), credentials, options)
+        options = [*wire.options(deadline), ("grpc.ssl_target_name_override", TLS_NAME)]
+        (target, self._relay), self._way = relay or (str(member.address), None), ""
+        if proxy and not relay:
+            options += proxy.options(target)
+            target, self._way = f"dns:///{proxy}", f" through the proxy at {proxy}"
+        self._channel = grpc.aio.secure_channel(target, credentials, options)
         self._methods = {
             method.name: getattr(self._channel, wire.kind_of(method))(
                 f"/{method.containing_service.full_name}/{method.name}",
@@ -48,6 +57,7 @@ class Peer:
             )
             for method in pb.DESCRIPTOR.services_by_name[service].methods
         }
+        self._methods["Pulse"] = self._channel.unary_stream(f"/{wire.LINK}/Pulse", pb.Empty.SerializeToString)
 
     async def ready(self, seconds: float) -> None:
         """Give a peer that is starting, or was down a moment ago, time to come up."""
@@ -58,20 +68,19 @@ class Peer:
     async def call(
         self, method: str, request: Message | None = None, *, round_id: str = "", patience: float = 1
     ) -> Any:
-        """`patience` counts deadlines, for a call that takes long by nature."""
-        timeout = self._deadline * patience
+        """`patience` counts deadlines, for a call that takes long by nature. The peer must still be alive."""
+        call = self._start(method, request or pb.Empty(), round_id)
         try:
-            return await self._method(method)(
-                request or pb.Empty(), metadata=_metadata(round_id), timeout=timeout
-            )
-        except grpc.aio.AioRpcError as error:
-            raise _translate(self.name, error) from None
+            return await self._await(call, self._deadline * patience)
+        finally:
+            call.cancel()
 
     @asynccontextmanager
     async def stream(
         self, method: str, round_id: str, chunk: int = 0, *, patience: float = 1
     ) -> AsyncIterator[Channel]:
         """A call that carries frames. Leaving the block waits until the peer has accepted all of them."""
+        self.watch.ask_for_pulses()
         async with self.pipe(method, round_id, chunk, self._deadline * patience) as channel:
             yield channel
             await channel.finish()
@@ -82,13 +91,11 @@ class Peer:
         self, method: str, round_id: str = "", chunk: int = 0, deadline: float | None = None
     ) -> AsyncIterator["_ClientChannel"]:
         """The same, but leaving the block cuts it off."""
-        start = self._method(method)
-        writes = isinstance(start, grpc.aio.StreamStreamMultiCallable | grpc.aio.StreamUnaryMultiCallable)
-        try:
-            call = start(*([] if writes else [pb.Empty()]), metadata=_metadata(round_id, chunk))
-        except grpc.aio.UsageError:
-            raise PeerFailed(f"the connection to {self.name} is closed") from None
-        channel = _ClientChannel(self.name, call, deadline)
+        writes = isinstance(
+            self._methods[method], grpc.aio.StreamStreamMultiCallable | grpc.aio.StreamUnaryMultiCallable
+        )
+        call = self._start(method, None if writes else pb.Empty(), round_id, chunk)
+        channel = _ClientChannel(self.name, call, self.watch.flow, partial(self._await, seconds=deadline))
         try:
             yield channel
         finally:
@@ -96,80 +103,119 @@ class Peer:
             call.cancel()
 
     async def close(self) -> None:
+        self.watch.close()
         await self._channel.close()
 
-    def _method(self, name: str) -> Any:
+    def _start(self, method: str, request: Message | None, round_id: str, chunk: int = 0) -> Any:
         # gRPC checks the dates only as it connects, and then does not say that they were the cause.
         if fault := out_of_date(self._certificate):
             raise PeerFailed(f"{self.name}'s certificate {fault}")
-        return self._methods[name]
+        metadata = (wire.PROTOCOL, str(wire.VERSION)), (wire.ROUND, round_id), (wire.CHUNK, str(chunk))
+        try:
+            return self._methods[method](request, metadata=metadata)
+        except grpc.aio.UsageError:
+            raise PeerFailed(f"the connection to {self.name} is closed") from None
+
+    async def _await(self, step: Awaitable[Any], seconds: float | None) -> Any:
+        try:
+            return await (self.watch.wait(step, seconds) if seconds else step)
+        except grpc.aio.AioRpcError as error:
+            failure = self._translate(error)
+        except PeerFailed as error:
+            failure = error
+        except asyncio.CancelledError:
+            # gRPC also raises this in a task that nobody cancelled, once the call itself has been.
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            raise _CutOff(f"{self.name} was cut off") from None
+        raise await self._traced(failure) if seconds else failure
+
+    async def _traced(self, failure: CapcError) -> CapcError:
+        """Behind a relay that has failed, every peer looks as if it had."""
+        if self._relay and isinstance(failure, PeerFailed) and failure.status:
+            relay = self._relay()
+            try:
+                await relay.call("Hello", patience=min(1, _RELAY_SECONDS / self._deadline))
+            except CapcError:
+                what = str(failure).removeprefix(self.name)
+                return PeerFailed(f"{relay.name}, which relays for {self.name},{what}")
+        return failure
+
+    async def _listen(self) -> bool:
+        try:
+            async with self.pipe("Pulse", chunk=round(self.watch.tick * 500)) as pulses:
+                while frame := await pulses.read_frame():
+                    self.watch.hear(_printable(bytes(frame[:100]).decode(errors="replace")))
+        except CapcError as error:
+            return getattr(error, "status", "") != grpc.StatusCode.UNIMPLEMENTED.name
+        return True
+
+    def _translate(self, error: grpc.aio.AioRpcError) -> CapcError:
+        metadata: Any = error.trailing_metadata() or ()
+        if kind := wire.ERRORS.get(dict(tuple(metadata)).get(wire.ERROR, "")):
+            return kind(f"{self.name} says: {_printable((error.details() or '')[:1000])}")
+        status = error.code().name
+        failure = PeerFailed(
+            f"{self.name} is down, out of reach{self._way}, or rejects this party's key ({status})"
+        )
+        failure.status = status
+        return failure
 
 
-def _metadata(round_id: str, chunk: int = 0) -> tuple[tuple[str, str], ...]:
-    return (wire.PROTOCOL, str(wire.VERSION)), (wire.ROUND, round_id), (wire.CHUNK, str(chunk))
+def _printable(text: str) -> str:
+    """The words are another party's: keep terminal control codes out."""
+    return "".join(filter(str.isprintable, text))
+
+
+class _CutOff(PeerFailed):
+    """This side has cancelled the call."""
 
 
 class _ClientChannel(Channel):
-    def __init__(self, peer: str, call: Any, deadline: float | None) -> None:
+    def __init__(
+        self, peer: str, call: Any, flow: Flow, wait: Callable[[Awaitable[Any]], Awaitable[Any]]
+    ) -> None:
         super().__init__()
-        self._peer, self._call, self._deadline, self._late = peer, call, deadline, False
+        self._peer, self._call, self._flow, self._wait = peer, call, flow, wait
 
     async def write_frame(self, parts: list[memoryview]) -> None:
+        for piece in self._flow.pieces(parts):
+            await self._wait(self._write_piece(wire.encode_frame(piece)))
+
+    async def _write_piece(self, message: bytes) -> None:
         try:
-            await self._in_time(self._call.write(wire.encode_frame(parts)))
+            await self._call.write(message)
         except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
             await self._check_status()
             raise PeerFailed(f"{self._peer} ended a stream early") from None
 
     async def read_frame(self) -> memoryview | None:
         try:
-            message = await self._in_time(self._call.read())
-        except grpc.aio.AioRpcError as error:
-            raise _translate(self._peer, error) from None
-        return None if message is grpc.aio.EOF else wire.decode_frame(message)
+            message = await self._wait(self._call.read())
+        except _CutOff:
+            # A write that ran out of time has ended the call, and knows why.
+            if self._writing and not self._writing.cancelled():
+                await self._writing
+            raise
+        if message is grpc.aio.EOF:
+            return None
+        self._flow.note(len(message))
+        return wire.decode_frame(message)
 
     async def hang_up(self) -> None:
         if hasattr(self._call, "done_writing") and not self._call.done():
-            with suppress(grpc.aio.AioRpcError):
-                await self._in_time(self._call.done_writing())
+            await self._wait(self._done_writing())
         if hasattr(self._call, "read") and await self.read_frame() is not None:
             raise PeerFailed(f"{self._peer} sent more than the protocol allows")
-        await self._check_status()
+        await self._wait(self._check_status())
 
-    async def _in_time(self, step: Awaitable[Any]) -> Any:
-        try:
-            async with asyncio.timeout(self._deadline):
-                return await step
-        except TimeoutError:
-            self._late = True
-        except asyncio.CancelledError:
-            # gRPC also raises this in a task that nobody cancelled, once the call itself has been.
-            if (task := asyncio.current_task()) and task.cancelling():
-                raise
-        cause = f"was silent for {self._deadline:g} s" if self._late else "was cut off"
-        raise PeerFailed(f"{self._peer} {cause}")
+    async def _done_writing(self) -> None:
+        with suppress(grpc.aio.AioRpcError):
+            await self._call.done_writing()
 
     async def _check_status(self) -> None:
         call = self._call
-        if (code := await self._in_time(call.code())) != grpc.StatusCode.OK:
-            failure = grpc.aio.AioRpcError(
+        if (code := await call.code()) != grpc.StatusCode.OK:
+            raise grpc.aio.AioRpcError(
                 code, grpc.aio.Metadata(), await call.trailing_metadata(), await call.details()
             )
-            raise _translate(self._peer, failure)
-
-
-def _translate(peer: str, error: grpc.aio.AioRpcError) -> CapcError:
-    metadata: Any = error.trailing_metadata() or ()
-    kind = wire.ERRORS.get(dict(tuple(metadata)).get(wire.ERROR, ""))
-    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
-        failure = PeerFailed(f"{peer} did not answer within the deadline")
-    elif kind is None:
-        failure = PeerFailed(
-            f"{peer} is down, out of reach, or rejects this party's key ({error.code().name})"
-        )
-    else:
-        # The words are another party's: keep terminal control codes out.
-        reason = "".join(filter(str.isprintable, (error.details() or "")[:1000]))
-        return kind(f"{peer} says: {reason}")
-    failure.status = error.code().name
-    return failure

@@ -39,9 +39,8 @@ class Directory:
         if peer is None or known != member:
             # Calls under way may still use the old one.
             self._replaced += [peer] if peer else []
-            peer = Peer(
-                self._identity, member, service, deadline=self._deadline, target=target, proxy=self.proxy
-            )
+            via = (target, self.guardian) if target else None
+            peer = Peer(self._identity, member, service, deadline=self._deadline, proxy=self.proxy, relay=via)
             self._peers[member.name] = member, peer
         return peer
 

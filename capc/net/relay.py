@@ -73,10 +73,11 @@ class Switchboard:
         try:
             if answerer in self._lines:
                 self._lines[answerer].put_nowait(key)
-            try:
-                far = await asyncio.wait_for(far_end, _ANSWER_SECONDS)
-            except TimeoutError:
-                raise PeerFailed("that answerer is not connected to the guardian") from None
+            # For one that is connected but frozen, the querier's own deadline holds.
+            while not (await asyncio.wait([far_end], timeout=_ANSWER_SECONDS))[0]:
+                if answerer not in self._lines:
+                    raise PeerFailed("that answerer is not connected to the guardian")
+            far = far_end.result()
             await until_first(_carry(call.channel, far), _carry(far, call.channel), tunnel.closed.wait())
         finally:
             del self._tunnels[key]

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 import traceback
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,9 +17,11 @@ from google.protobuf.message import DecodeError
 from capc.errors import BudgetExceeded, CapcError, InputError, PeerFailed, ProtocolError, Refused
 from capc.mpc.channel import Channel
 from capc.net import wire
+from capc.net.client import Peer
 from capc.net.consortium import Member, Role
 from capc.net.identity import Identity
 from capc.net.roster import Roster
+from capc.net.silence import MOVING, STILL, Flow
 from capc.net.v1 import capc_pb2 as pb
 
 log = logging.getLogger("capc")
@@ -50,7 +52,7 @@ Observer = Callable[[str, str, str, float], None]
 
 MAX_CALLS = 4096
 """Under way at once, from one member."""
-IDLE_SECONDS = 900
+_FASTEST_PULSE = 0.05
 
 
 async def serve(
@@ -61,17 +63,21 @@ async def serve(
     address: str,
     handlers: Sequence[Any] = (),
     observe: Observer | None = None,
+    upstream: Callable[[], Peer] | None = None,
 ) -> tuple[grpc.aio.Server, int]:
-    """Start listening. Gives the server and its port."""
-    descriptor, gate = pb.DESCRIPTOR.services_by_name[service], _Gate(roster, observe)
+    """Start listening. Gives the server and its port. `upstream` is whom this party's answers wait for."""
+    descriptor, gate = pb.DESCRIPTOR.services_by_name[service], _Gate(roster, observe, upstream)
     methods = {
         method.name: getattr(grpc, f"{wire.kind_of(method)}_rpc_method_handler")(
-            gate.guarded(method, *routes[method.name]), response_serializer=wire.codec(method.output_type)[0]
+            gate.guarded(method.name, wire.codec(method.input_type)[1], *routes[method.name]),
+            response_serializer=wire.codec(method.output_type)[0],
         )
         for method in descriptor.methods
     }
     own = grpc.method_handlers_generic_handler(descriptor.full_name, methods)
-    server = grpc.aio.server(handlers=[own, *handlers], options=wire.OPTIONS)
+    pulse = grpc.unary_stream_rpc_method_handler(gate.guarded("Pulse", None, None, gate.pulse))
+    link = grpc.method_handlers_generic_handler(wire.LINK, {"Pulse": pulse})
+    server = grpc.aio.server(handlers=[own, link, *handlers], options=wire.OPTIONS)
     try:
         port = server.add_secure_port(address, _credentials(identity, roster))
     except RuntimeError:
@@ -96,27 +102,40 @@ def _credentials(identity: Identity, roster: Roster) -> grpc.ServerCredentials:
 
 
 class _Gate:
-    def __init__(self, roster: Roster, observe: Observer | None) -> None:
+    def __init__(self, roster: Roster, observe: Observer | None, upstream: Callable[[], Peer] | None) -> None:
         self._roster, self._observe, self._under_way = roster, observe, Counter[str]()
+        self._upstream, self._flows = upstream, defaultdict[str, Flow](Flow)
+
+    async def pulse(self, call: Call) -> None:
+        """Tell a caller that waits whether it is worth it. Only the far end sees its own data arrive."""
+        assert isinstance(call.channel, _ServerChannel)
+        earlier = None
+        while True:
+            peer = self._upstream() if self._upstream else None
+            moves = sum(flow.moves for flow in self._flows.values()) + (peer.watch.flow.moves if peer else 0)
+            still = STILL + (peer.name if peer and peer.watch.stalled else "")
+            await call.channel.write_whole(
+                [memoryview((still if earlier in (None, moves) else MOVING).encode())]
+            )
+            earlier = moves
+            await asyncio.sleep(max(call.chunk / 1000, _FASTEST_PULSE))
 
     def guarded(
-        self, method: Any, role: Role | None, handler: Handler
+        self, method: str, parse: Callable[[bytes], Any] | None, role: Role | None, handler: Handler
     ) -> Callable[[Any, Any], Awaitable[Any]]:
-        parse = wire.codec(method.input_type)[1]
-
         async def handle(request: Any, context: Any) -> Any:
             started, name, outcome = time.monotonic(), "", "cancelled"
             certificate = context.auth_context()["x509_pem_cert"][0].decode()
             channel = _ServerChannel(context, partial(self._roster.admit, certificate))
             try:
                 caller = self._roster.admit(certificate)
-                name = caller.name
+                name, channel.flow = caller.name, self._flows[caller.name]
                 self._under_way[name] += 1
                 if role and role not in caller.roles:
                     raise Refused(f"only the consortium's {role}s may make this call")
                 if self._under_way[name] > MAX_CALLS:
                     raise Refused(f"{name} has {MAX_CALLS:,} calls under way")
-                round_id, chunk = _read_metadata(method.name, dict(context.invocation_metadata()))
+                round_id, chunk = _read_metadata(method, dict(context.invocation_metadata()))
                 reply = await handler(Call(caller, round_id, chunk, _parsed(parse, request), channel))
                 outcome = "ok"
                 return reply
@@ -132,7 +151,7 @@ class _Gate:
                 channel.abandon()
                 self._under_way[name] -= bool(name)
                 if self._observe:
-                    self._observe(method.name, name, outcome, time.monotonic() - started)
+                    self._observe(method, name, outcome, time.monotonic() - started)
             code = _CODES.get(type(failure), grpc.StatusCode.ABORTED)
             # It travels percent-encoded as metadata, which a caller may drop beyond 8 KiB.
             reason = str(failure).encode(errors="replace")[:2000].decode(errors="ignore")
@@ -163,7 +182,7 @@ def _parsed(parse: Callable[[bytes], Any] | None, request: Any) -> Any:
 class _ServerChannel(Channel):
     def __init__(self, context: Any, admit: Callable[[], object]) -> None:
         super().__init__()
-        self._context, self._admit = context, admit
+        self._context, self._admit, self.flow = context, admit, Flow()
 
     async def finish_writing(self) -> None:
         """gRPC loses an error's status if a write is cut off just before, and the caller then waits."""
@@ -171,16 +190,23 @@ class _ServerChannel(Channel):
             await asyncio.wait([self._writing], timeout=1)
 
     async def write_frame(self, parts: list[memoryview]) -> None:
+        for piece in self.flow.pieces(parts):
+            await self.write_whole(piece)
+
+    async def write_whole(self, parts: list[memoryview]) -> None:
         await self._step(lambda: self._context.write(wire.encode_frame(parts)))
 
     async def read_frame(self) -> memoryview | None:
         message = await self._step(self._context.read)
-        return None if message is grpc.aio.EOF else wire.decode_frame(message)
+        if message is grpc.aio.EOF:
+            return None
+        self.flow.note(len(message))
+        return wire.decode_frame(message)
 
     async def _step(self, start: Callable[[], Awaitable[Any]]) -> Any:
         self._admit()
         try:
-            async with asyncio.timeout(IDLE_SECONDS):
+            async with asyncio.timeout(wire.IDLE_SECONDS):
                 return await start()
         except (grpc.aio.BaseError, TimeoutError):
             raise PeerFailed("the caller has gone") from None

@@ -23,24 +23,42 @@ ERRORS = {
     )
 }
 
-OPTIONS: list[tuple[str, Any]] = [
-    ("grpc.max_receive_message_length", 2 * FRAME_BYTES),
-    ("grpc.so_reuseport", 0),
-    ("grpc.enable_channelz", 0),
-    ("grpc.experimental.tcp_read_chunk_size", 1 << 20),
-    ("grpc.experimental.tcp_min_read_chunk_size", 1 << 18),
-    # A peer that hangs, where one that dies would close its socket, is noticed within half a minute.
-    ("grpc.keepalive_time_ms", 10_000),
-    ("grpc.keepalive_timeout_ms", 20_000),
-    ("grpc.http2.ping_timeout_ms", 20_000),
-    ("grpc.keepalive_permit_without_calls", 1),
-    ("grpc.http2.max_pings_without_data", 0),
-    ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
-    ("grpc.max_reconnect_backoff_ms", 2_000),
-    ("grpc.enable_http_proxy", 0),
-    # A transparent retry would keep a copy of every frame, and replay a chunk.
-    ("grpc.enable_retries", 0),
-]
+LINK = "capc.net.v1.Link"
+"""The service that every server has beside its role's."""
+
+IDLE_SECONDS = 900
+"""How long a server bears with a silent caller. Others may be waiting for it, by deadlines of their own."""
+_GRPC_SECONDS = 20
+
+
+def options(deadline: float) -> list[tuple[str, Any]]:
+    """gRPC's own timers must not drop a frozen peer before `deadline`."""
+    patience = round(1000 * (deadline + _GRPC_SECONDS))
+    return [
+        ("grpc.max_receive_message_length", 2 * FRAME_BYTES),
+        ("grpc.so_reuseport", 0),
+        ("grpc.enable_channelz", 0),
+        ("grpc.experimental.tcp_read_chunk_size", 1 << 20),
+        ("grpc.experimental.tcp_min_read_chunk_size", 1 << 18),
+        # Pings keep a firewall's entry open, and end a connection that it has dropped in silence.
+        ("grpc.keepalive_time_ms", 10_000),
+        ("grpc.keepalive_timeout_ms", patience),
+        # On a slow link, a ping queues behind megabytes.
+        ("grpc.http2.ping_timeout_ms", max(patience, min(4 * patience, 1000 * IDLE_SECONDS))),
+        ("grpc.keepalive_permit_without_calls", 1),
+        ("grpc.http2.max_pings_without_data", 0),
+        ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+        # Despite its name, this is how long a new connection's handshake may take.
+        ("grpc.min_reconnect_backoff_ms", patience),
+        ("grpc.max_reconnect_backoff_ms", 2_000),
+        ("grpc.enable_http_proxy", 0),
+        # A transparent retry would keep a copy of every frame, and replay a chunk.
+        ("grpc.enable_retries", 0),
+    ]
+
+
+OPTIONS = options(IDLE_SECONDS)
+"""A server's."""
 
 
 def _frame_header(size: int) -> bytes:

@@ -11,6 +11,7 @@ from math import prod
 import numpy as np
 
 from capc.errors import CapcError, PeerFailed, Refused
+from capc.mpc.channel import Channel
 from capc.mpc.ring import BLOCK, NARROW_BITS, blocks
 from capc.net.consortium import Consortium
 from capc.net.directory import Directory
@@ -134,6 +135,8 @@ class Collector:
         self._ledger, self._news = ledger, asyncio.Condition()
         self._synced: dict[str, tuple[int, set[str]]] = {}
         """By answerer: the latest charge that it holds, and the rounds whose shares it still has."""
+        self._arriving: dict[Channel, str] = {}
+        """The hand-overs on their way, and their rounds."""
 
     def note(self, answerer: str, request: pb.SyncRequest) -> None:
         self._synced[answerer] = request.sequence, set(request.owed)
@@ -171,7 +174,11 @@ class Collector:
 
     async def add(self, call: Call, terms: Terms) -> None:
         shape, words = terms.counts_shape, terms.words
-        given = await words.receive(call.channel, shape)
+        self._arriving[call.channel] = call.round_id
+        try:
+            given = await words.receive(call.channel, shape)
+        finally:
+            del self._arriving[call.channel]
         await call.channel.finish()
 
         def plus(share: bytes) -> bytes:
@@ -183,9 +190,19 @@ class Collector:
 
     async def whole(self, entry: Entry, terms: Terms) -> None:
         """Wait for every voter's hand-over. Without one of them, the sum is uniform."""
-        with suppress(TimeoutError):
-            async with asyncio.timeout(patience(terms, len(entry.voters))), self._news:
-                await self._news.wait_for(lambda: not self._ledger.missing(entry.round))
+
+        def arrived() -> dict[Channel, int]:
+            return {link: link.received for link, of in self._arriving.items() if of == entry.round}
+
+        earlier = None
+        # A hand-over on a slow link is waited for as long as it moves.
+        while (
+            (now := arrived()) != earlier and (now or earlier is None) and self._ledger.missing(entry.round)
+        ):
+            earlier = now
+            with suppress(TimeoutError):
+                async with asyncio.timeout(patience(terms, len(entry.voters))), self._news:
+                    await self._news.wait_for(lambda: not self._ledger.missing(entry.round))
         if missing := self._ledger.missing(entry.round):
             raise PeerFailed(
                 f"the round is paid for, but lacks the noised share of {', '.join(missing)}. Asking again is "

@@ -31,8 +31,9 @@ async def hosting(
     `handlers` are further gRPC handlers. At the end, calls under way get `grace` seconds.
     """
     async with AsyncExitStack() as stack:
-        tasks, address = [], listen
+        tasks, address, upstream = [], listen, None
         if isinstance(role, Answerer):
+            upstream = role.directory.guardian
             stack.push_async_callback(role.directory.close)
             stack.push_async_callback(role.contributor.close)
             tasks.append(asyncio.create_task(role.reconciler.keep_in_step()))
@@ -42,7 +43,9 @@ async def hosting(
                 address = f"unix:{socket}"
         stack.push_async_callback(_cancel, tasks)
         assert address is not None
-        server, port = await serve(role.service, role.routes, identity, roster, address, handlers, observe)
+        server, port = await serve(
+            role.service, role.routes, identity, roster, address, handlers, observe, upstream
+        )
         stack.push_async_callback(server.stop, grace)
         yield port if listen else 0
 
