@@ -12,6 +12,7 @@ from pathlib import Path
 from capc.errors import InputError, Refused
 
 _PRIVATE = 0o600
+ONNX = ".onnx"
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
@@ -35,8 +36,19 @@ def writing(path: Path) -> Iterator[None]:
         ) from None
 
 
-def write_whole(path: Path, content: bytes, mode: int = 0o644) -> None:
+def _refuse_onnx(path: Path) -> None:
+    """Another program would take the file for what its name says."""
+    if path.suffix.lower() == ONNX:
+        raise InputError(
+            f"{path} would not be ONNX. Choose another name, such as {path.stem}.safetensors for a model; "
+            f"`capc export MODEL --out {path.name}` then makes the ONNX file"
+        )
+
+
+def write_whole(path: Path, content: bytes, mode: int = 0o644, *, onnx: bool = False) -> None:
     """A file that is there keeps its owner and mode, so that root can edit it for the service's user."""
+    if not onnx:
+        _refuse_onnx(path)
     with writing(path):
         target = path.resolve()
         draft = target.with_name(f".{target.name}.{secrets.token_hex(4)}")
@@ -51,9 +63,17 @@ def write_whole(path: Path, content: bytes, mode: int = 0o644) -> None:
 
 
 def check_output(
-    path: Path, *, overwrite: bool, inputs: Iterable[Path] = (), room: int = 0, setting: str = "`out`"
+    path: Path,
+    *,
+    overwrite: bool,
+    inputs: Iterable[Path] = (),
+    room: int = 0,
+    setting: str = "`out`",
+    onnx: bool = False,
 ) -> None:
     """Refuse a path that could not, or must not, take `room` bytes. This leaves nothing behind."""
+    if not onnx:
+        _refuse_onnx(path)
     with writing(path):
         if path.exists():
             if not path.is_file():
@@ -110,12 +130,12 @@ def _locked(path: Path) -> Iterator[None]:
                 lock.unlink()
 
 
-def write_private(path: Path, content: bytes) -> None:
+def write_private(path: Path, content: bytes, *, onnx: bool = False) -> None:
     with writing(path):
         # The new file takes the mode of the one that it replaces.
         if path.exists():
             path.chmod(_PRIVATE)
-    write_whole(path, content, _PRIVATE)
+    write_whole(path, content, _PRIVATE, onnx=onnx)
 
 
 def put_in_place(draft: Path, target: Path) -> None:

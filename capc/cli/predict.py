@@ -1,4 +1,4 @@
-"""`capc predict`: a model's scores and decisions for some cases."""
+"""`capc predict`: a model's risks and decisions for some cases. `capc calibrate`: fit those to a site."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,41 +7,40 @@ from typer import Argument, Option
 
 from capc.cli.party.options import CONFIG, ConfigFile
 from capc.cli.reading import Reading, reads_records
+from capc.cli.risks import Existing, ModelFile, Sensitivity, risk_facts, risk_lines
 from capc.cli.shared import Json, Overwrite, report, warning_lines
 from capc.data.options import Options
 from capc.wording import counted
 
-_ONLY_RANKS = (
-    "A shared model by itself puts uncommon labels' risks far too low, so rank cases by their scores. "
-    "For decisions, fit it to this site's records by `capc retrain --shared`."
-)
+_TELLS = "The copy tells of these records' labels, and no ε covers that. Keep it at this site."
 
 
 @reads_records
 def predict(
-    model: Annotated[
-        Path, Argument(help="A model from `capc retrain`, `learn`, `fetch`, `simulate` or `train-private`.")
-    ],
-    cases: Annotated[Path, Argument(help="The cases to score.")],
+    model: ModelFile,
+    cases: Annotated[list[Path], Argument(help="The cases to score, in one file or several.")],
     out: Annotated[Path, Option(help="The CSV file to write.")],
+    sensitivity: Sensitivity = None,
+    baseline: Existing = None,
     overwrite: Overwrite = False,
     config: ConfigFile = CONFIG,
     json: Json = False,
     *,
     reading: Reading,
 ) -> None:
-    """Score cases with a trained model. Nothing leaves this host."""
+    """Give each case its risks and decisions, by a trained model. Nothing leaves this host."""
     from capc import prediction
-    from capc.learn.saved import SavedStudent
 
     found = prediction.predict(
         model,
-        cases,
+        cases[0] if len(cases) == 1 else cases,
         out,
         config=config,
         config_given=config != CONFIG,
         options=Options(**reading),
         overwrite=overwrite,
+        sensitivity=sensitivity or (),
+        baseline=baseline or (),
     )
     facts = {
         "out": str(out),
@@ -51,11 +50,42 @@ def predict(
         "clipped": found.clipped,
         "warnings": found.warnings,
     }
-    lines = [f"Scored {counted(found.cases, 'case')}; {counted(found.clipped, 'value')} had to be clipped."]
-    if not found.model.schema.single_label:
-        balanced = isinstance(found.model, SavedStudent)
-        yes_means = "riskier than this site's average" if balanced else "likelier than not"
-        lines.append(f"A 1 means {yes_means}, and is not a diagnosis.")
-    if isinstance(found.model, prediction.SavedShared):
-        lines.append(_ONLY_RANKS)
-    report(json, facts, *warning_lines(found.warnings), *lines, f"Predictions: {out}")
+    report(
+        json,
+        facts | risk_facts(found.model),
+        *warning_lines(found.warnings),
+        f"Scored {counted(found.cases, 'case')}; {counted(found.clipped, 'value')} had to be clipped.",
+        *risk_lines(found.model),
+        f"Predictions: {out}",
+    )
+
+
+@reads_records
+def calibrate(
+    model: ModelFile,
+    records: Annotated[Path, Argument(help="Labelled records that did not train the model.")],
+    out: Annotated[Path, Option(help="The model file to write, such as calibrated.safetensors.")],
+    sensitivity: Sensitivity = None,
+    baseline: Existing = None,
+    overwrite: Overwrite = False,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+    *,
+    reading: Reading,
+) -> None:
+    """Fit a model's risks and thresholds to some labelled records. Its scores stay. This spends nothing."""
+    from capc import prediction
+
+    opened = prediction.Opened.at(model, config, config_given=config != CONFIG, options=Options(**reading))
+    fitted = prediction.calibrate(
+        opened, records, out, sensitivity=sensitivity or (), baseline=baseline or (), overwrite=overwrite
+    )
+    warnings = opened.warnings + [_TELLS] * (not fitted.balanced)
+    report(
+        json,
+        {"out": str(out), "records": fitted.calibration.records, "warnings": warnings} | risk_facts(fitted),
+        *warning_lines(warnings),
+        f"Calibrated on {counted(fitted.calibration.records, 'record')}.",
+        *risk_lines(fitted),
+        f"Model: {out}",
+    )

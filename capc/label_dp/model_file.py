@@ -19,8 +19,10 @@ from capc.device import choose_device
 from capc.errors import InputError
 from capc.files import user_path
 from capc.learn import registry
+from capc.learn.networks.network import Network
 from capc.learn.networks.supervised import logits_of, seeded
-from capc.learn.saved import SavedModel
+from capc.learn.saved import SavedModel, Use
+from capc.models.ensemble import Ensemble
 from capc.schema import Schema
 
 FORMAT: Final = "capc-label-dp"
@@ -47,6 +49,8 @@ class PrivateModel(SavedModel):
     module: nn.Module = field(repr=False)
     schema: Schema = field(repr=False)
     card: PrivacyCard
+    use: Use = field(default=Use(), repr=False)
+    """As trained, it has no calibration: that would take labels, which are what ε protects."""
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         """Of the encoded rows `x`: (cases, labels) of log-odds or, for classes, log-probabilities."""
@@ -54,11 +58,16 @@ class PrivateModel(SavedModel):
         logits = logits_of(self.module.to(device), cases, len(self.schema.labels), device).astype(np.float64)
         return log_softmax(logits, axis=1) if self.schema.single_label else logits
 
+    @property
+    def layers(self) -> Ensemble:
+        labels, classes = len(self.schema.labels), self.schema.single_label
+        return Network.of(self.module, shape_of(self.schema), labels, classes, 0).exported()
+
     def to_bytes(self) -> bytes:
         # Copies, since safetensors refuses tied weights.
         weights = {name: each.cpu().contiguous().clone() for name, each in self.module.state_dict().items()}
         header = {"schema": self.schema.model_dump_json(), "card": self.card.model_dump_json()}
-        return save(weights, {"format": FORMAT, "version": VERSION} | header)
+        return save(weights, {"format": FORMAT, "version": VERSION} | header | self.use.to_header())
 
 
 def shaped(schema: Schema, x: np.ndarray) -> np.ndarray:
@@ -118,4 +127,4 @@ def load_model(path: str | PathLike[str], module: nn.Module | None = None) -> Pr
         raise InputError(f"the weights in {path} do not fit the network; {fix}") from None
     if not all(torch.isfinite(each).all() for each in made.state_dict().values()):
         raise InputError(f"{path} is damaged: its weights are not finite; get another copy")
-    return PrivateModel(made.eval(), schema, card)
+    return PrivateModel(made.eval(), schema, card, Use.from_header(header, schema, path))

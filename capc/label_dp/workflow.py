@@ -14,6 +14,7 @@ from capc.label_dp.holding_out import Parts
 from capc.label_dp.model_file import PrivacyCard, PrivateModel, shaped
 from capc.label_dp.training import budget_of, method_named, train
 from capc.learn.metrics import evaluate
+from capc.learn.saved import Use
 from capc.party.querier.files import QuerierFiles
 from capc.progress import Progress
 from capc.schema import Schema
@@ -43,7 +44,7 @@ def train_on_files(
     budget_of(epsilon, delta, method_named(method, options))
     if out:
         check_output(out, overwrite=overwrite, inputs=data)
-    released = None
+    released, use = None, Use()
     if config:
         if loading:
             raise InputError(
@@ -53,6 +54,7 @@ def train_on_files(
         site = QuerierFiles(config, Options(**reading))
         if len(data) != 1:
             raise InputError("with `config` or `labels_file`, name one file: this site's labelled records")
+        use = Use(site_map=site.site_map)
         records, notes = site.read(data[0], labels=True).records, site.warnings
         parts = Parts.of_records(site.schema, records, by_person=site.knows_people, share=held_out)
         if labels_files:
@@ -94,7 +96,7 @@ def train_on_files(
         delta=trained.delta,
         unit="person" if parts.by_person else "row",
     )
-    private = PrivateModel(module, schema, card)
+    private = PrivateModel(module, schema, card, use)
     if out:
         write_private(out, private.to_bytes())
     metrics = None

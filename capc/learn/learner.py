@@ -29,13 +29,16 @@ from capc.errors import InputError
 from capc.learn.bayes import student as bayes
 from capc.learn.bayes.student import Student
 from capc.learn.bayes.validation import Folds
+from capc.learn.calibration import Calibration
 from capc.learn.gradients.adopting import adopted, check_fit
 from capc.learn.gradients.mixing import NO_HELP, Mixture, mixed
 from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.metrics import Scorer
 from capc.learn.networks.released import decisions, with_released
 from capc.learn.registry import NETWORKS, STUDENTS, TRAININGS
+from capc.learn.saved import Use
 from capc.learn.settings import as_cases, check_choice, check_count
+from capc.learn.stacking import Baseline, Stack
 from capc.mechanisms import Answer
 from capc.models.ensemble import Ensemble
 from capc.schema import Schema
@@ -124,6 +127,24 @@ def fine_tuning(
         lambda *_: module, train, x.shape[1:], labels, network.single_label, seed % 2**63
     )
     return learner.alone(Records(x[:0], np.zeros((0, labels), bool), np.zeros(0, np.uint64)), x[:0])
+
+
+def held_out(student: Student | NetworkStudent | Mixture) -> tuple[Records, np.ndarray]:
+    """The querier's own records, and each one's logits from a fit that did not see that person."""
+    if isinstance(student, Student):
+        return student.candidate.folds.records, student.candidate.held_out
+    return student.records, student.held_out
+
+
+def use_of(
+    student: Student | NetworkStudent | Mixture, schema: Schema, baseline: Baseline | None = None
+) -> Use:
+    """The student's calibration, and with a `baseline` for its records, how it builds on that."""
+    records, scores = held_out(student)
+    stack = baseline and Stack.fit(scores, baseline, records)
+    if baseline and stack:
+        scores = stack.scores(scores, baseline)
+    return Use(stack=stack, calibration=Calibration.fit(scores, records, schema))
 
 
 def _each(answer: Answer | Sequence[Answer]) -> Sequence[Answer]:
@@ -232,14 +253,9 @@ class NetworkLearner:
         return self._student(records, pool, with_released(records, x, *answers))
 
     def adopt(self, student: NetworkStudent, shared: SharedModel) -> NetworkStudent | Mixture:
-        """A network fits its own records too well to be judged on them, so it is trained again on parts."""
-        own, released = student.records, student.labelled[len(student.records) :]
+        own = student.records
         check_fit(shared, own.x.shape[1], self.outputs, self.single_label)
-        folds, held_out = Folds(own, seed=self.seed), np.zeros(own.y.shape)
-        for rows in (folds.fold % _NETWORK_FOLDS == fold for fold in range(_NETWORK_FOLDS)):
-            rest = Records.concatenate([own[~rows], released])
-            if rows.any() and (rest.y if self.single_label else rest.known_cells).any():
-                held_out[rows] = self._student(own, student.pool, rest).network.logits(own.x[rows])
+        folds, held_out = Folds(own, seed=self.seed), student.held_out
         cases, balanced = np.vstack([own.x, student.pool]), self.deployable and not self.single_label
         return mixed(student, shared, folds, held_out, cases, balanced=balanced) or replace(
             student, reason=NO_HELP
@@ -281,6 +297,17 @@ class NetworkStudent:
     def model(self) -> Ensemble:
         """The weights alone, with none of the querier's records."""
         return self.network.exported()
+
+    @cached_property
+    def held_out(self) -> np.ndarray:
+        """The logits of `records`. A network fits its own too well, so it is trained again on parts."""
+        own, released = self.records, self.labelled[len(self.records) :]
+        folds, logits = Folds(own, seed=self.learner.seed), np.zeros(own.y.shape)
+        for rows in (folds.fold % _NETWORK_FOLDS == fold for fold in range(_NETWORK_FOLDS)):
+            rest = Records.concatenate([own[~rows], released])
+            if rows.any() and (rest.y if self.single_label else rest.known_cells).any():
+                logits[rows] = self.learner._student(own, self.pool, rest).network.logits(own.x[rows])
+        return logits
 
     @property
     def single_label(self) -> bool:

@@ -97,6 +97,16 @@ def evaluate(model: Model, records: Records, *, single_label: bool = False) -> M
     return Metrics(acc, bac, auc, mean_ap, per_label)
 
 
+def evaluate_apart(
+    deciding: np.ndarray, ranking: np.ndarray, records: Records, *, single_label: bool
+) -> Metrics:
+    """Decisions are judged by one array of scores, and orderings by another."""
+    decided, ranked = (evaluate(each, records, single_label=single_label) for each in (deciding, ranking))
+    pairs = zip(decided.per_label, ranked.per_label, strict=True)
+    per_label = tuple(replace(own, auc=other.auc, map=other.map) for own, other in pairs)
+    return replace(decided, auc=ranked.auc, map=ranked.map, per_label=per_label)
+
+
 def gain_interval(
     before: Model, after: Model, records: Records, *, confidence: float = 0.95, single_label: bool = False
 ) -> Gain:

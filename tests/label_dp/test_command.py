@@ -83,7 +83,7 @@ def test_from_a_table_to_predictions(run):
     assert (written["kind"] == table()["kind"].replace("=eel", "'=eel")).mean() > 0.95
     logits = ((cases - cases.mean()) / cases.std(ddof=0))[list("abc")].to_numpy() @ weight.T + bias
     expected = logits - np.log(np.exp(logits).sum(1, keepdims=True))
-    assert np.allclose(written.iloc[:, 2:], expected, atol=1e-4)
+    assert np.allclose(written.iloc[:, 2:], np.c_[expected, np.exp(expected)], atol=1e-4)
     assert np.allclose(label_dp.load_model("model").predict(cases), expected, atol=1e-4)
 
     kept = Path("model").read_bytes()

@@ -34,7 +34,9 @@ def test_a_simulations_model_predicts_with_no_party(tmp_path, inside):
         path, cases, out, config=tmp_path / "none", config_given=False, options=Options(), overwrite=False
     )
     rows = list(csv.reader(out.read_text("utf-8-sig").splitlines()))
-    assert np.array(rows[1:], float).tolist() == [[1, 1, 0, 2, -1], [2, 0, 1, -4, 2]]
+    assert np.array([row[:5] for row in rows[1:]], float).tolist() == [[1, 1, 0, 2, -1], [2, 0, 1, -4, 2]]
+    # With no calibration, its scores give no risks.
+    assert [row[5:] for row in rows] == [["risk: ill", "risk: old"], ["", ""], ["", ""]]
 
 
 def test_a_model_is_never_read_under_a_schema_that_is_not_its_own(tmp_path):

@@ -1,7 +1,7 @@
 """`capc retrain` and `capc evaluate`: a site's model from labels or a shared one, and whether they helped."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from capc.cli.party.options import CONFIG, ConfigFile
 from capc.cli.reading import Reading, reads_records
+from capc.cli.risks import Existing, Sensitivity, risk_facts, risk_lines
 from capc.cli.shared import Json, Overwrite, columns, progress_bars, report, warning_lines
 from capc.cli.stopping import stoppable
 from capc.data.options import Options
@@ -16,7 +17,10 @@ from capc.errors import InputError
 from capc.learn import registry
 from capc.wording import MODELS, change, counted, either, interval, score
 
-OwnRecords = Annotated[Path, Argument(metavar="RECORDS", help="This site's labelled records.")]
+OwnRecords = Annotated[
+    Path,
+    Argument(metavar="RECORDS", help="This site's labelled records: a file, or a quoted pattern of several."),
+]
 LABELS_FILE = Option("--labels-file", help="A file from `capc ask`. More may follow.")
 MoreLabelsFiles = Annotated[list[Path] | None, Argument(metavar="[MORE]...", help="More labels files.")]
 Shared = Annotated[Path | None, Option(help="A shared model, from `capc learn` or `capc fetch`.")]
@@ -29,12 +33,25 @@ ShardSize = Annotated[
 ]
 Seed = Annotated[int, Option(min=0, help="Fixes the folds, and a network's first weights.")]
 if TYPE_CHECKING:
-    from capc.learn.comparison import Comparison
+    from capc.learn.comparison import Comparison, Versus
+    from capc.learn.metrics import Gain, Metrics
+    from capc.prediction import Judgement
 
 _MEANINGS = {
     "better": "The retrained model ranks this site's people better than its best model alone.",
     "worse": "Keep to this site's records: `capc retrain --alone` gives that model.",
     "cannot tell": "These people are too few, or the difference too small, to show a gain from the others.",
+}
+_AGAINST = {
+    "better": "ranks these people better than the existing model",
+    "worse": "ranks these people worse than the existing model",
+    "cannot tell": "cannot be told from the existing model on these people",
+}
+_OF_RISKS = {
+    "expected_over_observed": "E/O",
+    "slope": "slope",
+    "sensitivity": "sens.",
+    "specificity": "spec.",
 }
 
 
@@ -46,6 +63,8 @@ def retrain(
     more: MoreLabelsFiles = None,
     shared: Shared = None,
     alone: Annotated[bool, Option("--alone", help="Train on this site's records only.")] = False,
+    baseline: Existing = None,
+    sensitivity: Sensitivity = None,
     model: StudentModel = "linear",
     student: Annotated[
         str | None,
@@ -62,7 +81,8 @@ def retrain(
     reading: Reading,
 ) -> None:
     """Train this site's model on its own records, and on labels or a shared model. This spends nothing."""
-    files = [*(labels_file or []), *(more or [])]
+    files = _labels_files(labels_file, more, alone or bool(shared or baseline))
+    alone = alone or bool(baseline and not (files or shared))
     if alone == bool(files or shared):
         raise InputError("give either a --labels-file from `capc ask`, a --shared model, or both; or --alone")
     if (student is None) != (pool is None):
@@ -72,10 +92,11 @@ def retrain(
     from capc.party.querier.files import QuerierFiles
     from capc.party.querier.retraining import retrain_into
 
-    site = QuerierFiles(config, Options(**reading))
+    site = QuerierFiles(config, options := Options(**reading))
     learning: dict[str, Any] = {"model": model, "student": student, "pool": pool, "seed": seed}
+    learning |= {"sensitivity": sensitivity or (), "baseline": baseline or (), "options": options}
     teachers: dict[str, Any] = {"shard_size": shard_size, "teacher_model": teacher_model}
-    facts = retrain_into(
+    saved, facts = retrain_into(
         out, site, records, files, overwrite=overwrite, shared=shared, **learning, **teachers
     )
     lines, own = warning_lines(site.warnings), counted(facts["records"], "record")
@@ -92,7 +113,16 @@ def retrain(
         lines.append(f"A site with very few records may do better with `capc predict {shared} CASES`.")
     if untaught := facts["untaught"]:
         lines.append(f"Nothing was learned of {', '.join(untaught)}: `capc predict` leaves that empty.")
-    report(json, facts, *lines, f"Model: {out}")
+    report(json, facts | risk_facts(saved), *lines, *risk_lines(saved), f"Model: {out}")
+
+
+def _labels_files(first: list[Path] | None, more: list[Path] | None, needless: bool) -> list[Path]:
+    if more and not first and (needless or not all(Path(f"{each}.round").exists() for each in more)):
+        raise InputError(
+            "give labels files after --labels-file. For several files of records, quote their pattern, "
+            "as in '2024-q*.csv'"
+        )
+    return [*(first or []), *(more or [])]
 
 
 @reads_records
@@ -104,6 +134,14 @@ def evaluate(
     model_file: Annotated[
         Path | None, Option(help="Or score this model as it stands, on records that did not train it.")
     ] = None,
+    baseline: Existing = None,
+    test: Annotated[
+        Path | None, Option(help="An external test set: train on all of RECORDS, and score these people.")
+    ] = None,
+    test_baseline: Annotated[
+        list[str] | None, Option(help="The existing model's scores of --test. Default: as --baseline says.")
+    ] = None,
+    sensitivity: Sensitivity = None,
     folds: Annotated[int, Option(min=2, max=100, help="Into how many parts the people are split.")] = 5,
     model: StudentModel = "linear",
     teacher_model: TeacherModel = "linear",
@@ -114,29 +152,31 @@ def evaluate(
     *,
     reading: Reading,
 ) -> None:
-    """Tell whether labels or a shared model make this site's model better. This spends nothing."""
-    files = [*(labels_file or []), *(more or [])]
-    if bool(labels_file or shared) == bool(model_file) or (model_file and more):
-        raise InputError("give a --labels-file from `capc ask`, a --shared model, or both; or a --model-file")
+    """Tell whether labels or a shared model give a better model than this site has. This spends nothing."""
+    files, options = _labels_files(labels_file, more, True), Options(**reading)
+    if bool(files or shared) if model_file else not (files or shared or baseline or test):
+        raise InputError(
+            "give a --labels-file from `capc ask`, a --shared model, or both; a --model-file; or a --baseline"
+        )
+    if test and model_file:
+        raise InputError(
+            "a --model-file is not trained again; leave out --test, and give that file as RECORDS"
+        )
+    if test_baseline and not test:
+        raise InputError("--test-baseline has the scores of a --test set; give both, or use --baseline")
+    if sensitivity and not model_file:
+        raise InputError("--sensitivity sets a saved model's threshold; give a --model-file, or leave it out")
     from capc.party.querier.files import QuerierFiles
     from capc.party.querier.retraining import cross_validate
-    from capc.prediction import score_saved
+    from capc.prediction import Opened, judge
 
-    site = QuerierFiles(config, Options(**reading))
     if model_file:
-        metrics, rows = score_saved(site, records, model_file)
-        each = {name: one.as_dict() for name, one in zip(site.schema.labels, metrics.per_label, strict=True)}
-        table = [
-            [name, *map(score, one.values())] for name, one in (*each.items(), ("mean", metrics.as_dict()))
-        ]
-        report(
-            json,
-            metrics.as_dict() | {"per_label": each, "records": rows, "warnings": site.warnings},
-            *warning_lines(site.warnings),
-            *columns([["", "ACC", "BAC", "AUC", "mAP"], *table]),
-            f"On {counted(rows, 'record')}. If these people trained the model, the figures flatter it.",
+        opened = Opened.at(
+            model_file, config, config_given=config != CONFIG, options=options, sensitivity=sensitivity or ()
         )
-        return
+        judged = judge(opened, records, baseline or ())
+        return _report_saved(json, judged, opened.model.schema.labels, opened.warnings)
+    site = QuerierFiles(config, options)
     teachers: dict[str, Any] = {"shard_size": shard_size, "teacher_model": teacher_model}
     with progress_bars() as bars, stoppable(bars) as progress:
         found, rows = cross_validate(
@@ -148,10 +188,99 @@ def evaluate(
             seed=seed,
             progress=progress,
             shared=shared,
+            test=test,
+            baseline=baseline or (),
+            test_baseline=test_baseline or (),
+            options=options,
             **teachers,
         )
-    facts = _facts(found, site.schema.labels) | {"records": rows, "warnings": site.warnings}
-    report(json, facts, *warning_lines(site.warnings), *_lines(found, facts, site.schema.labels, bool(files)))
+    labels, people = site.schema.labels, counted(found.people, "person", "people")
+    facts = _facts(found, labels) | {"records": rows, "test": test and str(test), "warnings": site.warnings}
+    lines = [f"On {people} in {test}" if test else f"Cross-validation over {people}, in {found.folds} folds"]
+    if files or shared:
+        lines += _lines(found, facts, labels, bool(files))
+    elif not found.against:
+        lines += ["", *_table(found.after, labels, {})]
+    if found.against:
+        facts["baseline"] = _of_versus(found.against, labels)
+        facts["baseline"]["built_on"] = found.built_on and _of_versus(found.built_on, labels)
+        lines += _versus_lines({"capc": found.against, "both": found.built_on}, labels)
+    report(json, facts, *warning_lines(site.warnings), *lines)
+
+
+def _report_saved(json: bool, found: "Judgement", labels: Sequence[str], warnings: list[str]) -> None:
+    per_label = {
+        label: one.as_dict() | {key: float(values[at]) for key, values in found.figures.items()}
+        for at, (label, one) in enumerate(zip(labels, found.metrics.per_label, strict=True))
+    }
+    facts = found.metrics.as_dict() | {key: _mean(values) for key, values in found.figures.items()}
+    report(
+        json,
+        facts
+        | {"per_label": per_label, "records": found.records, "warnings": warnings}
+        | {"baseline": found.against and _of_versus(found.against, labels)},
+        *warning_lines(warnings),
+        *_table(found.metrics, labels, found.figures),
+        "E/O is expected over observed cases. It and the calibration slope are 1 at best.",
+        f"On {counted(found.records, 'record')}. If these people trained the model, the figures flatter it.",
+        *(_versus_lines({"capc": found.against}, labels) if found.against else ()),
+    )
+
+
+def _mean(values: Iterable[float]) -> float:
+    known = [float(each) for each in values if not math.isnan(each)]
+    return sum(known) / len(known) if known else math.nan
+
+
+def _table(metrics: "Metrics", labels: Sequence[str], more: dict[str, Any]) -> list[str]:
+    rows = [
+        [label, *map(score, one.as_dict().values()), *(score(each[at]) for each in more.values())]
+        for at, (label, one) in enumerate(zip(labels, metrics.per_label, strict=True))
+    ]
+    mean = ["mean", *map(score, [*metrics.as_dict().values(), *map(_mean, more.values())])]
+    return columns([["", "ACC", "BAC", "AUC", "mAP", *map(_OF_RISKS.__getitem__, more)], *rows, mean])
+
+
+def _of_versus(found: "Versus", labels: Sequence[str]) -> dict[str, Any]:
+    def of(existing: "Metrics", model: "Metrics", gain: "Gain") -> dict[str, Any]:
+        ranking = {"existing": existing, "model": model}
+        return {name: {"auc": m.auc, "map": m.map} for name, m in ranking.items()} | {"gain": gain.as_dict()}
+
+    each = zip(labels, found.existing.per_label, found.model.per_label, found.gain.per_label, strict=True)
+    return {
+        "verdict": found.verdict,
+        **of(found.existing, found.model, found.gain),
+        "per_label": {
+            label: of(old, new, gain) for label, old, new, gain in each if not math.isnan(gain.mean)
+        },
+        "turned": [labels[at] for at in found.turned],
+    }
+
+
+def _versus_lines(rivals: dict[str, "Versus | None"], labels: Sequence[str]) -> list[str]:
+    found = {name: each for name, each in rivals.items() if each}
+    first, header = found["capc"], ["AUC", "existing"]
+    judged = [at for at, gain in enumerate(first.gain.per_label) if not math.isnan(gain.mean)]
+    rows = [[labels[at], score(first.existing.per_label[at].auc)] for at in judged]
+    rows.append(["mean", score(first.existing.auc)])
+    for name, each in found.items():
+        header += [name, "gain", "95% interval"]
+        own = [
+            *((each.model.per_label[at], each.gain.per_label[at]) for at in judged),
+            (each.model, each.gain),
+        ]
+        for row, (model, gain) in zip(rows, own, strict=True):
+            row += [score(model.auc), change(gain.mean), interval(gain)]
+    lines = ["", *columns([header, *rows]), ""]
+    if first.turned:
+        names = ", ".join(labels[at] for at in first.turned)
+        lines.append(f"The existing scores fall with the risk of {names}, and were turned round.")
+    lines.append(f"Against the existing model: {first.verdict}. capc's {_AGAINST[first.verdict]}.")
+    if both := found.get("both"):
+        lines.append(
+            f"Built on it, by `capc retrain --baseline`: {both.verdict}. That {_AGAINST[both.verdict]}."
+        )
+    return lines
 
 
 def _facts(found: "Comparison", labels: Sequence[str]) -> dict[str, Any]:
@@ -189,7 +318,6 @@ def _lines(found: "Comparison", facts: dict[str, Any], labels: Sequence[str], vo
         if label in facts["per_label"]
     ]
     lines = [
-        f"Cross-validation over {counted(found.people, 'person', 'people')}, in {found.folds} folds",
         "",
         *columns([["", "ACC", "BAC", "AUC", "mAP", ""], *models]),
         "",
@@ -203,5 +331,6 @@ def _lines(found: "Comparison", facts: dict[str, Any], labels: Sequence[str], vo
         why = f"under {MIN_IN_CLASS} people on one side are too few to tell"
         lines.append(f"Not judged, as {why}: {', '.join(skipped)}")
     if found.reasons:
-        lines.append(f"{len(found.reasons)} of {found.folds} folds kept the old model. {found.reasons[0]}")
+        kept = f"{len(found.reasons)} of {found.folds} folds" if found.folds > 1 else "Retraining"
+        lines.append(f"{kept} kept the old model. {found.reasons[0]}")
     return [*lines, f"Verdict: {found.verdict}. {_MEANINGS[found.verdict]}"]

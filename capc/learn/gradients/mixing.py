@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_softmax, logit, softmax
 
+from capc.data.records import Records
 from capc.learn.bayes.fitting import base_log_odds
 from capc.learn.bayes.validation import Folds, advantage
 from capc.learn.gradients.shared_model import SharedModel
@@ -29,6 +30,9 @@ class Mixture:
     share: float
     """The shared model's."""
     untaught: list[int]
+    records: Records
+    held_out: np.ndarray
+    """The logits of the site's `records`, each from a fit that did not see it."""
 
     kept_old = False
     reason = ""
@@ -72,8 +76,11 @@ def mixed(
     own_size, size = (each.std(axis=0).mean() + 1e-9 for each in (held_out, on_cases))
     factor = float(np.clip(own_size / size, 0.25, 1))
 
+    def unseen(share: float) -> np.ndarray:
+        return np.asarray((1 - share) * held_out + share * factor * (theirs + bias))
+
     def losses(share: float) -> np.ndarray:
-        logits = (1 - share) * held_out + share * factor * (theirs + bias)
+        logits = unseen(share)
         if single_label:
             return _class_losses(logits + balanced * offset, folds)
         return folds.losses(logits - (not balanced) * offset)
@@ -86,7 +93,7 @@ def mixed(
     else:
         return None
     model = _summed([student.model, shared.model], [1 - share, share * factor], share * factor * bias)
-    return Mixture(model, single_label, share, [])
+    return Mixture(model, single_label, share, [], folds.records, unseen(share))
 
 
 def _fine_tuned(shared: SharedModel, folds: Folds) -> tuple[SharedModel, np.ndarray]:

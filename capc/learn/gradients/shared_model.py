@@ -12,10 +12,13 @@ from safetensors import numpy as tensors
 from scipy.special import log_softmax
 
 from capc.errors import InputError
+from capc.fingerprint import fingerprint_of
+from capc.learn.calibration import Calibration
 from capc.learn.gradients.measurement import Measurement
-from capc.learn.saved import header_of
+from capc.learn.saved import Use, header_of
 from capc.learn.settings import as_cases
 from capc.models.ensemble import Ensemble
+from capc.schema import Schema
 
 _VERSION = "1"
 
@@ -31,15 +34,23 @@ class SharedModel:
     """The fingerprint of the schema that it reads, where that is known."""
     measurement: Measurement | None = field(default=None, repr=False)
     """How surely its linear part is known. A network has none."""
+    calibration: Calibration | None = field(default=None, repr=False)
+    """For the answerers' people, from the noisy sums. It goes into the file, for `capc predict`."""
 
     def scores(self, x: np.ndarray) -> np.ndarray:
         """Each case's logit for each label, or with `single_label` the log of each class's probability."""
         logits = self.model.logits(as_cases("the cases", x, self.model.architecture.sizes[0]))[0]
         return log_softmax(logits, axis=1) if self.single_label else logits
 
-    def to_bytes(self, schema: str | None = None) -> bytes:
-        """A capc model file. `schema` is a fingerprint, in hexadecimal."""
-        header = {"shared": _VERSION, "single_label": str(self.single_label).lower()}
+    def to_bytes(self, schema: Schema | str | None = None, **more: str) -> bytes:
+        """A capc model file, with `more` in its header.
+
+        `schema` is a fingerprint, in hexadecimal, or the schema itself, for a file that is whole.
+        """
+        header = {"shared": _VERSION, "single_label": str(self.single_label).lower()} | more
+        header |= Use(calibration=self.calibration).to_header()
+        if isinstance(schema, Schema):
+            header["whole_schema"], schema = schema.model_dump_json(), fingerprint_of(schema).hex()
         if self.measurement:
             arrays = {
                 name: np.ascontiguousarray(a, np.float64) for name, a in self.measurement.arrays().items()

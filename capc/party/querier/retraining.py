@@ -4,16 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
+from capc.data.options import Options
+from capc.data.site import SiteTable
 from capc.data.site.gaps import Gaps
 from capc.errors import InputError
 from capc.files import check_output
+from capc.learn.baseline import BaselineReader, files_among
 from capc.learn.comparison import Comparison, CrossValidation
-from capc.learn.learner import learner_for
-from capc.learn.saved import save_student
+from capc.learn.learner import learner_for, use_of
+from capc.learn.saved import SavedStudent, save_student, wanted_sensitivity
+from capc.learn.stacking import Baseline
+from capc.party.querier import provenance
 from capc.party.querier.files import QuerierFiles
 from capc.progress import Progress
+from capc.wording import counted
 
 
 def retrain_into(
@@ -28,10 +35,15 @@ def retrain_into(
     seed: int,
     overwrite: bool,
     shared: Path | None = None,
+    sensitivity: Sequence[str] = (),
+    baseline: Sequence[str] = (),
+    options: Options | None = None,
     **teachers: Any,
-) -> dict[str, Any]:
+) -> tuple[SavedStudent, dict[str, Any]]:
     """Save the student, and say what it learned from. `teachers` are as in `Learner.retrain`."""
-    own, released = site.read(records, labels=True).records, site.released(labels_files)
+    wanted_sensitivity(sensitivity, site.schema)
+    table, released = site.read(records, labels=True), site.released(labels_files)
+    own, existing = table.records, _existing(site, records, table, baseline, options)
     common = site.shared(shared) if shared else None
     if shared and not labels_files and not own.known_cells.any():
         raise InputError(
@@ -50,8 +62,20 @@ def retrain_into(
         trained = learner.taught(own, unlabelled, released.x, released.answers, **teachers)
         if common:
             trained = learner.adopt(trained, common)
-    save_student(out, trained.model, site.fingerprint, trained.untaught)
-    return {
+        use = use_of(trained, site.schema, existing)
+    if existing:
+        used = use.stack.names if use.stack else (None,) * len(existing.names)
+        names = zip(site.schema.labels, existing.names, used, strict=True)
+        if idle := [label for label, given, taken in names if given and not taken]:
+            site.warnings.append(
+                f"the existing scores for {', '.join(idle)} were not used: no record shows their worth"
+            )
+    unused = trained.reason if trained.kept_old and (labels_files or shared) else None
+    origin = provenance.of_student(site, own, labels_files, shared, kept_old=unused)
+    use = use.model_copy(update={"site_map": site.site_map, "provenance": origin})
+    use = use.aiming_at(sensitivity, site.schema)
+    save_student(out, trained.model, site.schema, trained.untaught, use)
+    return SavedStudent(trained.model, site.schema, trained.untaught, use), {
         "out": str(out),
         "records": len(own),
         "queries": len(released.x),
@@ -73,19 +97,55 @@ def cross_validate(
     seed: int,
     progress: Progress,
     shared: Path | None = None,
+    test: Path | None = None,
+    baseline: Sequence[str] = (),
+    test_baseline: Sequence[str] = (),
+    options: Options | None = None,
     **teachers: Any,
 ) -> tuple[Comparison, int]:
-    """The models with and without the others' help, scored on the site's own records, and their number."""
+    """The models with and without the others' help, on the site's records or on `test`; and their number."""
     common = site.shared(shared) if shared else None
-    if common and site.config.records_file.exists():
+    if common and not test and site.config.records_file.exists():
         site.warnings.append(
             "this site keeps records for sums. If another member paid for the shared model, these people "
             "may have trained it, and its gain here is then flattered"
         )
-    own, released = site.read(records, labels=True).records, site.released(labels_files)
+    table, released = site.read(records, labels=True), site.released(labels_files)
+    own, others = table.records, None
+    existing: dict[str, Any] = {"baseline": _existing(site, records, table, baseline, options)}
+    if test:
+        others = (outside := site.read(test, labels=True)).records
+        # One file of scores can serve both tables only by its ids.
+        existing["test_baseline"] = _existing(
+            site, test, outside, test_baseline or baseline, options, by_order=bool(test_baseline)
+        )
+        if both := len(np.intersect1d(own.person, others.person)):
+            site.warnings.append(
+                f"{counted(both, 'person', 'people')} in {outside.name} {'is' if both == 1 else 'are'} "
+                f"also in {table.name}. Unless they only share ids, that flatters the models; take them out"
+            )
+    classes = site.schema.single_label
     trial = CrossValidation(
-        own, pool=released.pool, model=model, single_label=site.schema.single_label, folds=folds, seed=seed
+        own, pool=released.pool, model=model, single_label=classes, folds=folds, seed=seed, test=others
     )
     with threadpool_limits(1):
-        found = trial.compare(released.x, released.answers, shared=common, progress=progress, **teachers)
-    return found, len(own)
+        found = trial.compare(
+            released.x, released.answers, shared=common, progress=progress, **existing, **teachers
+        )
+    return found, len(own if others is None else others)
+
+
+def _existing(
+    site: QuerierFiles,
+    source: Path,
+    table: SiteTable,
+    given: Sequence[str],
+    options: Options | None,
+    *,
+    by_order: bool = True,
+) -> Baseline | None:
+    if not given:
+        return None
+    site.inputs += files_among(given)
+    reader = BaselineReader(source, table, site.schema, site.site_map, options or Options(), site.warnings)
+    return reader.given(given, by_order=by_order)

@@ -1,0 +1,247 @@
+"""Read the scores of a site's existing model, from columns of its table or from a file beside it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from capc.data.options import Options
+from capc.data.parsing.people import hash_ids
+from capc.data.parsing.selection import loose, named, suggest
+from capc.data.site import SiteMap, SiteTable, read_site
+from capc.data.sources import read_table
+from capc.data.table import Column, Table
+from capc.errors import InputError
+from capc.files import user_path
+from capc.learn.stacking import Baseline
+from capc.schema import NumericFeature, Schema
+from capc.wording import counted
+
+_PREFERRED = ("baseline: {}", "risk: {}", "score: {}")
+
+
+def files_among(given: Sequence[str]) -> list[Path]:
+    return [path for path in map(user_path, given) if path.is_file()]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BaselineReader:
+    """For the rows of `table`, which was read from `source` through `site_map`."""
+
+    source: Any
+    table: SiteTable
+    schema: Schema
+    site_map: SiteMap
+    options: Options
+    warnings: list[str]
+
+    def given(self, given: Sequence[str], *, by_order: bool = True) -> Baseline:
+        """Each of `given` is a file, a column, a pattern of columns, or LABEL=COLUMN.
+
+        With `by_order`, a file that has no ids may list its scores in the order of the rows.
+        """
+        files, own = files_among(given), self._own()
+        if len(files) > 1:
+            raise InputError("`baseline` takes one file; put all the scores into it")
+        words = [each for each in given if not user_path(each).is_file()]
+        if not files:
+            columns = self._named(own, words)
+            outcomes = {self.table.columns.get(name, name) for name in self.schema.label_columns}
+            if both := sorted(outcomes & {*columns.values()}):
+                raise InputError(
+                    f"`baseline`: {both[0]!r} holds a label; name the column of a model's scores"
+                )
+            return self._checked(self._numbers(own, columns), columns)
+        scores = read_table(files[0], Options(encoding=self._reading.encoding, decimal=self._reading.decimal))
+        key = self._key(own, scores)
+        columns = self._named(scores, words) if words else self._found(scores, key and key[1].name)
+        values = np.vstack([self._numbers(scores, columns), np.full(len(self.schema.labels), np.nan)])
+        # In a table of cases, a column under the file's own name might be the outcome itself.
+        names = {column: f"baseline: {label}" for label, column in reversed(columns.items())}
+        rows = self._joined(own, scores, key, by_order)
+        return self._checked(values[rows], {label: names[column] for label, column in columns.items()})
+
+    def needed(self, names: Sequence[str | None], given: Sequence[str], *, own_first: bool) -> Baseline:
+        """For a model that was built on the columns `names`: those of the table, or what is `given`."""
+        wanted = {label: name for label, name in zip(self.schema.labels, names, strict=True) if name}
+        own = self._own()
+        absent = sorted({name for name in wanted.values() if _column(own, name) is None})
+        if given and (absent or not own_first):
+            found = self.given(given)
+            if lacking := [
+                a for a, b in zip(self.schema.labels, found.names, strict=True) if a in wanted and not b
+            ]:
+                raise InputError(
+                    f"`baseline` has no scores for {', '.join(lacking)}; the model builds on them"
+                )
+            return found
+        if absent:
+            raise InputError(
+                f"the model builds on an existing model's scores, and {own.name} lacks "
+                f"{', '.join(map(repr, absent))}. Add them, empty if unknown, or give them by `baseline`"
+            )
+        return self._checked(self._numbers(own, wanted), wanted, may_be_empty=True)
+
+    @property
+    def _reading(self) -> Options:
+        return self.site_map.reading(self.options)
+
+    def _own(self) -> Table:
+        own = read_table(self.source, replace(self._reading, expected=tuple(self.table.columns.values())))
+        if len(own.positions) != len(self.table.records):
+            raise InputError(f"capc cannot line up the scores with the rows of {own.name}; export it plainly")
+        return own
+
+    @property
+    def _outcomes(self) -> dict[str, tuple[str, ...]]:
+        """The labels that a name stands for."""
+        chains = {chain.name: chain.labels for chain in self.schema.chains}
+        return chains | {label: (label,) for label in self.schema.labels}
+
+    def _outcome_of(self, column: str) -> str | None:
+        """The longest name that stands whole in the column's, as death does in old_death."""
+        inside = (
+            name
+            for name in self._outcomes
+            if re.search(rf"(?<![^\W_]){re.escape(loose(name))}(?![^\W_])", loose(column))
+        )
+        return max(inside, key=len, default=None)
+
+    @property
+    def _only_outcome(self) -> str | None:
+        return next((name for name, own in self._outcomes.items() if {*own} == {*self.schema.labels}), None)
+
+    def _named(self, table: Table, words: Sequence[str]) -> dict[str, str]:
+        names, pairs = [column.name for column in table.columns], []
+        for word in words:
+            outcome = next((name for name in self._outcomes if word.startswith(f"{name}=")), None)
+            pattern = word.removeprefix(f"{outcome}=") if outcome else word
+            found = named(names, pattern) or [
+                each for each in names if fnmatchcase(loose(each), loose(pattern))
+            ]
+            if not found:
+                labels = f" Before = goes a label: {', '.join(self._outcomes)}." * ("=" in pattern)
+                raise InputError(
+                    f"`baseline`: {pattern!r} is no file, and no column of {table.name}. "
+                    f"{suggest(names, pattern)}{labels}"
+                )
+            for column in found:
+                if not (meant := outcome or self._outcome_of(column) or self._only_outcome):
+                    raise self._unclear(column)
+                pairs.append((meant, column))
+        return self._by_label(pairs)
+
+    def _found(self, table: Table, key: str | None) -> dict[str, str]:
+        """The columns of a file of scores, such as `capc predict` writes."""
+        names = [each.name for each in table.columns if each.name != key and any(each.texts)]
+        by_outcome: dict[str | None, list[str]] = {}
+        for name in names:
+            by_outcome.setdefault(self._outcome_of(name), []).append(name)
+        others, pairs = by_outcome.pop(None, []), []
+        for outcome, own in by_outcome.items():
+            marked = [name for form in _PREFERRED for name in named(own, form.format(outcome))]
+            # Beside any other, the column under the label's own name holds the outcome or a decision.
+            scores = marked[:1] or [name for name in own if loose(name) != loose(str(outcome))] or own
+            pairs += [(str(outcome), name) for name in scores]
+        if not pairs and len(others) == 1 and self._only_outcome:
+            pairs = [(self._only_outcome, others[0])]
+        if not pairs:
+            raise self._unclear(others[-1] if others else "COLUMN")
+        return self._by_label(pairs)
+
+    def _unclear(self, column: str) -> InputError:
+        return InputError(
+            f"`baseline`: say which label each column of scores is for, as in "
+            f"--baseline '{self.schema.labels[0]}={column}'"
+        )
+
+    def _by_label(self, pairs: list[tuple[str, str]]) -> dict[str, str]:
+        """A chain's column serves each of its horizons that has none of its own."""
+        said: dict[str, str] = {}
+        for outcome, column in pairs:
+            if said.setdefault(outcome, column) != column:
+                raise InputError(
+                    f"`baseline`: {said[outcome]!r} and {column!r} could both be the scores for {outcome}; "
+                    f"name one, as in --baseline '{outcome}={column}'"
+                )
+        return {label: said[name] for name, own in self._outcomes.items() if name in said for label in own}
+
+    def _numbers(self, table: Table, columns: dict[str, str]) -> np.ndarray:
+        """They are read as any feature is, with its decimal marks and its codes for unknown."""
+        names = list(dict.fromkeys(columns.values()))
+        features = tuple(NumericFeature(name=name, centre=0, scale=1) for name in names)
+        read = read_site(
+            table,
+            Schema(features=features, labels=("_",), input_bound=1e15),
+            SiteMap(missing=self.site_map.missing),
+            labels=False,
+            strict=False,
+        )
+        values = np.where(read.missing, np.nan, read.records.x).astype(np.float64)
+        found = np.full((len(values), len(self.schema.labels)), np.nan)
+        for label, name in columns.items():
+            found[:, self.schema.labels.index(label)] = values[:, names.index(name)]
+        return found
+
+    def _key(self, own: Table, scores: Table) -> tuple[Column, Column] | None:
+        """The column of ids in each."""
+        ids, person, first = self.site_map.id, self.site_map.person, scores.columns[0].name
+        pairs = [(ids, ids), (person, person), (ids, "id"), (person, "id")]
+        if self._outcome_of(first) is None and len(scores.columns) > 1:
+            pairs.append((first, first))
+        found = ((_column(own, ours), _column(scores, theirs)) for ours, theirs in pairs)
+        return next(((ours, theirs) for ours, theirs in found if ours and theirs), None)
+
+    def _joined(
+        self, own: Table, scores: Table, key: tuple[Column, Column] | None, by_order: bool
+    ) -> np.ndarray:
+        """Each row's place in `scores`, or -1."""
+        rows = np.arange(len(own.positions))
+        if key is None:
+            if not by_order or len(rows) != len(scores.positions):
+                raise InputError(
+                    f"`baseline`: {scores.name} ({counted(len(scores.positions), 'row')}) shares no column "
+                    f"of ids with {own.name} ({counted(len(rows), 'row')}). Make the ids its first column, "
+                    "under the same name"
+                )
+            self.warnings.append(
+                f"{scores.name} has no ids, so its rows were taken in the order of {own.name}"
+            )
+            return rows
+        # A row with no id gets a number that matches nothing.
+        ours = hash_ids(own, key[0], rows.astype(np.uint64))
+        theirs = hash_ids(scores, key[1], ~np.arange(len(scores.positions), dtype=np.uint64))
+        if np.array_equal(ours, theirs):
+            return rows
+        place: dict[int, int] = {}
+        for at, each in enumerate(theirs.tolist()):
+            if place.setdefault(each, at) != at:
+                raise InputError(
+                    f"`baseline`: {scores.locate(key[1], np.array([at]))}: this id has a score already. Give "
+                    f"each id one row, or list the ids exactly as {own.name} does"
+                )
+        return np.array([place.get(each, -1) for each in ours.tolist()])
+
+    def _checked(self, values: np.ndarray, names: dict[str, str], *, may_be_empty: bool = False) -> Baseline:
+        records, places = self.table.records, [self.schema.labels.index(label) for label in names]
+        for label, at in zip(names, places, strict=True):
+            scored = ~np.isnan(values[:, at])
+            if not (scored.any() or may_be_empty):
+                raise InputError(
+                    f"`baseline`: no row of {self.table.name} has a score for {label}; check the ids"
+                )
+            y, said = (each[scored & records.known_cells[:, at], at] for each in (records.y, values))
+            if y.any() and not y.all() and (said == y).all():
+                raise InputError(f"`baseline`: the scores for {label} are its labels; give a model's scores")
+        if lacking := int((np.isnan(values[:, places]).any(axis=1) & ~self.table.is_summary).sum()):
+            self.warnings.append(f"{self.table.name}: {counted(lacking, 'row')} with no existing score")
+        return Baseline(values, tuple(map(names.get, self.schema.labels)))
+
+
+def _column(table: Table, name: str | None) -> Column | None:
+    by_name = {column.name: column for column in table.columns}
+    return next((by_name[each] for each in named(list(by_name), name)), None) if name else None
