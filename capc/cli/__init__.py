@@ -11,9 +11,11 @@ import typer
 
 from capc import __version__
 from capc.cli.audit import audit
+from capc.cli.export import export
 from capc.cli.generate import generate
 from capc.cli.import_model import import_model
 from capc.cli.inspect import inspect
+from capc.cli.model_card import model_card
 from capc.cli.party import consortium, ledger
 from capc.cli.party.across import evaluate_across
 from capc.cli.party.ask import ask
@@ -24,7 +26,7 @@ from capc.cli.party.statistics import statistics
 from capc.cli.party.student import evaluate, retrain
 from capc.cli.party.train import train
 from capc.cli.plan import plan
-from capc.cli.predict import predict
+from capc.cli.predict import calibrate, predict
 from capc.cli.schema import schema
 from capc.cli.shard import shard
 from capc.cli.shared import errors, flags, print_json, say
@@ -55,8 +57,10 @@ for operation in (init, renew, guard, serve, pause, resume, status, doctor):
     app.command(rich_help_panel=_OPERATE)(operation)
 app.add_typer(consortium.app, name="consortium", rich_help_panel=_OPERATE)
 app.add_typer(ledger.app, name="ledger", rich_help_panel=_OPERATE)
-for step in (schema, statistics, train, ask, learn, fetch, retrain, evaluate, evaluate_across, predict):
+for step in (schema, statistics, train, ask, learn, fetch, retrain, evaluate, evaluate_across):
     app.command(rich_help_panel="Ask and learn")(step)
+for use in (predict, calibrate, export, model_card):
+    app.command(rich_help_panel="Use a model")(use)
 
 
 def _version(asked: bool) -> None:

@@ -1,17 +1,22 @@
-"""`capc plan`: give two of ε, σ and queries, and get the third."""
+"""`capc plan`: give two of ε, σ and queries, and get the third. In a consortium, also what is left."""
 
+import math
+import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from rich.table import Table
-from typer import Option
+from typer import Context, Option
 
+from capc.cli.party.left import left_lines
+from capc.cli.party.options import CONFIG
 from capc.cli.shared import Delta, Json, console, print_json, report, say
 from capc.errors import InputError
 from capc.rounding import at_least
 from capc.wording import counted
 
 if TYPE_CHECKING:
+    from capc.party.querier.budget import Left
     from capc.planning.plan import Forecast
 
 _MAX_COUNT = 10**9
@@ -21,6 +26,7 @@ _MECHANISMS = "binary, clipped, powerset, gnmax, lnmax, confident-binary, confid
 
 
 def plan(
+    context: Context,
     num_labels: Annotated[
         int | None,
         Option(
@@ -63,11 +69,39 @@ def plan(
     ] = None,
     plot: Annotated[Path | None, Option(help="Draw the plan in this .png, .svg or .pdf file.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace the --plot file if it exists.")] = False,
+    config: Annotated[
+        Path | None,
+        Option(
+            help="A querier's config: plan within what its consortium has left. Default: with no "
+            "--num-labels, CAPC_CONFIG or party.toml."
+        ),
+    ] = None,
     json: Json = False,
 ) -> None:
-    """Give two of --epsilon, --sigma and --queries, and get the third."""
+    """Give two of --epsilon, --sigma and --queries, and get the third. A querier also sees what is left."""
     from capc.mechanisms import ThreatModel
 
+    left = None
+    if config is None and num_labels is None and mechanism != "tokens":
+        config = Path(os.environ.get("CAPC_CONFIG") or CONFIG)
+        config = config if config != CONFIG or config.exists() else None
+    if config is not None:
+        left, agreed = _agreed(config, context)
+        protocol, noise, colluders, delta = (
+            agreed[key] for key in ("protocol", "noise", "colluders", "delta")
+        )
+        sites_per_person, answerers = agreed["sites_per_person"], answerers or agreed["answerers"]
+        if mechanism != "tokens":
+            num_labels = num_labels or agreed["labels"]
+        if agreed["classes"] and not _given(context, "mechanism"):
+            mechanism = "gnmax"
+        known = [each for each in (epsilon, sigma or gamma, queries) if each is not None]
+        if not known or (len(known) == 1 and epsilon is None and not left.epsilon):
+            if plot:
+                raise InputError("--plot draws a round; give --queries or --sigma, where budget is left")
+            return report(json, {"left": left.facts()}, *left_lines(left.facts()), _next(left))
+        if len(known) == 1 and epsilon is None and math.isfinite(left.epsilon):
+            epsilon = left.epsilon
     threat = ThreatModel(protocol, noise, colluders)
     if answerers and teachers and answerers > teachers:
         raise InputError("each answerer needs a teacher; lower --answerers, or raise --teachers")
@@ -94,12 +128,13 @@ def plan(
             threat=threat,
             answerers=answerers,
         )
+        more, lines = _against(left, facts["epsilon"])
         source = "from the guardian and again from the querier"
         if noise == "shared":
             source = f"and {_in_all(facts['total_sigma'], answerers)}"
         return report(
             json,
-            facts,
+            facts | more,
             f"Hot PATE with {counted(teachers or 0, 'teacher')} and a vocabulary of {vocabulary:,}",
             f"ε          {at_least(facts['epsilon'], 6)} at δ = {delta:g}",
             f"σ          {at_least(facts['sigma'], 6)}, {source}",
@@ -107,12 +142,13 @@ def plan(
             f"{facts['stray_chance']:.2g} an attempt, at most",
             f"tokens     {facts['tokens']:,}, counting those of the public model, and any retries",
             facts["holds_against"],
+            *lines,
         )
     if num_labels is None or ensemble:
         raise InputError(
             "--ensemble is for --mechanism tokens"
             if ensemble
-            else "give --num-labels: how many labels a query has"
+            else "give --num-labels: how many labels a query has; or a querier's --config"
         )
     from capc.planning.flips import POSITIVES
     from capc.planning.plan import PlanRequest
@@ -141,12 +177,62 @@ def plan(
         from capc.planning.chart import save
 
         save(forecast, plot, overwrite=overwrite)
+    more, lines = _against(left, forecast.plan.epsilon)
     if json:
-        print_json(forecast.as_dict() | ({"gamma": 1 / forecast.plan.sigma} if mechanism == "lnmax" else {}))
+        print_json(
+            forecast.as_dict() | more | ({"gamma": 1 / forecast.plan.sigma} if mechanism == "lnmax" else {})
+        )
         return
     _show(forecast)
+    for line in lines:
+        say(line)
     if plot is not None:
         say(f"Plot: {plot}")
+
+
+def _given(context: Context, name: str) -> bool:
+    source = context.get_parameter_source(name)
+    return source is not None and source.name == "COMMANDLINE"
+
+
+def _agreed(config: Path, context: Context) -> tuple["Left", dict[str, Any]]:
+    """What the guardian says is left, and the consortium's settings."""
+    from capc.party.querier.budget import Left
+    from capc.party.querier.connection import connect
+
+    with connect(config) as connection:
+        consortium, schema = connection.consortium, connection.schema
+        agreed = {
+            name: getattr(consortium.policy, name)
+            for name in ("protocol", "noise", "colluders", "delta", "sites_per_person")
+        }
+        for name, value in agreed.items():
+            if _given(context, name) and context.params[name] != value:
+                raise InputError(
+                    f"this consortium has `{name}={value}`; leave `{name}` out, or plan for another by "
+                    "giving --num-labels and no --config"
+                )
+        return Left.of(connection), agreed | {
+            "answerers": max(1, len(consortium.answerers_for(connection.name))),
+            "labels": len(consortium.task.labels),
+            "classes": schema is not None and schema.single_label,
+        }
+
+
+def _next(left: "Left") -> str:
+    return "Give --queries or --sigma to see what a round buys." if left.epsilon else f"{left.more_budget}."
+
+
+def _against(left: "Left | None", epsilon: float) -> tuple[dict[str, Any], list[str]]:
+    """Whether a plan of this ε fits what is left: as facts, and as lines."""
+    if left is None:
+        return {}, []
+    fits = epsilon <= left.epsilon or epsilon <= left.budget.spent(left.rho)
+    verdict = "This plan fits."
+    if not fits:
+        fix = "Give only one of --queries and --sigma, and no --epsilon, to plan the largest that does."
+        verdict = f"This plan does not fit. {fix if left.epsilon else _next(left)}"
+    return {"fits": fits, "left": left.facts()}, ["", *left_lines(left.facts()), verdict]
 
 
 def _sigma(mechanism: str, sigma: float | None, gamma: float | None) -> float | None:

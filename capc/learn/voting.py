@@ -37,6 +37,7 @@ def choose_mechanism(
     rounds: Sequence[int] = (),
     plaintext_teachers: int | None = None,
     public: bool = False,
+    labels_asked: int | None = None,
     **options: Any,
 ) -> Mechanism:
     """It never looks at what is left of the budget: a command that is run again must name the same round.
@@ -51,6 +52,7 @@ def choose_mechanism(
         rounds: The queries of each round, if they are asked in several.
         plaintext_teachers: The number of teachers on the plaintext engine, and None on any other.
         public: Whether the answerers see the queries, which can make them cheaper.
+        labels_asked: How many of the schema's labels are voted on and paid for, if not all are.
         **options: The mechanism's own, such as `tau`. None leaves one at its default.
     """
     kind, labels = mechanism_class(mechanism, schema.single_label), len(schema.labels)
@@ -73,7 +75,7 @@ def choose_mechanism(
         return mechanisms.build(kind.name, sigma, **defaults | given)
 
     def price(sigma: float, queries: int) -> float:
-        return kind_of(at_noise(sigma), labels).price(policy, queries, public)
+        return kind_of(at_noise(sigma), labels_asked or labels).price(policy, queries, public)
 
     def price_in_rounds(sigma: float, _: int) -> float:
         return round_up(sum((Fraction(price(sigma, size)) for size in rounds), Fraction()))

@@ -47,7 +47,7 @@ class PlanRequest:
 
         found = planner.plan(price, epsilon=epsilon, delta=self.delta, sigma=sigma, queries=queries)
         mechanism = self.threat.among(replace(template, sigma=found.sigma), self.answerers or 1)
-        return Forecast(self, found, mechanism)
+        return Forecast(self, found, mechanism, noise_given=sigma is not None)
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,8 @@ class Forecast:
     request: PlanRequest
     plan: planner.Plan
     mechanism: Mechanism
+    noise_given: bool = False
+    """Neither fewer queries nor a larger ε then make it any less."""
 
     def at(self, agreement: float, teachers: int) -> Flips:
         return flips(self.mechanism, self.request.labels, teachers, agreement, self.request.positives)
@@ -121,11 +123,15 @@ class Forecast:
             found.append(self._too_few(teachers, needed))
         return found
 
+    @property
+    def _less_noise(self) -> str:
+        return "a lower `sigma`" if self.noise_given else "fewer queries or a larger ε"
+
     def _hopeless(self) -> str:
         start = "This plan is useless with any number of teachers"
         kept = yes_weight(self.mechanism, self._positives) / self.mechanism.vote_size
         if kept == 1:
-            return f"{start}. Use less noise or a lower threshold."
+            return f"{start}. Use a lower threshold, or less noise: {self._less_noise}."
         return (
             f"{start}: on a ballot with {counted(self._positives, 'positive')} a yes counts for {kept:.2f} "
             f"of a vote, so a label that {CLEAR_MAJORITY:.0%} agree on is lost. Raise `tau`, or give "
@@ -139,7 +145,7 @@ class Forecast:
             cause, fault, fix = "this threshold", f"only {answered:.0%} get an answer", "lower `threshold`"
         else:
             cause, fault = "this noise", f"{found.flipped / answered:.0%} of the answers are wrong"
-            fix = "use less noise: fewer queries or a larger ε" + "; or raise `tau`" * self._clips
+            fix = f"use less noise: {self._less_noise}" + "; or raise `tau`" * self._clips
         return (
             f"This plan is useless: too few teachers for {cause}. Even where {CLEAR_MAJORITY:.0%} of the "
             f"{teachers:,} agree, {fault}. It needs {needed:,} teachers or more; or {fix}."

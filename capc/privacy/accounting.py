@@ -21,6 +21,8 @@ enable_features("contrib")
 _HUGE_RHO = 1e4
 # Leaves room for rounding, so that a plan for exactly ε is never refused.
 _SLACK = 1 - 1e-9
+COSTS_LESS = "; more noise costs less, and so do fewer queries at the same noise"
+"""All that a ledger can advise, as it does not know how the round was chosen. `capc ask` knows more."""
 
 
 def round_up(value: Fraction) -> float:
@@ -92,8 +94,7 @@ class Budget:
     def refusal(self, who: str, before: Fraction, after: Fraction) -> str:
         return (
             f"this round would take {who} from ε = {at_least(self.spent(before))} "
-            f"to {at_least(self.spent(after))}, past the cap of {self.epsilon:g}; "
-            "lower `epsilon`, or use more noise or fewer queries"
+            f"to {at_least(self.spent(after))}, past the cap of {self.epsilon:g}{COSTS_LESS}"
         )
 
     def check_allowance(self, querier: str, spent: Fraction, price: float) -> None:

@@ -54,6 +54,19 @@ def test_any_two_give_the_third(plan, mechanism, cost):
     assert "flipped" in plan(f"{flags} --sigma 40 --queries 100", words=True)
 
 
+@pytest.mark.parametrize(
+    ("given", "advice", "followed"),
+    [
+        ("--sigma 400 --queries 100", "a lower --sigma", "--sigma 40 --queries 100"),
+        ("--sigma 400 --epsilon 1", "a lower --sigma", "--sigma 40 --epsilon 2"),
+        ("--epsilon 1 --queries 900", "fewer queries or a larger ε", "--epsilon 1 --queries 9"),
+    ],
+)
+def test_advice_on_noise_names_what_sets_it(plan, given, advice, followed):
+    assert advice in plan(f"{ROUND} {given}")["notes"][0]
+    assert not plan(f"{ROUND} {followed}")["useless"]
+
+
 def test_gamma(plan):
     flags = f"{ROUND} --mechanism lnmax --queries 100"
     assert plan(f"{flags} --gamma 0.05") == plan(f"{flags} --sigma 20")

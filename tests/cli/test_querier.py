@@ -203,13 +203,15 @@ def test_from_probes_and_cases_to_predictions(run):
     assert not run("retrain own.csv --labels-file probes.csv labels.csv --out model")["kept_old"]
     run("predict model cases.csv --out p.csv")
     header, *rows = read("p.csv")
-    assert header == ["id", "flu", "'=gout", "score: flu", "score: =gout"] and rows[0][0] == "007"
+    assert header == ["id", "flu", "'=gout", "score: flu", "score: =gout", "risk: flu", "risk: =gout"]
+    assert rows[0][0] == "007"
     said = np.array([row[1:] for row in rows], float)
     assert np.corrcoef(said[:, 2], patients(200, 2).x @ WEIGHTS[:, 0])[0, 1] > 0.9
-    assert np.array_equal(said[:, :2], said[:, 2:] > 0)
+    assert np.array_equal(said[:, :2], said[:, 2:4] > 0)
     assert "Verdict: " in run("evaluate own.csv --labels-file probes.csv --folds 2", text=True)
     agree(centre=0.1)
-    assert "another schema" in run("predict model cases.csv --out q.csv", 2)["error"]
+    assert "another schema" in run("predict model cases.csv --out q.csv")["warnings"][0]
+    assert read("q.csv") == read("p.csv")
     assert "another schema" in run("retrain own.csv --labels-file labels.csv --out other", 2)["error"]
 
 

@@ -1,27 +1,34 @@
 """`capc ask`: cases to a labels file."""
 
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
+from capc.cli.party.jobs import DRY_RUN
+from capc.cli.party.left import left_lines
 from capc.cli.party.options import CONFIG, ConfigFile
 from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json, Overwrite, errors, progress_bars, report, say, warning_lines
 from capc.cli.stopping import Stopped, stoppable
 from capc.data.options import Options
-from capc.errors import InputError
+from capc.errors import BudgetExceeded, InputError
 from capc.rounding import at_least
-from capc.wording import counted
+from capc.wording import counted, size
 
 _MAX_PROBES = 100_000
 
 
 @reads_records
 def ask(
-    out: Annotated[Path, Option(help="The labels file to write. A .round file goes beside it.")],
-    cases: Annotated[Path | None, Argument(help="The cases to label. Not with --probes.")] = None,
+    out: Annotated[
+        Path | None, Option(help="The labels file to write. A .round file goes beside it.")
+    ] = None,
+    cases: Annotated[
+        list[Path] | None, Argument(help="The cases to label, in one file or several. Not with --probes.")
+    ] = None,
     epsilon: Annotated[float | None, Option(help="What this round may cost any one person.")] = None,
     sigma: Annotated[float | None, Option(help="Or the noise on each count, in votes.")] = None,
     probes: Annotated[
@@ -29,6 +36,12 @@ def ask(
     ] = None,
     records: Annotated[Path | None, Option(help="With --probes: this site's labelled records.")] = None,
     seed: Annotated[int, Option(min=0, help="With --probes: another seed gives other probes.")] = 0,
+    labels: Annotated[
+        list[str] | None, Option(help="Ask and pay for these labels only: a,b, or a pattern. Default: all.")
+    ] = None,
+    voters: Annotated[
+        list[str] | None, Option(help="Invite and charge these sites only: a,b. Default: all the others.")
+    ] = None,
     mechanism: Annotated[
         str | None, Option(help="binary, clipped, powerset, gnmax or lnmax. Default: binary, or gnmax.")
     ] = None,
@@ -39,6 +52,9 @@ def ask(
     publish: Annotated[
         bool, Option("--publish", help="Under the guardian's noise: add it once more, to publish labels.")
     ] = False,
+    dry_run: Annotated[
+        bool, Option("--dry-run", help="Say the price, what is left and the largest round. Spend nothing.")
+    ] = False,
     again: Annotated[bool, Option("--again", help="Pay for a new vote on what was asked before.")] = False,
     overwrite: Overwrite = False,
     config: ConfigFile = CONFIG,
@@ -47,22 +63,23 @@ def ask(
     reading: Reading,
 ) -> None:
     """Ask the consortium to label cases. Run again, the same command resumes, and never pays twice."""
-    if (epsilon is None) == (sigma is None):
-        raise InputError(
-            "say what to spend with one of --epsilon and --sigma; `capc status` shows what is left"
-        )
-    if (cases is None) == (probes is None) or (probes is None) != (records is None):
+    if out is None and not dry_run:
+        raise InputError("name the labels file, as in --out labels.csv; or add --dry-run")
+    if (epsilon is None) == (sigma is None) and not (dry_run and epsilon is None):
+        raise InputError("say what to spend with one of --epsilon and --sigma; --dry-run shows what is left")
+    if bool(cases) == bool(probes) or (probes is None) != (records is None):
         raise InputError("give either a file of cases, or --probes N with --records and this site's records")
-    from capc.learn.voting import choose_mechanism
     from capc.party.querier import asking
     from capc.party.querier.files import QuerierFiles
 
     site = QuerierFiles(config, Options(**reading))
+    chosen = asking.labels_named(site, labels or ()), asking.voters_named(site, voters or ())
     if probes and records:
         question = asking.about_probes(site, records, probes, seed)
     else:
-        assert cases is not None
-        question = asking.about_cases(site, cases)
+        assert cases
+        question = asking.about_cases(site, cases[0] if len(cases) == 1 else cases)
+    question = replace(question, labels=chosen[0], voters=chosen[1])
     options: dict[str, Any] = {
         "tau": tau,
         "clip": clip,
@@ -70,22 +87,21 @@ def ask(
         "release": release,
         "publish": publish,
     }
-    chosen = choose_mechanism(
-        mechanism,
-        site.schema,
-        site.consortium.policy,
-        queries=len(question.x),
-        epsilon=epsilon,
-        sigma=sigma,
-        **options,
-    )
+    voting = asking.Voting(mechanism, epsilon, sigma, options)
     # Now, while there is time to stop.
     for line in warning_lines(site.warnings):
         say(line, errors)
+    if dry_run or out is None:
+        facts = asking.dry_run(out, site, question, voting, again=again, overwrite=overwrite)
+        report(json, facts, *_dry_lines(facts))
+        if not facts["fits"]:
+            say(f"error: {facts['error']}", errors)
+            raise Exit(BudgetExceeded.exit_status)
+        return
     try:
         with progress_bars() as bars, stoppable(bars) as progress:
             receipt = asking.ask_into(
-                out, site, question, chosen, again=again, overwrite=overwrite, progress=progress
+                out, site, question, voting, again=again, overwrite=overwrite, progress=progress
             )
     except Stopped as stopped:
         stopped.args = (f"{stopped}; repeat the command to resume, for no second charge",)
@@ -94,21 +110,43 @@ def ask(
     report(json, facts, *_lines(facts))
 
 
-def _lines(facts: dict[str, Any]) -> list[str]:
+def _round_lines(facts: dict[str, Any]) -> list[str]:
     asked = counted(facts["queries"], facts["ask"].removesuffix("s"))
-    lines = [
-        f"asked     {asked}, by {facts['mechanism']} voting with σ = {at_least(facts['sigma'])}",
-        f"noise     {facts['total_noise']:,.4g} votes in all on each count, as a standard deviation",
-        f"answered  {facts['answered']:,} of {counted(facts['cells'], 'label')}",
-        f"price     ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g}",
-    ]
+    verb = "to ask" if "dry_run" in facts else "asked"
+    lines = [f"{verb:10}{asked}, by {facts['mechanism']} voting with σ = {at_least(facts['sigma'])}"]
+    if others := facts["not_asked"]:
+        lines.append(f"labels    {', '.join(facts['labels'])}; not the other {len(others):,}")
+    lines.append(f"noise     {facts['total_noise']:,.4g} votes in all on each count, as a standard deviation")
+    if "answered" in facts:
+        lines.append(f"answered  {facts['answered']:,} of {counted(facts['cells'], 'label')}")
+    return [*lines, f"price     ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g}"]
+
+
+def _dry_lines(facts: dict[str, Any]) -> list[str]:
+    lines, verdict = [], ""
+    if "sigma" in facts:
+        lines += [*_round_lines(facts), f"promise   {facts['holds_against']}"]
+        lines += [f"to vote   {', '.join(facts['cohorts'])}"] * bool(facts["cohorts"]) + [""]
+    if facts["fits"]:
+        verdict = " This round is paid for already." if facts["paid_before"] else " The round fits."
+    return [*lines, *left_lines(facts["left"]), "", DRY_RUN + verdict]
+
+
+def _lines(facts: dict[str, Any]) -> list[str]:
+    lines = _round_lines(facts)
     if facts["spent"] is not None:
         cap = f" of {facts['cap']:g}" if math.isfinite(facts["cap"]) else ""
         lines.append(f"in all    ε = {at_least(facts['spent'])}{cap}")
     lines.append(f"promise   {facts['holds_against']}")
     lines.append(f"voted     {', '.join(facts['voters'])}, with {counted(facts['teachers'], 'teacher')}")
+    if set(facts["cohorts"]) != set(facts["voters"]):
+        lines.append(f"cohorts   {', '.join(facts['cohorts'])}")
     lines += [f"left out  {name}: {reason}" for name, reason in facts["left_out"].items()]
     lines.append(f"clipped   {counted(facts['clipped'], 'value')} outside the schema's bounds")
+    lines += [
+        f"{'' if at else 'sent':10}{size(link['bytes'])} from {link['sender']} to {link['receiver']}"
+        for at, link in enumerate(facts["traffic"])
+    ]
     if facts["resumed"]:
         lines.append("This finished a round that an earlier run began. It is charged once in all.")
     elif not facts["charged"]:

@@ -20,7 +20,7 @@ from capc.data.text import fold_code, tidy
 from capc.data.unpacking import read_text
 from capc.errors import InputError
 from capc.files import write_private, writing
-from capc.mechanisms import Answer, Powerset, ThreatModel
+from capc.mechanisms import Answer, Mechanism, Powerset, ThreatModel
 from capc.net.consortium import Policy
 from capc.privacy.provenance import Rho
 from capc.schema import Schema
@@ -29,7 +29,8 @@ from capc.spreadsheets import as_csv, as_text, unused
 FORMAT: Final = "capc-labels"
 VERSION: Final = "1"
 _MAX_TITLE_LINES = 10
-_AS_THEY_ARE = ("labels", "cohorts", "rho", "sites_per_person", "querier", "date")
+_RESTORE = "Unless the schema has changed, the same command as `capc ask --overwrite` restores it for free"
+_AS_THEY_ARE = ("labels", "invited", "rho", "sites_per_person", "querier", "date")
 
 
 class _Facts(BaseModel):
@@ -44,6 +45,7 @@ class _Facts(BaseModel):
     threat_model: ThreatModel = ThreatModel()
     """Release 0.1 wrote none, and knew only the default."""
     labels: tuple[str, ...] | None = Field(default=None, min_length=1)
+    invited: tuple[str, ...] | None = None
     cohorts: tuple[str, ...] = ()
     rho: Rho | None = None
     sites_per_person: PositiveInt | None = None
@@ -64,7 +66,8 @@ class Released:
     """For each row of the cases, whether it is among `x`. None where all are."""
     labels: tuple[str, ...] | None = None
     """Those that were asked. None where all were."""
-    cohorts: tuple[str, ...] = ()
+    invited: tuple[str, ...] | None = None
+    """The answerers that were asked. None where all were."""
     rho: float | None = None
     """Release 0.1 recorded neither this nor what follows."""
     sites_per_person: int | None = None
@@ -75,9 +78,7 @@ class Released:
         """In ρ. Where it was not recorded, it is worked out for today's `sites_per_person`."""
         if self.rho is not None:
             return self.rho
-        mechanism, said = self.answer.mechanism, self.answer.labels
-        # The schema may have more labels by now.
-        labels = len(self.labels or schema.labels) if self.labels or said.ndim == 1 else said.shape[1]
+        mechanism, labels = self.answer.mechanism, len(self.labels or schema.labels)
         return self.threat_model.price(mechanism, labels, len(self.x), policy.sites_per_person)
 
     @property
@@ -85,10 +86,14 @@ class Released:
         return self.answer.threat_model or ThreatModel()
 
     def holds_against(self, schema: Schema) -> str:
-        line = self.threat_model.holds_against(voters=len(self.answer.voters) or None)
-        if self.answer.mechanism.trusts_querier(len(schema.labels)):
-            return f"{line} This mechanism needs the querier to follow the protocol."
-        return line
+        return holds_against(self.threat_model, self.answer.mechanism, len(self.answer.voters), schema)
+
+
+def holds_against(threat: ThreatModel, mechanism: Mechanism, voters: int, schema: Schema) -> str:
+    line = threat.holds_against(voters=voters or None)
+    if mechanism.trusts_querier(len(schema.labels)):
+        return f"{line} This mechanism needs the querier to follow the protocol."
+    return line
 
 
 def today() -> datetime.date:
@@ -96,7 +101,7 @@ def today() -> datetime.date:
 
 
 def sidecar_of(path: Path) -> Path:
-    return path.with_name(path.name + ".round")
+    return path.parent / f"{path.name}.round"
 
 
 def save_labels(
@@ -112,6 +117,7 @@ def save_labels(
         teachers=answer.teachers,
         voters=answer.voters,
         left_out=dict(answer.left_out),
+        cohorts=answer.cohorts,
         threat_model=released.threat_model,
         **{name: getattr(released, name) for name in _AS_THEY_ARE},
     )
@@ -139,7 +145,10 @@ def render(released: Released, schema: Schema, ids: Sequence[str] | None, notes:
     rows: list[list[Any]] = [[number, *row] for number, row in zip(_numbers(released), cells, strict=True)]
     if answer.scores is not None:
         header += [unused(f"votes: {name}", taken) for name in _counts(answer, names, answer.scores.shape[1])]
-        rows = [[*row, *counts] for row, counts in zip(rows, answer.scores.tolist(), strict=True)]
+        counts = answer.scores
+        if released.labels:
+            counts = np.where(np.isin(names, released.labels), counts, np.array(None))
+        rows = [[*row, *own] for row, own in zip(rows, counts.tolist(), strict=True)]
     if released.asked is not None:
         by_number, blank = {row[0]: row for row in rows}, [None] * (len(header) - 1)
         rows = [by_number.get(number, [number, *blank]) for number in range(1, len(released.asked) + 1)]
@@ -193,13 +202,10 @@ def load_sidecar(path: Path) -> Released:
         raise
     except OSError:
         raise InputError(
-            f"cannot read {sidecar}, which holds the queries; keep it beside {path.name}, or repeat the "
-            "`capc ask --overwrite`, which is free"
+            f"cannot read {sidecar}, which holds the queries; keep it beside {path.name}. {_RESTORE}"
         ) from None
     except (SafetensorError, KeyError, TypeError, AttributeError, ValueError):
-        raise InputError(
-            f"{sidecar} is damaged; repeat the command as `capc ask --overwrite`, which is free"
-        ) from None
+        raise InputError(f"{sidecar} is damaged. {_RESTORE}") from None
     answer = Answer(
         labels,
         answered,
@@ -208,6 +214,7 @@ def load_sidecar(path: Path) -> Released:
         mechanism,
         voters=facts.voters,
         left_out=facts.left_out,
+        cohorts=facts.cohorts,
         threat_model=facts.threat_model,
     )
     return Released(
@@ -226,7 +233,10 @@ def load_labels(path: Path, schema: Schema, fingerprint: str) -> Released:
     text, _ = read_text(path)
     released = load_sidecar(path)
     if released.schema_fingerprint != fingerprint:
-        raise InputError(f"{path} was asked under another schema; leave it out, or ask again under this one")
+        raise InputError(
+            f"{path} was asked under another schema, which is not this consortium file's and not one that it "
+            "grew from; get the newest consortium file, or leave it out"
+        )
     answer, count = released.answer, len(released.x)
     names = [as_text(name) for name in schema.labels] if answer.mechanism.single_label else ["0", "1"]
     code_of = _finder([*names, ""], fold_code)
@@ -248,6 +258,13 @@ def load_labels(path: Path, schema: Schema, fingerprint: str) -> Released:
         raise _changed(sidecar_of(path), "it has another number of labels than the schema")
     found = np.array([said[number] for number in numbers]).reshape(answer.labels.shape)
     labels = found if answer.mechanism.single_label else found == 1
+    if released.labels:
+        for name, column in zip(schema.labels, found.T, strict=True):
+            # As when a spreadsheet fills empty cells with 0.
+            if name not in released.labels and (column >= 0).any():
+                raise _changed(path, f"{name} was not asked, so its column must stay empty")
+        # A student takes counts for all labels or for none.
+        answer = replace(answer, scores=None)
     return replace(released, answer=replace(answer, labels=labels, answered=found >= 0))
 
 
@@ -283,6 +300,4 @@ def _rows(path: Path, text: str, columns: Sequence[str]) -> Iterator[tuple[int, 
 
 
 def _changed(path: Path, how: str) -> InputError:
-    return InputError(
-        f"{path} cannot be used: {how}. To restore it for free, repeat the command as `capc ask --overwrite`"
-    )
+    return InputError(f"{path} cannot be used: {how}. {_RESTORE}")

@@ -69,6 +69,7 @@ def digest_of(records: Records) -> str:
 def _of_labels(site: QuerierFiles, path: Path) -> Source:
     released = load_sidecar(path)
     answer, mechanism = released.answer, released.answer.mechanism
+    schema = site.schema_of(released.schema_fingerprint)
     return Source(
         kind=released.kind,
         consortium=released.consortium,
@@ -76,13 +77,13 @@ def _of_labels(site: QuerierFiles, path: Path) -> Source:
         date=released.date,
         rounds=1,
         voters=answer.voters,
-        accounts=released.cohorts or answer.voters,
-        rho=released.price(site.consortium.policy, site.schema),
+        accounts=answer.cohorts or answer.voters,
+        rho=released.price(site.consortium.policy, schema),
         sites_per_person=released.sites_per_person or site.consortium.policy.sites_per_person,
-        holds_against=released.holds_against(site.schema),
+        holds_against=released.holds_against(schema),
         hidden_from_guardian=released.threat_model.noise == "guardian" and not mechanism.publish,
         queries=len(released.x),
-        labels=released.labels,
+        labels=released.labels or (None if schema.labels == site.schema.labels else schema.labels),
         mechanism=mechanism.name,
         sigma=mechanism.sigma,
         teachers=answer.teachers,
