@@ -96,29 +96,31 @@ class Growth:
 
     def grown_weights(self, weights: np.ndarray) -> np.ndarray:
         """Weights on the old inputs, along the last axis, as those on the new that give the same sums."""
-        grown = self.grown_inputs(weights)
-        for added, siblings, factors in self._cancelling:
-            grown[..., added] = (weights[..., siblings] * factors).sum(axis=-1, keepdims=True)
+        grown, old, bound = self.grown_inputs(weights), _by_name(self.old), self.old.input_bound
+        for name, (added, siblings) in self.category_inputs.items():
+            feature = old[name]
+            assert isinstance(feature, CategoryFeature)
+            # In a new category's rows its own input is `own`, and those of the old ones are minus `others`.
+            others, own = ((np.array(a) / INDICATOR_SCALE).clip(max=bound) for a in (feature.shares, 1))
+            grown[..., added] = (weights[..., siblings] * others / own).sum(axis=-1, keepdims=True)
         return grown
 
     def narrowed(self, x: np.ndarray) -> np.ndarray:
         """Rows that the new schema encoded, bit for bit as the old one encodes them."""
-        old = x[:, self.old_inputs]
-        for added, siblings, _ in self._cancelling:
+        old = np.ascontiguousarray(x[:, self.old_inputs])
+        for added, siblings in self.category_inputs.values():
             old[np.ix_(x[:, added].any(axis=1), siblings)] = 0
         return old
 
     @cached_property
-    def _cancelling(self) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For each feature with new categories: their inputs, the others' among the old inputs, and how many
-        times a new category's input makes each of those zero."""
-        old, bound, found = _by_name(self.old), self.old.input_bound, []
+    def category_inputs(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """By feature: its new categories among the new inputs, and its old ones among the old inputs."""
+        found = {}
         for feature, start in self._starts():
-            if feature.name in self.new_categories and isinstance(was := old[feature.name], CategoryFeature):
-                is_new = np.array([name not in was.categories for name in _categories(feature)])
+            if added := self.new_categories.get(feature.name):
+                is_new = np.array([name in added for name in _categories(feature)])
                 siblings = np.searchsorted(self.old_inputs, start + np.flatnonzero(~is_new))
-                others, own = ((np.array(a) / INDICATOR_SCALE).clip(max=bound) for a in (was.shares, 1))
-                found.append((start + np.flatnonzero(is_new), siblings, others / own))
+                found[feature.name] = start + np.flatnonzero(is_new), siblings
         return found
 
     def _starts(self) -> Iterator[tuple[Feature, int]]:

@@ -13,7 +13,7 @@ from capc.errors import InputError, PeerFailed
 from capc.models.ensemble import Ensemble
 from capc.net import loop
 from capc.net.client import Peer
-from capc.net.consortium import Consortium
+from capc.net.consortium import Consortium, Task
 from capc.net.directory import Directory
 from capc.net.roster import Roster
 from capc.party.config import Config
@@ -111,7 +111,9 @@ class PublishedModels:
 
     @asynccontextmanager
     async def _reaching(self) -> AsyncIterator[shelf.Reach]:
-        directory = Directory(self._identity, Roster(self._consortium), self._config.deadline)
+        directory = Directory(
+            self._identity, Roster(self._consortium), self._config.deadline, self._config.proxy
+        )
 
         async def reach(name: str) -> Peer:
             peer = await directory.answerer(name)
@@ -125,19 +127,24 @@ class PublishedModels:
 
 
 def check_shared(content: bytes, consortium: Consortium, name: str) -> None:
-    """Any querier may publish anything. This says only that it is one model, of the consortium's schema."""
+    """Any querier may publish anything.
+
+    This says only that it is one model, of the consortium's schema or one that it grew from.
+    """
     with TemporaryDirectory(prefix="capc-") as folder:
         (path := Path(folder, "model")).write_bytes(content)
         try:
             model = Ensemble.load(path)
         except InputError as error:
             raise InputError(f"{name} cannot be used: {str(error).replace(str(path), 'it')}") from None
-    task, architecture = consortium.task, model.architecture
+    growth, architecture = consortium.growth_from(model.schema), model.architecture
+    task = Task.of(growth.old) if growth else consortium.task
     shape = len(model), prod(architecture.input_shape), architecture.outputs
     fits = shape == (1, prod(task.input_shape), len(task.labels))
-    if not fits or model.schema != consortium.schema_fingerprint.hex():
+    if not fits or not (growth or model.schema == consortium.schema_fingerprint.hex()):
         raise InputError(
-            f"{name} was not trained under the consortium's schema; run `capc learn` under this one"
+            f"{name} was not trained under the consortium's schema. If that has grown, get the newest "
+            "consortium file; or else run `capc learn` under this one"
         )
 
 

@@ -25,6 +25,7 @@ QUESTIONS = {
     "placements": "capc.sums.histogram:Placements",
     "frequencies": "capc.sums.statistics:Frequencies",
     "statistics": "capc.sums.statistics:Statistics",
+    "narrowed": "capc.sums.narrowed:Narrowed",
 }
 """Every kind that a site will run. Each is imported on first use, so only a network needs torch."""
 _LEAST_JSON_BYTES, _MAX_JSON_BYTES = 1 << 12, 1 << 20
@@ -125,13 +126,14 @@ def alike(one: list[Any], other: list[Any]) -> bool:
     )
 
 
-def read_question(content: bytes) -> Question:
+def read_question(content: bytes, *, but: str = "") -> Question:
+    """Of any kind `but` one."""
     try:
         arrays = tensors.load(content)
         if len(text := arrays.pop("").tobytes()) > _MAX_JSON_BYTES:
             raise ValueError("too long to parse")
         name, rest = json.loads(text)
-        if name not in QUESTIONS:
+        if name not in QUESTIONS or name == but:
             raise InputError(
                 "this site does not know that kind of question; install the same release of capc"
             )

@@ -1,14 +1,16 @@
 """`capc consortium`: assemble the file that all members hold, and change it."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from capc.cli.party.options import CONFIG, ConfigFile
-from capc.cli.shared import Delta, Json, columns, report, say
+from capc.cli.shared import Delta, Json, columns, report
+from capc.documents import MAX_SCHEMA_BYTES
 from capc.errors import InputError
-from capc.files import user_path
+from capc.files import check_output, user_path, write_whole
 
 if TYPE_CHECKING:
     from capc.net.consortium import Consortium
@@ -20,6 +22,9 @@ app = typer.Typer(
 File = Annotated[
     Path | None, typer.Option(help="The consortium file. Default: the config's, or consortium.json.")
 ]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Say what would change, and write nothing.")]
+_HAND_OUT = "Wrote {}. Give it to every member, and compare fingerprints by phone."
+_UPGRADE = "release 0.1 cannot read this file, so have every member upgrade before you hand it out"
 _EPSILON = "The most that any person may lose, over all time."
 _SITES = "At how many answerers one person may be known."
 _PROTOCOL = "pairwise, which trusts no third party; or dealer, which is faster and trusts the guardian."
@@ -88,8 +93,10 @@ def create(
     }
     members = [Card.load(user_path(card)) for card in cards]
     agreed = Schema.load(user_path(schema)) if schema else None
-    notes = membership.ABOUT_SUMS if sums else ()
-    _save(membership.create(members, agreed, policy, allowance or []), path, json, *notes)
+    consortium = membership.create(members, agreed, policy, allowance or [])
+    _write(consortium, path)
+    facts, lines = _described(consortium, path, *membership.ABOUT_SUMS * sums)
+    report(json, facts, *lines, _HAND_OUT.format(path))
 
 
 @app.command("policy")
@@ -106,12 +113,15 @@ def change_policy(
     sums: Annotated[bool | None, typer.Option(help=_SUMS)] = None,
     trusting: Annotated[str | None, typer.Option(help=f"{_TRUSTING}, or none.")] = None,
     min_voters: Annotated[str | None, typer.Option(help="How many answerers a round needs, or all.")] = None,
+    allowance: Annotated[
+        list[str] | None, typer.Option(help="NAME=EPSILON, or NAME=none: what one querier may spend.")
+    ] = None,
+    dry_run: DryRun = False,
     file: File = None,
     config: ConfigFile = CONFIG,
     json: Json = False,
 ) -> None:
     """Change the parts of the policy that you name. What was spent stays spent."""
-    from capc.net.consortium import Consortium
     from capc.party.setup import membership
 
     given = {
@@ -136,14 +146,13 @@ def change_policy(
         )
     if min_voters is not None:
         changes["min_voters"] = None if min_voters == "all" else min_voters
-    if not changes:
+    if not (changes or allowance):
         raise InputError(
             "name what to change, as in --protocol pairwise --noise shared; "
             "`capc consortium show` prints the policy"
         )
-    path = _path(file, config)
-    old = Consortium.load(path)
-    new = membership.change_policy(old, changes)
+    path, old = _load(file, config)
+    new = membership.change_allowances(membership.change_policy(old, changes), allowance or ())
     notes = []
     if new.policy.threat_model != old.policy.threat_model:
         notes.append(
@@ -157,35 +166,84 @@ def change_policy(
             "what was spent stays spent, and members can still fetch the models that were published. "
             "A site deletes the records that it keeps by `capc train --no-keep-records`"
         )
-    _save(new, path, json, *notes)
+    _change(old, new, path, json, *notes, dry_run=dry_run)
+
+
+@app.command()
+def grow(
+    feature: Annotated[str | None, typer.Option(help="A new feature's name.")] = None,
+    centre: Annotated[
+        float | None, typer.Option(help="For a number: roughly its mean, from public data.")
+    ] = None,
+    scale: Annotated[float | None, typer.Option(help="For a number: roughly its standard deviation.")] = None,
+    unit: Annotated[str | None, typer.Option(help="Of the number, or of the horizons.")] = None,
+    bounds: Annotated[tuple[float, float] | None, typer.Option(help="For a number: LOWEST HIGHEST.")] = None,
+    categories: Annotated[str | None, typer.Option(help="For a feature of categories: a,b,c.")] = None,
+    shares: Annotated[str | None, typer.Option(help="Roughly how common each is. Default: alike.")] = None,
+    category: Annotated[
+        list[str] | None, typer.Option(help="FEATURE=VALUE: a new category of an old feature. Repeatable.")
+    ] = None,
+    label: Annotated[list[str] | None, typer.Option(help="A new label. Repeatable.")] = None,
+    event: Annotated[
+        str | None, typer.Option(help="A time to an event, new or old, to give horizons.")
+    ] = None,
+    horizons: Annotated[str | None, typer.Option(help="The event's new horizons: 1,3,5.")] = None,
+    schema: Annotated[
+        Path | None, typer.Option(help="In place of all those: the whole grown schema.")
+    ] = None,
+    dry_run: DryRun = False,
+    file: File = None,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
+    """Add a feature, a category or a label. Teachers, paid labels and models carry on."""
+    from capc.party.setup import growing
+    from capc.schema import Schema
+
+    about = {"centre": centre, "scale": scale, "unit": None if event else unit, "bounds": bounds}
+    given: dict[str, Any] = {name: value for name, value in about.items() if value is not None}
+    given |= {name: _listed(text) for name, text in (("categories", categories), ("shares", shares)) if text}
+    if given and not feature:
+        raise InputError(f"`{next(iter(given))}` describes a new feature; name it with --feature")
+    if bool(event) != bool(horizons) or (event and feature):
+        raise InputError("give --event together with --horizons, and add a feature by a command of its own")
+    if bool(schema) == bool(feature or category or label or event):
+        raise InputError(
+            "name what is new by --feature, --category, --label or --event; or give only --schema"
+        )
+    path, old = _load(file, config)
+    if schema:
+        grown = Schema.load(user_path(schema))
+    else:
+        features = [growing.new_feature(feature.strip(), given)] if feature else []
+        chain = (
+            {"name": event, "horizons": _numbers(horizons)} | ({"unit": unit} if unit else {})
+            if horizons
+            else None
+        )
+        labels = [name.strip() for name in label or ()]
+        grown = growing.extended(growing.agreed(old), features, category or (), labels, chain)
+    _change(old, growing.grow(old, grown), path, json, dry_run=dry_run)
 
 
 @app.command("schema")
 def change_schema(
     schema: Annotated[Path, typer.Argument(help="The new schema, as from `capc statistics --schema-out`.")],
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Take one that adds to the schema, but also changes it.")
+    ] = False,
+    dry_run: DryRun = False,
     file: File = None,
     config: ConfigFile = CONFIG,
     json: Json = False,
 ) -> None:
-    """Replace the schema. What was spent stays spent."""
-    from capc.net.consortium import Consortium, Task
+    """Take another schema. Unless it only adds to the old one, every answerer must train again."""
+    from capc.party.setup import growing
     from capc.schema import Schema
 
-    path, agreed = _path(file, config), Schema.load(user_path(schema))
-    if (old := Consortium.load(path)).agreed_schema == agreed:
-        raise InputError(f"{path} has this schema already")
-    try:
-        task = Task.of(agreed)
-    except ValueError:
-        raise InputError(f"{schema}: input_bound must lie between 1e-9 and 1e9") from None
-    note = (
-        "what was spent stays spent. Every answerer must run `capc train` again, and labels files and models "
-        "of the old schema are refused under this one. Let queriers finish any interrupted job before you "
-        "hand the file out"
-    )
-    # The id stays, and with it every ledger.
-    new = Consortium.model_validate(dict(old) | {"agreed_schema": agreed, "task": task})
-    _save(new, path, json, note)
+    path, old = _load(file, config)
+    new = growing.adopt(old, Schema.load(user_path(schema)), replace=replace)
+    _change(old, new, path, json, dry_run=dry_run)
 
 
 @app.command()
@@ -195,39 +253,109 @@ def add(
         bool, typer.Option("--replace", help="For a renewed or lost key, or a new guardian.")
     ] = False,
     allowance: Annotated[str | None, typer.Option(help="The most ε that this querier may spend.")] = None,
+    dry_run: DryRun = False,
     file: File = None,
     config: ConfigFile = CONFIG,
     json: Json = False,
 ) -> None:
     """Add a member, or replace its card."""
-    from capc.net.consortium import Consortium
     from capc.party.setup import membership
     from capc.party.setup.card import Card
 
-    path = _path(file, config)
-    new = membership.add(
-        Consortium.load(path), Card.load(user_path(card)), replace=replace, allowance=allowance
-    )
-    _save(new, path, json)
+    path, old = _load(file, config)
+    new = membership.add(old, Card.load(user_path(card)), replace=replace, allowance=allowance)
+    _change(old, new, path, json, dry_run=dry_run)
 
 
-@app.command()
-def remove(name: str, file: File = None, config: ConfigFile = CONFIG, json: Json = False) -> None:
-    """Remove a member. What it has spent stays in the ledgers."""
-    from capc.net.consortium import Consortium
+@app.command("member")
+def change_member(
+    name: str,
+    allowance: Annotated[str | None, typer.Option(help="The most ε that it may spend, or none.")] = None,
+    address: Annotated[str | None, typer.Option(help="HOST:PORT, or none for one that dials out.")] = None,
+    roles: Annotated[str | None, typer.Option(help="answerer, querier, or answerer,querier.")] = None,
+    dry_run: DryRun = False,
+    file: File = None,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
+    """Change a member's allowance, address or roles. It keeps its key."""
     from capc.party.setup import membership
 
-    path = _path(file, config)
-    _save(membership.remove(Consortium.load(path), name), path, json)
+    if (allowance, address, roles) == (None,) * 3:
+        raise InputError("name what to change: --allowance, --address or --roles")
+    path, old = _load(file, config)
+    new = membership.change_member(old, name, allowance=allowance, address=address, roles=roles)
+    _change(old, new, path, json, dry_run=dry_run)
 
 
 @app.command()
-def show(file: File = None, config: ConfigFile = CONFIG, json: Json = False) -> None:
+def remove(
+    name: str, dry_run: DryRun = False, file: File = None, config: ConfigFile = CONFIG, json: Json = False
+) -> None:
+    """Remove a member. What it has spent stays in the ledgers."""
+    from capc.party.setup import membership
+
+    path, old = _load(file, config)
+    _change(old, membership.remove(old, name), path, json, dry_run=dry_run)
+
+
+@app.command()
+def show(
+    schema_out: Annotated[Path | None, typer.Option(help="Write the schema there: .toml or .json.")] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace that file if it exists.")] = False,
+    file: File = None,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
     """Show the members, the policy and the fingerprint."""
+    path, consortium = _load(file, config)
+    facts, lines = _described(consortium, path)
+    if schema_out:
+        from capc.data.drafting import write_schema
+        from capc.party.setup.growing import agreed
+
+        out = user_path(schema_out)
+        if out.suffix.lower() not in (".toml", ".json"):
+            raise InputError(f"--schema-out must end in .toml or .json; got {out}")
+        check_output(out, overwrite=overwrite, inputs=[path, config], setting="`schema_out`")
+        write_schema(agreed(consortium), out)
+        lines.append(f"Wrote {out}.")
+    report(json, facts, *lines)
+
+
+@app.command()
+def compare(
+    new: Annotated[Path, typer.Argument(help="The file that you were sent.")],
+    file: File = None,
+    config: ConfigFile = CONFIG,
+    json: Json = False,
+) -> None:
+    """Say what a new consortium file would change, before you put it in the place of yours."""
+    from capc.party.setup.changes import changes
+
+    (path, ours), (_, theirs) = _load(file, config), _load(new, config)
+    found = changes(ours, theirs)
+    facts = {"file": str(path), "fingerprint": theirs.short_fingerprint, "changes": list(map(asdict, found))}
+    last = f"Its fingerprint is {theirs.short_fingerprint}. To accept it, copy it over {path}."
+    report(json, facts, *map(str, found), last if found else f"{new} agrees with {path}.")
+
+
+def _listed(text: str) -> list[str]:
+    return [each.strip() for each in text.split(",")]
+
+
+def _numbers(horizons: str) -> list[float]:
+    try:
+        return list(map(float, _listed(horizons)))
+    except ValueError:
+        raise InputError(f"--horizons takes numbers, as in 1,3,5; got {horizons}") from None
+
+
+def _load(file: Path | None, config: Path) -> tuple[Path, "Consortium"]:
     from capc.net.consortium import Consortium
 
     path = _path(file, config)
-    _show(Consortium.load(path), path, json)
+    return path, Consortium.load(path)
 
 
 def _path(file: Path | None, config: Path) -> Path:
@@ -242,16 +370,34 @@ def _path(file: Path | None, config: Path) -> Path:
     return party.path(party.consortium)
 
 
-def _save(consortium: "Consortium", path: Path, json: bool, *notes: str) -> None:
-    from capc.files import write_whole
+def _change(old: "Consortium", new: "Consortium", path: Path, json: bool, *notes: str, dry_run: bool) -> None:
+    from capc.party.setup.changes import changes
 
-    write_whole(path, consortium.to_json().encode())
-    _show(consortium, path, json, *notes)
-    if not json:
-        say(f"Wrote {path}. Give it to every member, and compare fingerprints by phone.")
+    found = changes(old, new)
+    if new.earlier_schemas and not old.earlier_schemas:
+        notes += (_UPGRADE,)
+    facts, lines = _described(new, path, *notes)
+    if dry_run or not found:
+        last = "This was a dry run, and nothing was written." if found else "That changes nothing."
+    else:
+        _write(new, path)
+        last = _HAND_OUT.format(path)
+        if new.fingerprint != old.fingerprint:
+            last += " Until a member has it, that member is in no round with those that do."
+    facts |= {"changes": list(map(asdict, found)), "written": bool(found) and not dry_run}
+    report(json, facts, *lines, *map(str, found), last)
 
 
-def _show(consortium: "Consortium", path: Path, json: bool, *more_notes: str) -> None:
+def _write(consortium: "Consortium", path: Path) -> None:
+    if len(content := consortium.to_json().encode()) > MAX_SCHEMA_BYTES:
+        raise InputError(
+            f"the file would be larger than {MAX_SCHEMA_BYTES >> 20} MiB, which no member can read. It holds "
+            "each earlier schema, so add all that is new at once, by `capc consortium grow --schema`"
+        )
+    write_whole(path, content)
+
+
+def _described(consortium: "Consortium", path: Path, *more_notes: str) -> tuple[dict[str, Any], list[str]]:
     from capc.net.consortium import NO_TASK
     from capc.party.setup.card import describe
     from capc.party.setup.membership import threat_facts, warnings
@@ -270,17 +416,17 @@ def _show(consortium: "Consortium", path: Path, json: bool, *more_notes: str) ->
         ]
         for m in members
     ]
-    report(
-        json,
-        {
-            "file": str(path),
-            "fingerprint": consortium.short_fingerprint,
-            "policy": policy.model_dump(),
-            **threat,
-            "labels": labels,
-            "members": members,
-            "notes": notes,
-        },
+    facts = {
+        "file": str(path),
+        "fingerprint": consortium.short_fingerprint,
+        "policy": policy.model_dump(),
+        **threat,
+        "labels": labels,
+        "members": members,
+        "added": consortium.added,
+        "notes": notes,
+    }
+    return facts, [
         *columns([["member", "roles", "address", "allowance", "expires", "key"], *rows]),
         f"Budget: ε = {policy.epsilon:g}, δ = {policy.delta:g}; sites per person: {policy.sites_per_person}",
         f"Protocol: {policy.protocol}; noise: {policy.noise}"
@@ -292,6 +438,7 @@ def _show(consortium: "Consortium", path: Path, json: bool, *more_notes: str) ->
         f"{'allowed' if policy.public_queries else 'no'}; voters needed: {policy.min_voters or 'all'}",
         f"Sums: {'allowed, at the sites that keep their records for them' if policy.sums else 'no'}",
         f"Labels: {', '.join(labels) or 'none; this consortium only generates text'}",
+        *[f"Added since it began: {', '.join(consortium.added)}"] * bool(consortium.added),
         f"Fingerprint: {consortium.short_fingerprint}",
         *(f"note: {note}" for note in notes),
-    )
+    ]

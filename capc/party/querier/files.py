@@ -1,7 +1,8 @@
 """A querier's own files, read under the consortium's schema."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -9,12 +10,17 @@ import numpy as np
 from capc.data.options import Options
 from capc.data.site import SiteMap, SiteTable, read_site
 from capc.errors import InputError
+from capc.fingerprint import fingerprint_of
+from capc.growth import Growth
+from capc.learn.gradients.grown import grown_shared
 from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.saved import header_of
 from capc.mechanisms import Answer
+from capc.mechanisms.binary import PerLabel
 from capc.party.config import Config, locate
 from capc.party.published import check_shared
-from capc.party.querier.labels_file import Released, load_labels, sidecar_of
+from capc.party.querier.labels_file import Released, load_labels, load_sidecar, sidecar_of
+from capc.schema import Schema
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,18 +52,36 @@ class QuerierFiles:
 
     @property
     def knows_people(self) -> bool:
-        return SiteMap.parse(self.config.data).person is not None
+        return self.site_map.person is not None
 
-    def read(self, path: Path, *, labels: bool) -> SiteTable:
+    @property
+    def site_map(self) -> SiteMap:
+        return SiteMap.parse(self.config.data)
+
+    def schema_of(self, fingerprint: str | None) -> Schema:
+        """The earlier schema that a file is stamped with, if the consortium's grew from it; else that one."""
+        growth = self.consortium.growth_from(fingerprint)
+        return growth.old if growth else self.schema
+
+    def reads(self, schema: Schema) -> bool:
+        """Whether it is the consortium's, or one that the consortium's grew from."""
+        return fingerprint_of(schema).hex() in self.consortium.growths
+
+    def read(self, path: Path | Sequence[Path], *, labels: bool, schema: Schema | None = None) -> SiteTable:
+        """With an earlier `schema`, such as a model's, it gives what that one would have read."""
         table = read_site(
-            path, self.schema, SiteMap.parse(self.config.data), labels=labels, options=self._options
+            path, self.schema, self.site_map, labels=labels, strict=False, options=self._options
         )
+        if schema and schema != self.schema:
+            table = _narrowed(table, Growth.between(schema, self.schema))
+        table.refuse_if_unfit()
         if not len(table.records):
-            raise InputError(f"{path} has no rows; export at least one")
-        self.inputs.append(path)
+            raise InputError(f"{table.name} has no rows; export at least one")
+        files = [*([path] if isinstance(path, Path) else path), *table.files]
+        self.inputs += files
         for finding in table.findings:
-            located = finding.message.startswith(path.name)
-            self.warnings.append(finding.message if located else f"{path.name}: {finding}")
+            located = finding.message.startswith((table.name, *(file.name for file in files)))
+            self.warnings.append(finding.message if located else f"{table.name}: {finding}")
         return table
 
     def released(self, paths: Sequence[Path]) -> ReleasedLabels:
@@ -74,7 +98,8 @@ class QuerierFiles:
             raise InputError(f"{path} is no shared model; give a file from `capc learn` or `capc fetch`")
         check_shared(content := path.read_bytes(), self.consortium, str(path))
         self.inputs.append(path)
-        return SharedModel.from_bytes(content, str(path))
+        shared = SharedModel.from_bytes(content, str(path))
+        return grown_shared(shared, Growth(self.schema_of(shared.schema), self.schema))
 
     def publishable(self, paths: Sequence[Path]) -> tuple[np.ndarray, np.ndarray]:
         """The cases and their labels, -1 where there is none, of rounds that a public model may show."""
@@ -95,7 +120,7 @@ class QuerierFiles:
         return np.vstack([each.x for each in rounds]), np.concatenate(labels)
 
     def _rounds(self, paths: Sequence[Path]) -> list[Released]:
-        rounds = [load_labels(path, self.schema, self.fingerprint) for path in paths]
+        rounds = list(map(self._round, paths))
         self.inputs += [*paths, *map(sidecar_of, paths)]
         seen: dict[bytes, Path] = {}
         for path, each in zip(paths, rounds, strict=True):
@@ -104,6 +129,49 @@ class QuerierFiles:
                 raise InputError(f"{seen[key]} and {path} hold the same round; give it once")
             seen[key] = path
         return rounds
+
+    def _round(self, path: Path) -> Released:
+        growth = self.consortium.growth_from(_stamp_of(path))
+        if growth is None or growth.adds_nothing:
+            return load_labels(path, self.schema, self.fingerprint)
+        released = load_labels(path, growth.old, fingerprint_of(growth.old).hex())
+        if released.x.shape[1:] != growth.old.input_shape:
+            raise InputError(f"{sidecar_of(path)} is damaged; restore it from a backup, or leave {path} out")
+        return replace(released, x=growth.grown_inputs(released.x), answer=_grown(released.answer, growth))
+
+
+def _stamp_of(labels_file: Path) -> str | None:
+    """None where it cannot be told. `load_labels` then says what is wrong."""
+    with suppress(InputError):
+        return load_sidecar(labels_file).schema_fingerprint
+    return None
+
+
+def _grown(answer: Answer, growth: Growth) -> Answer:
+    """Nobody voted on a new label, so it is unanswered."""
+    if not growth.new_labels:
+        return answer
+    scores = None
+    if answer.scores is not None and isinstance(answer.mechanism, PerLabel):
+        scores = growth.grown_labels(answer.scores.astype(float), np.nan)
+    labels, answered = (growth.grown_labels(each, False) for each in (answer.labels, answer.answered))
+    return replace(answer, labels=labels, answered=answered, scores=scores)
+
+
+def _narrowed(table: SiteTable, growth: Growth) -> SiteTable:
+    records, names = table.records, [feature.name for feature in growth.new.features]
+    missing = table.missing.copy()
+    for name, (added, _) in growth.category_inputs.items():
+        missing[:, names.index(name)] |= records.x[:, added].any(axis=1)
+    chains = {chain.name for chain in growth.new.chains} - {chain.name for chain in growth.old.chains}
+    y, known = (each[:, growth.old_labels] for each in (records.y, records.known_cells))
+    unread = {*growth.new_features, *growth.new_labels, *chains}
+    return replace(
+        table,
+        records=replace(records, x=growth.narrowed(records.x), y=y, known=None if known.all() else known),
+        missing=missing[:, [name not in growth.new_features for name in names]],
+        findings=tuple(finding for finding in table.findings if finding.name not in unread),
+    )
 
 
 def ids_of(table: SiteTable) -> list[str] | None:

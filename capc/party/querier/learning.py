@@ -17,7 +17,7 @@ from capc.models.ensemble import Ensemble
 from capc.models.importers.outputs import align
 from capc.models.importers.sources import built, read_model
 from capc.party.published import PublishedModels, secrecy
-from capc.party.querier import jobs
+from capc.party.querier import jobs, provenance
 from capc.party.querier.connection import connect
 from capc.party.querier.files import QuerierFiles
 from capc.progress import Progress
@@ -112,7 +112,7 @@ def learn_into(
                 steps=recipe.steps,
                 learning_rate=recipe.learning_rate,
             )
-        return shared.to_bytes(site.fingerprint)
+        return shared.to_bytes(site.schema, **provenance.of_job(site, job.facts()).to_header())
 
     with (
         connect(site.config_file) as connection,

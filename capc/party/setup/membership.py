@@ -56,7 +56,7 @@ def change_policy(consortium: Consortium, changes: dict[str, Any]) -> Consortium
         )
     if consortium.task == NO_TASK and policy["sums"]:
         raise InputError(_SUMS_NEED_A_SCHEMA)
-    return _with(consortium, policy=policy)
+    return changed(consortium, policy=policy)
 
 
 def _check_deployable(policy: dict[str, Any]) -> None:
@@ -97,7 +97,7 @@ def add(consortium: Consortium, card: Card, *, replace: bool, allowance: str | N
         ]
     new = _admitted(card, granted)
     members = [new if m is old else m for m in consortium.members] + ([] if old else [new])
-    return _with(consortium, members=members)
+    return changed(consortium, members=members)
 
 
 def remove(consortium: Consortium, name: str) -> Consortium:
@@ -105,7 +105,51 @@ def remove(consortium: Consortium, name: str) -> Consortium:
         raise InputError(f"no member is named {name}; see `capc consortium show`")
     if name == consortium.guardian.name:
         raise InputError("a consortium needs its guardian; run `capc consortium add CARD --replace` instead")
-    return _with(consortium, members=[member for member in consortium.members if member.name != name])
+    return changed(consortium, members=[member for member in consortium.members if member.name != name])
+
+
+def change_member(
+    consortium: Consortium,
+    name: str,
+    *,
+    allowance: str | None = None,
+    address: str | None = None,
+    roles: str | None = None,
+) -> Consortium:
+    """Its key stays. An allowance or an address of "none" takes that away."""
+    if not (old := consortium.named(name)):
+        raise InputError(f"no member is named {name}; see `capc consortium show`")
+    new = old.model_dump()
+    if roles is not None:
+        wanted = sorted({role.strip() for role in roles.split(",")})
+        if "guardian" in old.roles or not set(wanted) <= {"answerer", "querier"}:
+            raise InputError(
+                "`roles` takes answerer, querier, or both, and not for the guardian. "
+                "A new guardian comes by `capc consortium add CARD --replace`"
+            )
+        if set(wanted) != set(old.roles):
+            new |= {"roles": wanted, "allowance": old.allowance if "querier" in wanted else None}
+    if address is not None:
+        new["address"] = None if address == "none" else address
+        if "guardian" in old.roles and not new["address"]:
+            raise InputError(f"the guardian {name} needs an address, since every member dials it")
+    if allowance is not None:
+        if "querier" not in new["roles"]:
+            raise InputError(f"{name} is no querier, so it spends nothing and has no allowance")
+        try:
+            new["allowance"] = None if allowance == "none" else float(allowance)
+        except ValueError:
+            raise InputError(f"an allowance is an ε, such as 4, or none; got {allowance}") from None
+    return changed(consortium, members=[new if m is old else m for m in consortium.members])
+
+
+def change_allowances(consortium: Consortium, given: Sequence[str]) -> Consortium:
+    for item in given:
+        name, found, epsilon = item.partition("=")
+        if not found:
+            raise InputError(f"`allowance` takes NAME=EPSILON, as in north=4, or NAME=none; got {item}")
+        consortium = change_member(consortium, name, allowance=epsilon)
+    return consortium
 
 
 def threat_facts(consortium: Consortium) -> dict[str, Any]:
@@ -125,7 +169,10 @@ def warnings(consortium: Consortium) -> list[str]:
     ]
     answerers, least = len(consortium.having("answerer")), consortium.policy.min_voters
     if least and least > answerers:
-        notes.append(f"a round needs {least} voters, and only {answerers} can answer")
+        notes.append(
+            f"a round needs {least} voters, and only {answerers} can answer; "
+            "`capc consortium policy --min-voters` changes that"
+        )
     for member in consortium.members:
         if problem := out_of_date(member.certificate):
             notes.append(f"the certificate of {member.name} {problem}")
@@ -170,7 +217,8 @@ def _allowances(given: list[str], cards: Sequence[Card]) -> dict[str, float]:
     return granted
 
 
-def _with(consortium: Consortium, **changes: object) -> Consortium:
+def changed(consortium: Consortium, **changes: object) -> Consortium:
+    """With other values in these fields, checked as a file's are."""
     return _checked({name: getattr(consortium, name) for name in Consortium.model_fields} | changes)
 
 
