@@ -3,16 +3,18 @@
 import re
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
 
 from capc.documents import read_toml
 from capc.errors import InputError
 from capc.files import user_path
 from capc.net.consortium import Address, Consortium, Name, Role, problems_of
 from capc.net.identity import Identity
+from capc.net.proxy import checked
 from capc.party import keys
+from capc.privacy.cohorts import FIRST, is_cohort_name
 
 FILE = "party.toml"
 RECORDS = "kept.records"
@@ -22,6 +24,14 @@ def locate(path: str | PathLike[str]) -> Path:
     """A config is named by its file, or by its folder."""
     path = user_path(path)
     return path / FILE if path.is_dir() else path
+
+
+def cohort_named(name: str | None) -> str:
+    if name is None:
+        return FIRST
+    if not is_cohort_name(folded := name.strip().lower()):
+        raise InputError("`cohort` takes up to 63 letters, digits, dots and hyphens, as in 2027 or 2027-q1")
+    return folded
 
 
 class Config(BaseModel):
@@ -45,7 +55,7 @@ class Config(BaseModel):
     refuse: tuple[str, ...] = ()
     deadline: float = Field(default=60, gt=0, le=3600)
     """How many seconds a silent peer is waited for."""
-    proxy: str | None = None
+    proxy: Annotated[str, AfterValidator(checked)] | None = Field(default=None, repr=False)
     """The HTTP proxy through which this party dials out."""
     health: Address | None = None
     metrics: Address | None = None
@@ -96,22 +106,44 @@ class Config(BaseModel):
         for path in self.mechanisms:
             load_mechanisms(self.path(path))
 
-    def teacher_files(self) -> list[Path]:
-        files = self.path(self.teachers).glob("*.safetensors")
+    def cohort_folder(self, cohort: str = FIRST) -> Path:
+        """Release 0.1 does not look below the first cohort's, so it never takes another's for that."""
+        return self.path(self.teachers) / "cohorts" / cohort if cohort else self.path(self.teachers)
+
+    def teacher_files(self, cohort: str = FIRST) -> list[Path]:
+        files = self.cohort_folder(cohort).glob("*.safetensors")
         return sorted(file for file in files if not file.name.startswith("."))
+
+    def records_of(self, cohort: str) -> Path:
+        """With the teachers, so that whatever carries or protects that folder covers it."""
+        return self.cohort_folder(cohort) / RECORDS
 
     @property
     def records_file(self) -> Path:
-        """With the teachers, so that whatever carries or protects that folder covers it."""
-        return self.path(self.teachers) / RECORDS
+        return self.records_of(FIRST)
+
+    @property
+    def registered_file(self) -> Path:
+        return self.path(self.teachers) / "registered.json"
+
+    def files_of(self, cohort: str) -> list[Path]:
+        return [*self.teacher_files(cohort), *filter(Path.exists, [self.records_of(cohort)])]
+
+    def cohorts(self) -> list[str]:
+        """Those that have teachers or records on disk."""
+        named = (each.name for each in self.path(self.teachers).glob("cohorts/[!.]*/"))
+        return list(filter(self.files_of, [FIRST, *sorted(named)]))
+
+    def served_files(self) -> list[Path]:
+        return [file for cohort in self.cohorts() for file in self.files_of(cohort)]
+
+    def watched_files(self) -> list[Path]:
+        return [*self.served_files(), *filter(Path.exists, [self.registered_file])]
 
     def own_files(self) -> list[Path]:
         """What no command's output may replace."""
         named = map(self.path, (self.identity, self.consortium))
-        return [*named, *map(self.ledger, self.roles), *self.served_files()]
-
-    def served_files(self) -> list[Path]:
-        return [*self.teacher_files(), *([self.records_file] if self.records_file.exists() else [])]
+        return [*named, *map(self.ledger, self.roles), self.register_file, *self.watched_files()]
 
     @property
     def lacks(self) -> tuple[str, ...]:

@@ -6,23 +6,26 @@ from pathlib import Path
 from capc.errors import InputError
 from capc.files import sync_folder, writing
 from capc.party.config import Config
+from capc.privacy.cohorts import FIRST
 from capc.sums.site import MAX_PEOPLE, SiteRecords
 
 
-def keep(config: Config, records: SiteRecords) -> None:
-    with writing(config.records_file):
-        config.records_file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        _remove_drafts(config.records_file)
-    records.save(config.records_file)
-
-
-def forget(config: Config) -> bool:
-    """Opt out of sums, and say whether there were records."""
-    path, kept = config.records_file, config.records_file.exists()
+def keep(path: Path, records: SiteRecords) -> None:
     with writing(path):
-        path.unlink(missing_ok=True)
         _remove_drafts(path)
-    sync_folder(path.parent)
+    records.save(path)
+
+
+def forget(config: Config, cohort: str | None = None) -> list[Path]:
+    """Take one cohort out of sums, or all of them. Gives the files that were deleted."""
+    folders = [FIRST, *(each.name for each in config.cohort_folder().glob("cohorts/*/"))]
+    paths = list(map(config.records_of, folders if cohort is None else [cohort]))
+    kept = list(filter(Path.exists, paths))
+    for path in paths:
+        with writing(path):
+            path.unlink(missing_ok=True)
+            _remove_drafts(path)
+        sync_folder(path.parent)
     return kept
 
 
@@ -32,11 +35,11 @@ def _remove_drafts(path: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def declared_people(config: Config, given: int | None) -> int:
+def declared_people(path: Path, given: int | None) -> int:
     """From the operator's words alone, now or at an earlier training, since every member sees it."""
-    if given is None and config.records_file.exists():
+    if given is None and path.exists():
         with suppress(InputError):
-            given = SiteRecords.load(config.records_file).people
+            given = SiteRecords.load(path).people
     if given is None:
         raise InputError(
             "others see about how many people you keep records of, so capc does not count them. Give "

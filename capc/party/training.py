@@ -1,6 +1,6 @@
 """From a site's records to its teachers' model file, and to the records that it keeps for sums.
 
-Nothing here touches a ledger.
+Nothing here changes what was spent.
 """
 
 from collections.abc import Sequence
@@ -25,16 +25,19 @@ from capc.learn.teachers.training import default_teachers, train_teachers
 from capc.models.ensemble import Ensemble
 from capc.models.shards import Shard
 from capc.party import kept_records
-from capc.party.config import Config
+from capc.party.cohorts import Enrolment, alone
+from capc.party.config import Config, cohort_named
+from capc.privacy.cohorts import account
 from capc.progress import Progress, silent
 from capc.schema import Schema
 from capc.sums.site import SiteRecords
 
 FILE = "trained.safetensors"
-_FORGOTTEN = "The records that were kept are deleted, so this site takes no part in sums."
+_FORGOTTEN = "The records that were kept are deleted, so these people take no part in sums."
+_NOT_IN_SUMS = "This cohort takes no part in sums, though another does. `keep_records` opts it in."
 _OLD_TEACHERS = "The teachers are as they were. If someone has withdrawn, train those again too."
 _NO_TEACHERS = (
-    "This site has no teachers, so it refuses votes. `rough_rows` without `records_only` trains some."
+    "These people have no teachers, so they cast no votes. `rough_rows` without `records_only` trains some."
 )
 
 
@@ -48,11 +51,13 @@ class TrainedTeachers:
     model: str | None
     replaced: bool
     table: SiteTable
+    """With the cohort's records alone."""
     idle: dict[str, int]
     """For each label that the site has, the teachers whose shard lacks a yes or a no."""
     kept: Path | None = None
     rough_people: int | None = None
     notes: Sequence[str] = ()
+    cohort: str | None = None
 
     def summarise(self, site_map: SiteMap) -> dict[str, Any]:
         table, notes = self.table, [*map(str, self.table.findings), *self.notes]
@@ -74,6 +79,7 @@ class TrainedTeachers:
             notes.append("`rough_people` is the exact count, which no noise hides; give a round number.")
         return {
             "out": self.path and str(self.path),
+            "cohort": self.cohort,
             "kept_records": self.kept and str(self.kept),
             "rough_people": self.rough_people,
             "teachers": self.teachers,
@@ -104,7 +110,7 @@ def agreed_schema(config: Config, file: Path | None = None) -> Schema:
 
 
 def train_site(
-    data: Path,
+    data: Path | Sequence[Path],
     config: Config,
     site_map: SiteMap,
     schema: Schema,
@@ -115,19 +121,24 @@ def train_site(
     keep_records: bool | None = None,
     rough_people: int | None = None,
     records_only: bool = False,
+    cohort: str | None = None,
+    earlier: Sequence[Path] = (),
     options: Options | None = None,
     progress: Progress = silent,
 ) -> TrainedTeachers:
     """Without `teachers`, `rough_rows` or `model`, the new teachers take the shape of the old ones.
 
-    Without `keep_records`, a site that keeps records keeps the new ones, so that none go stale.
+    Without `keep_records`, a site that keeps records keeps the new ones, so that none go stale. With a
+    `cohort`, only people who are in no other are used. `earlier` names exports that the register may lack.
     """
     if "answerer" not in config.roles:
         raise InputError(
             f"{config.name} is not an answerer, and only answerers have teachers; check `config`"
         )
     site_map.require_person()
-    path, kept_before = config.path(config.teachers) / FILE, config.records_file.exists()
+    name = cohort_named(cohort)
+    path, records_file = config.cohort_folder(name) / FILE, config.records_of(name)
+    kept_before, had_teachers = records_file.exists(), bool(config.teacher_files(name))
     if records_only and (keep_records is False or (teachers, model) != (None, None)):
         raise InputError("`records_only` keeps records and trains nothing; leave out what says otherwise")
     keep = records_only or (kept_before if keep_records is None else keep_records)
@@ -135,24 +146,60 @@ def train_site(
         raise InputError("`rough_people` is for the records that a site keeps; add `keep_records`")
     if rough_people is None and site_map.one_row_per_person:
         rough_people = rough_rows
-    people = kept_records.declared_people(config, rough_people) if keep else None
-    if records_only or (
-        people and not config.teacher_files() and (teachers, rough_rows, model) == (None,) * 3
-    ):
-        assert people is not None
-        table = read_site(data, schema, site_map, labels=True, options=options)
-        _check_rows(table, site_map)
-        _keep(config, table, schema, people)
-        note = _OLD_TEACHERS if config.teacher_files() else _NO_TEACHERS
-        return TrainedTeachers(None, 0, None, kept_before, table, {}, config.records_file, people, [note])
-    _refuse_other_teachers(config, path)
-    replaced = path.exists()
-    teachers, model = _declared(path, teachers, rough_rows, model)
+    people = kept_records.declared_people(records_file, rough_people) if keep else None
+    sized = (teachers, rough_rows, model) != (None,) * 3
+    if trains := not records_only and (had_teachers or sized or not people):
+        _refuse_other_teachers(config.teacher_files(name), path)
+        teachers, model = _declared(path, teachers, rough_rows, model)
+    replaced, stamp = path.exists() if trains else kept_before, fingerprint_of(schema).hex()
 
-    table = read_site(data, schema, site_map, labels=True, options=options)
-    _check_rows(table, site_map)
+    with alone(config):
+        enrolment = Enrolment(config, name, site_map, earlier, options)
+        table = read_site(data, schema, site_map, labels=True, options=options)
+        _check_ids(table, site_map)
+        table = replace(table, records=table.records[enrolment.select(table.records, table.name)])
+        if not table.records.known_cells.any():
+            raise InputError(
+                f"{table.name} has no known label to train on; check it with `capc inspect --config`"
+            )
+        ensemble, notes = None, enrolment.notes
+        if trains and teachers and model:
+            site = account(config.name, name)
+            ensemble = _teachers(table.records, schema, site, teachers, rough_rows, model, progress)
+        with enrolment.commit() as written:
+            with writing(path):
+                for folder in (config.cohort_folder(), path.parent):
+                    folder.mkdir(0o700, parents=True, exist_ok=True)
+            if people:
+                kept_records.keep(records_file, SiteRecords(table.records, people=people, schema=stamp))
+                written.append(records_file)
+            elif kept_records.forget(config, name):
+                notes.append(_FORGOTTEN)
+            if ensemble:
+                replace(ensemble, schema=stamp).save(path)
+                written.append(path)
+    kept, cohort = records_file if people else None, name or None
+    if not keep and keep_records is None and any(config.records_of(c).exists() for c in config.cohorts()):
+        notes.append(_NOT_IN_SUMS)
+    if not ensemble:
+        notes.append(_OLD_TEACHERS if had_teachers else _NO_TEACHERS)
+        return TrainedTeachers(None, 0, None, replaced, table, {}, kept, people, notes, cohort)
+    each = zip(schema.labels, _idle(table.records, len(ensemble)), strict=True)
+    idle = {label: count for label, count in each if label not in site_map.lacks}
+    return TrainedTeachers(path, len(ensemble), model, replaced, table, idle, kept, people, notes, cohort)
+
+
+def _teachers(
+    records: Records,
+    schema: Schema,
+    site: str,
+    teachers: int,
+    rough_rows: int | None,
+    model: str,
+    progress: Progress,
+) -> Ensemble:
     ensemble = train_teachers(
-        table.records,
+        records,
         teachers=teachers,
         shard_size=rough_rows / teachers if rough_rows else ROWS_PER_TEACHER[model],
         model=model,
@@ -160,25 +207,11 @@ def train_site(
         single_label=schema.single_label,
         # The seed need not be secret: ε holds for every fixed seed, as a person sways one teacher at most.
         seed=0,
-        site=int(hash_texts([config.name])[0]) % 2**32,
+        site=int(hash_texts([site])[0]) % 2**32,
         input_bound=schema.input_bound,
         progress=progress,
     )
-    shards = tuple(Shard(i + 1, teachers) for i in range(teachers))
-    with writing(path):
-        path.parent.mkdir(0o700, parents=True, exist_ok=True)
-    if people:
-        _keep(config, table, schema, people)
-    notes = [_FORGOTTEN] if not people and kept_records.forget(config) else []
-    replace(ensemble, shards=shards, schema=fingerprint_of(schema).hex()).save(path)
-    each = zip(schema.labels, _idle(table.records, teachers), strict=True)
-    idle = {label: count for label, count in each if label not in site_map.lacks}
-    kept = config.records_file if people else None
-    return TrainedTeachers(path, teachers, model, replaced, table, idle, kept, people, notes)
-
-
-def _keep(config: Config, table: SiteTable, schema: Schema, people: int) -> None:
-    kept_records.keep(config, SiteRecords(table.records, people=people, schema=fingerprint_of(schema).hex()))
+    return replace(ensemble, shards=tuple(Shard(i + 1, teachers) for i in range(teachers)))
 
 
 def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: str | None) -> tuple[int, str]:
@@ -207,16 +240,16 @@ def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: s
     return teachers, model
 
 
-def _refuse_other_teachers(config: Config, path: Path) -> None:
-    if others := [file for file in config.teacher_files() if file != path]:
+def _refuse_other_teachers(files: Sequence[Path], path: Path) -> None:
+    if others := [file for file in files if file != path]:
         raise InputError(
-            f"{others[0]} holds teachers too. The new ones cover the whole site, so a person would reach two "
+            f"{others[0]} holds teachers too. The new ones cover all, so a person would reach two "
             "teachers, which voids ε; move the other model files out of the folder, or add `records_only` "
             "to renew just the records that it keeps for sums"
         )
 
 
-def _check_rows(table: SiteTable, site_map: SiteMap) -> None:
+def _check_ids(table: SiteTable, site_map: SiteMap) -> None:
     if site_map.one_row_per_person and table.has_ids:
         ids = [text for text in table.ids if text]
         if repeats := len(ids) - len(set(ids)):
@@ -224,10 +257,6 @@ def _check_rows(table: SiteTable, site_map: SiteMap) -> None:
                 f"{table.name}: {repeats:,} rows repeat another's {site_map.id!r}, so it is not one row for "
                 "each person; name the person's column with `person`"
             )
-    if not table.records.known_cells.any():
-        raise InputError(
-            f"{table.name} has no known label to train on; check it with `capc inspect --config`"
-        )
 
 
 def _idle(records: Records, teachers: int) -> list[int]:

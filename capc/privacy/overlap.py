@@ -10,6 +10,8 @@ from fractions import Fraction
 from heapq import nlargest
 from typing import NamedTuple
 
+from capc.privacy.cohorts import site_of, sites_of
+
 
 @dataclass(frozen=True)
 class Release:
@@ -17,6 +19,7 @@ class Release:
 
     price: float
     voters: frozenset[str]
+    """The accounts of the cohorts that took part."""
     members: frozenset[str]
     """The consortium's answerers at the time, as far as they are known."""
     sites_per_person: int
@@ -52,12 +55,15 @@ class History:
     def losses(
         self, members: Iterable[str], sites_per_person: int, planned: Iterable[Release] = ()
     ) -> dict[str, Fraction]:
-        """For each answerer, present or former, a bound in ρ on any of its people, with `planned` too."""
+        """For each account, present or former, a bound in ρ on any of its people, with `planned` too."""
         eras = list(self._eras)
         kinds = [*self._units.items(), *(_place(release, eras) for release in planned)]
         # A higher number may correct an earlier one, so it also holds for the rounds before it.
         reaches = [max(*eras[at:], sites_per_person) for at in range(len(eras))]
-        rounds = [(kind.voters, min(reaches[kind.era], len(kind.voters)), unit) for kind, unit in kinds]
+        rounds = [
+            _Rounds(kind, sites := frozenset(sites_of(kind.voters)), min(reaches[kind.era], len(sites)), unit)
+            for kind, unit in kinds
+        ]
         rosters = [*(kind.members for kind, _ in kinds), frozenset(members)]
 
         # Answerers that joined and left together have the same company, and share the work.
@@ -70,21 +76,49 @@ class History:
 
         found = {}
         for (peers, gone), names in company.items():
-            inherited = whole = Fraction(0)
-            loads = dict.fromkeys(peers, Fraction(0))
-            for voters, reach, unit in rounds:
-                # Nobody has said that these people are others: the site may be back under a new name.
-                if voters & gone:
-                    inherited += unit * reach**2
-                elif voters & peers:
-                    whole += unit * reach**2
-                    for voter in voters & peers:
-                        loads[voter] += unit * reach
-            heaviest = nlargest(reaches[0], loads, key=loads.__getitem__)
-            for name in names:
-                others = [other for other in heaviest if other != name][: reaches[0] - 1]
-                found[name] = inherited + min(whole, loads[name] + sum(loads[other] for other in others))
+            # Nobody has said that these people are others: the site may be back under a new name.
+            earlier: dict[frozenset[str], list[_Rounds]] = defaultdict(list)
+            for each in rounds:
+                if each.sites & gone:
+                    earlier[each.kind.members].append(each)
+            inherited = sum(_Loads(some, then, reaches[0]).of_anyone() for then, some in earlier.items())
+            shared = [each for each in rounds if each.sites & peers and not each.sites & gone]
+            loads = _Loads(shared, peers, reaches[0])
+            own = {voter for each in rounds for voter in each.kind.voters if site_of(voter) in names}
+            found |= {account: inherited + loads.of(account) for account in own.union(names)}
         return found
+
+
+class _Rounds(NamedTuple):
+    kind: _Kind
+    sites: frozenset[str]
+    reach: int
+    """How many teachers one person may sway."""
+    unit: Fraction
+
+
+class _Loads:
+    """What some rounds cost a person who is known at no more than `most` of these sites."""
+
+    def __init__(self, rounds: list[_Rounds], sites: frozenset[str], most: int) -> None:
+        self._whole = sum((each.unit * each.reach**2 for each in rounds), Fraction(0))
+        self._loads: dict[str, Fraction] = defaultdict(Fraction)
+        for each in rounds:
+            for voter in each.kind.voters:
+                self._loads[voter] += each.unit * each.reach
+        # A person is in one cohort of a site, so only its heaviest counts.
+        by_site = dict.fromkeys(sites, Fraction(0))
+        for voter, load in self._loads.items():
+            if (site := site_of(voter)) in sites:
+                by_site[site] = max(by_site[site], load)
+        self._heaviest, self._most = nlargest(most, by_site.items(), key=lambda each: each[1]), most
+
+    def of(self, account: str) -> Fraction:
+        others = [load for site, load in self._heaviest if site != site_of(account)][: self._most - 1]
+        return min(self._whole, self._loads[account] + sum(others))
+
+    def of_anyone(self) -> Fraction:
+        return min(self._whole, sum((load for _, load in self._heaviest), Fraction(0)))
 
 
 def _place(release: Release, eras: list[int]) -> tuple[_Kind, Fraction]:
@@ -92,5 +126,6 @@ def _place(release: Release, eras: list[int]) -> tuple[_Kind, Fraction]:
     sites = release.sites_per_person
     if eras[-1] != sites:
         eras.append(sites)
-    kind = _Kind(release.voters, release.members | release.voters, len(eras) - 1 if release.in_order else 0)
+    members = release.members.union(sites_of(release.voters))
+    kind = _Kind(release.voters, members, len(eras) - 1 if release.in_order else 0)
     return kind, Fraction(release.price) / sites**2

@@ -6,10 +6,9 @@ See docs/protocol.md, "A round".
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from fractions import Fraction
-from math import isinf
 
 import numpy as np
 
@@ -20,15 +19,15 @@ from capc.net.relay import Switchboard
 from capc.net.roster import Roster
 from capc.net.server import Call, Routes
 from capc.net.v1 import capc_pb2 as pb
-from capc.privacy.accounting import round_up
+from capc.privacy.cohorts import account, at_site, if_named, sites_of
 from capc.privacy.ledger import Entry, GuardianLedger
 from capc.roles import messages, shared_noise
 from capc.roles.hand_over import Collector
-from capc.roles.losses import planned
+from capc.roles.invitations import Invitation, Invitations
 from capc.roles.messages import Terms
 from capc.roles.protocols import GuardianSide
-from capc.roles.reconciliation import SYNC_SECONDS, GuardianReconciler
-from capc.roles.rounds import IDLE_SECONDS, Once, OpenRounds, Pace
+from capc.roles.reconciliation import ROLL_CALL_SECONDS, SYNC_SECONDS, GuardianReconciler
+from capc.roles.rounds import IDLE_SECONDS, LONGEST_SECONDS, Once, OpenRounds, Pace
 from capc.roles.vote import Vote
 
 log = logging.getLogger("capc")
@@ -40,6 +39,8 @@ _CONFIRM_SECONDS = SYNC_SECONDS + 1
 @dataclass(repr=False)
 class _Voter:
     side: GuardianSide
+    accounts: list[str]
+    """Of its cohorts that are invited; once it has joined, of those that take part."""
     once: Once = field(default_factory=Once)
     teachers: int = 0
     lacks: list[int] = field(default_factory=list)
@@ -68,17 +69,22 @@ class _GuardianRound:
     def joined(self) -> bool:
         return any(voter.teachers for voter in self.voters.values())
 
+    def accounts(self, voters: Iterable[str]) -> list[str]:
+        return [each for name in voters for each in self.voters[name].accounts]
+
 
 class Guardian:
     service = "Guardian"
 
     def __init__(self, identity: Identity, roster: Roster, ledger: GuardianLedger) -> None:
         self._identity, self._roster, self._ledger, self._pace = identity, roster, ledger, Pace()
+        self._started = time.monotonic()
         self.rounds: OpenRounds[_GuardianRound] = OpenRounds()
         self.reconciler = GuardianReconciler(identity, roster, ledger, self.rounds)
-        self._collector = Collector(ledger)
+        self._collector, self._invitations = Collector(ledger), Invitations(ledger, self.reconciler.losses)
         self.routes: Routes = {
             "Open": ("querier", self.open),
+            "Hold": ("querier", self.hold),
             "Join": ("answerer", self.join),
             "Deal": ("answerer", self.deal),
             "Ready": ("answerer", self.ready),
@@ -98,18 +104,16 @@ class Guardian:
     async def open(self, call: Call) -> pb.OpenReply:
         querier, ask = call.caller.name, call.request.ask
         self._pace.take(querier)
-        self.reconciler.check_against(querier, call.request.witnessed)
-        consortium = self._roster.current
-        if call.request.consortium != consortium.fingerprint:
-            raise Refused("your consortium file differs from the guardian's; compare fingerprints")
-        terms = Terms.check(consortium, call.request)
-        for round_id, earlier in self.rounds.items():
-            unused = time.monotonic() > earlier.opened + _JOIN_SECONDS and not earlier.joined
-            replaced = ask and (earlier.querier, earlier.ask) == (querier, ask)
-            if replaced or unused or not consortium.named(earlier.querier):
-                self._end(round_id)
-        self.rounds.make_room(querier)
-        answerers, left_out = self._invite(consortium, querier, terms.price)
+        try:
+            consortium, terms, invitation = self._invite(querier, call.request)
+        except BudgetExceeded:
+            # Just after a restart, the guardian has yet to hear of cohorts that have never voted.
+            unheard = self._invitations.unheard(self._roster.current.answerers_for(querier))
+            if not unheard or time.monotonic() > self._started + ROLL_CALL_SECONDS:
+                raise
+            await self.reconciler.heard_anew(unheard, _CONFIRM_SECONDS)
+            consortium, terms, invitation = self._invite(querier, call.request)
+        answerers = sites_of(invitation.accounts)
         ticket = pb.Ticket(
             round=self.reconciler.new_round(),
             querier=querier,
@@ -119,6 +123,8 @@ class Guardian:
             queries=terms.queries,
             price=terms.price,
             answerers=answerers,
+            accounts=if_named(invitation.accounts),
+            skipped=terms.skipped,
             public_queries=terms.public_queries,
             sites_per_person=consortium.policy.sites_per_person,
             members=[member.name for member in consortium.having("answerer")],
@@ -133,7 +139,10 @@ class Guardian:
             consortium.task,
             querier,
             ask,
-            {name: _Voter(terms.protocol.guardian()) for name in answerers},
+            {
+                name: _Voter(terms.protocol.guardian(), at_site(name, invitation.accounts))
+                for name in answerers
+            },
         )
         self.rounds.add(ticket.round, querier, state)
         if not terms.shared_noise:
@@ -143,37 +152,42 @@ class Guardian:
         return pb.OpenReply(
             ticket=pb.SignedTicket(**messages.sign(self._identity, ticket)),
             seeds={name: voter.side.querier_seed for name, voter in state.voters.items()},
-            left_out=left_out,
+            left_out=invitation.left_out,
         )
 
-    def _invite(self, consortium: Consortium, querier: str, price: float) -> tuple[list[str], dict[str, str]]:
-        """Those who can afford it. Rounds under way count as spent, so a race is settled here."""
-        answerers, needed = consortium.answerers_for(querier), consortium.voters_needed(querier)
-        if len(answerers) < needed:
-            raise Refused(
-                f"a round needs {needed} other answerer(s), and the consortium has {len(answerers)}"
+    def _invite(self, querier: str, request: pb.OpenRequest) -> tuple[Consortium, Terms, Invitation]:
+        self.reconciler.check_against(querier, request.witnessed)
+        consortium = self._roster.current
+        if request.consortium != consortium.fingerprint:
+            raise Refused("your consortium file differs from the guardian's; compare fingerprints")
+        terms = Terms.check(consortium, request)
+        for round_id, earlier in self.rounds.items():
+            unused = time.monotonic() > earlier.opened + _JOIN_SECONDS and not earlier.joined
+            replaced = earlier.querier == querier and (
+                (request.ask and earlier.ask == request.ask) or self.rounds.is_let_go(round_id)
             )
-        under_way, left_out = [state for _, state in self.rounds.items()], {}
-        for name in answerers:
-            held = [
-                (state.querier, Fraction(state.terms.price)) for state in under_way if name in state.voters
-            ]
-            try:
-                consortium.policy.budget.check(
-                    name, self._ledger.spent(name) + sum(p for _, p in held), price
-                )
-                if allowance := consortium.allowance_of(querier):
-                    own = self._ledger.spent(name, querier) + sum(p for by, p in held if by == querier)
-                    allowance.check_allowance(querier, own, price)
-            except BudgetExceeded as error:
-                holders = ", ".join(sorted({by for by, _ in held}))
-                left_out[name] = f"{error}" + f" (this counts rounds under way by {holders})" * bool(held)
-        able = [name for name in answerers if name not in left_out]
-        releases = [planned(consortium, state.terms.price, state.voters) for state in under_way]
-        left_out |= self.reconciler.losses.refusals(consortium, price, able, releases)
-        if len(answerers) - len(left_out) < needed:
-            raise BudgetExceeded(next(iter(left_out.values())))
-        return [name for name in answerers if name not in left_out], left_out
+            if replaced or unused or not consortium.named(earlier.querier):
+                self._end(round_id)
+        self.rounds.make_room(querier)
+        invitation = self._invitations.invite(consortium, querier, terms.price, request, self._under_way())
+        return consortium, terms, invitation
+
+    def _under_way(self) -> list[pb.UnderWay]:
+        return [
+            pb.UnderWay(
+                querier=state.querier,
+                price=state.terms.price,
+                seconds=time.monotonic() - state.opened,
+                accounts=state.accounts(state.voters),
+            )
+            for _, state in self.rounds.items()
+        ]
+
+    async def hold(self, call: Call) -> pb.Empty:
+        self.rounds.get(call.round_id, call.caller.name)
+        with self.rounds.held(call.round_id):
+            await asyncio.sleep(LONGEST_SECONDS)
+        return pb.Empty()
 
     def _voter(self, call: Call) -> tuple[Terms, _Voter]:
         state = self.rounds.get(call.round_id)
@@ -188,11 +202,14 @@ class Guardian:
         self.reconciler.check(name)
         voter.once.take("the seed")
         teachers = messages.count_teachers(name, call.request.shapes)
+        cohorts = messages.read_cohorts(name, (shape.cohort for shape in call.request.shapes))
+        if not set(accounts := [account(name, cohort) for cohort in cohorts]) <= set(voter.accounts):
+            raise Refused("one of those cohorts is not invited to this round")
         voter.lacks = messages.read_lacks(name, call.request.lacks, terms, task)
         if not terms.public_queries:
             shapes = messages.read_shapes(name, call.request.shapes, task)
             voter.vote = terms.protocol.plan(shapes, terms.queries, terms.mechanism)
-        voter.teachers, voter.confirms = teachers, call.request.confirms
+        voter.teachers, voter.accounts, voter.confirms = teachers, accounts, call.request.confirms
         return pb.JoinReply(seed=voter.side.answerer_seed)
 
     async def deal(self, call: Call) -> None:
@@ -247,6 +264,7 @@ class Guardian:
             if round_id in call.request.withdrawn and (voter := state.voters.get(call.caller.name)):
                 voter.withdrawn = call.request.withdrawn[round_id][:500]
         self._collector.note(call.caller.name, call.request)
+        self._invitations.note(call.caller.name, call.request)
         return await self.reconciler.sync(call)
 
     async def close(self, call: Call) -> pb.SignedOutcome:
@@ -294,7 +312,7 @@ class Guardian:
                 shared_noise.read_ready(consortium, state.ticket, pb.SignedReady.FromString(ready))
             self._ledger.charge(
                 round_id,
-                names,
+                state.accounts(names),
                 consortium.policy.budget,
                 allowance=consortium.allowance_of(state.querier),
                 result={"teachers": teachers, "silent": np.flatnonzero(declaring == 0).tolist()},
@@ -307,7 +325,7 @@ class Guardian:
                 "round": round_id,
                 "querier": state.querier,
                 "price": state.terms.price,
-                "voters": names,
+                "voters": state.accounts(names),
             }
             log.info("charged", extra={"fields": fields})
 
@@ -322,7 +340,7 @@ class Guardian:
                 raise PeerFailed(f"{name} restarted during the round, so nothing is charged; ask again")
             if why:
                 raise Refused(f"{name} took its vote back, so nothing is charged: {why}")
-        self.reconciler.losses.check(consortium, state.terms.price, names)
+        self.reconciler.losses.check(consortium, state.terms.price, state.accounts(names))
 
     async def abandon(self, call: Call) -> pb.SignedOutcome:
         return self._end(call.round_id) if self._own_entry(call) else pb.SignedOutcome()
@@ -341,40 +359,12 @@ class Guardian:
 
     async def hello(self, call: Call) -> pb.HelloReply:
         consortium = self._roster.current
-
-        def totals(querier: str | None) -> dict[str, float]:
-            return {
-                m.name: round_up(self._ledger.spent(m.name, querier)) for m in consortium.having("answerer")
-            }
-
         return messages.hello(
             consortium,
-            spent=totals(None),
-            spent_by_caller=totals(call.caller.name),
             behind=self.reconciler.behind() or (self.reconciler.doubt() if self._ledger.copied else None),
-            lost={name: round_up(rho) for name, rho in self.reconciler.losses.of(consortium).items()},
-            max_price=self._max_price(consortium, call.caller.name),
+            under_way=self._under_way(),
+            **self._invitations.totals(consortium, call.caller.name),
         )
-
-    def _max_price(self, consortium: Consortium, querier: str) -> float | None:
-        """None where each answerer's own charges say all. That is so until members or policy change."""
-        cap, needed = consortium.policy.budget.rho, consortium.voters_needed(querier)
-        if isinf(cap):
-            return None
-        left = {name: cap - round_up(self._ledger.spent(name)) for name in consortium.answerers_for(querier)}
-
-        def fits(price: float) -> bool:
-            able = [name for name in left if left[name] >= price]
-            after = self.reconciler.losses.of(consortium, [planned(consortium, price, able)])
-            return sum(after[name] <= cap * (1 + 1e-12) for name in able) >= needed
-
-        low, high = 0.0, next(iter(sorted(left.values(), reverse=True)[needed - 1 :]), 0.0)
-        if high <= 0 or fits(high):
-            return None
-        for _ in range(40):
-            middle = (low + high) / 2
-            low, high = (middle, high) if fits(middle) else (low, middle)
-        return low
 
     def _own_entry(self, call: Call) -> Entry | None:
         entry = self._ledger.entry(call.round_id)

@@ -34,6 +34,7 @@ def as_outcome(charge: Charge) -> pb.Outcome:
         price=charge.price,
         voters=charge.voters,
         sequence=charge.sequence,
+        accounts=charge.accounts,
     )
     if isinstance(charge, Entry):
         ticket = pb.Ticket.FromString(charge.ticket)
@@ -49,9 +50,9 @@ def read_proof(proof: bytes) -> pb.Outcome:
     return pb.Outcome.FromString(pb.SignedOutcome.FromString(proof).body)
 
 
-def planned(consortium: Consortium, price: float, voters: Iterable[str]) -> Release:
+def planned(consortium: Consortium, price: float, accounts: Iterable[str]) -> Release:
     members = frozenset(member.name for member in consortium.having("answerer"))
-    return Release(price, frozenset(voters), members, consortium.policy.sites_per_person)
+    return Release(price, frozenset(accounts), members, consortium.policy.sites_per_person)
 
 
 class Losses:
@@ -59,9 +60,9 @@ class Losses:
         self._ledger, self._history, self._read = ledger, History(), 0
 
     def of(self, consortium: Consortium, rounds: Iterable[Release] = ()) -> dict[str, Fraction]:
-        """By answerer, present or former, in ρ, if these rounds are released too."""
+        """By account, present or former, in ρ, if these rounds are released too."""
         for outcome in self._news():
-            voters, members = frozenset(outcome.voters), frozenset(outcome.members)
+            voters, members = frozenset(outcome.accounts or outcome.voters), frozenset(outcome.members)
             sites, in_order = outcome.sites_per_person or 1, bool(outcome.teachers)
             self._history.add(outcome.round, Release(outcome.price, voters, members, sites, in_order))
             self._read = outcome.sequence
@@ -71,14 +72,14 @@ class Losses:
     def refusals(
         self, consortium: Consortium, price: float, voters: list[str], under_way: Iterable[Release] = ()
     ) -> dict[str, str]:
-        """Why each voter whose people would pass the cap cannot vote."""
+        """Why each of these accounts whose people would pass the cap cannot vote."""
         budget, found = consortium.policy.budget, {}
         if not price or math.isinf(budget.epsilon):
             return {}
         under_way = list(under_way)
         after = self.of(consortium, [*under_way, planned(consortium, price, voters)])
         if over := [name for name in voters if not budget.bears(after[name])]:
-            before = self.of(consortium, under_way)
+            before = self.of(consortium, [*under_way, planned(consortium, 0.0, voters)])
             for name in over:
                 who = f"a person known at {name} and at other answerers, present or former,"
                 found[name] = budget.refusal(who, before[name], after[name])

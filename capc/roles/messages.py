@@ -5,9 +5,9 @@ See docs/protocol.md, "A round".
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from math import isfinite, prod
+from math import inf, isfinite, prod
 from typing import Any, Self, TypeVar
 
 from pydantic import ValidationError
@@ -21,6 +21,7 @@ from capc.net import wire
 from capc.net.consortium import Consortium, Policy, Task
 from capc.net.identity import Identity, signed_by
 from capc.net.v1 import capc_pb2 as pb
+from capc.privacy.cohorts import FIRST, MAX_COHORTS, at_site, is_cohort_name, site_of, sites_of
 from capc.privacy.ledger import Charge
 from capc.roles.kinds import RoundKind, kind_of
 from capc.roles.kinds.words import Words
@@ -77,6 +78,8 @@ class Terms:
     price: float
     public_queries: bool
     threat_model: ThreatModel
+    skipped: tuple[int, ...] = ()
+    """The positions of the labels that nobody votes on, and that the price leaves out."""
 
     @property
     def protocol(self) -> VoteProtocol:
@@ -110,7 +113,8 @@ class Terms:
         if ticket.mechanism.source != digest(type(mechanism)):
             raise Refused(f"the file that defines {mechanism.name} has changed since this round; restore it")
         kind = kind_of(mechanism, len(ticket.labels))
-        return cls(kind, ticket.queries, ticket.price, ticket.public_queries, threat_model_of(ticket))
+        threat_model, skipped = threat_model_of(ticket), tuple(ticket.skipped)
+        return cls(kind, ticket.queries, ticket.price, ticket.public_queries, threat_model, skipped)
 
     @classmethod
     def check(cls, consortium: Consortium, asked: pb.OpenRequest | pb.Ticket) -> Self:
@@ -143,8 +147,14 @@ class Terms:
             describe_threat(policy)
         ):
             raise Refused("this round's protocol or noise is not what the consortium's policy says")
-        price = kind.price(policy, asked.queries, asked.public_queries)
-        return cls(kind, asked.queries, price, asked.public_queries, policy.threat_model)
+        skipped = tuple(asked.skipped)
+        if skipped != tuple(sorted(set(skipped) & set(range(labels)))) or len(skipped) == labels:
+            raise ProtocolError("a round must skip some of the schema's labels, each once and in order")
+        # Only there does each label have a count of its own, which no other label's logit can move.
+        if skipped and type(mechanism) is not mechanisms.Binary:
+            raise InputError(f"{mechanism.name} votes on all labels together; use binary, or omit `labels`")
+        price = replace(kind, labels=labels - len(skipped)).price(policy, asked.queries, asked.public_queries)
+        return cls(kind, asked.queries, price, asked.public_queries, policy.threat_model, skipped)
 
 
 def threat_model_of(ticket: pb.Ticket) -> ThreatModel:
@@ -186,7 +196,7 @@ def summarise(ticket: pb.Ticket) -> dict[str, Any]:
         "mechanism": mechanism.name,
         "parameters": json.loads(mechanism.parameters),
         "queries": ticket.queries,
-    }
+    } | ({"skipped": [ticket.labels[at] for at in ticket.skipped]} if ticket.skipped else {})
 
 
 def hello(consortium: Consortium, **more: Any) -> pb.HelloReply:
@@ -198,15 +208,44 @@ def hello(consortium: Consortium, **more: Any) -> pb.HelloReply:
 
 
 def spending(reply: pb.HelloReply) -> dict[str, float]:
-    """By answerer, present or former, the ρ that is held against the cap."""
+    """By account, present or former, the ρ that is held against the cap."""
+    charges = reply.accounts or reply.spent
+    return {name: max(charges.get(name, 0), reply.lost.get(name, 0)) for name in {*charges, *reply.lost}}
+
+
+def rho_left(consortium: Consortium, reply: pb.HelloReply, querier: str) -> dict[str, float]:
+    """By the account of each cohort in use: what its charges leave of the cap and the querier's allowance."""
+    allowance, cap = consortium.allowance_of(querier), consortium.policy.budget.rho
+    own = allowance.rho if allowance else inf
+    # A guardian of release 0.1 knows no cohorts.
+    by_all, by_querier = reply.accounts or reply.spent, reply.accounts_by_caller or reply.spent_by_caller
     return {
-        name: max(reply.spent.get(name, 0), reply.lost.get(name, 0)) for name in {*reply.spent, *reply.lost}
+        name: max(0.0, min(cap - by_all.get(name, 0), own - by_querier.get(name, 0)))
+        for name in sorted(reply.serving or reply.spent)
     }
 
 
+def most_for_enough(left: Mapping[str, float], needed: int) -> float:
+    """The highest price that so many answerers can bear, each with one cohort or more."""
+    best = (max(map(left.__getitem__, at_site(name, left))) for name in sites_of(left))
+    return next(iter(sorted(best, reverse=True)[needed - 1 :]), 0.0)
+
+
+def invited(ticket: pb.Ticket) -> list[str]:
+    """The accounts that a ticket invites."""
+    return [name for name in ticket.accounts or ticket.answerers if site_of(name) in ticket.answerers]
+
+
+def read_cohorts(answerer: str, cohorts: Iterable[str]) -> list[str]:
+    names = sorted(set(cohorts)) or [FIRST]
+    if len(names) > MAX_COHORTS or not all(name == FIRST or is_cohort_name(name) for name in names):
+        raise ProtocolError(f"{answerer} must have at most {MAX_COHORTS} cohorts, with proper names")
+    return names
+
+
 def read_lacks(answerer: str, lacks: Iterable[int], terms: Terms, task: Task) -> list[int]:
-    """The labels on which an answerer's teachers do not vote."""
-    labels = sorted(set(lacks))
+    """The labels on which an answerer does not vote: those that it lacks, and those that are skipped."""
+    labels = sorted({*lacks, *terms.skipped})
     if labels and labels[-1] >= len(task.labels):
         raise ProtocolError(f"{answerer} lacks a label that the schema does not have")
     if labels and not isinstance(terms.mechanism, mechanisms.Binary):
@@ -214,10 +253,10 @@ def read_lacks(answerer: str, lacks: Iterable[int], terms: Terms, task: Task) ->
     return labels
 
 
-def declare(shapes: Shapes) -> list[pb.Shape]:
+def declare(shapes: Shapes, cohort: str = FIRST) -> list[pb.Shape]:
     return [
-        pb.Shape(architecture=architecture.model_dump_json(), teachers=count, short_signs=short_signs)
-        for architecture, count, short_signs in shapes
+        pb.Shape(architecture=each.model_dump_json(), teachers=count, short_signs=short, cohort=cohort)
+        for each, count, short in shapes
     ]
 
 

@@ -4,11 +4,12 @@ See docs/protocol.md, "A round".
 """
 
 import asyncio
+import json
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,15 +18,18 @@ from safetensors import numpy as tensors
 
 from capc.errors import CapcError, InputError, PeerFailed, Refused
 from capc.mechanisms import Answer, Cost, Mechanism
+from capc.mpc.channel import Channel
 from capc.net.client import DEADLINE, Peer
 from capc.net.consortium import Consortium
 from capc.net.directory import Directory
 from capc.net.identity import Identity
 from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
+from capc.privacy.cohorts import site_of
 from capc.privacy.ledger import QuerierLedger, Saved
 from capc.progress import Progress, silent
 from capc.roles import hand_over, memory, messages, reconciliation
+from capc.roles.invitations import chosen_voters
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
 from capc.sums.asking import ANOTHER_JOB, Sums
@@ -58,6 +62,18 @@ async def _persist(step: Callable[[], Awaitable[T]]) -> T:
     return await step()
 
 
+@dataclass(frozen=True)
+class Choice:
+    """What a round leaves out, as in OpenRequest."""
+
+    skipped: tuple[int, ...] = ()
+    voters: tuple[str, ...] = ()
+    accounts: tuple[str, ...] = ()
+
+
+ALL = Choice()
+
+
 class RoundLost(Refused):
     """It stays charged, and will never give a result."""
 
@@ -75,11 +91,12 @@ class Querier:
         *,
         deadline: float = DEADLINE,
         wait: float = 0.0,
+        proxy: str | None = None,
     ) -> None:
         """With a ledger, an interrupted ask resumes. A party that is not up gets `wait` seconds to come."""
         memory.keep_freed()
         self._certificate, self._roster, self._ledger, self._wait = identity.certificate, roster, ledger, wait
-        self._directory, self._deadline = Directory(identity, roster, deadline), deadline
+        self._directory, self._deadline = Directory(identity, roster, deadline, proxy=proxy), deadline
 
     async def peer(self, name: str) -> Peer:
         guardian = self._directory.guardian()
@@ -95,6 +112,7 @@ class Querier:
         reuse: bool = False,
         step: tuple[str, int] | None = None,
         outline: list[Any] | None = None,
+        choice: Choice = ALL,
     ) -> Answer:
         """One round, on flat queries (rows, features) that lie within the consortium's bounds.
 
@@ -108,14 +126,12 @@ class Querier:
             mechanism=messages.describe(mechanism),
             queries=len(x),
             public_queries=public_queries,
+            **asdict(choice),
         )
         if self._ledger is None:
             return await self._new_round(request, x, progress)
         if step is None:
-            question = (consortium.id, mechanism.name, mechanism.parameters(), str(public_queries))
-            rows = np.asarray(x, np.float64).tobytes()
-            named = [*map(str.encode, question), consortium.schema_fingerprint, rows]
-            request.ask = self._ledger.name_ask(named)
+            request.ask = _name_ask(self._ledger, consortium, x, mechanism, public_queries, choice)
         else:
             request.ask = _name_step(self._ledger, consortium, *step)
         with self._ledger.asking(request.ask):
@@ -127,6 +143,11 @@ class Querier:
             resumed = saved and await self._resume(request.ask, saved, progress)
             return resumed or await self._new_round(request, x, progress, outline)
 
+    def asked_before(self, x: np.ndarray, mechanism: Mechanism, public_queries: bool, choice: Choice) -> bool:
+        """Whether the ledger has this question's answer, or a vote on it that may have been charged."""
+        ledger, question = self._ledger, (self._roster.current, x, mechanism, public_queries, choice)
+        return bool(ledger and ledger.find(_name_ask(ledger, *question), reuse=True))
+
     def sums(self, job: str, run: Callable[[Coroutine[Any, Any, Any]], Any]) -> Sums:
         """With a ledger, a `job` of the same name resumes. `run` waits for a coroutine of its loop."""
         consortium = self._roster.current
@@ -134,25 +155,27 @@ class Querier:
         def one(x: np.ndarray, mechanism: Mechanism, number: int, outline: list[Any] | None) -> Answer:
             if _job_terms(self._roster.current) != _job_terms(consortium):
                 raise Refused("the schema or the policy's noise changed during this job; change it back")
-            step = job, number
-            answer: Answer = run(
-                self.ask(x, mechanism, public_queries=True, reuse=True, step=step, outline=outline)
-            )
+            asking = partial(self.ask, public_queries=True, reuse=True, step=(job, number), outline=outline)
+            answer: Answer = run(asking(x, mechanism, choice=Choice(accounts=sums.among)))
             return answer
 
-        async def left(voters: Collection[str]) -> float:
+        async def left(cohorts: Collection[str]) -> float:
             stored = stored_steps(self._ledger, consortium, job) if self._ledger else []
             paid = sum(pb.Ticket.FromString(each.ticket).price for each in stored)
-            return self.rho_left(await self.status(), voters) + max(paid, sums.rho)
+            return self.rho_left(await self.status(), cohorts) + max(paid, sums.rho)
+
+        def left_by_cohort() -> dict[str, float]:
+            return self.rho_left_by_cohort(run(self.status()))
 
         answerers = len(consortium.having("answerer"))
         sums: Sums = Sums(
             one,
-            lambda: run(left(sums.voters)),
+            lambda: run(left(sums.cohorts)),
             consortium.task,
             consortium.policy,
             answerers,
             consortium.agreed_schema,
+            left_by_cohort,
         )
         return sums
 
@@ -173,7 +196,7 @@ class Querier:
     ) -> Answer:
         started, consortium, guardian = time.perf_counter(), self._roster.current, self._directory.guardian()
         me = self._roster.admit(self._certificate)
-        terms = Terms.check(consortium, request)
+        terms, voters = Terms.check(consortium, request), chosen_voters(consortium, me.name, request.voters)
         with _during("opening of the round"):
             await guardian.ready(self._wait)
             opened = await self._open(guardian, request)
@@ -182,9 +205,42 @@ class Querier:
         asked.MergeFrom(
             pb.Ticket(mechanism=request.mechanism, queries=terms.queries, public_queries=terms.public_queries)
         )
-        if _question(ticket) != _question(asked):
+        asked.skipped.extend(terms.skipped)
+        if _question(ticket) != _question(asked) or (request.voters and set(ticket.answerers) - set(voters)):
             await self._abandon(ticket)
-            raise Refused("the guardian's ticket names another protocol or noise, or another question")
+            raise Refused(
+                "the guardian's ticket names another protocol or noise, or another question; "
+                "see that it runs the same release of capc"
+            )
+        holding = asyncio.create_task(self._hold(ticket.round))
+        try:
+            return await self._vote(request.ask, opened, consortium, x, progress, outline, started)
+        finally:
+            holding.cancel()
+
+    async def _hold(self, round_id: str) -> None:
+        """This call ends with the process, and so tells the guardian to free the round's price."""
+        while True:
+            try:
+                await self._directory.guardian().call("Hold", round_id=round_id, patience=math.inf)
+            except CapcError as error:
+                # A guardian of release 0.1 has no such call.
+                if not isinstance(error, PeerFailed) or getattr(error, "status", None) == "UNIMPLEMENTED":
+                    return
+            await asyncio.sleep(_RETRY_SECONDS[0])
+
+    async def _vote(
+        self,
+        ask: bytes,
+        opened: pb.OpenReply,
+        consortium: Consortium,
+        x: np.ndarray,
+        progress: Progress,
+        outline: list[Any] | None,
+        started: float,
+    ) -> Answer:
+        ticket = pb.Ticket.FromString(opened.ticket.body)
+        terms, me = Terms.of(ticket), self._roster.admit(self._certificate)
         poll = Poll(ticket, terms, consortium.task, x, progress)
         try:
             with _during("vote"):
@@ -194,13 +250,13 @@ class Querier:
             if outline:
                 details["outline"] = outline
             saved = Saved(ticket.round, opened.ticket.body, details, terms.words.to_bytes(poll.share))
-            self._save(request.ask, saved)
+            self._save(ask, saved)
         except (CapcError, asyncio.CancelledError):
             await self._abandon(ticket)
             raise
         # Beside a chunk's own: Open, Start, Sync, Join, Weights, Finish and HandOver.
-        costs = {"vote": Cost(time.perf_counter() - started, poll.bytes, poll.round_trips + 7)}
-        answer = await self._release(request.ask, saved, costs, progress)
+        costs = {"vote": Cost.over(poll.links, time.perf_counter() - started, poll.round_trips + 7)}
+        answer = await self._release(ask, saved, costs, progress)
         if answer is None:
             raise PeerFailed(
                 "during the tally: the guardian restarted and lost the round, uncharged; ask again"
@@ -242,11 +298,12 @@ class Querier:
                     ticket.price,
                 )
             share = terms.words.from_bytes(saved.content, terms.counts_shape)
-            (outputs, sent), _ = await asyncio.gather(
+            (outputs, channel), _ = await asyncio.gather(
                 _persist(partial(self._tally, ticket.round, terms, share, outcome)),
                 self._nudge(ticket),
             )
         details = saved.details | {"teachers": outcome.teachers, "silent": list(outcome.silent)}
+        details["cohorts"] = sorted(outcome.accounts or outcome.voters)
         content = tensors.save({name: np.ascontiguousarray(each) for name, each in outputs.items()})
         saved = replace(saved, details=details, content=content, answered=True)
         # With a full disk the share is still there, and the labels are in hand.
@@ -256,7 +313,9 @@ class Querier:
         # Close, the voters' Sync before the charge, their Settle and two Syncs, and the tally's last.
         # Shared noise adds Roster and HandOver.
         round_trips = 9 if terms.shared_noise else 7
-        return _answer(saved, costs | {"tally": Cost(time.perf_counter() - started, sent, round_trips)})
+        me, guardian = ticket.querier, self._roster.current.guardian.name
+        links = {(me, guardian): channel.sent, (guardian, me): channel.received}
+        return _answer(saved, costs | {"tally": Cost.over(links, time.perf_counter() - started, round_trips)})
 
     async def _close(self, ticket: pb.Ticket, terms: Terms, voters: list[str]) -> pb.Outcome | None:
         async def close() -> pb.SignedOutcome:
@@ -284,13 +343,13 @@ class Querier:
 
     async def _tally(
         self, round_id: str, terms: Terms, share: np.ndarray, outcome: pb.Outcome
-    ) -> tuple[dict[str, np.ndarray], int]:
+    ) -> tuple[dict[str, np.ndarray], Channel]:
         teachers, patience = outcome.teachers, 1.0
         if terms.shared_noise:
             patience += hand_over.patience(terms, len(outcome.voters)) / self._deadline
         async with self._directory.guardian().stream("Tally", round_id, patience=patience) as channel:
             outputs = await terms.kind.receive_release(channel, share, teachers)
-        return outputs, channel.sent + channel.received
+        return outputs, channel
 
     def _save(self, ask: bytes, saved: Saved) -> None:
         if self._ledger:
@@ -328,19 +387,21 @@ class Querier:
         """The most that any one person may have lost, in ρ."""
         return max(messages.spending(await self.status()).values(), default=0.0)
 
+    def rho_left_by_cohort(self, status: pb.HelloReply) -> dict[str, float]:
+        """By account, of the cohorts that can vote for this querier."""
+        me = self._roster.admit(self._certificate).name
+        left = messages.rho_left(self._roster.current, status, me)
+        return {each: rho for each, rho in left.items() if site_of(each) != me}
+
     def rho_left(self, status: pb.HelloReply, among: Collection[str] | None = None) -> float:
-        """What enough answerers, and this querier's allowance, can still bear, in any number of rounds."""
-        consortium, me = self._roster.current, self._roster.admit(self._certificate).name
-        allowance = consortium.allowance_of(me)
-        own = allowance.rho if allowance else math.inf
-        left = [
-            min(consortium.policy.budget.rho - spent, own - status.spent_by_caller[name])
-            for name, spent in status.spent.items()
-            if name != me and (among is None or name in among)
-        ]
-        enough = sorted(left, reverse=True)[consortium.voters_needed(me) - 1 :]
+        """What enough answerers, and this querier's allowance, can still bear, in any number of rounds.
+
+        With `among`, by those accounts alone.
+        """
+        needed = self._roster.current.voters_needed(self._roster.admit(self._certificate).name)
+        left = {k: rho for k, rho in self.rho_left_by_cohort(status).items() if among is None or k in among}
         most = status.max_price if status.HasField("max_price") else math.inf
-        return max(0.0, min(enough[0], most)) if enough else 0.0
+        return min(messages.most_for_enough(left, needed), most)
 
     async def close(self) -> None:
         await self._directory.close()
@@ -358,6 +419,15 @@ def stored_steps(ledger: QuerierLedger, consortium: Consortium, job: str) -> lis
     return steps
 
 
+def _name_ask(
+    ledger: QuerierLedger, consortium: Consortium, x: np.ndarray, how: Mechanism, public: bool, choice: Choice
+) -> bytes:
+    question = map(str.encode, (consortium.id, how.name, how.parameters(), str(public)))
+    chosen = [json.dumps([choice.skipped, choice.voters]).encode()] * (choice != ALL)
+    rows = np.asarray(x, np.float64).tobytes()
+    return ledger.name_ask([*question, consortium.schema_fingerprint, rows, *chosen])
+
+
 def _name_step(ledger: QuerierLedger, consortium: Consortium, job: str, number: int) -> bytes:
     return ledger.name_ask(
         [consortium.id.encode(), consortium.schema_fingerprint, f"{job}/{number}".encode()]
@@ -366,7 +436,7 @@ def _name_step(ledger: QuerierLedger, consortium: Consortium, job: str, number: 
 
 def _question(ticket: pb.Ticket) -> tuple[object, ...]:
     terms = Terms.of(ticket)
-    return terms.threat_model, terms.mechanism, terms.queries, terms.public_queries
+    return terms.threat_model, terms.mechanism, terms.queries, terms.public_queries, terms.skipped
 
 
 def _answer(saved: Saved, costs: dict[str, Cost]) -> Answer:
@@ -378,6 +448,13 @@ def _answer(saved: Saved, costs: dict[str, Cost]) -> Answer:
     if details["silent"]:
         known = ~np.isin(np.arange(len(ticket.labels)), details["silent"])
         answer = replace(answer, labels=answer.labels & known, answered=answer.answered & known)
+    if terms.skipped and answer.scores is not None:
+        answer.scores[:, list(terms.skipped)] = np.nan
     return replace(
-        answer, voters=tuple(details["voters"]), left_out=details["left_out"], threat_model=terms.threat_model
+        answer,
+        voters=tuple(details["voters"]),
+        cohorts=tuple(details.get("cohorts", details["voters"])),
+        left_out=details["left_out"],
+        threat_model=terms.threat_model,
+        rho=ticket.price,
     )

@@ -8,9 +8,9 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from contextlib import suppress
-from dataclasses import replace
+from fractions import Fraction
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -24,6 +24,7 @@ from capc.net.roster import Roster
 from capc.net.server import Call
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import round_up
+from capc.privacy.cohorts import account, at_site, cohort_of, if_named
 from capc.privacy.ledger import AnswererLedger, Charge, Entry, GuardianLedger, QuerierLedger
 from capc.roles import messages
 from capc.roles.losses import Losses, as_outcome, read_proof, sites_in
@@ -45,8 +46,16 @@ def _behind(cause: str) -> str:
     return f"the guardian's ledger is behind: {cause}; its operator must run `capc ledger recover`"
 
 
-def _as_charge(outcome: pb.Outcome) -> Charge:
-    return Charge(outcome.round, outcome.querier, outcome.price, tuple(outcome.voters), outcome.sequence)
+def _as_charge(outcome: pb.Outcome, among: Collection[str] | None = None) -> Charge:
+    """With `among`, of those voters alone."""
+    voters = tuple(outcome.voters if among is None else among)
+    accounts = if_named([each for voter in voters for each in _accounts_in(outcome, voter)])
+    return Charge(outcome.round, outcome.querier, outcome.price, voters, outcome.sequence, accounts=accounts)
+
+
+def _accounts_in(outcome: pb.Outcome, voter: str) -> list[str]:
+    cohorts = messages.read_cohorts(voter, map(cohort_of, at_site(voter, outcome.accounts)))
+    return [account(voter, cohort) for cohort in cohorts]
 
 
 def _tickets(outcomes: Iterable[pb.Outcome]) -> dict[str, bytes]:
@@ -195,7 +204,7 @@ class GuardianReconciler:
 
     def _lacks(self, outcome: pb.Outcome) -> bool:
         entry = self._ledger.entry(outcome.round)
-        return not (entry and set(outcome.voters) <= set(entry.voters))
+        return not (entry and set(outcome.accounts or outcome.voters) <= set(entry.accounts or entry.voters))
 
     def _wants_proofs(self, querier: str, latest: pb.SignedOutcome) -> bool:
         for outcome in self._proven([latest] if latest.body else []):
@@ -276,7 +285,8 @@ class GuardianReconciler:
             r for r, e in entries.items() if e and (e.state != "charged" or e.result or name in e.voters)
         }
         lacks_handed_over = any(sent and r not in known for r, sent in request.unresolved.items())
-        lacks_some = not request.committed <= round_up(ledger.spent(name))
+        charged = sum(map(ledger.spent, at_site(name, ledger.accounts())), Fraction(0))
+        lacks_some = not request.committed <= round_up(charged)
         if (lacks_latest or lacks_handed_over or lacks_some) and not self.behind():
             self._fall_behind(f"it shows less spent than {name}'s own")
         try:
@@ -306,10 +316,10 @@ class GuardianReconciler:
         )
 
     async def recover(self, call: Call) -> pb.Empty:
-        charges = [replace(_as_charge(own), voters=(call.caller.name,)) for own in call.request.charges]
+        charges = [_as_charge(own, [call.caller.name]) for own in call.request.charges]
         for outcome in call.request.of_former:
             if former := _former(self._roster.current, outcome):
-                charges.append(replace(_as_charge(outcome), voters=former))
+                charges.append(_as_charge(outcome, former))
         if not all(map(messages.is_possible, charges)):
             raise ProtocolError("a charge's price or sequence is out of range")
         proven = self._proven(call.request.proofs)
@@ -336,9 +346,13 @@ class AnswererReconciler:
         rounds: OpenRounds[Any],
         withdrawn: Callable[[list[str]], dict[str, str]] = lambda _: {},
         synced: Callable[[], None] = lambda: None,
+        serving: Callable[[], pb.SyncRequest] = pb.SyncRequest,
     ) -> None:
-        """`withdrawn` says which handed-over votes no longer stand, and why. `synced` follows each sync."""
-        self._withdrawn, self._synced, self.losses = withdrawn, synced, Losses(ledger)
+        """`withdrawn` says which handed-over votes no longer stand, and why. `synced` follows each sync.
+
+        `serving` gives the part of a request that is about the site's teachers.
+        """
+        self._withdrawn, self._synced, self._serving, self.losses = withdrawn, synced, serving, Losses(ledger)
         self._name, self._roster, self._ledger = name, roster, ledger
         self._directory, self._rounds = directory, rounds
         self.starting: set[str] = set()
@@ -382,6 +396,7 @@ class AnswererReconciler:
         request.witnessed.CopyFrom(last_witnessed(ledger))
         request.witnessed.SetInParent()
         request.copied = ledger.copied
+        request.MergeFrom(self._serving())
         request.owed.extend(ledger.owed())
         request.withdrawn.update(self._withdrawn([r for r, sent in ledger.unresolved().items() if sent]))
         reply = await guardian.call("Sync", request)
@@ -421,6 +436,9 @@ class AnswererReconciler:
         reserved = {e["round"]: e for e in self._ledger.log() if "mechanism" in e}
         charges = list(map(as_outcome, self._ledger.charges()))
         for own in charges:
+            own.accounts.extend(
+                if_named([account(self._name, c) for c in self._ledger.cohorts_in(own.round)])
+            )
             if known := witnessed.get(own.round):
                 own.MergeFrom(pb.Outcome(sites_per_person=known.sites_per_person, members=known.members))
             elif asked := reserved.get(own.round):
@@ -439,4 +457,5 @@ class AnswererReconciler:
             log.warning(
                 "took a charge from the guardian's ledger", extra={"fields": {"round": outcome.round}}
             )
-        self._ledger.commit(_as_charge(outcome), signed.SerializeToString())
+        cohorts = list(map(cohort_of, _accounts_in(outcome, self._name)))
+        self._ledger.commit(_as_charge(outcome), signed.SerializeToString(), cohorts)

@@ -1,6 +1,10 @@
 """The rounds that a serving party has under way. They live in memory: a restart ends them."""
 
+import math
 import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from capc.errors import ProtocolError, Refused
@@ -9,6 +13,8 @@ State = TypeVar("State")
 
 NO_SUCH_ROUND = "you have no such round under way"
 IDLE_SECONDS = 900
+UNHELD_SECONDS = 10
+"""For a querier whose link has dropped to take hold of its round again."""
 LONGEST_SECONDS = 24 * 3600
 MAX_OPEN = 16
 ROUNDS_A_SECOND, BURST = 50, 500
@@ -20,6 +26,8 @@ class OpenRounds(Generic[State]):
         self._rounds: dict[str, tuple[str, State]] = {}
         self._used: dict[str, float] = {}
         self._opened: dict[str, float] = {}
+        self._holds: Counter[str] = Counter()
+        self._let_go: dict[str, float] = {}
         self.begun = 0
 
     def __len__(self) -> int:
@@ -47,10 +55,24 @@ class OpenRounds(Generic[State]):
         self._used[round_id] = time.monotonic()
         return self._rounds[round_id][1]
 
+    @contextmanager
+    def held(self, round_id: str) -> Iterator[None]:
+        """A round ends soon after the last such block has: its querier has died, or has given it up."""
+        self._holds[round_id] += 1
+        self._let_go.pop(round_id, None)
+        try:
+            yield
+        finally:
+            self._holds -= Counter([round_id])
+            if round_id in self._rounds and not self._holds[round_id]:
+                self._let_go[round_id] = time.monotonic()
+
+    def is_let_go(self, round_id: str) -> bool:
+        return round_id in self._let_go
+
     def drop(self, round_id: str) -> None:
-        self._rounds.pop(round_id, None)
-        self._used.pop(round_id, None)
-        self._opened.pop(round_id, None)
+        for each in (self._rounds, self._used, self._opened, self._let_go):
+            each.pop(round_id, None)
 
     def __contains__(self, round_id: object) -> bool:
         self._expire()
@@ -58,7 +80,9 @@ class OpenRounds(Generic[State]):
 
     def _expire(self) -> None:
         for round_id, used in list(self._used.items()):
-            if time.monotonic() > min(used + IDLE_SECONDS, self._opened[round_id] + LONGEST_SECONDS):
+            idle = math.inf if self._holds[round_id] else used + IDLE_SECONDS
+            unheld = self._let_go.get(round_id, math.inf) + UNHELD_SECONDS
+            if time.monotonic() > min(idle, unheld, self._opened[round_id] + LONGEST_SECONDS):
                 self.drop(round_id)
 
 

@@ -12,6 +12,7 @@ from capc.errors import BudgetExceeded, InputError
 from capc.mechanisms import Answer, Cost
 from capc.mechanisms.sums import SQUARED_REACH, ClippedSum
 from capc.net.consortium import Policy, Task
+from capc.privacy.cohorts import at_site, site_of
 from capc.schema import Schema
 from capc.sums.question import Question
 
@@ -50,19 +51,43 @@ class Sums:
         policy: Policy,
         answerers: int,
         schema: Schema | None = None,
+        left_by_cohort: Callable[[], dict[str, float]] = dict,
     ) -> None:
         """`left` gives what is left of the budget, plus all that this job has paid, in any run."""
         self._run, self._left, self.task, self.policy, self._answerers = run, left, task, policy, answerers
+        self._left_by_cohort = left_by_cohort
+        self.among: tuple[str, ...] = ()
+        """The accounts of the cohorts that its sums are over, once `plan_for` has fixed them."""
         self.single_label = bool(schema and schema.single_label)
         self.steps, self.rho, self.cost = 0, 0.0, Cost()
         """What the job has asked and paid so far."""
         self.turnouts: set[frozenset[str]] = set()
-        """Of the sites in each sum. With more than one, the sums are not all over the same people."""
+        """Of the cohorts in each sum. With more than one, the sums are not all over the same people."""
 
     @cached_property
     def _roll_call(self) -> Answer:
+        return self._call_roll(0)
+
+    def _call_roll(self, number: int) -> Answer:
         """A round with no question is free."""
-        return self._run(np.zeros((0, 1), np.uint8), ClippedSum(1.0, length=1, question_bytes=1), 0, None)
+        nothing = np.zeros((0, 1), np.uint8)
+        return self._run(nothing, ClippedSum(1.0, length=1, question_bytes=1), number, None)
+
+    def plan_for(self, rho: float) -> None:
+        """Fix the job's cohorts: at each site those that can afford all of `rho`, or else the nearest.
+
+        Otherwise a cohort would be in the first sums and not in the last. Only the first call counts.
+        """
+        if self.among:
+            return
+        self.among = present = self.cohorts
+        if len(present) > len(self.voters):
+            left = dict.fromkeys(present, 0.0) | self._left_by_cohort()
+            enough = {site: min(rho, max(left[c] for c in at_site(site, present))) for site in self.voters}
+            self.among = tuple(each for each in present if left[each] * (1 + 1e-9) >= enough[site_of(each)])
+            # A job that is run again gets this from the ledger, and with it the first run's choice.
+            self._roll_call = self._call_roll(-1)
+            self.among = (*self.cohorts, *(each for each in self.among if site_of(each) not in self.voters))
 
     @property
     def rho_left(self) -> float:
@@ -76,6 +101,7 @@ class Sums:
                 f"`rho` is {rho:.4g} and only {left:.4g} is left, so nothing was spent; give sums.rho_left, "
                 "or a part of it"
             )
+        self.plan_for(rho)
 
     @property
     def widths(self) -> tuple[int, int]:
@@ -90,6 +116,10 @@ class Sums:
     @property
     def voters(self) -> tuple[str, ...]:
         return self._roll_call.voters
+
+    @property
+    def cohorts(self) -> tuple[str, ...]:
+        return self._roll_call.cohorts
 
     def deviation(self, rho: float, form: str = "any") -> float:
         """Of the noise on each entry of a sum of this `form` that costs `rho`."""
@@ -123,6 +153,6 @@ class Sums:
         self.rho += self.policy.threat_model.price(
             answer.mechanism, 1, 1, self.policy.sites_per_person, public=True
         )
-        self.turnouts.add(frozenset(answer.voters))
+        self.turnouts.add(frozenset(answer.cohorts or answer.voters))
         parts = np.split(answer.scores[0], ends[:-1])
         return NoisySum(list(map(np.reshape, parts, shapes)), answer.mechanism.count_noise, answer.teachers)

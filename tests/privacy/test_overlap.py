@@ -2,7 +2,7 @@
 
 import random
 from fractions import Fraction
-from itertools import chain, combinations
+from itertools import chain, combinations, product
 
 import pytest
 
@@ -46,6 +46,37 @@ def test_nobody_loses_more_than_the_bound(seed):
             )
             assert loss <= max(found[name] for name in person)
             assert all(loss <= found[name] for name in person & members)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_nor_does_anyone_who_is_in_one_cohort_of_each_site(seed):
+    rng = random.Random(seed)
+    for _ in range(100):
+        rounds, members, sites = story(rng, steady=False)
+        cohorts = [[""], ["/x"], ["", "/x"]]
+        rounds = [
+            (unit, frozenset(name + c for name in sorted(voters) for c in rng.choice(cohorts)), *more)
+            for unit, voters, *more in rounds
+        ]
+        found = bounds(rounds, members, sites)
+        rosters, stated = [*(r[2] for r in rounds), members], [*(r[3] for r in rounds), sites]
+        for person in product(*([None, *(a for a in found if a[0] == name)] for name in "abcde")):
+            person = set(person) - {None}
+            known_at = {account[0] for account in person}
+            company = [set().union(*(r for r in rosters if name in r)) for name in known_at]
+            if not person or any(len(known_at & each) > max(stated) for each in company):
+                continue
+            loss = sum(
+                u * min(len(person & v), max(stated[at:])) ** 2 for at, (u, v, *_) in enumerate(rounds)
+            )
+            assert loss <= max(map(found.get, person))
+            assert all(loss <= found[account] for account in person if account[0] in members)
+
+
+def test_a_newcomer_inherits_one_cohort_of_a_site_that_has_left_and_not_all():
+    both = frozenset("ab")
+    years = [(1, frozenset({f"a/{year}", f"b/{year}"}), both, 1) for year in range(5)]
+    assert bounds([*years, (0, frozenset("a"), frozenset("a"), 1)], frozenset("ac"), 1)["c"] == 1
 
 
 def test_while_members_only_join_and_the_policy_stays_the_charges_say_all():

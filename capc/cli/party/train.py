@@ -13,11 +13,15 @@ from capc.errors import InputError
 from capc.learn.registry import MODELS
 from capc.wording import either
 
+_TAKE_UP_SECONDS = 15
+"""So that a round which follows this command has the new cohort."""
+
 
 @reads_records
 def train(
     data: Annotated[
-        Path | None, typer.Argument(help="The site's records: anything that `capc inspect` reads.")
+        list[Path] | None,
+        typer.Argument(help="The site's records, in one file or several: all that `capc inspect` reads."),
     ] = None,
     config: ConfigFile = CONFIG,
     teachers: Annotated[
@@ -40,6 +44,18 @@ def train(
     records_only: Annotated[
         bool, typer.Option("--records-only", help="Keep the records, and leave the teachers as they are.")
     ] = False,
+    cohort: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Use only people in no other cohort. A new one has a whole budget."
+        ),
+    ] = None,
+    earlier: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="Where capc asks: an export that was trained on before. Repeat it."
+        ),
+    ] = None,
     person: Person = None,
     one_row_per_person: Annotated[
         bool, typer.Option("--one-row-per-person", help="State that nobody has two rows.")
@@ -52,12 +68,13 @@ def train(
     reading: Reading,
 ) -> None:
     """Train this site's teachers on its records, or train them again."""
-    if data is None:
-        others = teachers, rough_rows, model, rough_people, records_only or None
+    if not data:
+        others = teachers, rough_rows, model, rough_people, records_only or None, earlier or None
         if keep_records is not False or any(each is not None for each in others):
             raise InputError("give the site's records, as in `capc train records.csv`")
-        return _opt_out(config, json)
+        return _opt_out(config, cohort, json)
     from capc.data.site import SiteMap
+    from capc.party import served
     from capc.party.config import Config
     from capc.party.training import agreed_schema, train_site
 
@@ -66,7 +83,7 @@ def train(
     used = agreed_schema(party, schema)
     with progress_bars() as progress:
         trained = train_site(
-            data,
+            data[0] if len(data) == 1 else data,
             party,
             site_map,
             used,
@@ -76,10 +93,14 @@ def train(
             keep_records=keep_records,
             rough_people=rough_people,
             records_only=records_only,
+            cohort=cohort,
+            earlier=earlier or (),
             options=Options(**reading),
             progress=progress,
         )
     facts = trained.summarise(site_map)
+    if unused := served.not_in_use(party, _TAKE_UP_SECONDS):
+        facts["notes"].append(f"{unused[0].upper()}{unused[1:]}.")
     lines, rows = [], f"{facts['rows']:,} rows of {facts['people']:,} people"
     if trained.path:
         lines.append(f"Wrote {trained.path}: {trained.teachers:,} {trained.model} teachers, from {rows}")
@@ -94,13 +115,14 @@ def train(
     report(json, facts, *lines, *(f"note: {note}" for note in facts["notes"]))
 
 
-def _opt_out(config: Path, json: bool) -> None:
+def _opt_out(config: Path, cohort: str | None, json: bool) -> None:
     from capc.party import kept_records
-    from capc.party.config import Config
+    from capc.party.config import Config, cohort_named
 
     party = Config.load(config)
     if "answerer" not in party.roles:
         raise InputError(f"{party.name} is not an answerer, and only answerers keep records; check --config")
-    deleted = kept_records.forget(party)
-    done = f"Deleted {party.records_file}" if deleted else "No records were kept"
-    report(json, {"kept_records": None, "deleted": deleted}, f"{done}. This site takes no part in sums.")
+    deleted = kept_records.forget(party, cohort and cohort_named(cohort))
+    done = f"Deleted {', '.join(map(str, deleted))}" if deleted else "No records were kept"
+    who = "This cohort" if cohort else "This site"
+    report(json, {"kept_records": None, "deleted": bool(deleted)}, f"{done}. {who} takes no part in sums.")

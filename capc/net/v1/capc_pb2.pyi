@@ -29,33 +29,41 @@ class Mechanism(_message.Message):
     def __init__(self, name: _Optional[str] = ..., parameters: _Optional[str] = ..., source: _Optional[bytes] = ...) -> None: ...
 
 class Shape(_message.Message):
-    __slots__ = ("architecture", "teachers", "short_signs")
+    __slots__ = ("architecture", "teachers", "short_signs", "cohort")
     ARCHITECTURE_FIELD_NUMBER: _ClassVar[int]
     TEACHERS_FIELD_NUMBER: _ClassVar[int]
     SHORT_SIGNS_FIELD_NUMBER: _ClassVar[int]
+    COHORT_FIELD_NUMBER: _ClassVar[int]
     architecture: str
     teachers: int
     short_signs: bool
-    def __init__(self, architecture: _Optional[str] = ..., teachers: _Optional[int] = ..., short_signs: _Optional[bool] = ...) -> None: ...
+    cohort: str
+    def __init__(self, architecture: _Optional[str] = ..., teachers: _Optional[int] = ..., short_signs: _Optional[bool] = ..., cohort: _Optional[str] = ...) -> None: ...
 
 class OpenRequest(_message.Message):
-    __slots__ = ("consortium", "mechanism", "queries", "public_queries", "ask", "witnessed")
+    __slots__ = ("consortium", "mechanism", "queries", "public_queries", "ask", "witnessed", "skipped", "voters", "accounts")
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
     MECHANISM_FIELD_NUMBER: _ClassVar[int]
     QUERIES_FIELD_NUMBER: _ClassVar[int]
     PUBLIC_QUERIES_FIELD_NUMBER: _ClassVar[int]
     ASK_FIELD_NUMBER: _ClassVar[int]
     WITNESSED_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
+    VOTERS_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNTS_FIELD_NUMBER: _ClassVar[int]
     consortium: bytes
     mechanism: Mechanism
     queries: int
     public_queries: bool
     ask: bytes
     witnessed: SignedOutcome
-    def __init__(self, consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., queries: _Optional[int] = ..., public_queries: _Optional[bool] = ..., ask: _Optional[bytes] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ...) -> None: ...
+    skipped: _containers.RepeatedScalarFieldContainer[int]
+    voters: _containers.RepeatedScalarFieldContainer[str]
+    accounts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., queries: _Optional[int] = ..., public_queries: _Optional[bool] = ..., ask: _Optional[bytes] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ..., skipped: _Optional[_Iterable[int]] = ..., voters: _Optional[_Iterable[str]] = ..., accounts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Ticket(_message.Message):
-    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers", "public_queries", "sites_per_person", "members", "protocol", "noise", "colluders")
+    __slots__ = ("round", "querier", "consortium", "mechanism", "labels", "queries", "price", "answerers", "public_queries", "sites_per_person", "members", "protocol", "noise", "colluders", "accounts", "skipped")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     QUERIER_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
@@ -70,6 +78,8 @@ class Ticket(_message.Message):
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     NOISE_FIELD_NUMBER: _ClassVar[int]
     COLLUDERS_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNTS_FIELD_NUMBER: _ClassVar[int]
+    SKIPPED_FIELD_NUMBER: _ClassVar[int]
     round: str
     querier: str
     consortium: bytes
@@ -84,7 +94,9 @@ class Ticket(_message.Message):
     protocol: str
     noise: str
     colluders: int
-    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ..., public_queries: _Optional[bool] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., protocol: _Optional[str] = ..., noise: _Optional[str] = ..., colluders: _Optional[int] = ...) -> None: ...
+    accounts: _containers.RepeatedScalarFieldContainer[str]
+    skipped: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, round: _Optional[str] = ..., querier: _Optional[str] = ..., consortium: _Optional[bytes] = ..., mechanism: _Optional[_Union[Mechanism, _Mapping]] = ..., labels: _Optional[_Iterable[str]] = ..., queries: _Optional[int] = ..., price: _Optional[float] = ..., answerers: _Optional[_Iterable[str]] = ..., public_queries: _Optional[bool] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., protocol: _Optional[str] = ..., noise: _Optional[str] = ..., colluders: _Optional[int] = ..., accounts: _Optional[_Iterable[str]] = ..., skipped: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class SignedTicket(_message.Message):
     __slots__ = ("body", "signature")
@@ -181,7 +193,7 @@ class CloseRequest(_message.Message):
     def __init__(self, voters: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("round", "consortium", "voters", "teachers", "silent", "querier", "price", "sequence", "sites_per_person", "members", "dropouts")
+    __slots__ = ("round", "consortium", "voters", "teachers", "silent", "querier", "price", "sequence", "sites_per_person", "members", "dropouts", "accounts")
     ROUND_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
     VOTERS_FIELD_NUMBER: _ClassVar[int]
@@ -193,6 +205,7 @@ class Outcome(_message.Message):
     SITES_PER_PERSON_FIELD_NUMBER: _ClassVar[int]
     MEMBERS_FIELD_NUMBER: _ClassVar[int]
     DROPOUTS_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNTS_FIELD_NUMBER: _ClassVar[int]
     round: str
     consortium: str
     voters: _containers.RepeatedScalarFieldContainer[str]
@@ -204,7 +217,8 @@ class Outcome(_message.Message):
     sites_per_person: int
     members: _containers.RepeatedScalarFieldContainer[str]
     dropouts: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, round: _Optional[str] = ..., consortium: _Optional[str] = ..., voters: _Optional[_Iterable[str]] = ..., teachers: _Optional[int] = ..., silent: _Optional[_Iterable[int]] = ..., querier: _Optional[str] = ..., price: _Optional[float] = ..., sequence: _Optional[int] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., dropouts: _Optional[_Iterable[str]] = ...) -> None: ...
+    accounts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, round: _Optional[str] = ..., consortium: _Optional[str] = ..., voters: _Optional[_Iterable[str]] = ..., teachers: _Optional[int] = ..., silent: _Optional[_Iterable[int]] = ..., querier: _Optional[str] = ..., price: _Optional[float] = ..., sequence: _Optional[int] = ..., sites_per_person: _Optional[int] = ..., members: _Optional[_Iterable[str]] = ..., dropouts: _Optional[_Iterable[str]] = ..., accounts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SignedOutcome(_message.Message):
     __slots__ = ("body", "signature")
@@ -215,7 +229,7 @@ class SignedOutcome(_message.Message):
     def __init__(self, body: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
 
 class SyncRequest(_message.Message):
-    __slots__ = ("latest", "sequence", "unresolved", "committed", "witnessed", "copied", "withdrawn", "owed")
+    __slots__ = ("latest", "sequence", "unresolved", "committed", "witnessed", "copied", "withdrawn", "owed", "cohorts", "unfit")
     class UnresolvedEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -238,6 +252,8 @@ class SyncRequest(_message.Message):
     COPIED_FIELD_NUMBER: _ClassVar[int]
     WITHDRAWN_FIELD_NUMBER: _ClassVar[int]
     OWED_FIELD_NUMBER: _ClassVar[int]
+    COHORTS_FIELD_NUMBER: _ClassVar[int]
+    UNFIT_FIELD_NUMBER: _ClassVar[int]
     latest: str
     sequence: int
     unresolved: _containers.ScalarMap[str, bool]
@@ -246,7 +262,9 @@ class SyncRequest(_message.Message):
     copied: bool
     withdrawn: _containers.ScalarMap[str, str]
     owed: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, latest: _Optional[str] = ..., sequence: _Optional[int] = ..., unresolved: _Optional[_Mapping[str, bool]] = ..., committed: _Optional[float] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ..., copied: _Optional[bool] = ..., withdrawn: _Optional[_Mapping[str, str]] = ..., owed: _Optional[_Iterable[str]] = ...) -> None: ...
+    cohorts: _containers.RepeatedScalarFieldContainer[str]
+    unfit: str
+    def __init__(self, latest: _Optional[str] = ..., sequence: _Optional[int] = ..., unresolved: _Optional[_Mapping[str, bool]] = ..., committed: _Optional[float] = ..., witnessed: _Optional[_Union[SignedOutcome, _Mapping]] = ..., copied: _Optional[bool] = ..., withdrawn: _Optional[_Mapping[str, str]] = ..., owed: _Optional[_Iterable[str]] = ..., cohorts: _Optional[_Iterable[str]] = ..., unfit: _Optional[str] = ...) -> None: ...
 
 class SyncReply(_message.Message):
     __slots__ = ("outcomes", "lost", "behind", "wants_charges", "charges", "in_doubt")
@@ -293,7 +311,7 @@ class WitnessReply(_message.Message):
     def __init__(self, wants_proofs: _Optional[bool] = ...) -> None: ...
 
 class HelloReply(_message.Message):
-    __slots__ = ("protocol", "clock", "consortium", "schema", "spent", "spent_by_caller", "behind", "lost", "max_price")
+    __slots__ = ("protocol", "clock", "consortium", "schema", "spent", "spent_by_caller", "behind", "lost", "max_price", "accounts", "accounts_by_caller", "serving", "unfit", "under_way")
     class SpentEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -315,6 +333,27 @@ class HelloReply(_message.Message):
         key: str
         value: float
         def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class AccountsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class AccountsByCallerEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class UnfitEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     CLOCK_FIELD_NUMBER: _ClassVar[int]
     CONSORTIUM_FIELD_NUMBER: _ClassVar[int]
@@ -324,6 +363,11 @@ class HelloReply(_message.Message):
     BEHIND_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
     MAX_PRICE_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNTS_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNTS_BY_CALLER_FIELD_NUMBER: _ClassVar[int]
+    SERVING_FIELD_NUMBER: _ClassVar[int]
+    UNFIT_FIELD_NUMBER: _ClassVar[int]
+    UNDER_WAY_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     clock: float
     consortium: bytes
@@ -333,7 +377,24 @@ class HelloReply(_message.Message):
     behind: str
     lost: _containers.ScalarMap[str, float]
     max_price: float
-    def __init__(self, protocol: _Optional[int] = ..., clock: _Optional[float] = ..., consortium: _Optional[bytes] = ..., schema: _Optional[bytes] = ..., spent: _Optional[_Mapping[str, float]] = ..., spent_by_caller: _Optional[_Mapping[str, float]] = ..., behind: _Optional[str] = ..., lost: _Optional[_Mapping[str, float]] = ..., max_price: _Optional[float] = ...) -> None: ...
+    accounts: _containers.ScalarMap[str, float]
+    accounts_by_caller: _containers.ScalarMap[str, float]
+    serving: _containers.RepeatedScalarFieldContainer[str]
+    unfit: _containers.ScalarMap[str, str]
+    under_way: _containers.RepeatedCompositeFieldContainer[UnderWay]
+    def __init__(self, protocol: _Optional[int] = ..., clock: _Optional[float] = ..., consortium: _Optional[bytes] = ..., schema: _Optional[bytes] = ..., spent: _Optional[_Mapping[str, float]] = ..., spent_by_caller: _Optional[_Mapping[str, float]] = ..., behind: _Optional[str] = ..., lost: _Optional[_Mapping[str, float]] = ..., max_price: _Optional[float] = ..., accounts: _Optional[_Mapping[str, float]] = ..., accounts_by_caller: _Optional[_Mapping[str, float]] = ..., serving: _Optional[_Iterable[str]] = ..., unfit: _Optional[_Mapping[str, str]] = ..., under_way: _Optional[_Iterable[_Union[UnderWay, _Mapping]]] = ...) -> None: ...
+
+class UnderWay(_message.Message):
+    __slots__ = ("querier", "price", "seconds", "accounts")
+    QUERIER_FIELD_NUMBER: _ClassVar[int]
+    PRICE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    ACCOUNTS_FIELD_NUMBER: _ClassVar[int]
+    querier: str
+    price: float
+    seconds: float
+    accounts: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, querier: _Optional[str] = ..., price: _Optional[float] = ..., seconds: _Optional[float] = ..., accounts: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Published(_message.Message):
     __slots__ = ("digest", "querier", "time")

@@ -1,6 +1,6 @@
 """`capc.connect`: ask a deployed consortium from Python."""
 
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine, Sequence
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -18,9 +18,11 @@ from capc.net.v1 import capc_pb2 as pb
 from capc.party.config import FILE, Config
 from capc.party.published import Published, PublishedModels
 from capc.party.setup.membership import threat_facts
+from capc.privacy.cohorts import site_of
 from capc.privacy.ledger import QuerierLedger
 from capc.progress import Progress, silent
-from capc.roles.querier import Querier, stored_steps
+from capc.roles.messages import spending
+from capc.roles.querier import Choice, Querier, stored_steps
 from capc.roles.queries import as_rows
 from capc.schema import Schema
 from capc.sums.asking import Sums
@@ -35,6 +37,7 @@ _LONGEST_WAIT = 10.0
 class PaidStep:
     rho: float
     voters: tuple[str, ...]
+    cohorts: tuple[str, ...] = ()
 
 
 class Connection:
@@ -49,7 +52,9 @@ class Connection:
         identity, self.name = config.load_identity(self._roster.current), config.name
         self.ledger = QuerierLedger(config.ledger("querier"))
         wait = min(config.deadline, _LONGEST_WAIT)
-        self._querier = Querier(identity, self._roster, self.ledger, deadline=config.deadline, wait=wait)
+        self._querier = Querier(
+            identity, self._roster, self.ledger, deadline=config.deadline, wait=wait, proxy=config.proxy
+        )
 
     def ask(
         self,
@@ -58,24 +63,55 @@ class Connection:
         *,
         reuse: bool = False,
         queries_are: str = "secret",
+        labels: Collection[str] | None = None,
+        voters: Collection[str] | None = None,
         progress: Progress = silent,
     ) -> Answer:
         """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted.
 
         An ask that was cut off resumes, with the same labels for the same charge. With `reuse`, one that
-        was finished is given back for free; its answer then has no costs.
+        was finished is given back for free; its answer then has no costs. Under Binary, `labels` names
+        those to vote on and pay for; the others are not answered. `voters` names the answerers to ask.
         """
+        rows, public, choice = self._question(x, mechanism, queries_are, labels, voters)
+        bound = self.consortium.task.input_bound
+        asking = self._querier.ask(
+            rows.clip(-bound, bound), mechanism, progress, public_queries=public, reuse=reuse, choice=choice
+        )
+        return replace(loop.run(asking), clipped=int((np.abs(rows) > bound).sum()))
+
+    def asked_before(
+        self,
+        x: Any,
+        mechanism: Mechanism,
+        *,
+        queries_are: str = "secret",
+        labels: Collection[str] | None = None,
+        voters: Collection[str] | None = None,
+    ) -> bool:
+        """Whether `ask`, with `reuse`, would take up an earlier round."""
+        rows, public, choice = self._question(x, mechanism, queries_are, labels, voters)
+        bound = self.consortium.task.input_bound
+        return self._querier.asked_before(rows.clip(-bound, bound), mechanism, public, choice)
+
+    def _question(
+        self,
+        x: Any,
+        mechanism: Mechanism,
+        queries_are: str,
+        labels: Collection[str] | None,
+        voters: Collection[str] | None,
+    ) -> tuple[np.ndarray, bool, Choice]:
         self._check_open()
         if not isinstance(mechanism, Mechanism):
             raise InputError("the second argument must be a mechanism, such as capc.Binary(sigma=7.0)")
         if queries_are not in ("secret", "public"):
             raise InputError(f"queries_are must be 'secret' or 'public'; got {queries_are!r}")
-        task, public = self.consortium.task, queries_are == "public"
-        rows, bound = as_rows(in_order(x, self.schema), task), task.input_bound
-        asking = self._querier.ask(
-            rows.clip(-bound, bound), mechanism, progress, public_queries=public, reuse=reuse
-        )
-        return replace(loop.run(asking), clipped=int((np.abs(rows) > bound).sum()))
+        task = self.consortium.task
+        wanted = set(_among("labels", labels, task.labels) or task.labels)
+        skipped = tuple(at for at, label in enumerate(task.labels) if label not in wanted)
+        choice = Choice(skipped, _among("voters", voters, self.consortium.answerers_for(self.name)))
+        return as_rows(in_order(x, self.schema), task), queries_are == "public", choice
 
     def ask_tokens(self, prompts: np.ndarray, mechanism: Mechanism) -> Answer:
         """One attempt of `capc.generate`."""
@@ -97,7 +133,11 @@ class Connection:
         """The steps of a job so far. The last may have been cut off, before its charge or after."""
         self._check_open()
         return [
-            PaidStep(pb.Ticket.FromString(each.ticket).price, tuple(each.details["voters"]))
+            PaidStep(
+                pb.Ticket.FromString(each.ticket).price,
+                tuple(each.details["voters"]),
+                tuple(each.details.get("cohorts", ())),
+            )
             for each in stored_steps(self.ledger, self.consortium, job)
         ]
 
@@ -146,7 +186,26 @@ class Connection:
     @property
     def rho_left(self) -> float:
         """The highest price that enough answerers, and this querier's allowance, can still bear."""
-        return self._querier.rho_left(loop.run(self._querier.status()))
+        return self.rho_left_among()
+
+    def rho_left_among(self, voters: Collection[str] | None = None) -> float:
+        """The same, for a round of these `voters`."""
+        status, names = self.status(), _among("voters", voters, self.consortium.answerers_for(self.name))
+        accounts = [each for each in status.serving or status.spent if not names or site_of(each) in names]
+        return self._querier.rho_left(status, accounts)
+
+    def rho_left_by_cohort(self) -> dict[str, float]:
+        """Of each cohort that can vote for this querier, as "site" for a first cohort or "site/cohort"."""
+        return self._querier.rho_left_by_cohort(self.status())
+
+    def spent_by_cohort(self) -> dict[str, float]:
+        """The ε of each cohort's worst-off person."""
+        budget = self.consortium.policy.budget
+        return {each: budget.spent(rho) for each, rho in sorted(spending(self.status()).items())}
+
+    def status(self) -> pb.HelloReply:
+        self._check_open()
+        return loop.run(self._querier.status())
 
     def close(self) -> None:
         if not self._closed:
@@ -162,6 +221,15 @@ class Connection:
 
     def __repr__(self) -> str:
         return f"Connection({self.name!r}, consortium={self.consortium.short_fingerprint!r})"
+
+
+def _among(setting: str, chosen: Collection[str] | None, known: Sequence[str]) -> tuple[str, ...]:
+    """Sorted, and empty for None."""
+    names = {chosen} if isinstance(chosen, str) else set(() if chosen is None else chosen)
+    if chosen is not None and not (names and names <= set(known)):
+        wrong = f"there is no {min(map(str, names - set(known)))!r}" if names else "it names none"
+        raise InputError(f"`{setting}`: {wrong}; choose from {', '.join(known[:30])}")
+    return tuple(sorted(names))
 
 
 def connect(config: str | PathLike[str] = FILE) -> Connection:

@@ -19,6 +19,7 @@ from capc.errors import BudgetExceeded, InputError, PeerFailed, Refused
 from capc.net.consortium import Consortium
 from capc.party.querier.connection import Connection
 from capc.privacy.accounting import Budget
+from capc.privacy.cohorts import site_of
 from capc.roles.querier import FIXED_FOR_A_JOB, RoundLost
 from capc.rounding import at_least, at_most
 from capc.sums.asking import ANOTHER_JOB, Sums
@@ -103,12 +104,21 @@ class Job:
     def _summary(self) -> dict[str, Any]:
         consortium, steps = self._connection.consortium, self._connection.paid(self._stored.name)
         sites = sorted({*self.sums.voters, *(name for step in steps for name in step.voters)})
-        missed = {name: sum(name not in step.voters for step in steps) for name in sites}
+        cohorts = sorted({*self.sums.cohorts, *(name for step in steps for name in step.cohorts)})
+        # A step that was cut off does not say which cohorts were in it.
+        missed = {
+            name: sum(
+                name not in step.cohorts if step.cohorts else site_of(name) not in step.voters
+                for step in steps
+            )
+            for name in cohorts
+        }
         return {
             "rho": sum(step.rho for step in steps) + self._stored.lost,
             "steps": len(steps),
             "people": self.sums.people,
             "sites": sites,
+            "cohorts": cohorts,
             "absent": [name for name in consortium.answerers_for(self._connection.name) if name not in sites],
             "sat_out": [m.name for m in consortium.having("answerer") if m.name == self._connection.name],
             "noise": consortium.policy.noise,
@@ -157,7 +167,7 @@ def opened(
         job = Job(connection, kind, stored, others)
         if not job.finished_before:
             # The roll call is free, and fails unless enough sites keep records.
-            _ = job.sums.people
+            job.sums.plan_for(job.rho)
         yield job
         job._deliver()
 
@@ -231,7 +241,8 @@ def _fitting(connection: Connection, rho: float, paid: float) -> float:
 
 def report_lines(facts: dict[str, Any]) -> list[str]:
     """From `Job.facts`, in the columns of `capc ask`."""
-    sites = f"{', '.join(facts['sites'])}, with about {facts['people']:,} people by their own word"
+    names = ", ".join(facts.get("cohorts", facts["sites"]))
+    sites = f"{names}, with about {facts['people']:,} people by their own word"
     return [
         f"price     ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g}",
         f"promise   {facts['holds_against']}",

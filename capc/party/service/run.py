@@ -17,7 +17,7 @@ from capc.net.consortium import Consortium
 from capc.net.identity import Identity, validity
 from capc.net.roster import Roster
 from capc.net.server import Call
-from capc.party import ledgers
+from capc.party import ledgers, served
 from capc.party.config import Config, locate
 from capc.party.doctor import readiness
 from capc.party.service import logs, pausing
@@ -27,6 +27,7 @@ from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
 from capc.roles.hosting import hosting
 from capc.roles.kinds import Teachers
+from capc.roles.reconciliation import SYNC_SECONDS
 
 Announce = Callable[[dict[str, Any]], None]
 _TICK = 0.5
@@ -60,12 +61,14 @@ class _Service:
     ) -> None:
         self._writers = writers
         self._path, self._config, self._ledger, self._announce = path, config, ledger, announce
-        self._config_file, self._teacher_files = Watch(lambda: [path]), Watch(config.served_files)
+        self._config_file, self._teacher_files = Watch(lambda: [path]), Watch(config.watched_files)
         config.load_mechanisms()
         self._roster = Roster(config.path(config.consortium))
         self._health, self._metrics = Health(), ServiceMetrics()
-        self._in_use: list[object] = []
+        self._in_use: Sequence[object] = []
         """The stamps of the files from which the present teachers and records were read."""
+        self._taught: object = None
+        """The schema and the lacked labels that they were last read under."""
         self._teaching = asyncio.Lock()
         self._stop = asyncio.Event()
         self._unready: str | None = "starting"
@@ -111,23 +114,27 @@ class _Service:
         config = self._config
         if "guardian" in config.roles:
             return Guardian(identity, self._roster, self._ledger)
-        self._in_use = self._teacher_files.take()
+        read, self._in_use = self._look()
+        site = served.load(config, self._roster.current, self._writers)
+        site.check(self._ledger)
         role = Answerer(
             identity,
             self._roster,
             self._ledger,
-            [*readiness.teachers_of(config), *readiness.records_of(config), *self._writers],
+            site.cohorts,
             lacks=config.lacks,
             admit=self._admit,
             deadline=config.deadline,
+            proxy=config.proxy,
         )
+        served.note(config, read, None)
 
         async def start(call: Call) -> Any:
             if self._stop.is_set():
                 raise Refused(f"{config.name} is stopping; ask again later")
             # A round that comes right after `capc train` gets the new teachers, and no refusal.
             async with self._teaching:
-                if self._teachers_withdrawn():
+                if self._teachers_withdrawn() or self._wanted() != self._taught:
                     await self._reread_teachers(role)
             return await role.start(call)
 
@@ -136,14 +143,11 @@ class _Service:
 
     async def _tend(self, role: Guardian | Answerer, identity: Identity) -> Identity | None:
         idle = memory.IdleRelease()
-        taught = self._roster.current.task, self._config.data.get("lacks")
         while not self._stop.is_set():
             self._reread_config()
-            wanted = self._roster.current.task, self._config.data.get("lacks")
             async with self._teaching:
-                changed = self._teacher_files.changed(settled=True) or wanted != taught
+                changed = self._teacher_files.changed(settled=True) or self._wanted() != self._taught
                 if isinstance(role, Answerer) and changed:
-                    taught = wanted
                     await self._reread_teachers(role)
             if renewed := self._renewed(identity):
                 return renewed
@@ -154,6 +158,14 @@ class _Service:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), _TICK)
         return None
+
+    def _wanted(self) -> object:
+        return self._roster.current.schema_fingerprint, self._config.data.get("lacks")
+
+    def _look(self) -> tuple[Sequence[object], Sequence[object]]:
+        """The stamps of all the files that are about to be read, and of those that hold people's data."""
+        self._taught = self._wanted()
+        return self._teacher_files.take(), served.stamps(self._config.served_files())
 
     def _admit(self, querier: str) -> None:
         # Not left to the next tick: this holds from the moment that `capc pause` or `capc train` returns.
@@ -181,15 +193,20 @@ class _Service:
         logs.event("config read", paused=new.paused, refuse=new.refuse, needs_restart=new != self._config)
 
     async def _reread_teachers(self, role: Answerer) -> None:
-        stamps = self._teacher_files.take()
+        config, (read, in_use) = self._config, self._look()
         try:
-            teachers = await asyncio.to_thread(readiness.teachers_of, self._config)
-            records = await asyncio.to_thread(readiness.records_of, self._config)
-            role.teach([*teachers, *records, *self._writers], self._config.lacks)
+            site = await asyncio.to_thread(served.load, config, self._roster.current, self._writers)
+            site.check(self._ledger)
+            role.teach(site.cohorts, config.lacks)
         except CapcError as error:
+            served.note(config, read, str(error))
             return logs.event("teachers kept", logging.ERROR, reason=str(error))
-        self._in_use = stamps
-        logs.event("teachers read", teachers=sum(map(len, teachers)), keeps_records=bool(records))
+        self._in_use = in_use
+        # The guardian hears of a new cohort before `capc train` returns, if it is up.
+        with suppress(CapcError, TimeoutError, sqlite3.Error):
+            await asyncio.wait_for(role.reconciler.sync(), SYNC_SECONDS)
+        served.note(config, read, None)
+        logs.event("teachers read", teachers=site.teachers, keeps_records=site.keeps_records)
 
     def _renewed(self, identity: Identity) -> Identity | None:
         consortium = self._roster.current
@@ -248,16 +265,13 @@ class Watch:
         self._files = files
         self._taken = self._last = self.look()
 
-    def look(self) -> list[object]:
-        """A stamp for each file, which differs once it has been written or replaced."""
-        seen: list[object] = []
-        with suppress(OSError):
-            for file in self._files():
-                status = file.stat()
-                seen.append((file, status.st_ino, status.st_size, status.st_ctime_ns))
-        return seen
+    def look(self) -> Sequence[object]:
+        try:
+            return served.stamps(self._files())
+        except OSError:
+            return []
 
-    def take(self) -> list[object]:
+    def take(self) -> Sequence[object]:
         """Look, and count what is there now as no change."""
         self._taken = self._last = self.look()
         return self._taken

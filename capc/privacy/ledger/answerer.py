@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import time
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
@@ -11,6 +12,7 @@ from typing import Any
 
 from capc.errors import Refused
 from capc.privacy.accounting import Budget
+from capc.privacy.cohorts import FIRST
 from capc.privacy.ledger.base import Charge
 from capc.privacy.ledger.keys import Keys
 from capc.privacy.ledger.witness import WitnessLedger
@@ -37,12 +39,42 @@ class AnswererLedger(WitnessLedger):
         "CREATE INDEX by_sequence ON rounds (sequence)",
     )
 
-    def spent(self, querier: str | None = None) -> Fraction:
+    def spent(self, querier: str | None = None, cohort: str = FIRST) -> Fraction:
         """A reservation counts as spent until it is voided."""
-        return self._total("rounds WHERE state != 'voided' AND querier = ifnull(?, querier)", querier)
+        source = f"{self._by_cohort} WHERE state != 'voided' AND querier = ifnull(?, querier) AND cohort = ?"
+        return self._total(source, querier, cohort)
 
     def committed(self) -> Fraction:
-        return self._total("rounds WHERE state = 'charged'")
+        """Over all cohorts."""
+        return self._total(f"{self._by_cohort} WHERE state = 'charged'")
+
+    @property
+    def _by_cohort(self) -> str:
+        """The rounds, once for each of their cohorts. One that names none was the first cohort's."""
+        if not self._has("cohorts"):
+            return "(SELECT *, '' AS cohort FROM rounds)"
+        return "(SELECT rounds.*, ifnull(cohort, '') AS cohort FROM rounds LEFT JOIN cohorts USING (round))"
+
+    def cohorts(self) -> list[str]:
+        """The first, and all that were ever in a round."""
+        named = self._rows("SELECT DISTINCT cohort FROM cohorts") if self._has("cohorts") else []
+        return sorted({FIRST, *(cohort for (cohort,) in named)})
+
+    def cohorts_in(self, round_id: str) -> list[str]:
+        query = f"SELECT cohort FROM {self._by_cohort} WHERE round = ? ORDER BY cohort"
+        return [cohort for (cohort,) in self._rows(query, round_id)]
+
+    def last_unregistered(self, since: int) -> int:
+        """The sequence of the last paid round whose people may be missing from a register begun at `since`.
+
+        It is 0 if there is none. A round whose end is unknown has no sequence yet, and counts as 1.
+        """
+        named = "round IN (SELECT round FROM cohorts)" if self._has("cohorts") else "FALSE"
+        query = (
+            "SELECT ifnull(max(max(sequence, 1)), 0) FROM rounds WHERE rho > 0"
+            f" AND state IN ('handed over', 'charged') AND (sequence BETWEEN 1 AND ? OR NOT {named})"
+        )
+        return int(self._rows(query, since)[0][0])
 
     def unresolved(self) -> dict[str, bool]:
         """For each round whose end is unknown, whether the vote was handed over."""
@@ -73,18 +105,42 @@ class AnswererLedger(WitnessLedger):
         price: float,
         budget: Budget,
         allowance: Budget | None = None,
+        cohorts: Sequence[str] = (),
         **asked: Any,
     ) -> None:
-        """Succeeds once for a round, so that no mask is used again after a restart."""
+        """Succeeds once for a round, so that no mask is used again after a restart.
+
+        With no `cohorts`, it is the first cohort's, by teachers whose people are in no register.
+        """
         with self._transaction():
             if self._rows("SELECT 1 FROM rounds WHERE round = ?", round_id):
                 raise Refused("this ticket has been used; open a new round")
-            budget.check("this answerer", self.spent(), price)
-            if allowance:
-                allowance.check_allowance(querier, self.spent(querier), price)
+            for cohort in cohorts or [FIRST]:
+                self.check(cohort, querier, price, budget, allowance)
             insert = "INSERT INTO rounds (round, querier, rho, state) VALUES (?, ?, ?, 'reserved')"
             self._rows(insert, round_id, querier, price)
+            asked |= self._name_cohorts(round_id, cohorts)
             self._note("reserved", round=round_id, querier=querier, price=price, **asked)
+
+    def check(
+        self, cohort: str, querier: str, price: float, budget: Budget, allowance: Budget | None
+    ) -> None:
+        """Refuse a round that this cohort cannot afford."""
+        who = f"this answerer's cohort {cohort}" if cohort else "this answerer"
+        budget.check(who, self.spent(None, cohort), price)
+        if allowance:
+            allowance.check_allowance(querier, self.spent(querier, cohort), price)
+
+    def _name_cohorts(self, round_id: str, cohorts: Iterable[str]) -> dict[str, list[str]]:
+        """Within a transaction. Gives what the log must say of it."""
+        if not (names := sorted(cohorts)):
+            return {}
+        self._rows(
+            "CREATE TABLE IF NOT EXISTS cohorts"
+            " (round TEXT NOT NULL, cohort TEXT NOT NULL, PRIMARY KEY (round, cohort))"
+        )
+        self._db.executemany("INSERT OR IGNORE INTO cohorts VALUES (?, ?)", ((round_id, n) for n in names))
+        return {"cohorts": names}
 
     def hand_over(self, round_id: str) -> None:
         if not self._move(round_id, "reserved", "handed over"):
@@ -191,9 +247,14 @@ class AnswererLedger(WitnessLedger):
             self._move(round_id, "handed over", "voided")
             self._drop_spent_keys()
 
-    def commit(self, charge: Charge, proof: bytes | None = None) -> None:
-        """Also of a round that this ledger lacks, because it is new or was restored."""
+    def commit(self, charge: Charge, proof: bytes | None = None, cohorts: Sequence[str] = (FIRST,)) -> None:
+        """Also of a round that this ledger lacks, because it is new or was restored.
+
+        The guardian's word may add to a round's `cohorts`, and takes none away.
+        """
         with self._transaction():
+            held = set(self.cohorts_in(charge.round))
+            named = self._name_cohorts(charge.round, () if held >= set(cohorts) else {*held, *cohorts})
             self._rows(
                 "INSERT INTO rounds VALUES (?, ?, ?, 'charged', ?, ?, ?) ON CONFLICT (round) DO UPDATE"
                 " SET state = 'charged', voters = excluded.voters, sequence = excluded.sequence,"
@@ -202,9 +263,8 @@ class AnswererLedger(WitnessLedger):
                 proof,
             )
             ((querier, price),) = self._rows("SELECT querier, rho FROM rounds WHERE round = ?", charge.round)
-            self._note(
-                "charged", round=charge.round, querier=querier, price=price, voters=list(charge.voters)
-            )
+            voters = list(charge.voters)
+            self._note("charged", round=charge.round, querier=querier, price=price, voters=voters, **named)
 
     def _move(self, round_id: str, old: str, new: str) -> bool:
         with self._transaction():
@@ -223,4 +283,7 @@ class AnswererLedger(WitnessLedger):
     def _agrees_with(self, events: list[dict[str, Any]]) -> bool:
         states = {e["round"]: e["event"] for e in events}
         logged = {(e["round"], e["querier"], e["price"], states[e["round"]]) for e in events if "price" in e}
+        named = {(e["round"], cohort) for e in events for cohort in e.get("cohorts", ())}
+        if named != set(self._rows("SELECT round, cohort FROM cohorts") if self._has("cohorts") else ()):
+            return False
         return logged == set(self._rows("SELECT round, querier, rho, state FROM rounds"))

@@ -1,4 +1,4 @@
-"""The guardian's ledger: every round, and what it cost each answerer."""
+"""The guardian's ledger: every round, and what it cost each cohort of each answerer."""
 
 import json
 import time
@@ -9,6 +9,7 @@ from typing import Any
 
 from capc.errors import Refused
 from capc.privacy.accounting import Budget
+from capc.privacy.cohorts import if_named, sites_of
 from capc.privacy.ledger.base import Charge, Ledger
 
 
@@ -23,6 +24,7 @@ class Entry(Charge):
 
 class GuardianLedger(Ledger):
     application_id = int.from_bytes(b"capG")
+    # In `charges`, the answerer is an account.
     tables = (
         "CREATE TABLE rounds (round TEXT PRIMARY KEY, querier TEXT NOT NULL, price REAL NOT NULL,"
         " state TEXT NOT NULL CHECK (state IN ('open', 'charged', 'void')), sequence INTEGER UNIQUE,"
@@ -34,15 +36,22 @@ class GuardianLedger(Ledger):
         "CREATE TABLE awaited (answerer TEXT PRIMARY KEY)",
     )
 
-    def spent(self, answerer: str, querier: str | None = None) -> Fraction:
-        return self._total("charges WHERE answerer = ? AND querier = ifnull(?, querier)", answerer, querier)
+    def spent(self, account: str, querier: str | None = None) -> Fraction:
+        return self._total("charges WHERE answerer = ? AND querier = ifnull(?, querier)", account, querier)
+
+    def accounts(self) -> list[str]:
+        """All that were ever charged. It hops along the index, since idle parties ask every few seconds."""
+        found = [""]
+        while after := self._rows("SELECT min(answerer) FROM charges WHERE answerer > ?", found[-1])[0][0]:
+            found.append(after)
+        return found[1:]
 
     def entry(self, round_id: str) -> Entry | None:
         query = "SELECT querier, price, sequence, state, ticket, result FROM rounds WHERE round = ?"
         for querier, price, sequence, state, ticket, result in self._rows(query, round_id):
-            voters = self._rows("SELECT answerer FROM charges WHERE round = ?", round_id)
-            names = tuple(name for (name,) in voters)
-            return Entry(round_id, querier, price, names, sequence or 0, state, ticket, json.loads(result))
+            paid = [each for (each,) in self._rows("SELECT answerer FROM charges WHERE round = ?", round_id)]
+            charge = round_id, querier, price, tuple(sites_of(paid)), sequence or 0
+            return Entry(*charge, state, ticket, json.loads(result), accounts=if_named(paid))
         return None
 
     def share(self, round_id: str) -> bytes | None:
@@ -54,8 +63,9 @@ class GuardianLedger(Ledger):
 
     def charged_since(self, answerer: str, sequence: int, most: int) -> list[str]:
         query = (
-            "SELECT round FROM rounds CROSS JOIN charges USING (round)"
-            " WHERE sequence > ? AND answerer = ? ORDER BY sequence LIMIT ?"
+            "SELECT round FROM rounds WHERE sequence > ?1 AND EXISTS (SELECT 1 FROM charges"
+            " WHERE charges.round = rounds.round AND instr(answerer || '/', ?2 || '/') = 1)"
+            " ORDER BY sequence LIMIT ?3"
         )
         return [round_id for (round_id,) in self._rows(query, sequence, answerer, most)]
 
@@ -74,7 +84,7 @@ class GuardianLedger(Ledger):
     def charge(
         self,
         round_id: str,
-        voters: Sequence[str],
+        accounts: Sequence[str],
         budget: Budget,
         *,
         allowance: Budget | None = None,
@@ -90,11 +100,11 @@ class GuardianLedger(Ledger):
             entry = self.entry(round_id)
             if entry is None or entry.state != "open":
                 raise Refused("this round has already ended")
-            for voter in voters:
+            for voter in accounts:
                 budget.check(voter, self.spent(voter), entry.price)
                 if allowance:
                     allowance.check_allowance(entry.querier, self.spent(voter, entry.querier), entry.price)
-            self._add("charged", entry, voters)
+            self._add("charged", entry, accounts)
             update = "UPDATE rounds SET result = ?, share = ? WHERE round = ?"
             self._rows(update, json.dumps(result or {}), share, round_id)
             if roster:
@@ -192,7 +202,8 @@ class GuardianLedger(Ledger):
                 continue
             update = "UPDATE rounds SET ticket = ? WHERE round = ? AND ticket = x''"
             self._rows(update, tickets.get(charge.round, b""), charge.round)
-            if missing := sorted(set(charge.voters) - set(entry.voters if entry else ())):
+            held = entry.accounts or entry.voters if entry else ()
+            if missing := sorted(set(charge.accounts or charge.voters) - set(held)):
                 self._add("recovered", entry or charge, missing, after=charge.sequence)
 
     def _add(self, event: str, charge: Charge, voters: Sequence[str], after: int = 0) -> None:

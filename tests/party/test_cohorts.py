@@ -1,0 +1,205 @@
+"""Nobody is ever in two of a site's cohorts, whatever its operator trains, restores or moves."""
+
+import random
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+from party.desk import Desk
+from party.sites import Sites, write_records
+
+import capc
+from capc.party import served
+from capc.party.config import Config
+from capc.privacy.accounting import Budget
+from capc.privacy.ledger import AnswererLedger, Charge
+from capc.sums.site import SiteRecords
+
+TRAIN = "--config h --person who --teachers 3 --keep-records --rough-people 10"
+
+
+class Site(Desk):
+    """A person's x is their number, so the kept records show who is in a cohort."""
+
+    def __init__(self, folder):
+        super().__init__(folder)
+        self.config, self.teachers = Config.load(folder / "h"), folder / "h/teachers"
+        self.legacy = self.teachers / "teachers.safetensors"
+
+    def export(self, name, people, spelling="{}", column="who"):
+        rows = [f"{spelling.format(n)},{n / 100},0,{n % 2},{n // 2 % 2}" for n in people]
+        (self.folder / name).write_text("\n".join([f"{column},x,y,a,b", *rows]) + "\n")
+        return name
+
+    def train(self, people, more="", **written):
+        return self.ok(f"train {self.export('now.csv', people, **written)} {TRAIN} {more}")
+
+    def refusal(self, people, more="", **written):
+        before = self.members()
+        error = self.error(f"train {self.export('now.csv', people, **written)} {TRAIN} {more}")
+        assert self.members() == before
+        return error
+
+    def members(self):
+        kept = (name for name in self.config.cohorts() if self.config.records_of(name).exists())
+        x = {name: SiteRecords.load(self.config.records_of(name))._x[:, 0] for name in kept}
+        return {name: set(np.rint(100 * each).astype(int).tolist()) for name, each in x.items()}
+
+    def vote(self, name, cohorts=(), sequence=5):
+        with closing(AnswererLedger(self.config.ledger("answerer"))) as ledger:
+            ledger.reserve(name, "q", 0.1, Budget(8, 1e-5), None, cohorts)
+            ledger.commit(Charge(name, "q", 0.1, ("h",), sequence), None, cohorts or [""])
+
+    def serve(self):
+        found = served.load(self.config, self.config.load_consortium())
+        with closing(AnswererLedger(self.config.ledger("answerer"))) as ledger:
+            found.check(ledger)
+        return list(found.cohorts)
+
+
+@pytest.fixture
+def old_site(tmp_path):
+    """Its teachers are in no register, like those of release 0.1."""
+    return Site(tmp_path)
+
+
+@pytest.fixture
+def site(old_site):
+    old_site.legacy.unlink()
+    old_site.train(range(10))
+    return old_site
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_returning_patient_stays_where_they_were(seed, site):
+    rng, first_came = random.Random(seed), dict.fromkeys(range(10), "")
+    for step in range(8):
+        name = rng.choice(["a", "b", "c", ""]) if step else "a"
+        own = [person for person, cohort in first_came.items() if cohort == name]
+        people = {*rng.sample(range(60), 25), *own[:1], 100 + step}
+        spelling = rng.choice(["{}", "000{}", " {}.0"])
+        site.train(people, f"--cohort {name}" * bool(name), spelling=spelling)
+        first_came = dict.fromkeys(people if name else (), name) | first_came
+        assert site.members()[name] == {person for person in people if first_came.get(person) == name}
+    assert site.serve() == sorted(site.members())
+
+
+def test_the_report_says_who_was_left_out(site):
+    shown = site.train(range(5, 20), "--cohort 2027-Q1")
+    assert (shown["cohort"], shown["people"], shown["rows"]) == ("2027-q1", 10, 10)
+    assert "Left out 5 who are in another cohort" in shown["notes"][0]
+    assert "Left out 10 who are in no cohort yet" in " ".join(site.train(range(30))["notes"])
+    assert "their ids have changed" in site.train(range(40, 50), "--cohort x")["notes"][0]
+    assert "needs new patients" in site.refusal(range(20), "--cohort y")
+    assert "letters, digits" in site.refusal(range(90), "--cohort ../up")
+
+
+def test_a_site_of_release_one_first_shows_who_it_trained_on(old_site):
+    site = old_site
+    site.vote("paid")
+    assert "--earlier" in site.refusal(range(30), "--cohort new")
+    (site.folder / "ids.csv").write_text("Ward;Who\n" + "".join(f"3;{n}\n" for n in range(10, 20)))
+    site.train(range(30), f"--cohort new --earlier {site.export('old.csv', range(10))} --earlier ids.csv")
+    assert site.members() == {"new": set(range(20, 30))} and site.serve() == ["", "new"]
+    site.train(range(40), "--cohort newer")
+    assert site.members()["newer"] == set(range(30, 40))
+
+
+@pytest.mark.parametrize("when", ["before the register", "after it"])
+def test_teachers_that_have_voted_and_are_gone_still_count(when, old_site):
+    site = old_site
+    site.legacy.unlink()
+    site.train(range(10))
+    site.vote("paid", sequence=5 if "before" in when else 2**61)
+    assert "has voted with teachers" in site.refusal(range(30), "--cohort new")
+    site.train(range(30), f"--cohort new --earlier {site.export('old.csv', range(20))}")
+    assert site.members()["new"] == set(range(20, 30)) and site.serve() == ["", "new"]
+
+
+def test_the_service_checks_what_a_training_host_cannot(site):
+    site.train(range(20), "--cohort new")
+    site.vote("with registered teachers", ["", "new"], sequence=2**61)
+    assert site.serve() == ["", "new"]
+    site.vote("at the service's host, long ago")
+    with pytest.raises(capc.InputError, match="`earlier`"):
+        site.serve()
+
+
+@pytest.mark.parametrize("mishap", ["restored", "lost"])
+def test_a_register_that_may_lack_someone_takes_no_newcomer(mishap, site):
+    register = site.config.register_file
+    copy = register.read_bytes()
+    site.train(range(20), "--cohort a")
+    register.unlink()
+    if mishap == "restored":
+        register.write_bytes(copy)
+    for name in "ab":
+        assert "--earlier" in site.refusal(range(30), f"--cohort {name}")
+    site.train(range(30), f"--cohort b --earlier {site.export('old.csv', range(20))}")
+    assert site.members() == {"": set(range(10)), "a": set(range(10, 20)), "b": set(range(20, 30))}
+    assert site.serve() == ["", "a", "b"]
+    # Nobody knows any more which cohort these were in, so they join none.
+    assert "nobody" in site.refusal(range(10, 20))
+
+
+def test_a_lost_register_is_not_forgotten_by_training_again(site):
+    site.config.register_file.unlink()
+    site.train(range(5))
+    assert "--earlier" in site.refusal(range(30), "--cohort new")
+
+
+def test_ids_must_be_there_and_of_one_kind(site):
+    new = f"train {site.export('new.csv', range(30), column='mrn')} --config h --teachers 3 --cohort new"
+    assert "needs ids" in site.error(f"{new} --one-row-per-person")
+    assert "did not know everyone by 'mrn'" in site.error(f"{new} --person mrn")
+    site.ok("train now.csv --config h --one-row-per-person")
+    assert "did not know everyone by 'who'" in site.refusal(range(30), "--cohort new")
+
+
+@pytest.mark.parametrize("mishap", ["renamed", "copied", "moved up", "imported"])
+def test_the_service_refuses_a_file_that_is_out_of_place(mishap, site):
+    site.train(range(20), "--cohort a")
+    site.vote("paid", ["a"], sequence=2**61)
+    own, other = site.teachers / "cohorts/a", site.teachers / "cohorts/b"
+    if mishap == "renamed":
+        own.rename(other)
+    elif mishap == "copied":
+        shutil.copytree(own, other)
+    elif mishap == "moved up":
+        (own / "trained.safetensors").replace(site.teachers / "trained.safetensors")
+        shutil.rmtree(own)
+    else:
+        (site.teachers / "trained.safetensors").unlink()
+        site.teach(3)
+    with pytest.raises(capc.InputError, match="may be in two cohorts"):
+        site.serve()
+    shown = f"--earlier {site.export('old.csv', range(20))}"
+    assert "may be in two cohorts" in site.refusal(range(30), f"--cohort c {shown}")
+
+
+def test_opting_out_of_sums_covers_every_cohort(site):
+    site.train(range(20), "--cohort a")
+    site.train(range(30), "--cohort b")
+    site.ok("train --no-keep-records --config h --cohort a")
+    assert set(site.members()) == {"", "b"} and site.serve() == ["", "a", "b"]
+    site.ok("train --no-keep-records --config h")
+    assert not site.members()
+
+
+def test_running_services_take_up_a_new_cohort_at_once(tmp_path):
+    sites = Sites(tmp_path)
+    x, half = np.zeros((8, 2)), capc.Binary((16 / (0.7 * Budget(20, 1e-5).rho)) ** 0.5)
+    with sites.up(), capc.connect(tmp_path / "q") as consortium:
+        assert consortium.ask(x, half).cohorts == ("a", "b")
+        for seed, name in enumerate("ab"):
+            write_records(tmp_path / f"{name}.csv", 500, seed)
+            shown = sites.ok(f"train {name}.csv --config {name} --teachers 2 --cohort 2027")
+            assert shown["people"] == 97 and "service" not in " ".join(shown["notes"])
+        answer = consortium.ask(x + 1, half)
+        assert (answer.cohorts, answer.teachers) == (("a/2027", "b/2027"), 4)
+        assert set(consortium.spent_by_cohort()) == {"a", "b", "a/2027", "b/2027"}
+        assert consortium.spent < 20 and consortium.rho_left == pytest.approx(answer.rho * 3 / 7)
+
+        shutil.copytree(tmp_path / "a/teachers/cohorts/2027", tmp_path / "a/teachers/cohorts/2028")
+        assert "may be in two cohorts" in served.not_in_use(Config.load(tmp_path / "a"), patience=20)
