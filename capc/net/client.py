@@ -145,7 +145,7 @@ class Peer:
         try:
             async with self.pipe("Pulse", chunk=round(self.watch.tick * 500)) as pulses:
                 while frame := await pulses.read_frame():
-                    self.watch.hear(_printable(bytes(frame[:100]).decode(errors="replace")))
+                    self.watch.hear(printable(bytes(frame[:100]).decode(errors="replace")))
         except CapcError as error:
             return getattr(error, "status", "") != grpc.StatusCode.UNIMPLEMENTED.name
         return True
@@ -153,7 +153,7 @@ class Peer:
     def _translate(self, error: grpc.aio.AioRpcError) -> CapcError:
         metadata: Any = error.trailing_metadata() or ()
         if kind := wire.ERRORS.get(dict(tuple(metadata)).get(wire.ERROR, "")):
-            return kind(f"{self.name} says: {_printable((error.details() or '')[:1000])}")
+            return kind(f"{self.name} says: {printable(error.details() or '')}")
         status = error.code().name
         failure = PeerFailed(
             f"{self.name} is down, out of reach{self._way}, or rejects this party's key ({status})"
@@ -162,9 +162,9 @@ class Peer:
         return failure
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """The words are another party's: keep terminal control codes out."""
-    return "".join(filter(str.isprintable, text))
+    return "".join(filter(str.isprintable, text[:1000]))
 
 
 class _CutOff(PeerFailed):

@@ -3,11 +3,12 @@
 import fcntl
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Final, Literal
 
 from capc.errors import InputError
 from capc.files import writing
@@ -15,30 +16,44 @@ from capc.net.client import Peer
 from capc.net.consortium import Consortium, Role
 from capc.party.config import Config
 from capc.privacy.accounting import epsilon_for
-from capc.privacy.ledger import AnswererLedger, GuardianLedger, Ledger, QuerierLedger
+from capc.privacy.cohorts import account
+from capc.privacy.ledger import AnswererLedger, CohortRegister, GuardianLedger, Ledger, QuerierLedger
 from capc.roles import reconciliation
 from capc.roles.losses import Losses
 
-KINDS: dict[Role, type[Ledger]] = {
+REGISTER: Final = "cohorts"
+Kind = Role | Literal["cohorts"]
+KINDS: dict[Kind, type[Ledger]] = {
     "guardian": GuardianLedger,
     "answerer": AnswererLedger,
     "querier": QuerierLedger,
+    REGISTER: CohortRegister,
 }
 
 # The conversion is slow, and a service reports the same totals again and again.
 epsilon = lru_cache(maxsize=1024)(epsilon_for)
 
 
-def opened(config: Config, role: Role) -> Ledger:
-    return KINDS[role](config.ledger(role))
+def path_of(config: Config, kind: Kind) -> Path:
+    return config.register_file if kind == REGISTER else config.ledger(kind)
 
 
-def chosen(config: Config, role: str | None) -> list[Role]:
-    """The ledger of a service comes first."""
-    roles = [each for each in KINDS if each in config.roles and role in (None, each)]
-    if not roles:
-        raise InputError(f"{config.name} has no {role} ledger; `role` can be {' or '.join(config.roles)}")
-    return roles
+def title(kind: Kind) -> str:
+    return "register of cohorts" if kind == REGISTER else f"{kind}'s ledger"
+
+
+def opened(config: Config, kind: Kind) -> Ledger:
+    return KINDS[kind](path_of(config, kind))
+
+
+def chosen(config: Config, role: str | None) -> list[Kind]:
+    """The ledger of a service comes first. There is a register only where `capc train` has run."""
+    held = [
+        each for each in KINDS if each in config.roles or (each == REGISTER and config.register_file.exists())
+    ]
+    if role is not None and role not in held:
+        raise InputError(f"{config.name} has no {role} ledger; `role` can be {' or '.join(held)}")
+    return [each for each in held if role in (None, each)]
 
 
 @contextmanager
@@ -79,7 +94,7 @@ def _take(lock: int, kind: int) -> bool:
 def spent(
     config: Config, ledger: Ledger, consortium: Consortium, losses: Losses | None = None
 ) -> dict[str, float]:
-    """The ε of each answerer's worst-off person, where this ledger knows it. A querier's knows none.
+    """The ε of each account's worst-off person, where this ledger knows it. A querier's knows none.
 
     A service passes its own `losses`, which has read the ledger already.
     """
@@ -88,7 +103,11 @@ def spent(
     delta, lost = consortium.policy.delta, (losses or Losses(ledger)).of(consortium)
     if isinstance(ledger, GuardianLedger):
         return {name: epsilon(max(ledger.spent(name), lost[name]), delta) for name in sorted(lost)}
-    return {config.name: epsilon(max(ledger.spent(), lost.get(config.name, 0)), delta)}
+    own = {
+        account(config.name, each): ledger.spent(None, each)
+        for each in {*ledger.cohorts(), *config.cohorts()}
+    }
+    return {name: epsilon(max(own[name], lost.get(name, 0)), delta) for name in sorted(own)}
 
 
 def rounds(ledger: Ledger) -> list[dict[str, Any]]:
@@ -104,36 +123,32 @@ def rounds(ledger: Ledger) -> list[dict[str, Any]]:
 
 
 def summarise(config: Config, role: str | None, last: int | None) -> dict[str, Any]:
-    """The `last` rounds of each ledger with their prices, and the ε spent."""
+    """The `last` rounds of each ledger with their prices, the ε spent, and the people in each cohort."""
     consortium, entries = config.load_consortium(), []
     policy = consortium.policy
     totals: dict[str, float] = {}
+    people = Counter[str]()
     for each in chosen(config, role):
         with closing(opened(config, each)) as ledger:
             totals |= spent(config, ledger, consortium)
+            if isinstance(ledger, CohortRegister):
+                people.update(ledger.people().values())
             for entry in rounds(ledger)[-(last or 0) :]:
                 price = entry.pop("price", 0)
                 entries.append(
                     entry | {"ledger": each, "rho": price, "epsilon": epsilon(price, policy.delta)}
                 )
-    return {"rounds": entries, "spent": totals, "epsilon": policy.epsilon, "delta": policy.delta}
+    cap = {"epsilon": policy.epsilon, "delta": policy.delta}
+    return {"rounds": entries, "spent": totals, **cap, "cohorts": dict(sorted(people.items()))}
 
 
-def verify(config: Config, role: str | None) -> dict[Role, str]:
+def verify(config: Config, role: str | None) -> dict[Kind, str]:
     """The head of each ledger's hash chain, once the chain and the totals are checked."""
     heads = {}
     for each in chosen(config, role):
         with closing(opened(config, each)) as ledger:
             heads[each] = ledger.verify()
     return heads
-
-
-def back_up(config: Config, role: str | None, path: Path) -> Role:
-    """Copy one ledger, and say which."""
-    first = chosen(config, role)[0]
-    with closing(opened(config, first)) as ledger:
-        ledger.backup(path)
-    return first
 
 
 async def show_charges(config: Config, guardian: Peer) -> None:

@@ -1,28 +1,29 @@
 """Mend a party's ledgers. No file is deleted, and no charge is lost."""
 
 import datetime
-import shutil
 import tempfile
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from capc.errors import InputError
-from capc.files import own_like, put_in_place, writing
-from capc.net.consortium import Role
-from capc.party import ledgers
+from capc.files import own_like, put_in_place, reserved, writing
+from capc.party import backups, ledgers
 from capc.party.config import Config
-from capc.privacy.ledger import GuardianLedger, Ledger, LedgerLost
+from capc.party.ledgers import REGISTER, Kind
+from capc.privacy.ledger import CohortRegister, GuardianLedger, Ledger, LedgerLost
 
 
 @dataclass(frozen=True)
 class Mended:
-    role: Role
+    role: Kind
     action: str
-    """kept, restored or created."""
+    """kept, restored or created; or removed, for a damaged register that has no backup."""
     set_aside: str | None = None
     awaited: Sequence[str] = ()
+    diverged: bool = False
+    """The ledger that is kept and its backup each hold something that the other lacks."""
 
 
 def recover(config: Config, backup: Path | None, without: Sequence[str]) -> list[Mended]:
@@ -31,83 +32,75 @@ def recover(config: Config, backup: Path | None, without: Sequence[str]) -> list
     answerers = []
     if "guardian" in config.roles:
         answerers = [member.name for member in config.load_consortium().having("answerer")]
-    role = _role_of(backup, config) if backup else None
-    return [
-        _mend(config, each, backup if each == role else None, answerers, without)
-        for each in ledgers.chosen(config, None)
-    ]
+    state = config.path(config.state)
+    with ExitStack() as stack:
+        drafts: dict[Kind, Path] = {}
+        if backup:
+            drafts = backups.unpack(config, backup, stack.enter_context(_drafting(state)))
+        kinds = dict.fromkeys([*ledgers.chosen(config, None), *drafts])
+        mended = [_mend(config, each, drafts.get(each), answerers, without) for each in kinds]
+    if sum(each.diverged for each in mended) == len(drafts) > 0:
+        raise InputError("the ledger is sound, and holds rounds that the backup lacks; leave out `from`")
+    return mended
 
 
-def _role_of(backup: Path, config: Config) -> Role:
-    try:
-        with backup.open("rb") as file:
-            # Where SQLite's header keeps it.
-            application_id = int.from_bytes(file.read(72)[68:])
-    except OSError as error:
-        raise InputError(f"cannot read {backup}: {error.strerror}; check `from`") from None
-    for role in config.roles:
-        if ledgers.KINDS[role].application_id == application_id:
-            return role
-    raise InputError(f"{backup} is no backup of this party's ledgers; give one from `capc ledger backup`")
+@contextmanager
+def _drafting(state: Path) -> Iterator[Path]:
+    """On the ledgers' own disk, so that a draft can take a ledger's place at once."""
+    with writing(state):
+        state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=state) as folder:
+            yield Path(folder)
 
 
 def _mend(
-    config: Config, role: Role, backup: Path | None, answerers: list[str], without: Sequence[str]
+    config: Config, kind: Kind, restored: Path | None, answerers: list[str], without: Sequence[str]
 ) -> Mended:
-    path, held = config.ledger(role), _held(config, role)
-    if backup or held is None:
-        with writing(path):
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with ledgers.locked(config, role), tempfile.TemporaryDirectory(dir=path.parent) as folder:
-                # Again, now that no service can add to it.
-                held, draft = _held(config, role), Path(folder, path.name)
-                with closing(_drafted(role, draft, backup)) as ledger:
-                    better = held is None or _adds_to(held, _facts(ledger))
-                    # Before it takes its place, so that a crash cannot leave it there as a fresh budget.
-                    awaited = _begin(ledger, answerers, without) if better else []
-                if better:
-                    aside = _set_aside(path, "damaged" if held is None else "replaced")
-                    own_like(draft, path.parent)
-                    put_in_place(draft, path)
-                    with closing(ledgers.opened(config, role)) as ledger:
-                        # With broken seals everywhere, the guardian waits for the queriers too.
-                        ledger.seal(whole=role == "guardian" and bool(without))
-                    return Mended(role, "restored" if backup else "created", aside, awaited)
-    with closing(ledgers.opened(config, role)) as ledger:
-        return Mended(role, "kept", None, _begin(ledger, answerers, without, resume=True))
+    path, held = ledgers.path_of(config, kind), _held(config, kind)
+    if restored or held is None:
+        with _drafting(path.parent) as folder, _alone(config, kind):
+            # Again, now that nothing can add to it.
+            held, draft = _held(config, kind), restored or folder / path.name
+            if held is None and not restored and kind == REGISTER:
+                # An empty register would pass returning patients off as new.
+                return Mended(kind, "removed", _set_aside(path, "damaged"))
+            with closing(ledgers.KINDS[kind](draft, create=not restored)) as ledger:
+                offered = _facts(ledger)
+                if held is not None and held - offered and offered - held:
+                    return Mended(kind, "kept", diverged=True)
+                better = held is None or offered > held
+                # Before it takes its place, so that a crash cannot leave it there as a fresh budget.
+                awaited = _begin(ledger, answerers, without) if better else []
+            if better:
+                aside = _set_aside(path, "damaged" if held is None else "replaced")
+                own_like(draft, path.parent)
+                put_in_place(draft, path)
+                with closing(ledgers.opened(config, kind)) as ledger:
+                    # With broken seals everywhere, the guardian waits for the queriers too.
+                    ledger.seal(whole=kind == "guardian" and bool(without))
+                return Mended(kind, "restored" if restored else "created", aside, awaited)
+    with closing(ledgers.opened(config, kind)) as ledger:
+        return Mended(kind, "kept", None, _begin(ledger, answerers, without, resume=True))
 
 
-def _held(config: Config, role: Role) -> set[tuple[str, str]] | None:
+def _alone(config: Config, kind: Kind) -> AbstractContextManager[None]:
+    return reserved(config.register_file) if kind == REGISTER else ledgers.locked(config, kind)
+
+
+def _held(config: Config, kind: Kind) -> set[tuple[object, str]] | None:
     """None if the ledger is missing or damaged."""
     try:
-        with closing(ledgers.opened(config, role)) as ledger:
+        with closing(ledgers.opened(config, kind)) as ledger:
             return _facts(ledger)
     except LedgerLost:
         return None
 
 
-def _facts(ledger: Ledger) -> set[tuple[str, str]]:
-    """Its rounds and their charges. These only ever grow."""
+def _facts(ledger: Ledger) -> set[tuple[object, str]]:
+    """Its rounds and their charges, or its people. These only ever grow."""
+    if isinstance(ledger, CohortRegister):
+        return set(ledger.people().items())
     return {(each["round"], voter) for each in ledgers.rounds(ledger) for voter in ("", *each["voters"])}
-
-
-def _adds_to(held: set[tuple[str, str]], offered: set[tuple[str, str]]) -> bool:
-    if held - offered and offered - held:
-        raise InputError("the ledger is sound, and holds rounds that the backup lacks; leave out `from`")
-    return offered > held
-
-
-def _drafted(role: Role, draft: Path, backup: Path | None) -> Ledger:
-    if backup is None:
-        return ledgers.KINDS[role](draft, create=True)
-    draft.touch(0o600)
-    shutil.copyfile(backup, draft)
-    try:
-        return ledgers.KINDS[role](draft)
-    except InputError:
-        raise InputError(
-            f"the backup {backup} is damaged, or of a newer format; give another, or leave out `from`"
-        ) from None
 
 
 def _begin(

@@ -14,7 +14,7 @@ from capc.rounding import at_least
 
 app = typer.Typer()
 
-Role = Annotated[str | None, typer.Option(help="Which ledger, for a party that both answers and asks.")]
+Role = Annotated[str | None, typer.Option(help="Only this ledger: a role of this party's, or cohorts.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -34,11 +34,18 @@ def ledger(
         return
     from capc.party import ledgers
     from capc.party.config import Config
+    from capc.privacy.cohorts import FIRST
+    from capc.privacy.ledger.register import RETIRED
 
     party = Config.load(config)
     facts, lines = ledgers.summarise(party, role, last), []
     head = ["time (UTC)", "round", "querier", "mechanism", "queries", "ε alone", "state", "voters"]
     for each in ledgers.chosen(party, role):
+        if each == ledgers.REGISTER:
+            names = {FIRST: "the first", RETIRED: "retired"}
+            people = [[names.get(name, name), f"{count:,}"] for name, count in facts["cohorts"].items()]
+            lines += ["In the register:", *columns([["cohort", "people"], *people])]
+            continue
         rows = [_row(entry, party.name) for entry in facts["rounds"] if entry["ledger"] == each]
         lines += [f"As {each}:", *columns([head, *rows])] if rows else [f"As {each}: no rounds yet."]
     report(json, facts, *lines, *spending(facts["spent"], facts["epsilon"], facts["delta"]))
@@ -69,17 +76,19 @@ def verify(role: Role = None, config: ConfigFile = CONFIG, json: Json = False) -
     from capc.party.config import Config
 
     heads = ledgers.verify(Config.load(config), role)
-    report(json, {"heads": heads}, *(f"The {r}'s ledger is sound. Its head: {h}" for r, h in heads.items()))
+    lines = [f"The {ledgers.title(kind)} is sound. Its head: {head}" for kind, head in heads.items()]
+    report(json, {"heads": heads}, *lines)
 
 
 @app.command()
 def backup(file: Path, role: Role = None, config: ConfigFile = CONFIG, json: Json = False) -> None:
-    """Copy the ledger to a new file, also while the service runs."""
-    from capc.party import ledgers
+    """Copy all of this party's ledgers into one new file, also while the service runs."""
+    from capc.party import backups, ledgers
     from capc.party.config import Config
 
-    each = ledgers.back_up(Config.load(config), role, user_path(file))
-    report(json, {"file": str(file), "role": each}, f"Copied the {each}'s ledger to {file}. Keep it private.")
+    kinds = backups.back_up(Config.load(config), role, user_path(file))
+    line = f"Copied the {' and the '.join(map(ledgers.title, kinds))} to {file}. Keep it private."
+    report(json, {"file": str(file), "role": kinds[0], "ledgers": kinds}, line)
 
 
 @app.command()
@@ -92,20 +101,27 @@ def recover(
     json: Json = False,
 ) -> None:
     """Mend a ledger that is missing, damaged or behind, to the highest charge that any party holds."""
-    from capc.party import recovery
+    from capc.party import ledgers, recovery
     from capc.party.config import Config
 
     mended = recovery.recover(Config.load(config), source and user_path(source), without or [])
     actions = {"kept": "is sound, and stays", "restored": "is restored", "created": "starts empty"}
+    actions["removed"] = "is damaged, and no backup of it was given"
     lines = []
     for each in mended:
-        lines.append(f"The {each.role}'s ledger {actions[each.action]}.")
+        lines.append(f"The {ledgers.title(each.role)} {actions[each.action]}.")
+        if each.diverged:
+            lines.append("It lacks some of what the backup holds, and holds some that the backup lacks.")
         if each.set_aside:
             lines.append(f"The old file is now {each.set_aside}")
         if each.awaited:
             lines.append(f"`capc guard` takes rounds again once it has heard from {', '.join(each.awaited)}.")
         elif each.role == "answerer":
             lines.append("`capc serve` takes any charges that it lacks from the guardian.")
+        elif each.role == ledgers.REGISTER and each.action != "kept":
+            lines.append(
+                "It may lack people, so the next `capc train --cohort` needs --earlier for each old export."
+            )
     if any(each.role == "guardian" for each in mended):
         lines.append(
             "If the answerers' ledgers are old too, have every querier run `capc status` before anyone asks: "

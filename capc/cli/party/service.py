@@ -63,6 +63,7 @@ def _switch(path: Path, querier: str | None, json: bool, *, paused: bool) -> Non
 def status(config: ConfigFile = CONFIG, json: Json = False) -> None:
     """Show this party, its service, and the budget that is spent."""
     from capc.party.config import Config
+    from capc.party.doctor.readiness import describe_hold
     from capc.party.service.status import status_of
 
     now = status_of(Config.load(config))
@@ -73,11 +74,17 @@ def status(config: ConfigFile = CONFIG, json: Json = False) -> None:
     if now["running"] is not None:
         notes = ["running" if now["running"] else "not running", *["paused"] * now["paused"]]
         lines.append(f"Service: {', '.join([*notes, *(f'refuses {name}' for name in now['refuse'])])}")
+    if now["not_in_use"]:
+        lines.append(f"Teachers: {now['not_in_use']}")
     if now["keeps_records"]:
         lines.append(f"Sums: it keeps records{'' if now['sums'] else ', but the policy allows no sums'}")
     elif now["sums"]:
         lines.append("Sums: allowed" + ", but it keeps no records for them" * ("answerer" in now["roles"]))
     lines += spending(now["spent"], now["epsilon"], now["delta"])
+    if now["serving"] is not None and (idle := sorted(set(now["spent"]) - set(now["serving"]))):
+        lines.append(f"No longer in use: {', '.join(idle)}")
+    lines += [f"Under way: {describe_hold(hold)}" for hold in now["under_way"]]
+    lines += [f"Unfit for a vote: {name}, since {why}" for name, why in now["unfit"].items()]
     lines.append(f"In new rounds, {now['holds_against']}")
     if now["allowance_spent"] is not None:
         lines.append(
@@ -89,10 +96,9 @@ def status(config: ConfigFile = CONFIG, json: Json = False) -> None:
 
 def doctor(config: ConfigFile = CONFIG, json: Json = False) -> None:
     """Check everything that a round needs, and say how to fix what is wrong."""
-    from capc.party.config import Config
     from capc.party.doctor.checks import examine
 
-    findings = examine(Config.load(config))
+    findings = examine(config)
     problems = [finding for finding in findings if finding.exit_status]
     lines = []
     for finding in findings:

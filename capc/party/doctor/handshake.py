@@ -4,6 +4,8 @@ gRPC's errors do not tell a closed port from a rejected certificate, so the peer
 """
 
 import asyncio
+import http.client
+import re
 import socket
 import ssl
 import time
@@ -13,6 +15,7 @@ from capc.errors import CapcError, PeerFailed
 from capc.net import wire
 from capc.net.consortium import Consortium, Member
 from capc.net.directory import Directory
+from capc.net.proxy import Proxy
 from capc.net.v1 import capc_pb2 as pb
 from capc.party.doctor import readiness
 from capc.party.doctor.readiness import Diagnosis
@@ -30,7 +33,7 @@ class Handshake:
 
 async def shake_hands(directory: Directory, consortium: Consortium, member: Member) -> Handshake:
     name = member.name
-    if member.address and (finding := await asyncio.to_thread(_check_certificate, member, member.address)):
+    if member.address and (finding := await asyncio.to_thread(_check_certificate, member, directory.proxy)):
         return Handshake(None, [finding])
     try:
         peer = directory.guardian() if "guardian" in member.roles else await directory.answerer(name)
@@ -41,12 +44,17 @@ async def shake_hands(directory: Directory, consortium: Consortium, member: Memb
     return Handshake(reply, _compare(name, reply, consortium, sent, time.time()))
 
 
-def _check_certificate(member: Member, address: str) -> Diagnosis | None:
+def _check_certificate(member: Member, proxy: Proxy | None) -> Diagnosis | None:
+    address = str(member.address)
     name, command = member.name, "guard" if "guardian" in member.roles else "serve"
     try:
-        shown = certificate_at(address)
+        shown = certificate_at(address, proxy)
+    except _ProxyFailed as error:
+        return Diagnosis("proxy", "proxy", *error.args)
     except PeerFailed as error:
         fix = f"start `capc {command}` at {name}, and check the address and the firewalls"
+        if not (proxy or str(error).startswith("nothing listens")):
+            fix += "; if this site dials out through a proxy, set `proxy` in its config"
         return Diagnosis(name, "unreachable", f"{name} cannot be reached: {error}", fix)
     if shown is None:
         fix = f"check the address, that `capc {command}` is not hung, and that no proxy or firewall cuts TLS"
@@ -82,8 +90,14 @@ def _compare(
         message = f"{name} speaks protocol version {reply.protocol}, and this party {wire.VERSION}"
         found.append(Diagnosis(name, "other-protocol", message, "install the same release of capc on both"))
     elif reply.schema != consortium.schema_fingerprint:
-        fix = f"{_SAME_FILE}; then train the teachers again"
-        found.append(Diagnosis(name, "other-schema", f"{name} has another schema", fix))
+        message, fix = (
+            f"{name} has another schema",
+            f"{_SAME_FILE}; `capc consortium compare FILE` says how they differ",
+        )
+        if consortium.growth_from(reply.schema.hex()):
+            message = f"{name} still has the file from before the schema grew"
+            fix = "give it the newest consortium file; teachers stay as they are"
+        found.append(Diagnosis(name, "other-schema", message, fix))
     elif reply.consortium != consortium.fingerprint:
         theirs, ours = reply.consortium[:16].hex("-", 2), consortium.short_fingerprint
         message = f"{name} has another consortium file: {theirs}, not {ours}"
@@ -97,17 +111,55 @@ def _compare(
     return found
 
 
-def certificate_at(address: str) -> str | None:
-    """What the server there shows, or None if it speaks no TLS. Nothing is sent, and nothing trusted."""
+def _dial(address: str) -> socket.socket:
     host, _, port = address.rpartition(":")
     try:
-        connection = socket.create_connection((host.strip("[]"), int(port)), TIMEOUT)
+        return socket.create_connection((host.strip("[]"), int(port)), TIMEOUT)
     except (socket.gaierror, UnicodeError):
         raise PeerFailed(f"the name {host} does not resolve") from None
     except ConnectionRefusedError:
         raise PeerFailed(f"nothing listens at {address}") from None
     except OSError as error:
         raise PeerFailed(f"{address} does not answer ({error.strerror or 'timed out'})") from None
+
+
+class _ProxyFailed(PeerFailed):
+    """Its arguments are the cause and the fix."""
+
+
+def _tunnel(address: str, proxy: Proxy) -> socket.socket:
+    """Of the proxy's reply only the status is shown, since its words may quote the request."""
+    check = "check `proxy` in the config"
+    link = http.client.HTTPConnection(proxy.host, proxy.port, TIMEOUT)
+    link.set_tunnel(address, headers=proxy.headers)
+    try:
+        _dial(str(proxy)).close()
+    except PeerFailed as error:
+        raise _ProxyFailed(f"the proxy cannot be reached: {error}", check) from None
+    try:
+        link.connect()
+    except (OSError, http.client.HTTPException, UnicodeError) as error:
+        link.close()
+        status = found[1] if (found := re.match(r"Tunnel connection failed: (\d+)", str(error))) else ""
+        if isinstance(error, TimeoutError) or status.startswith("5"):
+            raise PeerFailed(
+                f"the proxy at {proxy} cannot reach {address} ({status or 'timed out'})"
+            ) from None
+        if status == "407":
+            fix = 'give them as proxy = "http://USER:PASSWORD@HOST:PORT"; capc logs in by the Basic scheme'
+            raise _ProxyFailed(f"the proxy at {proxy} wants another user or password (407)", fix) from None
+        if status:
+            fix = f"have it allow CONNECT to {address}; many proxies allow only port 443"
+            raise _ProxyFailed(
+                f"the proxy at {proxy} refuses to connect to {address} ({status})", fix
+            ) from None
+        raise _ProxyFailed(f"{proxy} is no HTTP proxy", check) from None
+    return link.sock
+
+
+def certificate_at(address: str, proxy: Proxy | None = None) -> str | None:
+    """What the server there shows, or None if it speaks no TLS. Nothing is sent, and nothing trusted."""
+    connection = _tunnel(address, proxy) if proxy else _dial(address)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(["h2"])

@@ -2,19 +2,29 @@
 
 import datetime
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from capc.errors import InputError
 from capc.models.ensemble import Ensemble
 from capc.mpc import kernels
+from capc.net.client import printable
 from capc.net.consortium import NO_TASK, Consortium
 from capc.net.identity import Identity, validity
+from capc.net.v1 import capc_pb2 as pb
 from capc.party.config import Config
+from capc.rounding import at_least
 from capc.sums.site import SiteRecords
 
-_STATUS = {"no-budget": 3} | dict.fromkeys(
-    ["unreachable", "other-key", "rejected", "other-protocol", "other-schema", "other-consortium", "clock"], 4
+_OF_PEERS = (
+    "unreachable",
+    "proxy",
+    "other-key",
+    "rejected",
+    "other-protocol",
+    "other-schema",
+    "other-consortium",
 )
+_STATUS = dict.fromkeys([*_OF_PEERS, "clock"], 4) | dict.fromkeys(["no-budget", "unfit", "under-way"], 3)
 _NOTICE = datetime.timedelta(days=30)
 
 
@@ -33,6 +43,12 @@ class Diagnosis:
 
 def fine(subject: str, message: str) -> Diagnosis:
     return Diagnosis(subject, None, message, state="ok")
+
+
+def from_error(error: InputError, subject: str, cause: str) -> Diagnosis:
+    """An error's fix follows its last semicolon."""
+    message, _, fix = str(error).rpartition("; ")
+    return Diagnosis(subject, cause, *((message, fix) if message else (fix, "mend the file")))
 
 
 def identity_of(config: Config, consortium: Consortium) -> Identity:
@@ -97,6 +113,27 @@ def dates(name: str, certificate: str) -> Diagnosis | None:
     if now > end - _NOTICE:
         return Diagnosis(name, "expiring", f"{whose} expires on {end:%Y-%m-%d}", renew, "warning")
     return None
+
+
+def holds(hello: pb.HelloReply, consortium: Consortium) -> list[dict[str, Any]]:
+    """The rounds under way whose price no other round can have."""
+    return [
+        {
+            "querier": printable(each.querier),
+            "epsilon": consortium.policy.budget.spent(each.price),
+            "seconds": each.seconds,
+            "accounts": list(map(printable, each.accounts)),
+        }
+        for each in hello.under_way
+        if each.price
+    ]
+
+
+def describe_hold(hold: dict[str, Any]) -> str:
+    return (
+        f"a round of {hold['querier']}'s, opened {hold['seconds']:,.0f} s ago and not charged yet, "
+        f"holds ε = {at_least(hold['epsilon'])} at {', '.join(hold['accounts'])}"
+    )
 
 
 def behind(guardian: str, reason: str) -> Diagnosis:

@@ -31,6 +31,7 @@ _FILES = """
 # state = "state"                  # The ledgers. Keep them on a local disk, and back them up.
 # mechanisms = []                  # Python files that define the consortium's own mechanisms.
 # deadline = 60                    # How many seconds a silent peer is waited for.
+# proxy = "http://proxy.example.org:3128"   # To dial out by HTTP CONNECT. It may have USER:PASSWORD@.
 """
 _SERVICE = """
 # Both are plaintext and need no certificate: keep them inside your own network.

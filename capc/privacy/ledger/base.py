@@ -3,9 +3,11 @@
 Prices are floats that were rounded up. They are summed as exact fractions.
 """
 
+import copy
 import hashlib
 import json
 import os
+import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
@@ -13,7 +15,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from capc.errors import InputError, Refused
 from capc.files import own_like
@@ -23,6 +25,13 @@ IN_MEMORY = ":memory:"
 _PASSING = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_FULL)
 _FIRST_HASH = "0" * 64
 _RECOVER = "run `capc ledger recover`"
+_BUSY_SECONDS = 30
+_PAGES_A_STEP, _EVENTS_A_STEP, _RESTARTS = 256, 4096, 3
+"""A reader keeps every write waiting, so it reads in steps of about a millisecond or two."""
+_SNAPSHOT_KIB = 1 << 18
+"""A larger snapshot spills into a temporary file."""
+ROOM = 1 << 20
+"""The free bytes that a small round needs."""
 
 
 class LedgerLost(InputError):
@@ -57,8 +66,8 @@ class Ledger:
             raise LedgerLost(f"the ledger {path} is missing; {_RECOVER}")
         try:
             if create and path != IN_MEMORY and not self.path.exists():
-                _create_private(self.path)
-            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+                create_private(self.path)
+            self._db = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None, check_same_thread=False)
         except (OSError, sqlite3.Error) as error:
             raise InputError(f"cannot open the ledger {path}: {error}") from None
         try:
@@ -92,38 +101,86 @@ class Ledger:
 
     def log(self) -> list[dict[str, Any]]:
         """Every event, oldest first, with its time, its kind as "event", and its round."""
+        events: list[dict[str, Any]] = []
+        query, last = "SELECT number, event FROM log WHERE number > ? ORDER BY number LIMIT ?", -1
         with self._reading():
-            return [json.loads(event) for (event,) in self._rows("SELECT event FROM log ORDER BY number")]
+            while rows := self._rows(query, last, _EVENTS_A_STEP):
+                events += (json.loads(event) for _, event in rows)
+                last = rows[-1][0]
+        return events
 
     def verify(self) -> str:
         """Check the file, the chain, and that the totals are what the log says. Gives the last hash."""
         head = _FIRST_HASH
-        with self._reading(), self._db:
-            self._rows("BEGIN")
-            if self._rows("PRAGMA integrity_check") != [("ok",)]:
+        with self._reading(), self._snapshot() as still:
+            if still._rows("PRAGMA integrity_check") != [("ok",)]:
                 raise self._damaged("SQLite finds faults in it")
-            for number, event, stored in self._rows("SELECT number, event, hash FROM log ORDER BY number"):
+            for number, event, stored in still._db.execute("SELECT * FROM log ORDER BY number"):
                 if (head := _link(head, str(event))) != stored:
                     raise self._damaged(f"its log was changed at entry {number}")
-            if not self._agrees_with(self.log()):
+            if not still._agrees_with(still.log()):
                 raise self._damaged("its totals are not what its log says")
         return head
 
     def backup(self, path: Path) -> None:
         """A consistent copy, also while the party runs. Never overwrites."""
         try:
-            _create_private(path)
+            create_private(path)
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}; choose another name") from None
         try:
-            with closing(sqlite3.connect(IN_MEMORY)) as draft, closing(sqlite3.connect(path)) as copy:
-                self._db.backup(draft)
+            with self._snapshot() as still, closing(sqlite3.connect(path)) as file:
+                draft = still._db
                 self._strip(draft)
-                _make_durable(copy)
-                draft.backup(copy)
-        except sqlite3.Error as error:
+                _make_durable(file)
+                draft.backup(file)
+        except BaseException as error:
             path.unlink()
-            raise InputError(f"cannot write {path}: {error}") from None
+            if isinstance(error, sqlite3.Error):
+                raise InputError(f"cannot write {path}: {error}") from None
+            raise
+
+    @contextmanager
+    def _snapshot(self) -> Iterator[Self]:
+        """This ledger at one moment, to read at leisure: checking a long one takes many seconds."""
+        copied, restarts = 0, 0
+
+        def stepped(status: int, remaining: int, pages: int) -> None:
+            nonlocal copied, restarts
+            if status == sqlite3.SQLITE_BUSY:
+                raise self._held()
+            restarts, copied = restarts + (pages - remaining <= copied), pages - remaining
+            if remaining and restarts >= _RESTARTS:
+                raise _Outrun
+
+        still = copy.copy(self)
+        with closing(sqlite3.connect("", isolation_level=None)) as still._db:
+            still._totals, still._summed_at = {}, None
+            still._db.execute("PRAGMA journal_mode = MEMORY")
+            still._db.execute(f"PRAGMA cache_size = -{_SNAPSHOT_KIB}")
+            try:
+                self._db.backup(still._db, pages=_PAGES_A_STEP, progress=stepped)
+            except _Outrun:
+                # Each write starts the copy again. So the next one waits, for as long as memory takes it.
+                self._db.backup(still._db, progress=stepped)
+            yield still
+
+    def unwritable(self) -> str | None:
+        """Why a write would fail, if that shows without trying one. The words may go to other members."""
+        if self._in_memory:
+            return None
+        try:
+            if not all(os.access(each, os.W_OK) for each in (self.path, self.path.parent)):
+                return "its ledger cannot be written: the disk or the folder is read-only, or gone"
+            full = shutil.disk_usage(self.path.parent).free < ROOM
+        except OSError as error:
+            return f"its ledger cannot be written: {error.strerror}"
+        return "its ledger cannot be written: the disk is full" if full else None
+
+    def check_unlocked(self, seconds: float) -> None:
+        """Take the lock that a write needs, and change nothing."""
+        with self._reading(), closing(sqlite3.connect(self.path, seconds, isolation_level=None)) as db:
+            db.execute("BEGIN EXCLUSIVE")
 
     def _strip(self, copy: sqlite3.Connection) -> None:
         """Take out of a backup what must not outlive its round."""
@@ -172,6 +229,9 @@ class Ledger:
     def _damaged(self, cause: str) -> LedgerLost:
         return LedgerLost(f"the ledger {self.path} is damaged: {cause}; {_RECOVER}")
 
+    def _held(self) -> InputError:
+        return InputError(f"another program holds the ledger {self.path}; close it, or try again")
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
@@ -184,7 +244,7 @@ class Ledger:
                     f"cannot read the ledger {self.path}: {error}; check its disk and owner"
                 ) from None
             if code == sqlite3.SQLITE_BUSY:
-                raise InputError(f"another program holds the ledger {self.path}; try again") from None
+                raise self._held() from None
             raise self._damaged(str(error)) from None
 
     @contextmanager
@@ -233,6 +293,10 @@ class Ledger:
         return sum((Fraction(price) * count for price, count in groups), Fraction(0))
 
 
+class _Outrun(Exception):
+    """Writes keep restarting a copy."""
+
+
 def _make_durable(db: sqlite3.Connection) -> None:
     """So that a commit outlives a power cut. Both settings last for one connection only."""
     # A commit is the journal's deletion, and only EXTRA syncs the folder after that.
@@ -245,5 +309,5 @@ def _link(earlier: str, event: str) -> str:
     return hashlib.sha256(f"{earlier}\n{event}".encode()).hexdigest()
 
 
-def _create_private(path: Path) -> None:
+def create_private(path: Path) -> None:
     os.close(os.open(path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
