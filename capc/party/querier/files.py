@@ -56,7 +56,7 @@ class QuerierFiles:
 
     @property
     def site_map(self) -> SiteMap:
-        return SiteMap.parse(self.config.data)
+        return SiteMap.parse(self.config.data).allowing(self.consortium.added)
 
     def schema_of(self, fingerprint: str | None) -> Schema:
         """The earlier schema that a file is stamped with, if the consortium's grew from it; else that one."""
