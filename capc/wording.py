@@ -1,8 +1,8 @@
 """How figures are put into words, alike in the terminal and in reports."""
 
 import math
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Iterable, Mapping
+from typing import Any, Protocol
 
 from capc.rounding import at_least
 
@@ -60,6 +60,14 @@ def size(count: float) -> str:
         if count >= scale:
             return f"{count / scale:,.1f} {unit}"
     return f"{count:.0f} B"
+
+
+def traffic(links: Iterable[Mapping[str, Any]], indent: int) -> list[str]:
+    """A line for each of `Cost.traffic`, with its words at column `indent`."""
+    return [
+        f"{'' if at else 'sent':{indent}}{size(link['bytes'])} from {link['sender']} to {link['receiver']}"
+        for at, link in enumerate(links)
+    ]
 
 
 def counted(count: int, one: str, many: str = "") -> str:

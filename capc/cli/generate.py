@@ -11,7 +11,7 @@ from capc.cli.shared import Json, Overwrite, Person, progress_bars, report
 from capc.cli.stopping import stoppable
 from capc.errors import CapcError
 from capc.rounding import at_least
-from capc.wording import counted
+from capc.wording import counted, traffic
 
 _PROMPT, _VOTE = "The prompt", "The vote"
 
@@ -135,6 +135,7 @@ def _lines(facts: dict[str, Any], unit: str) -> list[str]:
         f"({at_least(facts['total_sigma'])} in all)",
         f"privacy  ε = {at_least(facts['epsilon'])} at δ = {facts['delta']:g} for each {unit}",
         f"         {facts['holds_against']}",
+        *traffic(facts["traffic"], 9),
     ]
     if unit != "person":
         lines.append(_changed_text(facts["epsilon"], facts["delta"]))

@@ -177,6 +177,7 @@ def generate(
         attempts=writer.attempts,
         engine=engine,
         stopped=writer.stopped,
+        traffic=tuple(writer.cost.traffic),
         noise=policy.noise,
         total_sigma=total_sigma(plan.mechanism),
         holds_against=holds_against(policy.threat_model, engine=engine, public=True, answerers=sites),

@@ -11,7 +11,7 @@ from capc.errors import BudgetExceeded
 from capc.hot_pate.budget import TokenPlan
 from capc.hot_pate.language import Language
 from capc.hot_pate.teachers import hot_votes, shared_gumbels
-from capc.mechanisms import Answer, Mechanism
+from capc.mechanisms import Answer, Cost, Mechanism
 from capc.mechanisms.tokens import DRAW_BITS, Prompt
 from capc.progress import Progress, silent
 
@@ -51,6 +51,8 @@ class Generated:
     """All the noise on a count. ε rests on `sigma`."""
     holds_against: str
     """In one line, whom ε holds against."""
+    traffic: tuple[dict[str, str | int], ...] = field(default=(), hash=False)
+    """The bytes by sender and receiver."""
 
 
 @dataclass
@@ -64,6 +66,7 @@ class Writer:
     progress: Progress = silent
     attempts: int = field(default=0, init=False)
     stopped: str | None = field(default=None, init=False)
+    cost: Cost = field(default_factory=Cost, init=False)
     _teachers: int = field(default=0, init=False)
 
     def records(self, count: int) -> Iterator[Record]:
@@ -100,6 +103,7 @@ class Writer:
             mechanism = replace(self.plan.mechanism, draw=secrets.randbits(DRAW_BITS))
             answer = self.ask(prompt.as_row()[None], mechanism)
             self.attempts, self._teachers = self.attempts + 1, self._teachers or answer.teachers
+            self.cost = sum(answer.costs.values(), self.cost)
             if answer.teachers < self._teachers:
                 # The rest would seldom reach the threshold, and still be charged.
                 self.stopped = "an answerer has dropped out; start again, for a threshold that suits the rest"

@@ -135,7 +135,7 @@ def test_generate_on_this_machine(desk):
     assert made.keys() == {
         *("noise", "total_sigma", "holds_against"),
         *("records", "tokens", "public_tokens", "attempts", "teachers", "threshold", "sigma"),
-        *("epsilon", "delta", "engine", "stopped", "out"),
+        *("epsilon", "delta", "engine", "stopped", "out", "traffic"),
     }
     assert made["records"] == len(records) == 2 and made["epsilon"] is None
     assert made["attempts"] == made["tokens"] == sum(each["tokens"] for each in records)

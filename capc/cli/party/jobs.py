@@ -8,7 +8,7 @@ from capc.cli.shared import progress_bars
 from capc.cli.stopping import Stopped, stoppable
 from capc.progress import Progress
 from capc.rounding import at_least
-from capc.wording import counted
+from capc.wording import counted, traffic
 
 DRY_RUN = "This was a dry run, and spent nothing."
 
@@ -28,7 +28,7 @@ def resumable() -> Iterator[Progress]:
 def job_lines(facts: dict[str, Any]) -> list[str]:
     from capc.party.querier.jobs import report_lines
 
-    lines = report_lines(facts)
+    lines = report_lines(facts) + traffic(facts.get("traffic", ()), 10)
     if facts["spent"] is not None:
         lines.append(f"in all    ε = {at_least(facts['spent'])} of {facts['cap']:g} is spent")
     if facts["finished_before"]:
