@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from capc.data.options import Options
+from capc.data.parsing.numbers import lone_number
 from capc.data.parsing.people import hash_ids
 from capc.data.parsing.selection import loose, named, suggest
 from capc.data.site import SiteMap, SiteTable, read_site
 from capc.data.sources import read_table
-from capc.data.table import Column, Table
+from capc.data.table import UNNAMED, Column, Table, from_frame
+from capc.data.text import fold
+from capc.data.unpacking import read_text
 from capc.errors import InputError
 from capc.files import user_path
 from capc.learn.stacking import Baseline
@@ -56,7 +60,7 @@ class BaselineReader:
                     f"`baseline`: {both[0]!r} holds a label; name the column of a model's scores"
                 )
             return self._checked(self._numbers(own, columns), columns)
-        scores = read_table(files[0], Options(encoding=self._reading.encoding, decimal=self._reading.decimal))
+        scores = _read_scores(files[0], self._reading)
         key = self._key(own, scores)
         columns = self._named(scores, words) if words else self._found(scores, key and key[1].name)
         values = np.vstack([self._numbers(scores, columns), np.full(len(self.schema.labels), np.nan)])
@@ -138,6 +142,7 @@ class BaselineReader:
     def _found(self, table: Table, key: str | None) -> dict[str, str]:
         """The columns of a file of scores, such as `capc predict` writes."""
         names = [each.name for each in table.columns if each.name != key and any(each.texts)]
+        names = [name for name in names if not UNNAMED.fullmatch(name)]
         by_outcome: dict[str | None, list[str]] = {}
         for name in names:
             by_outcome.setdefault(self._outcome_of(name), []).append(name)
@@ -240,6 +245,16 @@ class BaselineReader:
         if lacking := int((np.isnan(values[:, places]).any(axis=1) & ~self.table.is_summary).sum()):
             self.warnings.append(f"{self.table.name}: {counted(lacking, 'row')} with no existing score")
         return Baseline(values, tuple(map(names.get, self.schema.labels)))
+
+
+def _read_scores(path: Path, reading: Options) -> Table:
+    """A bare list of scores is no table of records, but many tools write one."""
+    if path.suffix.lower() in (".csv", ".txt"):
+        cells = [line.strip('" ') for line in read_text(path, reading.encoding)[0].splitlines()]
+        if cells and not any(re.search(r"[,;\t|]", cell) for cell in cells):
+            title = cells.pop(0) if np.isnan(lone_number(fold(cells[0]))) else "score"
+            return replace(from_frame(pd.DataFrame({title: cells}), path.name), decimal=reading.decimal)
+    return read_table(path, Options(encoding=reading.encoding, decimal=reading.decimal))
 
 
 def _column(table: Table, name: str | None) -> Column | None:

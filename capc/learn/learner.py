@@ -141,6 +141,8 @@ def use_of(
 ) -> Use:
     """The student's calibration, and with a `baseline` for its records, how it builds on that."""
     records, scores = held_out(student)
+    if not records.known_cells.any():
+        return Use()
     stack = baseline and Stack.fit(scores, baseline, records)
     if baseline and stack:
         scores = stack.scores(scores, baseline)

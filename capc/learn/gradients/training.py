@@ -3,10 +3,15 @@
 from itertools import count
 from typing import Any
 
+import numpy as np
+from numpy.polynomial.hermite_e import hermegauss
+from scipy.special import expit
+
 from capc.errors import BudgetExceeded, InputError
 from capc.learn.bayes.predictor import Predictor
+from capc.learn.calibration import Calibration
 from capc.learn.gradients import descent, hidden
-from capc.learn.gradients.frame import SKETCH_AXES, SURVEY_SHARE, Frame, survey
+from capc.learn.gradients.frame import SKETCH_AXES, SURVEY_SHARE, Frame, Survey, survey
 from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.settings import check_count, check_model, check_positive
 from capc.mechanisms.sums import MAX_QUESTION_BYTES
@@ -15,6 +20,7 @@ from capc.sums.asking import Sums
 from capc.sums.gradient import Gradient
 
 MAX_STEPS = 1000
+_LONG_RECORD = 1.5  # in the frame, where a typical one has the length 1
 
 
 def train_shared(
@@ -87,7 +93,13 @@ def train_shared(
     )
     if later:
         last = hidden.add_hidden_layer(sums, last, rest * later, steps=2 * steps, seed=seed, tick=tick)
-    return SharedModel(_predictor(found.frame, last).model, bool(single_label), measurement=measurement)
+    calibration = None if single_label or later else _levelled(found, last)
+    return SharedModel(
+        _predictor(found.frame, last).model,
+        bool(single_label),
+        measurement=measurement,
+        calibration=calibration,
+    )
 
 
 def _check_job(sums: Sums, rho: float, steps: int, single_label: bool) -> None:
@@ -107,6 +119,21 @@ def _check_job(sums: Sums, rho: float, steps: int, single_label: bool) -> None:
         raise InputError(
             f"{inputs:,} inputs and {labels:,} labels are too many for one sum; keep fewer, or use a backbone"
         )
+
+
+def _levelled(survey: Survey, last: Gradient) -> Calibration:
+    """Clipping weighs down a label's rarer side. This moves each intercept back to the measured prevalence.
+
+    It takes the scores to be Gaussian about the bias, as they roughly are if the schema's centres are the
+    sites' means. In case they are not, no intercept moves further, or the other way, than clipping could.
+    """
+    prevalence, bias = survey.prevalence, last.weights[-1] * last.constant
+    nodes, weights = hermegauss(31)
+    logits = bias + np.outer(nodes, np.sqrt(survey.variances @ survey.split(last.weights[:-1]) ** 2))
+    reach = np.log(_LONG_RECORD * (last.emphasis * np.maximum(prevalence, 1 - prevalence)).clip(1))
+    shifts = np.linspace(0, 1, 201)[:, None] * reach * np.sign(0.5 - prevalence)
+    averages = np.average(expit(logits + shifts[:, None]), axis=1, weights=weights)
+    return Calibration.plain(shifts[np.abs(averages - prevalence).argmin(axis=0), np.arange(len(bias))])
 
 
 def _predictor(frame: Frame, last: Gradient) -> Predictor:
