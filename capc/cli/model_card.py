@@ -60,6 +60,11 @@ def model_card(
         title=title,
         use=use,
     )
+    if sensitivity:
+        card.notes.append(
+            f"The thresholds are those of --sensitivity {' --sensitivity '.join(sensitivity)}, which the "
+            "model's file does not hold. Its decisions match this card only when it is used with the same."
+        )
     check_output(out, overwrite=overwrite, inputs=opened.inputs)
     write_private(out, render(card).encode(errors="replace"))
     lines = warning_lines([*opened.warnings, *card.caveats])

@@ -182,9 +182,9 @@ class Card:
 
 
 def percent(share: float) -> str:
-    return (
-        f"{share:.0%}" if share >= 0.1 or not share else f"{share:.1%}" if share >= 0.01 else f"{share:.2%}"
-    )
+    """With more digits near either end, so that a few missed cases do not read as 100%."""
+    digits = 0 if share in (0, 1) or 0.1 <= share <= 0.99 else 1 if 0.01 <= share <= 0.999 else 2
+    return f"{share:.{digits}%}"
 
 
 def _whole(found: Scored) -> Table:
@@ -200,9 +200,7 @@ def _with_unit(feature: Any) -> str:
 def _rule(model: SavedModel, label: str, thresholds: dict[str, float]) -> str:
     if label in thresholds:
         wanted = model.use.sensitivity.get(label)
-        why = (
-            f"the site set that for a sensitivity of {wanted:.0%}" if wanted else "no sensitivity was chosen"
-        )
+        why = f"that was set for a sensitivity of {wanted:.0%}" if wanted else "no sensitivity was chosen"
         rule = f"The model flags a person at a risk of {percent(thresholds[label])} or more; {why}."
     elif model.schema.single_label:
         rule = "The model flags a person if this is their likeliest class."

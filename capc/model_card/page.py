@@ -53,16 +53,16 @@ def _origin(made: Provenance | None) -> str:
     if made is None:
         return "This model's file does not say who trained it, or on what."
     kinds = {each.kind for each in made.sources if not made.kept_old}
-    others = ["other sites' noisy votes"] * bool(kinds - {"gradients"})
-    others += ["other sites' noisy gradients"] * ("gradients" in kinds)
-    parts = [f"{counted(made.records, 'record')} of its own"] * bool(made.records) + others
-    return f"{made.site} trained this model on {made.date}, from {' and '.join(parts)}."
+    others = " and ".join(["votes"] * bool(kinds - {"gradients"}) + ["gradients"] * ("gradients" in kinds))
+    parts = [f" from {counted(made.records, 'record')} of its own"] * bool(made.records)
+    parts += [f" from other sites' noisy {others}"] * bool(others)
+    return f"Trained at {made.site} on {made.date}{' and'.join(parts)}."
 
 
 def _taught(source: Source) -> str:
     if source.kind == "gradients":
         return "a shared model, trained on noisy sums of gradients"
-    asked = counted(source.queries or 0, "case" if source.kind == "cases" else "made-up case")
+    asked = counted(source.queries or 0, "patient" if source.kind == "cases" else "made-up patient")
     return f"votes on {asked}" + (f", for {', '.join(source.labels)}" if source.labels else "")
 
 

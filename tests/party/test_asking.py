@@ -177,7 +177,18 @@ def test_each_refusals_advice_works_when_followed(sites):
         r"Use --epsilon (\S+) or less", said := refusal("--epsilon 5 --overwrite --again")
     ):
         sites.ok(ask(f"--epsilon {most[1]} --voters a --out last.csv --overwrite --again"))
-    assert "capc consortium policy --epsilon" in said
+    assert "leave out --voters" in said and sites.ok(ask("--epsilon 5 --dry-run"))["cohorts"] == ["b"]
+    sites.agree("--min-voters all")
+    until(
+        lambda: "capc consortium policy --epsilon" in sites.run(ask("--epsilon 5 --out new.csv"))[1]["error"]
+    )
     sites.agree("--epsilon 25")
     until(lambda: sites.run("doctor --config q")[0] == 0)
-    assert sites.ok(ask("--epsilon 5 --voters a --out last.csv --overwrite"))["charged"]
+    assert sites.ok(ask("--epsilon 5 --out new.csv"))["charged"]
+
+    sites.ok("consortium member q --allowance 1")
+    sites.hand_out()
+    assert "capc consortium member q --allowance" in sites.run(ask("--epsilon 2 --dry-run"))[1]["error"]
+    sites.ok("consortium member q --allowance 25")
+    sites.hand_out()
+    assert sites.ok(ask("--epsilon 2 --dry-run"))["fits"]

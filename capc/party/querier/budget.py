@@ -16,6 +16,10 @@ from capc.rounding import at_least, at_most
 from capc.wording import counted
 
 _LEAST_EPSILON = 1e-3
+_MORE = (
+    "New patients bring new budget, by `capc train DATA --cohort NAME` at each site; or the members can "
+    "raise the cap, by `capc consortium policy --epsilon E`"
+)
 
 
 @dataclass(frozen=True)
@@ -27,8 +31,8 @@ class Left:
     """In ρ, for the cohorts in use: under the cap, and under this querier's allowance."""
     rho: float
     """The highest price that enough voters can bear."""
-    held_to_allowance: str
-    """The querier's name, if its allowance leaves less than the cap does."""
+    more_budget: str
+    """What would make more room."""
     notes: list[str]
 
     @classmethod
@@ -46,10 +50,20 @@ class Left:
             for each in status.under_way
             if each.price
         ]
-        binds = bool(consortium.allowance_of(connection.name)) and any(
-            left[each] < (budget.rho - status.accounts[each]) * (1 - 1e-6) for each in left
-        )
-        return cls(budget, spent, left, connection.rho_left_among(voters), connection.name * binds, notes)
+        able = [name for name in asked if name not in status.unfit]
+        left = {account: rho for account, rho in left.items() if site_of(account) in able}
+        rho, me = connection.rho_left_among(able) if able else 0.0, connection.name
+        if len(able) < min(len(asked), consortium.voters_needed(me)):
+            more = f"Too few sites can vote: {'; '.join(notes[: len(asked) - len(able)])}"
+        elif voters and connection.rho_left > 1.01 * rho:
+            more = "Other sites have more room; leave out `voters`"
+        elif consortium.allowance_of(me) and any(
+            own < (budget.rho - status.accounts[account]) * (1 - 1e-6) for account, own in left.items()
+        ):
+            more = f"The members can raise {me}'s allowance, by `capc consortium member {me} --allowance E`"
+        else:
+            more = _MORE
+        return cls(budget, spent, left, rho, more, notes)
 
     @property
     def epsilon(self) -> float:
@@ -113,13 +127,3 @@ class Left:
     @property
     def no_round(self) -> str:
         return f"No round fits. {self.more_budget}"
-
-    @property
-    def more_budget(self) -> str:
-        if self.held_to_allowance:
-            command = f"capc consortium member {self.held_to_allowance} --allowance E"
-            return f"The members can raise this querier's allowance, by `{command}`"
-        return (
-            "New patients bring new budget, by `capc train DATA --cohort NAME` at each site; or the members "
-            "can raise the cap, by `capc consortium policy --epsilon E`"
-        )
