@@ -77,6 +77,8 @@ def _check_site(
     schema = Schema.load(schema_file) if schema_file else party and party.load_consortium().agreed_schema
     if not schema:
         raise InputError("the consortium file has no schema; give one with --schema")
+    if party and not schema_file:
+        site_map = site_map.allowing(party.load_consortium().added)
     facts, findings = check_fit(data, schema, site_map, options, labels=not cases)
     found = sum(name in facts["columns"] for name in facts["features"])
     # With no column of ids, `people` only counts the rows that differ.
@@ -85,7 +87,16 @@ def _check_site(
     width = max(map(len, schema.labels))
     for name, positives in facts["labels"].items():
         counts = f"{positives:>9,} yes {facts['unknown'][name]:>9,} unknown"
+        if (risk := facts["risks"].get(name)) is not None:
+            counts += f"   risk by then {risk:.1%}"
         lines.append(f"  {name:{width}} {'not recorded here' if name in site_map.lacks else counts}")
+    lines += ["Made by the map:"] * bool(facts["derived"])
+    for name, effect in facts["derived"].items():
+        lines.append(printable(f"  {name}: {effect['from']}"))
+        shown = [f"{count:,} {what}" for what, count in effect["counts"].items()]
+        if "range" in effect:
+            shown[0] += ", from {0:.4g} to {2:.4g}, median {1:.4g}".format(*effect["range"])
+        lines += [printable(f"      {'; '.join(shown)}")] * bool(shown)
     lines += [f"{'problem' if finding.blocking else 'note'}: {finding}" for finding in findings]
     report(json, facts, *lines, facts.get("error", "It fits the schema."))
     if not facts["fits"]:

@@ -22,7 +22,9 @@ _EVERY = (
 
 @reads_records
 def shard(
-    data: Annotated[Path, typer.Argument(help="The site's records: any table that `capc inspect` reads.")],
+    data: Annotated[
+        list[Path], typer.Argument(help="The site's records: any tables that `capc inspect` reads.")
+    ],
     teachers: Annotated[int, typer.Option(help="How many shards. Choose it without counting your records.")],
     out: Annotated[Path, typer.Option(help="A new or empty folder.")],
     person: Person = None,
@@ -47,7 +49,7 @@ def shard(
     if not (person or labels):
         person = site_map.person or (site_map.id if site_map.one_row_per_person else None)
     rows, read = export_shards(
-        user_path(data),
+        data,
         user_path(out),
         teachers,
         person=person,

@@ -28,7 +28,8 @@ _HEADER = """\
 What a record is, for every member of the consortium. All of them see this file, and ε does not cover it:
 take its numbers from public data, the literature or `capc statistics`, never from a member's own table.
 
-Edit it freely before `capc consortium create`. The order of labels and of features counts.
+Edit it freely before `capc consortium create`; afterwards `capc consortium grow` adds to it.
+The order of labels and of features counts.
   unit           a site that measures in another unit says so in its config, and capc converts
   bounds         [lowest, highest]; a value beyond them is clipped, and reported to its own site
   centre, scale  a model's input is (value - centre) / scale, clipped to ± input_bound

@@ -6,11 +6,14 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from capc.data.dataset import Dataset
 from capc.data.features.pixels import NeedsImageSize
 from capc.data.load import load
 from capc.data.options import Options
-from capc.data.site import Finding, SiteMap, read_site
+from capc.data.records import Records
+from capc.data.site import Finding, SiteMap, SiteTable, read_site
 from capc.schema import Schema
 from capc.wording import counted
 
@@ -46,6 +49,8 @@ def check_fit(
         "labels": dict(zip(names, records.y.sum(axis=0).tolist(), strict=False)),
         "unknown": dict(zip(names, (~records.known_cells).sum(axis=0).tolist(), strict=False)),
         "columns": table.columns,
+        "derived": {name: _effect(name, table) for name in table.recipes},
+        "risks": _risks(records, schema) if labels else {},
         "clipped": table.clipped,
         "findings": [asdict(finding) for finding in table.findings],
         "fits": not problems,
@@ -53,6 +58,35 @@ def check_fit(
     if problems:
         facts["error"] = f"{table.name} does not fit the schema: mend {counted(problems, 'problem')}"
     return facts, table.findings
+
+
+def _effect(name: str, table: SiteTable) -> dict[str, Any]:
+    """What the map's lines made of one name, so that a wrong line shows."""
+    counts = {}
+    effect: dict[str, Any] = {"from": table.recipes[name]}
+    if name in table.made:
+        values = table.made[name].dropna()
+        numeric = values.dtype.kind == "f"
+        if numeric and len(values) and values.isin((0, 1)).all():
+            counts = {"yes": int(values.sum()), "no": int((values == 0).sum())}
+        elif numeric and len(values):
+            counts = {"filled": len(values)}
+            effect["range"] = [float(values.min()), float(values.median()), float(values.max())]
+        else:
+            counts = {str(each): int(count) for each, count in values.value_counts().items()}
+        counts["empty"] = len(table.made) - len(values)
+    return effect | {"counts": counts | {what: n for (own, what), n in table.counts.items() if own == name}}
+
+
+def _risks(records: Records, schema: Schema) -> dict[str, float | None]:
+    """The site's own risk by each horizon of a chain, to hold against its Kaplan-Meier curve."""
+    at_risk = records.known_cells.sum(axis=0)
+    risks = schema.risks(records.y.sum(axis=0) / np.where(at_risk, at_risk, np.nan))
+    return {
+        label: None if np.isnan(risk) else risk
+        for label, risk in zip(schema.labels, risks.tolist(), strict=True)
+        if label in schema.chained
+    }
 
 
 def _summarise(dataset: Dataset) -> dict[str, Any]:

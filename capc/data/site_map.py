@@ -2,35 +2,73 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from datetime import date
 from difflib import get_close_matches
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    model_validator,
+)
 
 from capc.data.options import Options
 from capc.errors import InputError
-from capc.schema import Name, Schema
+from capc.schema import Chain, Name, Schema
 
 
 def _as_text(value: object) -> object:
-    """TOML lets a code be written as a number or a boolean, and a cell is always text."""
+    """TOML lets a code be written as a number, a date or a boolean, and a cell is always text."""
     return (
         str(int(value))
         if isinstance(value, bool)
         else str(value)
-        if isinstance(value, int | float)
+        if isinstance(value, int | float | date)
         else value
     )
 
 
 def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str | int | float) else value
+    return [value] if isinstance(value, str | int | float | date) else value
 
 
 Code = Annotated[str, BeforeValidator(_as_text)]
 Codes = Annotated[tuple[Code, ...], BeforeValidator(_as_list)]
+Names = Annotated[tuple[Name, ...], BeforeValidator(_as_list)]
+Day = Annotated[Name, BeforeValidator(_as_text)]
+"""A column of dates, or one date for every row."""
+DateOrder = Literal["dmy", "mdy", "ymd", "excel", "sas"]
+Limits = Literal["limit", "half", "empty"]
+
+# The lines that go together, for each way of making a value.
+_AS_WRITTEN = {"column", "unit", "factor", "offset", "codes", "missing", "accept", "limits", "part"}
+_LINES = {
+    "a column": {*_AS_WRITTEN, "absent"},
+    "since": {"since", "until", "whole", "unit", "dates", "missing"},
+    "any_of": {
+        "column",
+        "any_of",
+        "but_not",
+        "match_case",
+        "empty",
+        "missing",
+        "table",
+        "when",
+        "within_days",
+    },
+    "take": {*_AS_WRITTEN, "table", "test", "take", "within_days"},
+    "a chain": {"event", "event_date", "time", "unit", "since", "until", "dates", "codes", "missing"},
+}
+
+
+def is_fixed_date(day: str | None) -> bool:
+    return bool(re.fullmatch(r"\d{4}-\d\d-\d\d", day or ""))
 
 
 class _Settings(BaseModel):
@@ -38,9 +76,10 @@ class _Settings(BaseModel):
 
 
 class ColumnMap(_Settings):
-    """How the site writes one feature or label."""
+    """How the site writes one feature, label or chain."""
 
-    column: Name | None = None
+    column: Name | tuple[Name, ...] | None = None
+    """With `any_of`, also a pattern or several."""
     unit: Name | None = None
     factor: float | None = None
     """The schema's value is the site's value × factor + offset."""
@@ -51,6 +90,37 @@ class ColumnMap(_Settings):
     """The site does not record this feature, so it is empty in every row."""
     accept: bool = False
     """The values are right, however much they look like another unit."""
+    optional: bool = False
+    """Some files lack it, as those from before it was recorded do. There it is unknown."""
+    limits: Limits | None = None
+    part: Literal[1, 2] | None = None
+    """Of two numbers in one cell."""
+
+    # The time between two dates. The one that is left out is the index date.
+    since: Name | None = None
+    until: Day | None = None
+    whole: bool | None = None
+    """Only completed units count. By default they do in an age."""
+    dates: DateOrder | None = None
+
+    # Whether a list holds one of some codes.
+    any_of: Names = ()
+    but_not: Names = ()
+    match_case: bool = False
+    empty: Literal["no", "unknown"] | None = None
+    """By default a blank is no, and NA is unknown."""
+
+    # From the person's rows in a long table.
+    table: Name | None = None
+    test: Codes = ()
+    take: Literal["first", "last", "min", "max", "mean"] | None = None
+    when: Literal["before", "after", "ever"] | None = None
+    within_days: Annotated[int, Field(ge=0)] | None = None
+
+    # A chain's event, and the time to it or to censoring.
+    event: Name | None = None
+    event_date: Name | None = None
+    time: Name | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -65,6 +135,57 @@ class ColumnMap(_Settings):
             raise ValueError("factor cannot be 0")
         if self.absent and self.column:
             raise ValueError("give column or absent = true, but not both")
+        if isinstance(self.column, tuple) and not self.any_of:
+            raise ValueError("only any_of reads several columns; name one")
+        if any(
+            not re.fullmatch(r"[^*]*[^*%?\s.]\.*\*?(?:-[^*]+\*?)?", each)
+            for each in (*self.any_of, *self.but_not)
+        ):
+            raise ValueError("write each code as E11.9, or E11* for all that start so, or I20-I25")
+        if any(re.search("[|;,]", each) for each in (*self.any_of, *self.but_not)):
+            raise ValueError('give each code its own quotes, as in any_of = ["E10*", "E11*"]')
+        if self.until and is_fixed_date(self.until):
+            date.fromisoformat(self.until)
+        return self
+
+    @property
+    def one_column(self) -> str | None:
+        return self.column if isinstance(self.column, str) else None
+
+    @property
+    def listing(self) -> tuple[str, ...]:
+        """The columns, or patterns of them, that `any_of` looks in."""
+        return (self.column,) if isinstance(self.column, str) else self.column or ()
+
+    @property
+    def is_derived(self) -> bool:
+        """Whether it is worked out, and is not one column of the records."""
+        return bool(self.since or self.any_of or self.take)
+
+
+class TableMap(_Settings):
+    """A long table, with a row for each result or diagnosis. Apart from `file`, these name its columns."""
+
+    file: Names = Field(min_length=1)
+    """Names or patterns, from the folder of the records."""
+    sheet: Name | None = None
+    person: Name | None = None
+    """By default as in the records."""
+    date: Name | None = None
+    undated: bool = False
+    """The site vouches that every row is from the time that counts."""
+    dates: DateOrder | None = None
+    test: Name | None = None
+    value: Name | None = None
+    unit: Name | None = None
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if bool(self.date) == self.undated:
+            raise ValueError(
+                'give date = "COLUMN", since a result from after the index date would leak the outcome; or '
+                "undated = true, if the export has left those out"
+            )
         return self
 
 
@@ -80,12 +201,15 @@ class SiteMap(_Settings):
 # labels = "findings"     # one column that lists each row's labels, as in gout|asthma
 # lacks = ["dx_stroke"]   # labels that this site does not record
 # missing = [-999]        # codes for "unknown", in every feature and label
+# index_date = "admitted" # the day on which a risk would be asked for; no later result counts
 
 # Only where capc asks for them. How a file is read never depends on what one person's row holds.
 # encoding = "cp1251"     # of text files that are not Unicode
 # decimal = ","           # says whether 1,234 is a fraction
 # lists = ";|"            # the marks between the labels in one cell
 # multiline = false       # every line is a record, whatever quotes it has
+# dates = "dmy"           # says what 03/04/2024 is
+# limits = "limit"        # <20 is 20; "half" gives 10
 
 # One table for each feature or label that this site writes differently, under the schema's name.
 # [data.columns.glucose]
@@ -98,6 +222,13 @@ class SiteMap(_Settings):
 
 # [data.columns.waist]
 # absent = true           # a feature that this site does not record
+
+# [data.columns.age]
+# since = "birth_date"    # until the index date
+
+# [data.columns.dx_diabetes]
+# column = "ICD10"
+# any_of = ["E10*", "E11*"]
 """
 
     person: Name | None = None
@@ -113,7 +244,15 @@ class SiteMap(_Settings):
     decimal: Literal[".", ","] | None = None
     lists: Name | None = None
     multiline: bool | None = None
+    index_date: Name | None = None
+    """The column with the day on which a record's risk would be asked for."""
+    dates: DateOrder | None = None
+    first_year: Annotated[int, Field(ge=1850, le=2100)] | None = None
+    """A year of two digits is one of the hundred from this one on."""
+    limits: Limits | None = None
+    tables: dict[str, TableMap] = {}
     columns: dict[str, ColumnMap] = {}
+    _gained: frozenset[str] = PrivateAttr(frozenset())
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -130,13 +269,56 @@ class SiteMap(_Settings):
             for problem in error.errors(include_input=False)[:10]:
                 message = problem["msg"].removeprefix("Value error, ")
                 if problem["type"] == "extra_forbidden":
-                    fields = cls.model_fields if len(problem["loc"]) == 1 else ColumnMap.model_fields
+                    inner = TableMap if problem["loc"][0] == "tables" else ColumnMap
+                    fields = cls.model_fields if len(problem["loc"]) == 1 else inner.model_fields
                     message = f"no such setting; choose from {', '.join(fields)}"
                 lines.append(f"  {'.'.join(['data', *map(str, problem['loc'])])}: {message}")
             raise InputError("\n".join(lines)) from None
 
     def of(self, name: str) -> ColumnMap:
         return self.columns.get(name) or ColumnMap()
+
+    def allowing(self, names: Iterable[str]) -> Self:
+        """An export may lack the features and labels that the schema has gained, unless they are mapped."""
+        allowed = self.model_copy()
+        allowed._gained = frozenset(names)
+        return allowed
+
+    def is_gained(self, name: str, schema: Schema) -> bool:
+        names = next((chain.labels for chain in schema.chains if chain.name == name), (name,))
+        return name not in self.columns and self._gained.issuperset(names)
+
+    def of_chain(self, chain: Chain) -> ColumnMap:
+        """With no lines, the flag is under the chain's name, and the time under one such as death_years."""
+        own = self.of(chain.name)
+        event = own.event or (None if own.event_date else chain.name)
+        time = own.time or (
+            None if own.until or own.since or own.event_date else f"{chain.name}_{chain.unit}"
+        )
+        return own.model_copy(update={"event": event, "time": time})
+
+    @property
+    def key(self) -> str | None:
+        """The column of the records by which long tables are joined."""
+        return self.person or self.id
+
+    def needs_index_date(self, name: str) -> bool:
+        """Of a value from a long table."""
+        own = self.of(name)
+        return own.table in self.tables and bool(self.tables[own.table or ""].date) and own.when != "ever"
+
+    def sources(self, name: str, schema: Schema) -> tuple[str, ...]:
+        """The columns of the records from which the schema's `name` is read."""
+        own = self.of(name)
+        named: tuple[str | None, ...] = own.listing or (name,)
+        if chain := next((chain for chain in schema.chains if chain.name == name), None):
+            own = self.of_chain(chain)
+            named = (own.event, own.event_date, own.time or own.since or self.index_date, own.until)
+        elif own.table:
+            named = (self.key, self.index_date if self.needs_index_date(name) else None)
+        elif own.since:
+            named = (own.since, own.until or self.index_date)
+        return tuple(each for each in named if each and not is_fixed_date(each))
 
     def reading(self, options: Options | None) -> Options:
         """The config's word on how files are read, where the command line has none."""
@@ -168,10 +350,12 @@ class SiteMap(_Settings):
     def check(self, schema: Schema) -> None:
         """Refuse a setting that would have no effect, since that is a typo."""
         features = {feature.name: feature.kind for feature in schema.features}
-        names = [*features, *schema.label_columns]
+        chains = {chain.name: chain for chain in schema.chains}
+        names = [*features, *schema.label_columns, *chains]
         problems = [
             f"data.lacks: the schema has no label {name!r}{_near(name, schema.labels)}"
             + (f"; for a feature, set {setting(name, 'absent = true')}" if name in features else "")
+            + (f"; list all of {', '.join(chains[name].labels)}" if name in chains else "")
             for name in self.lacks
             if name not in schema.labels
         ]
@@ -180,6 +364,10 @@ class SiteMap(_Settings):
                 problems.append(
                     f"data.columns: the schema has no feature or label {name!r}{_near(name, names)}"
                 )
+            elif problem := self._misfit(name, schema):
+                problems.append(f"data.columns.{name}: {problem}")
+            elif name in chains:
+                continue
             elif features.get(name) != "numeric" and (own.unit, own.factor, own.offset) != (None,) * 3:
                 problems.append(f"data.columns.{name}: only a number has a unit, factor or offset; use codes")
             elif own.absent and name not in features:
@@ -187,11 +375,80 @@ class SiteMap(_Settings):
         if problems:
             raise InputError("\n  ".join(["The config's [data] does not fit the schema:", *problems]))
 
+    def _misfit(self, name: str, schema: Schema) -> str | None:
+        own = self.columns[name]
+        kind = next((feature.kind for feature in schema.features if feature.name == name), "label")
+        chain = next((chain for chain in schema.chains if name in (chain.name, *chain.labels)), None)
+        if chain and name != chain.name:
+            return f"this label comes from a time and an event; give those under [data.columns.{chain.name}]"
+        way = next((way for way in ("since", "any_of", "take") if getattr(own, way)), "a column")
+        way = "a chain" if chain else way
+        given = own.model_dump(exclude_defaults=True, exclude={"optional"})
+        if stray := [line for line in given if line not in _LINES[way]]:
+            if way != "a column":
+                return f"{stray[0]} does not go with {way}; choose from {', '.join(sorted(_LINES[way]))}"
+            needs = [other for other, lines in _LINES.items() if stray[0] in lines]
+            return f"{stray[0]} goes only with {' or '.join(needs)}"
+        if chain:
+            return self._chain_misfit(self.of_chain(chain))
+        if kind != "numeric" and (own.since or own.part or own.limits or own.take in ("min", "max", "mean")):
+            return "only a number comes from two dates, has parts or limits, or is a min, max or mean"
+        if own.is_derived and (kind in ("embedded", "pixels") or (kind == "label" and schema.single_label)):
+            return "a text, an image or a class is read from one column of the records"
+        if own.since and not (own.until or self.index_date):
+            return 'give until = "COLUMN" too, or index_date under [data]'
+        if own.any_of and not own.column:
+            return 'name the column that lists the codes, as in column = "ICD10", or several, as in "DX*"'
+        if own.table or own.take or own.when or own.within_days is not None:
+            return self._table_misfit(name, is_label=kind == "label")
+        return None
+
+    def _chain_misfit(self, own: ColumnMap) -> str | None:
+        if own.time:
+            dated = own.since or own.until or own.event_date
+            return "give time, or the dates since, until and event_date, but not both" if dated else None
+        if not own.until or (is_fixed_date(own.until) and not own.event_date):
+            return (
+                'give until = "COLUMN", the last day on which each person was followed; or, with event_date, '
+                "the day on which follow-up ended for all"
+            )
+        if own.unit:
+            return "unit goes with time, and dates need none"
+        return None if own.since or self.index_date else 'give since = "COLUMN", or index_date under [data]'
+
+    def _table_misfit(self, name: str, *, is_label: bool) -> str | None:
+        own = self.of(name)
+        if (table := self.tables.get(own.table or "")) is None:
+            named = own.table or "labs"
+            return f'name a long table, as in table = "{named}", and describe it under [data.tables.{named}]'
+        where = f"under [data.tables.{own.table}]"
+        if not self.key:
+            return 'a long table is joined by person; give person = "COLUMN" under [data]'
+        if is_label and (own.take or not (own.when or table.undated)):
+            return 'a label from a long table needs any_of, and when = "before", "after" or "ever"'
+        if not is_label and own.when not in (None, "before"):
+            return "a feature is known by the index date, or it would leak the outcome; leave out when"
+        if table.undated and (own.take in ("first", "last") or own.within_days is not None or own.when):
+            return f"first, last, when and within_days need a date {where}"
+        if own.when == "ever" and own.within_days is not None:
+            return 'within_days needs when = "before" or "after"'
+        if self.needs_index_date(name) and not self.index_date:
+            return 'give index_date = "COLUMN" under [data], since a later result would leak the outcome'
+        if own.take and bool(own.test) != bool(table.test) and (own.test or not own.column):
+            return f'give test = "GLUCOSE" here, and the column of such names as test = "COLUMN" {where}'
+        if own.take and not (own.column or table.value):
+            return f'name the column of results, as value = "COLUMN" {where}'
+        return None
+
 
 def setting(name: str, line: str) -> str:
     """Where in the config a line goes."""
+    return f"`{line}` under {heading(name)}"
+
+
+def heading(name: str) -> str:
     key = name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
-    return f"`{line}` under [data.columns.{key}]"
+    return f"[data.columns.{key}]"
 
 
 def _near(name: str, names: list[str] | tuple[str, ...]) -> str:

@@ -1,5 +1,6 @@
 """The one way from a user's source to a Table."""
 
+import glob
 import re
 from dataclasses import replace
 from os import PathLike
@@ -25,7 +26,7 @@ _REDCAP = re.compile(r"(?:redcap_)?repeat[ _](?:instrument|instance)", re.IGNORE
 
 
 def read_table(source: Any, options: Options | None = None) -> Table:
-    """`source` is a file, a folder, a list of files, a DataFrame or a torch Dataset."""
+    """`source` is a file, a folder, a pattern, a list of files, a DataFrame or a torch Dataset."""
     if isinstance(source, Table):
         return source
     options = options or Options()
@@ -45,19 +46,39 @@ def read_table(source: Any, options: Options | None = None) -> Table:
     return spread(table, lists[0]) if lists and table.label_names else table
 
 
+def matching(pattern: Path, folder: Path = Path()) -> list[Path]:
+    """The file of that name in `folder`, or else those that the name's wildcards match."""
+    if (folder / pattern).exists():
+        return [folder / pattern]
+    # Path.glob takes no absolute pattern, and would find a spreadsheet's hidden files.
+    found = [folder / name for name in glob.glob(str(pattern), root_dir=folder)]  # noqa: PTH207
+    return sorted(path for path in found if path.is_file() and not path.name.startswith("~$"))
+
+
+def paths_in(source: Any) -> list[Path]:
+    """What a path, a pattern or a list of them names. Nothing for any other source."""
+    named = source if isinstance(source, list | tuple) else [source]
+    if not all(isinstance(each, str | PathLike) for each in named):
+        return []
+    paths = [path for each in map(user_path, named) for path in matching(each) or [each]]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("A file is named twice, so its rows would count twice. Name it once.")
+    return paths
+
+
+def name_of(paths: list[Path]) -> str:
+    return f"{paths[0].name} and {len(paths) - 1:,} more"
+
+
 def _read(source: Any, options: Options) -> Table:
     if isinstance(source, pd.DataFrame):
         options.refuse("a DataFrame", but=FOR_ANY_TABLE)
         return image_sets.refine(
             with_label_names(from_frame(source, encoding=options.encoding), options), options
         )
-    if isinstance(source, list | tuple) and source and all(isinstance(s, str | PathLike) for s in source):
-        paths = [user_path(each) for each in source]
-        if len(paths) == 1:
-            return _read(paths[0], options)
-        return _read_all(paths, f"{paths[0].name} and {len(paths) - 1:,} more", options)
-    if isinstance(source, str | PathLike):
-        source = user_path(source)
+    if len(paths := paths_in(source)) > 1:
+        return _read_all(paths, name_of(paths), options)
+    source = paths[0] if paths else source
     if (table := image_sets.read(source, options)) is not None:
         return table
     if not isinstance(source, Path):
@@ -71,6 +92,4 @@ def _read(source: Any, options: Options) -> Table:
 
 
 def _read_all(paths: list[Path], name: str, options: Options) -> Table:
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise InputError("A file is named twice, so its rows would count twice. Name it once.")
     return join([_read(path, options) for path in paths], paths, name)

@@ -16,12 +16,11 @@ from capc.data.options import Options
 from capc.data.parsing.hashing import Hashes, hash_texts, rehash
 from capc.data.parsing.people import hash_ids
 from capc.data.records import shard_of
-from capc.data.sources import read_table
+from capc.data.sources import paths_in, read_table
 from capc.data.table import Column, Table
 from capc.data.text import fold, tidy
 from capc.data.unpacking import decode, lines_of, read_bytes
 from capc.errors import InputError
-from capc.files import user_path
 
 _MAX_TITLE_LINES = 6
 
@@ -49,9 +48,10 @@ def read_texts(
         raw, ids, name = list(source), None, "the list"
     elif (
         isinstance(source, str | PathLike)
-        and (lines := _lines(user_path(source), column, options)) is not None
+        and len(paths := paths_in(source)) == 1
+        and (lines := _lines(paths[0], column, options)) is not None
     ):
-        raw, ids, name = lines, None, Path(source).name
+        raw, ids, name = lines, None, paths[0].name
     else:
         table = read_table(source, options)
         texts, name = _column(table, column, "`column`"), table.name

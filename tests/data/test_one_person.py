@@ -310,3 +310,94 @@ def test_a_site_may_say_that_its_lists_are_indicators():
         [0, 1],
         [1, 0],
     ]
+
+
+WORKED_OUT = """
+person = "id"
+id = "id"
+index_date = "seen"
+limits = "half"
+tables.labs = { file = "labs.csv", date = "on", test = "test", value = "result", unit = "unit" }
+[columns]
+age = { since = "born" }
+dose = { column = "bp", part = 1 }
+cost = { column = "bp", part = 2 }
+glucose = { table = "labs", test = "GLU", take = "TAKE", within_days = 900 }
+ward = { table = "labs", test = "WARD", take = "last" }
+gout = { column = "icd", any_of = ["M10*"] }
+asthma = { table = "labs", column = "result", any_of = ["J45*"], when = "after" }
+death = { time = "days", event = "died", unit = "days" }
+"""
+ODD_TOO = [
+    *("25/03/2020", "03/25/2020", "03/04/2020", "3/4/20", "43000", "2020", "9999-12-31", "2021-01-01 10:00Z"),
+    *(
+        "<20",
+        ">1,5",
+        "<1.234",
+        "1,234/5",
+        "120/",
+        "1/2/3",
+        "m10.0",
+        "M10 gout, J45",
+        "mmol/L",
+        "GLU",
+        "-5",
+        "1",
+    ),
+]
+
+
+@pytest.mark.parametrize(
+    "settings", ["", 'dates = "dmy"\nfirst_year = 1930\ndecimal = ","\nmultiline = false']
+)
+def test_what_the_map_works_out_for_others_stays_alike(tmp_path, settings):
+    schema = Schema(
+        features=(*SCHEMA.features, NumericFeature(name="age", centre=50, scale=20)),
+        labels=SCHEMA.labels,
+        chains=[{"name": "death", "unit": "years", "horizons": [1, 3]}],
+    )
+    record, result = "id,seen,born,bp,icd,days,died", "id,on,test,result,unit"
+    headers = {"q1.csv": record, "q2.csv": record, "labs.csv": result}
+
+    def day(rng, year):
+        written = rng.choice(["{y}-{m:02}-{d}", "{d}/{m}/{y}", "{y}-{m:02}-{d} 10:30"])
+        return written.format(y=year + rng.integers(3), m=rng.integers(1, 13), d=rng.integers(13, 29))
+
+    def row(rng, name, person):
+        if name == "labs.csv":
+            tests = [
+                ["GLU", "95", "mg/dL"],
+                ["GLU", "<4", "mmol/L"],
+                ["WARD", "north", ""],
+                ["DX", "J45", ""],
+            ]
+            return [person, day(rng, 2019), *tests[rng.integers(4)]]
+        bp, codes = rng.choice(["1/900", "2.5/<80", ""]), rng.choice(["M10.9;I10", "I10", "", "NA"])
+        return [person, day(rng, 2020), day(rng, 1950), bp, codes, rng.integers(1500), rng.integers(2)]
+
+    def others_of(files, site_map):
+        for name, rows in files.items():
+            with (tmp_path / name).open("w", errors="surrogateescape", newline="") as file:
+                csv.writer(file).writerows([headers[name].split(","), *rows])
+        table = read_site(tmp_path / "q*.csv", schema, site_map, labels=True)
+        own = table.records[np.isin(table.ids, list("1234"))]
+        return [each.tolist() for each in (own.x, own.y, own.known_cells, own.person)]
+
+    pairs = 0
+    for seed in range(len(settings), len(settings) + 5):
+        rng = np.random.default_rng(seed)
+        take = ["first", "last", "min", "max", "mean"][seed % 5]
+        site_map = SiteMap.parse(tomllib.loads(settings + WORKED_OUT.replace("TAKE", take)))
+        files = {name: [row(rng, name, p) for p in "1234" * (4 if "labs" in name else 1)] for name in headers}
+        before = others_of(files, site_map)
+        for _ in range(8):
+            added = {name: [row(rng, name, 999)] * rng.choice([1, 30]) for name in headers}
+            cells = added[rng.choice(list(headers))][0]
+            cells[rng.integers(1, len(cells))] = rng.choice(ODD_TOO if rng.random() < 0.7 else ODD)
+            try:
+                after = others_of({name: added[name] + files[name] for name in headers}, site_map)
+            except capc.InputError:
+                continue
+            assert after == before, f"seed {seed}"
+            pairs += 1
+    assert pairs > 10

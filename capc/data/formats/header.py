@@ -46,7 +46,9 @@ def named_header(sample: list[Row], expected: Sequence[str]) -> Row | None:
     wanted = set(map(loose, expected))
     for line, cells in sample if wanted else ():
         names = {loose(tidy(cell)) for cell in cells}
-        if len(cells) > 1 and all("*" in name and fnmatch.filter(names, name) for name in wanted - names):
+        if len(cells) > 1 and all(
+            {*"*?["} & {*name} and fnmatch.filter(names, name) for name in wanted - names
+        ):
             return line, cells
     return None
 

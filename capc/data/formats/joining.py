@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,6 +32,14 @@ def without_part(name: str) -> str:
     return _PART.sub("", name).strip("-_ ")
 
 
+def series_in(folder: Path, but: Collection[Path] = ()) -> list[Path]:
+    """The folder's tables, if their names differ only in numbers, as 2024-Q1.csv and 2024-Q2.csv do."""
+    tables = [path for path in sorted(folder.glob("*")) if _TABLE.fullmatch(path.name) and path.is_file()]
+    tables = [path for path in tables if path.resolve() not in but]
+    stems = {re.sub(r"\d+", "0", path.name.casefold()) for path in tables}
+    return tables if len(stems) == 1 and "0" in stems.pop() and not part_of(tables[0].name) else []
+
+
 def files_in(folder: Path) -> list[Path]:
     """The one set of files whose names differ only in their part."""
     sets = defaultdict(list)
@@ -42,8 +50,11 @@ def files_in(folder: Path) -> list[Path]:
     except OSError as error:
         raise InputError(f"Cannot read {folder}: {error.strerror}.") from None
     if not sets:
+        if series := series_in(folder):
+            return series
         raise InputError(
-            f"{folder} is a folder with no images, and no tables named train, dev, val or test. Name a file."
+            f"{folder} is a folder with no images, and no tables named train, dev, val or test, or by "
+            "number. Name a file, or several by a pattern in quotes, such as '2024-*.csv'."
         )
     if len(sets) > 1:
         examples = ", ".join(files[0].name for files in list(sets.values())[:4])

@@ -173,7 +173,10 @@ def _places(
     if len(rows := rows_with(others)):
         problem = f"{table.locate(column, rows)}: a label is not among the {len(names):,} that are declared"
         if table.label_names or found - _NOTHING == others:
-            raise InputError(f"{problem}. Correct it, or add it to `label_names`. Numbers count from 0.")
+            raise InputError(
+                f"{problem}. Correct it, or add it to `label_names`. Numbers count from 0. To find a label "
+                'by its codes, a site sets `any_of = ["E11*"]` under [data.columns.LABEL].'
+            )
         notes.append(f"{problem}, and was left out.")
     return places
 

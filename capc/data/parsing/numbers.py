@@ -39,6 +39,14 @@ _SETTLE = (
 )
 
 
+class NotANumber(InputError):
+    """Under a schema. It holds the cell, so that its reader can name the line of config that reads it."""
+
+    def __init__(self, where: str, column: Column, text: str) -> None:
+        super().__init__(f"{where}: not a number, and the schema needs one.")
+        self.column, self.text = column, text
+
+
 def _grammar(decimal: str, grouping: str) -> re.Pattern[str]:
     whole = rf"\d+|[1-9]\d{{0,2}}(?:[{grouping} ']\d{{3}})+"
     return re.compile(rf"[-+]?(?:(?:{whole})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?", re.ASCII)
@@ -85,12 +93,16 @@ def units_of(column: Column) -> list[str]:
     """The unit that each text of a numeric column carries, or ""."""
     if all(map(_PLAIN.fullmatch, column.texts)):
         return [""] * len(column.texts)
-    return [found[0] if (found := _UNIT.search(fold(text))) else "" for text in column.texts]
+    return list(map(unit_of, column.texts))
 
 
-def check_one_unit(table: Table, column: Column, notes: list[str]) -> None:
+def unit_of(text: str) -> str:
+    return found[0] if (found := _UNIT.search(fold(text))) else ""
+
+
+def check_one_unit(table: Table, column: Column, notes: list[str], given: list[str] | None = None) -> None:
     """A unit on every number can be dropped. On some only, it may mean another scale: 5% and 0.05."""
-    units = np.array(units_of(column))
+    units = np.array(given or units_of(column))
     if not any(units):
         return
     filled = _filled([fold(text) for text in column.texts])
@@ -127,10 +139,7 @@ def _read_column(table: Table, column: Column, notes: list[str], insist: bool) -
 
     is_word = _filled(texts) & np.isnan(point) & np.isnan(comma)
     if insist and len(words := column.rows_where(is_word)):
-        raise InputError(
-            f"{table.locate(column, words)}: not a number, and the schema needs one. Correct or empty the "
-            "cell, or list its text under this feature's codes or missing, in the config's [data.columns]."
-        )
+        raise NotANumber(table.locate(column, words), column, bare[column.codes[words[0]]])
     is_number = _filled(texts) & ~is_word
     is_bound = np.array([bool(_BOUND.fullmatch(text)) for text in bare])
     if not (
@@ -144,6 +153,8 @@ def _read_column(table: Table, column: Column, notes: list[str], insist: bool) -
         raise InputError(
             f"{table.locate(column, words)}: not a number, {why}. Write a number or empty the cell, write "
             "every value as a word if they are categories, or drop the column with `ignore`."
+            + ' Under a schema, a site reads limits by `limits = "limit"` in its [data].'
+            * ("limit" in why)
         )
     only = {",": is_number & np.isnan(point), ".": is_number & np.isnan(comma)}
     shown = frozenset(mark for mark, cells in only.items() if cells.any())

@@ -23,10 +23,10 @@ def select(names: Sequence[str], selection: Selection, *, option: str, source: s
     chosen: list[str] = []
     problems = []
     for pattern in filter(None, (tidy(str(item)) for item in selection)):
-        matches = _matches(names, pattern)
-        if not matches:
+        found = matches(names, pattern)
+        if not found:
             problems.append(f"{option}: {source} has no column {pattern!r}. {suggest(names, pattern)}")
-        chosen += matches
+        chosen += found
     if problems:
         raise InputError("\n".join(problems))
     return list(dict.fromkeys(chosen))
@@ -65,7 +65,7 @@ def named(names: Sequence[str], wanted: str) -> list[str]:
     return [wanted] if wanted in names else [name for name in names if loose(name) == loose(wanted)]
 
 
-def _matches(names: Sequence[str], pattern: str) -> list[str]:
+def matches(names: Sequence[str], pattern: str) -> list[str]:
     # A name comes before a glob, because "weight [kg]" is both.
     return named(names, pattern) or [name for name in names if fnmatchcase(loose(name), loose(pattern))]
 

@@ -17,6 +17,7 @@ _LENGTH = _family(("cm", 1), ("in", 2.54), ("m", 100), ("mm", 0.1), ("ft", 30.48
 _PRESSURE = _family(("mmHg", 1), ("kPa", 7.50062))
 _TEMPERATURE: Family = {"°C": (1, 0), "°F": (5 / 9, -160 / 9)}
 _TIME = _family(("years", 1), ("months", 1 / 12), ("weeks", 7 / 365.25), ("days", 1 / 365.25))
+TIMES = tuple(_TIME)
 _GENERAL = (
     _MASS_PER_VOLUME,
     _WEIGHT,
@@ -103,6 +104,15 @@ def conversions(name: str, to: str) -> dict[str, Conversion]:
 
 def conversion(name: str, unit: str, to: str) -> Conversion | None:
     return next((each for u, each in conversions(name, to).items() if _key(u) == _key(unit)), None)
+
+
+def days_in(unit: str) -> float:
+    """Of one of TIMES."""
+    return round(_TIME[unit][0] / _TIME["days"][0], 9)
+
+
+def is_age(name: str) -> bool:
+    return "age" in _words(name)
 
 
 def plausible_units(name: str) -> list[str]:

@@ -17,7 +17,7 @@ def as_agreed(table: Table, name: str, column: Column, schema: Schema, site_map:
     if not isinstance(column, AliasedColumn):
         return column
     own = site_map.of(name)
-    configured = Vocabulary([*own.codes, *own.missing, *site_map.missing])
+    configured = Vocabulary([*own.codes, *own.missing, *own.test, *site_map.missing])
     feature = next((feature for feature in schema.features if feature.name == name), None)
     listed = feature.categories if isinstance(feature, CategoryFeature) else ()
     classes = schema.labels if feature is None and schema.single_label else ()

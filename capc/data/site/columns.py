@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -11,44 +11,76 @@ from numpy.typing import NDArray
 
 from capc.data.parsing import units
 from capc.data.parsing.codes import Vocabulary, spell
+from capc.data.parsing.dates import is_date
 from capc.data.parsing.labels import is_no, is_yes
-from capc.data.parsing.numbers import Numbers, Plausible, check_one_unit, read_numbers, units_of
+from capc.data.parsing.numbers import (
+    NotANumber,
+    Numbers,
+    Plausible,
+    check_one_unit,
+    read_numbers,
+    unit_of,
+    units_of,
+)
 from capc.data.parsing.units import Conversion
-from capc.data.site.findings import Finding, beyond_bounds, unit_findings
+from capc.data.site.findings import Effects, Finding, beyond_bounds, unit_findings
 from capc.data.site_map import SiteMap, setting
 from capc.data.table import Column, Table
-from capc.data.text import fold, fold_code
+from capc.data.text import fold, fold_code, tidy
 from capc.errors import InputError
 from capc.schema import NumericFeature
 
 _SHOWN, _LONGEST_SHOWN = 5, 24
 _NUMBER = re.compile(r"[-+]?\d+(?:\.\d+|,\d{1,2})?")
+_LIMIT = re.compile(r"(?:(?P<below><=?|=<|≤)|>=?|=>|≥) ?(?P<number>[-−]?[.,]?\d.*)|(?P<plus>\d[\d.,]*) ?\+")
+# The slash in a unit, as in mg/dL, does not follow a digit.
+_PAIR = re.compile(r"([^/\\]*\d|[-?]*) ?[/\\] ?([^/\\]*)")
+_ANY_OF = 'any_of = ["E11*"]'
+_LISTED_CODE = re.compile(r"[a-z]\d\d|\d{3}\.\d", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class _WithUnits(Column):
+    units: list[str] = field(default_factory=list, repr=False)  # for each text, from another column
+
+
+def with_units(column: Column, beside: Column) -> Column:
+    """Numbers whose units stand in the column `beside` them."""
+    pairs, codes = np.unique(np.column_stack([column.codes, beside.codes]), axis=0, return_inverse=True)
+    texts, named = [column.texts[at] for at in pairs[:, 0]], [fold(beside.texts[at]) for at in pairs[:, 1]]
+    return _WithUnits(column.name, texts, codes.ravel(), column.declared, units=named)
 
 
 class ColumnReader:
-    def __init__(self, table: Table, site_map: SiteMap, findings: list[Finding]) -> None:
-        self._table, self._map, self._findings = table, site_map, findings
+    def __init__(self, table: Table, site_map: SiteMap, effects: Effects) -> None:
+        self._table, self._map, self._effects, self._findings = table, site_map, effects, effects.findings
 
     def numbers(
         self, columns: Sequence[tuple[NumericFeature, Column]], input_bound: float
     ) -> dict[str, NDArray[np.float64]]:
         """In the schema's units, unclipped. They are read together, since they share a decimal mark."""
         notes: list[str] = []
-        coded, bare, scales, plausible = {}, [], {}, {}
+        coded, bare, shares, scales, plausible = {}, {}, {}, {}, {}
         for feature, column in columns:
-            coded[feature.name], rest = self._coded_numbers(feature, column)
-            bare.append(
-                replace(
-                    column, texts=rest, declared=None if column.declared == "category" else column.declared
-                )
-            )
-            scales[feature.name] = self._scales(feature, bare[-1], notes)
-            plausible[column.name] = _plausible(feature, scales[feature.name], input_bound)
-        read = read_numbers(self._table, bare, notes, plausible)
+            name, part = feature.name, self._map.of(feature.name).part
+            if part:
+                column = replace(column, name=f"{column.name} (part {part})", texts=self._parts(name, column))
+            coded[name], rest = self._coded_numbers(feature, column)
+            shares[name], rest = self._limits(name, column, rest)
+            declared = None if column.declared == "category" else column.declared
+            bare[name] = replace(column, texts=rest, declared=declared)
+            scales[name] = self._scales(feature, bare[name], notes)
+            plausible[column.name] = _plausible(feature, scales[name], input_bound)
+        try:
+            read = read_numbers(self._table, list(bare.values()), notes, plausible)
+        except NotANumber as error:
+            name = next(name for name, column in bare.items() if column is error.column)
+            raise InputError(f"{error} {_line_for(name, error.text)}") from None
         self._findings += [Finding("note", "", note) for note in notes]
         values = {}
         for feature, column in columns:
-            written, used = read[column.name], self._conversion(feature, column)
+            written = read[bare[feature.name].name] * shares[feature.name]
+            used = self._conversion(feature, column)
             factor, offset = scales[feature.name][:, column.codes]
             own = np.where(np.isnan(written), coded[feature.name], written * factor + offset)
             # A cell that names another unit than the column's has been converted by it.
@@ -81,7 +113,8 @@ class ColumnReader:
             message = (
                 f"{self._table.locate(column, rows)}: {_quote(column, unknown)} not among "
                 f"{', '.join(categories[:12])}{', ...' * (len(categories) > 12)}, and read as empty. "
-                f"Set {setting(name, example)}, or missing there"
+                f"Set {setting(name, example)}, or missing there{_for_codes(column, rows)}. "
+                "`capc consortium grow` adds a category for everyone"
             )
             # With most of it unread, the column is as good as absent.
             lost = len(rows) >= 10 and len(rows) > (found[column.codes] >= 0).sum()
@@ -107,6 +140,8 @@ class ColumnReader:
             message = (
                 f"{self._table.locate(column, rows)}: {_quote(column, other)} neither yes nor no. "
                 f"Set {setting(name, example)}, or missing there for a code that means unknown"
+                + _for_codes(column, rows)
+                + ". For the time to an event, the schema needs [[chains]]" * is_date(_first(column, rows))
             )
             self._findings.append(Finding("label", name, message, blocking=True))
         elif known.any() and not known.all() and not no[column.codes].any():
@@ -155,6 +190,40 @@ class ColumnReader:
                     f"Write your code on the left, and on the right one of {shown}"
                 )
 
+    def _parts(self, name: str, column: Column) -> list[str]:
+        """One of the two numbers in each text. A code in the config may stand for the whole text too."""
+        part, texts, odd = self._map.of(name).part or 1, [], []
+        for text, meaning in zip(column.texts, self._meanings(name, column, amounts=True), strict=True):
+            pair = _PAIR.fullmatch(tidy(text)) if meaning is None and fold(text) else None
+            odd.append(pair is None and meaning is None and fold(text) not in ("", "none", "missing"))
+            texts.append(pair[part] if pair else text)
+            # A unit after the second number is the first's too.
+            if pair and part == 1 and fold(pair[1])[-1:].isdigit() and (unit := unit_of(pair[2])):
+                texts[-1] += f" {unit}"
+        if len(rows := column.rows_where(odd)):
+            raise InputError(
+                f"{self._table.locate(column, rows)}: not two numbers such as 136/81. Correct or empty the "
+                f"cell, or set {setting(name, 'missing = [...]')}"
+            )
+        return texts
+
+    def _limits(self, name: str, column: Column, texts: list[str]) -> tuple[Numbers, list[str]]:
+        """The share of each row's number that counts, and the texts with a limit's sign taken off."""
+        shares, rule = np.ones(len(texts)), self._map.of(name).limits or self._map.limits
+        if rule is None:
+            return shares[column.codes], texts
+        found = [_LIMIT.fullmatch(tidy(text)) for text in texts]
+        for at, limit in enumerate(found):
+            if limit:
+                texts[at] = "" if rule == "empty" else limit["number"] or limit["plus"]
+                # Half of a negative limit would lie above it.
+                if rule == "half" and limit["below"] and texts[at][0] not in "-−":
+                    shares[at] = 0.5
+        self._effects.count(
+            name, f'read by limits = "{rule}"', np.array(list(map(bool, found)))[column.codes]
+        )
+        return shares[column.codes], texts
+
     def _coded_numbers(
         self, feature: NumericFeature, column: Column
     ) -> tuple[NDArray[np.float64], list[str]]:
@@ -176,11 +245,14 @@ class ColumnReader:
         """Each text's factor and offset to the schema's unit. A cell's own unit wins over the column's."""
         own, usual = self._map.of(feature.name), self._conversion(feature, column)
         written, agreed = units_of(column), feature.unit or units.unit_in_name(feature.name)
+        if isinstance(column, _WithUnits):
+            each_text = zip(written, column.units, column.texts, strict=True)
+            written = [inside or (beside if fold(text) else "") for inside, beside, text in each_text]
         found = {
             unit: units.conversion(feature.name, unit, agreed) for unit in set(written) if unit and agreed
         }
         if agreed is None or (None in found.values() and (own.factor or own.offset or own.accept)):
-            check_one_unit(self._table, column, notes)
+            check_one_unit(self._table, column, notes, written)
             found = {}
         elif len(rows := column.rows_where([bool(unit) and found[unit] is None for unit in written])):
             raise InputError(
@@ -228,6 +300,33 @@ class ColumnReader:
             f"data.columns.{feature.name}.unit: {why}. Give factor (and offset) instead: "
             "the schema's value = yours * factor + offset"
         )
+
+
+def _line_for(name: str, text: str) -> str:
+    """What in the config would read a text that is no number."""
+    if _LIMIT.fullmatch(text):
+        line = setting(name, 'limits = "limit"')
+        return (
+            f'To read <20 as 20, set {line}, or under [data] for all; "half" gives 10, and "empty" nothing.'
+        )
+    if is_date(text):
+        line = setting(name, 'since = "..."')
+        return f'For the time between two dates, set {line}, and `until = "..."`, in place of column.'
+    if re.fullmatch(r"\d[\d.,]* ?[/\\] ?\d[\d.,]*", text):
+        return f"For one of two numbers, as in 136/81, set {setting(name, 'part = 1')}, or `part = 2`."
+    if _LISTED_CODE.match(text):
+        return f"For whether it lists a code, set {setting(name, _ANY_OF)}."
+    return f"Correct or empty the cell, or list its text in {setting(name, 'missing = [...]')}, or in codes."
+
+
+def _first(column: Column, rows: NDArray[np.intp]) -> str:
+    return tidy(column.texts[column.codes[rows[0]]])
+
+
+def _for_codes(column: Column, rows: NDArray[np.intp]) -> str:
+    return f". For whether it lists a code, set `{_ANY_OF}` there" * bool(
+        _LISTED_CODE.search(_first(column, rows))
+    )
 
 
 def _plausible(feature: NumericFeature, scales: Numbers, input_bound: float) -> Plausible:

@@ -1,8 +1,9 @@
 """Signs that a site's export does not mean what the schema means. They stay on the site's own host."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 from capc.data.parsing import units
 from capc.data.parsing.units import Conversion
 from capc.data.site_map import ColumnMap, setting
+from capc.data.table import Column, Table
 from capc.schema import NumericFeature
 
 Kind = Literal["absent", "unit", "bounds", "category", "label", "empty", "note"]
@@ -31,6 +33,31 @@ class Finding:
 
     def __str__(self) -> str:
         return f"{self.name}: {self.message}" if self.name else self.message
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Effects:
+    """What reading has come upon, for the site's own operator."""
+
+    findings: list[Finding] = field(default_factory=list)
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """For a name of the schema's and a phrase, of how many cells the phrase is true."""
+
+    def count(self, name: str, phrase: str, where: NDArray[np.bool_]) -> None:
+        if where.any():
+            self.counts[name, phrase] += int(where.sum())
+
+    def note(
+        self,
+        name: str,
+        table: Table,
+        column: Column,
+        where: NDArray[np.bool_],
+        what: str,
+        blocking: bool = False,
+    ) -> None:
+        if len(rows := np.flatnonzero(where)):
+            self.findings.append(Finding("note", name, f"{table.locate(column, rows)}: {what}", blocking))
 
 
 def beyond_bounds(

@@ -1,7 +1,11 @@
 """Read a site's own export through its map, as records under the consortium's schema."""
 
 import re
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,16 +15,22 @@ from numpy.typing import NDArray
 from capc.data.encode import encode
 from capc.data.features.embedding import Embedding, EmbeddingRequest, embed_column
 from capc.data.features.pixels import read_pixels
+from capc.data.formats.joining import series_in
 from capc.data.options import Options
+from capc.data.parsing import units
 from capc.data.parsing.label_lists import spread
+from capc.data.parsing.numbers import Numbers
 from capc.data.parsing.people import hash_ids, hash_rows, refuse_rounded_ids
-from capc.data.parsing.selection import named, suggest
 from capc.data.records import Records
 from capc.data.site.aliases import as_agreed
+from capc.data.site.cells import Absent, Cells, absent, find_column
 from capc.data.site.columns import ColumnReader
-from capc.data.site.findings import MIN_TO_JUDGE, Finding, beyond_bounds
-from capc.data.site_map import SiteMap, setting
-from capc.data.sources import read_table
+from capc.data.site.derived import derive, recipe
+from capc.data.site.events import read_chain
+from capc.data.site.findings import MIN_TO_JUDGE, Effects, Finding, beyond_bounds
+from capc.data.site.long_tables import LongTables
+from capc.data.site_map import SiteMap, heading, setting
+from capc.data.sources import name_of, paths_in, read_table
 from capc.data.table import Column, Table
 from capc.data.text import fold, tidy
 from capc.errors import InputError
@@ -38,6 +48,10 @@ _SUMMARY = re.compile(
 )
 # This counts only where a row has no id of its own, since "Total knee replacement" may be a person's.
 _TOTAL = re.compile(r"totals?(?: \S+){1,2}")
+_NEVER_LISTED = (
+    "the schema has gained this label, and no row lists it, so all are read as no. If you do not record it, "
+    "list it in data.lacks"
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +70,14 @@ class SiteTable:
     """(rows, the schema's features): where a feature has no usable value."""
     is_summary: NDArray[np.bool_] = field(repr=False, default_factory=lambda: np.empty(0, bool))
     """The rows that are a spreadsheet's averages or totals, and no record."""
+    files: tuple[Path, ...] = ()
+    """Every file that was read, so that no output replaces one."""
+    recipes: dict[str, str] = field(repr=False, default_factory=dict)
+    """For each of the schema's names that the map works out, how."""
+    counts: Counter[tuple[str, str]] = field(repr=False, default_factory=Counter)
+    """As in `Effects`."""
+    made: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
+    """The features among those names, in the schema's units."""
 
     def refuse_if_unfit(self) -> None:
         if blocking := [str(finding) for finding in self.findings if finding.blocking]:
@@ -76,39 +98,141 @@ def read_site(
     An absent column or a likely wrong unit is an InputError; with `strict=False`, only a finding.
     Where the map names no person, a row's id stands for one, or else its features do.
 
-    A row's values follow from that row, the header, the schema and the map. Other people's rows can have the
-    file refused, and nothing more.
+    A row's values follow from that row, its person's rows in long tables, the headers, the schema and the
+    map. Other people's rows can have the file refused, and nothing more. `source` may name several files.
     """
     site_map = site_map or SiteMap()
     site_map.check(schema)
-    table = read_table(
-        source, replace(site_map.reading(options), expected=_expected(schema, site_map, labels))
+    options = replace(site_map.reading(options), expected=_expected(schema, site_map, labels))
+    paths, joined = paths_in(source), Effects()
+    folders = list(dict.fromkeys(path if path.is_dir() else path.parent for path in paths)) or [Path()]
+    tables = LongTables(schema, site_map, folders, options, joined)
+    # A pattern or a folder may take in the long tables too.
+    long = {f.resolve() for name, own in site_map.tables.items() if not own.sheet for f in tables.files(name)}
+    if not (schema.pixels or schema.embedded):
+        paths = [each for path in paths for each in (path.is_dir() and series_in(path, long)) or [path]]
+    paths = [path for path in paths if path.resolve() not in long] or paths
+    if len(paths) > 1:
+        # Each by itself, since quarters differ in their separators, their columns and even their units.
+        alike = len({path.name for path in paths}) < len(paths)
+        parts = [_read_part(path, alike, schema, site_map, tables, labels, options) for path in paths]
+        read = _joined(parts, name_of(paths), site_map, labels)
+    else:
+        read = _read(read_table(paths or source, options), schema, site_map, tables, labels)
+    findings = dict.fromkeys([*read.findings, *joined.findings])
+    read = replace(
+        read,
+        findings=tuple(sorted(findings, key=lambda finding: not finding.blocking)),
+        files=(
+            *(file for path in paths for file in (sorted(path.glob("*")) if path.is_dir() else [path])),
+            *tables.files_read,
+        ),
+        counts=read.counts + joined.counts,
     )
-    if labels and not schema.single_label:
-        table = _spread_lists(table, schema, site_map)
-    findings = [Finding("note", "", note) for note in table.notes]
+    if strict:
+        read.refuse_if_unfit()
+    return read
+
+
+def _read_part(
+    path: Path,
+    alike: bool,
+    schema: Schema,
+    site_map: SiteMap,
+    tables: LongTables,
+    labels: bool,
+    options: Options,
+) -> SiteTable:
+    """Files named `alike`, as q1/patients.csv and q2/patients.csv are, go by their paths."""
+    try:
+        table = read_table(path, options)
+    except InputError as error:
+        raise InputError(f"In {path.parent}: {error}" if alike else str(error)) from None
+    return _read(replace(table, name=str(path)) if alike else table, schema, site_map, tables, labels)
+
+
+def _joined(parts: list[SiteTable], name: str, site_map: SiteMap, labels: bool) -> SiteTable:
+    findings = [
+        each if part.name in each.message else replace(each, message=f"{part.name}: {each.message}")
+        for part in parts
+        for each in part.findings
+    ]
+    records, has_ids = Records.concatenate([part.records for part in parts]), [part.has_ids for part in parts]
+    if labels and not site_map.person and any(has_ids) and not all(has_ids):
+        message = (
+            f"{parts[has_ids.index(False)].name} has no column {site_map.id!r}, which another file has, so a "
+            "person who is in both would count as two. Export it with that column"
+        )
+        findings.append(Finding("absent", "id", message, blocking=True))
+    elif labels and not (site_map.person or any(has_ids)):
+        message = (
+            'With no ids, a person who is in two files counts as two. Give person = "COLUMN" under [data].'
+        )
+        findings.append(Finding("note", "", message))
+    elif labels:
+        _, files = np.unique(np.concatenate([np.unique(p.records.person) for p in parts]), return_counts=True)
+        if again := int((files > 1).sum()):
+            message = (
+                f"{again:,} of the people are in more than one file. Each is one person, with all their rows."
+            )
+            findings.append(Finding("note", "", message))
+    return SiteTable(
+        name,
+        records,
+        [each if part.has_ids else f"{each} of {part.name}" for part in parts for each in part.ids],
+        any(has_ids),
+        sum(part.clipped for part in parts),
+        tuple(findings),
+        {name: column for part in parts for name, column in part.columns.items()},
+        np.concatenate([part.missing for part in parts]),
+        np.concatenate([part.is_summary for part in parts]),
+        recipes={name: how for part in parts for name, how in part.recipes.items()},
+        counts=sum((part.counts for part in parts), Counter()),
+        made=pd.concat([part.made for part in parts], ignore_index=True),
+    )
+
+
+def _read(written: Table, schema: Schema, site_map: SiteMap, tables: LongTables, labels: bool) -> SiteTable:
+    table = _spread_lists(written, schema, site_map) if labels and not schema.single_label else written
+    effects = Effects([Finding("note", "", note) for note in table.notes])
+    findings, cells, reader = (
+        effects.findings,
+        Cells(written, site_map, effects),
+        ColumnReader(table, site_map, effects),
+    )
     columns = _find_columns(table, schema, site_map, labels, findings)
     columns = {name: as_agreed(table, name, column, schema, site_map) for name, column in columns.items()}
-    reader = ColumnReader(table, site_map, findings)
+    by_name, derived = {feature.name: feature for feature in schema.features}, {}
+    for name in _names(schema, site_map, labels):
+        if site_map.of(name).is_derived and (name in by_name or name in schema.labels):
+            with _unless_absent(name, schema, site_map, findings):
+                derived[name] = derive(cells, tables, name, by_name.get(name))
 
-    features, embedding = _read_features(table, schema, site_map, columns, reader)
+    features, embedding = _read_features(table, schema, site_map, columns, reader, derived)
     if len(features) >= MIN_TO_JUDGE:
-        empty = [name for name in features if name in columns and features[name].isna().all()]
+        empty = [
+            name for name in features if (name in columns or name in derived) and features[name].isna().all()
+        ]
         findings += [Finding("empty", str(name), "no row has a value") for name in empty]
-    y, known = _read_labels(len(features), schema, site_map, columns, reader)
+    y, known = _read_labels(len(features), schema, columns, reader, derived)
     if labels and not schema.single_label:
         findings += [
             Finding("empty", name, "no row has this label. If you do not record it, list it in data.lacks")
             for name, own in zip(schema.labels, known.T, strict=True)
             if name in columns and not own.any()
         ]
+        findings += [
+            Finding("empty", name, _NEVER_LISTED)
+            for name, own in zip(schema.labels, y.T, strict=True)
+            if table is not written and name in columns and site_map.is_gained(name, schema) and not own.any()
+        ]
 
-    person = _column(table, site_map.person or table.person)
+    person = find_column(table, site_map.person or table.person)
     if site_map.person and not person and labels:
-        findings.append(Finding("absent", "person", _absent(table, site_map.person), blocking=True))
-    ids = _column(table, site_map.id)
+        findings.append(Finding("absent", "person", absent(table, site_map.person), blocking=True))
+    ids = find_column(table, site_map.id)
     if site_map.id and not ids and not labels:
-        findings.append(Finding("absent", "id", f"{_absent(table, site_map.id)} Rows go by their line."))
+        findings.append(Finding("absent", "id", f"{absent(table, site_map.id)} Rows go by their line."))
     if ids and not labels:
         refuse_rounded_ids(table, ids)
     if person and labels:
@@ -117,6 +241,20 @@ def read_site(
         content = hash_rows(features)
         people = hash_ids(table, ids, content) if ids and labels else content
         nameless = people == content
+    made = list(derived)
+    for chain in (chain for chain in schema.chains if chain.name in _names(schema, site_map, labels)):
+        with _unless_absent(chain.name, schema, site_map, findings):
+            places = [schema.labels.index(label) for label in chain.labels]
+            y[:, places], known[:, places] = read_chain(cells, schema, chain, people)
+            made.append(chain.name)
+    known &= np.array([name not in site_map.lacks for name in schema.labels])
+    counted = (name for name, _ in effects.counts)
+    recipes = {
+        name: recipe(name, cells, schema)
+        for name in _names(schema, site_map, labels)
+        if name in columns or name in made
+    }
+    recipes |= {name: columns[name].name for name in counted if not recipes.get(name) and name in columns}
     missing = features.isna().to_numpy()
     own = [columns[each.name].name if each.name in columns else "" for each in schema.features]
     is_summary = _summary_rows(
@@ -130,29 +268,65 @@ def read_site(
         where = table.locate(ids or person or table.columns[0], rows)
         message = f"{where}: this looks like a row of averages or totals, which everyone sways. Remove it"
         findings.append(Finding("note", "", message, blocking=True))
-    read = SiteTable(
+    return SiteTable(
         table.name,
-        Records(encode(schema, features, embedding), y, people, None if known.all() else known, nameless),
+        Records(
+            encode(schema, features, embedding), y & known, people, None if known.all() else known, nameless
+        ),
         [ids.texts[code].strip() for code in ids.codes] if ids else list(map(str, table.positions.tolist())),
         ids is not None,
         _count_clipped(schema, features[~is_summary]),
-        tuple(sorted(findings, key=lambda finding: not finding.blocking)),
-        {name: column.name for name, column in columns.items()},
+        tuple(findings),
+        {name: column.name for name, column in columns.items()}
+        | {name: site_map.of(name).table or site_map.sources(name, schema)[0] for name in made},
         missing,
         is_summary,
+        recipes={name: how for name, how in recipes.items() if how},
+        counts=effects.counts,
+        made=features[[name for name in by_name if recipes.get(name)]],
     )
-    if strict:
-        read.refuse_if_unfit()
-    return read
+
+
+def _names(schema: Schema, site_map: SiteMap, labels: bool) -> list[str]:
+    """The features, labels and chains that are to be read."""
+    names = [feature.name for feature in schema.features if not site_map.of(feature.name).absent]
+    if labels:
+        unread = {*site_map.lacks, *schema.chained}
+        names += [name for name in schema.label_columns if name not in unread]
+        names += [chain.name for chain in schema.chains if not set(chain.labels) <= set(site_map.lacks)]
+    return names
 
 
 def _expected(schema: Schema, site_map: SiteMap, labels: bool) -> tuple[str, ...]:
     """The columns that a file must have."""
-    names = [feature.name for feature in schema.features if not site_map.of(feature.name).absent]
-    if labels and not site_map.labels:
-        names += [name for name in schema.label_columns if name not in site_map.lacks]
-    own = [site_map.of(name).column or name for name in names]
+    listed = set(schema.labels if site_map.labels else ())
+    own = [
+        column
+        for name in _names(schema, site_map, labels)
+        if not (site_map.of(name).optional or site_map.is_gained(name, schema))
+        if (name not in listed or site_map.of(name).is_derived)
+        for column in site_map.sources(name, schema)
+    ]
     return tuple(map(tidy, own + [name for name in (site_map.person, site_map.labels) if name and labels]))
+
+
+@contextmanager
+def _unless_absent(name: str, schema: Schema, site_map: SiteMap, findings: list[Finding]) -> Iterator[None]:
+    try:
+        yield
+    except Absent as error:
+        is_feature = any(feature.name == name for feature in schema.features)
+        lack = "set `absent = true` in place of its lines" if is_feature else "list its labels in data.lacks"
+        fix = f"Name yours under {heading(name)}, or, if you do not record it, {lack}"
+        findings.append(_absence(name, str(error), fix, schema, site_map))
+
+
+def _absence(name: str, what: str, fix: str, schema: Schema, site_map: SiteMap) -> Finding:
+    if site_map.is_gained(name, schema):
+        return Finding("absent", name, f"{what} The schema has gained it, so it is read as unknown. {fix}")
+    if site_map.of(name).optional:
+        return Finding("note", name, f"{what} It is optional, and unknown here")
+    return Finding("absent", name, f"{what} {fix}. If only some files lack it, set `optional = true`", True)
 
 
 def _summary_rows(
@@ -195,36 +369,31 @@ def _numbered(ids: list[str], but: NDArray[np.bool_]) -> bool:
 def _spread_lists(table: Table, schema: Schema, site_map: SiteMap) -> Table:
     """A column of lists says no to each of the schema's labels that a cell does not name."""
     lists = (column for column in table.columns if column.lists and (column.name,) == table.labels)
-    if (column := _column(table, site_map.labels) or next(lists, None)) is None:
+    if (column := find_column(table, site_map.labels) or next(lists, None)) is None:
         if site_map.labels and not table.labels:
-            raise InputError(f"data.labels: {_absent(table, site_map.labels)}")
+            raise InputError(f"data.labels: {absent(table, site_map.labels)}")
         return table
-    own = tuple(site_map.of(name).column or name for name in schema.labels)
+    plain = [
+        name for name in schema.labels if name not in schema.chained and not site_map.of(name).is_derived
+    ]
+    if not plain:
+        return table
+    own = tuple(site_map.of(name).one_column or name for name in plain)
     return spread(table, column, expected=own)
-
-
-def _column(table: Table, name: str | None) -> Column | None:
-    by_name = {column.name: column for column in table.columns}
-    found = named(list(by_name), tidy(name)) if name else []
-    if len(found) > 1:
-        raise InputError(f"{table.name}: {name!r} could be any of {found}. Spell it exactly in [data].")
-    return by_name[found[0]] if found else None
-
-
-def _absent(table: Table, name: str) -> str:
-    return f"{table.name} has no column {name!r}. {suggest([c.name for c in table.columns], name)}"
 
 
 def _find_columns(
     table: Table, schema: Schema, site_map: SiteMap, labels: bool, findings: list[Finding]
 ) -> dict[str, Column]:
-    wanted = [feature.name for feature in schema.features if not site_map.of(feature.name).absent]
-    asked = [name for name in schema.label_columns if labels and name not in site_map.lacks]
+    """Those that are read as they stand."""
+    features, chains = {each.name for each in schema.features}, {chain.name for chain in schema.chains}
+    names = [n for n in _names(schema, site_map, labels) if not (site_map.of(n).is_derived or n in chains)]
+    wanted, asked = [name for name in names if name in features], [n for n in names if n not in features]
     spelled = {name for name in wanted + asked if not site_map.of(name).column}
     columns: dict[str, Column] = {}
     for name in wanted + asked:
-        own = site_map.of(name).column or name
-        column = _column(table, own)
+        own = site_map.of(name).one_column or name
+        column = find_column(table, own)
         if column is None and table.omitted is not None and re.fullmatch(r"feature_\d+", own):
             # A sparse file lacks the features that are zero in every row.
             column = Column(own, [table.omitted], np.zeros(len(table.positions), int), "numeric")
@@ -232,14 +401,22 @@ def _find_columns(
         if column is None or (name in spelled and column.name in spelled - {name}):
             rename = setting(name, 'column = "..."')
             lack = "list it in data.lacks" if name in asked else "set `absent = true` there"
-            message = f"{_absent(table, own)} Set {rename}"
+            message = f"Set {rename}"
+            if name in wanted and units.is_age(name):
+                message += ' (or, for a date of birth, `since = "..."`)'
+            elif name in asked and not schema.single_label:
+                message += ' (with `any_of = ["E11*"]` for a list of codes)'
             if not (schema.single_label and name in asked):
                 message += f", or, if you do not record it, {lack}"
-            findings.append(Finding("absent", name, message, blocking=True))
+            findings.append(_absence(name, absent(table, own), message, schema, site_map))
         elif twin := next((other for other, taken in columns.items() if taken is column), None):
             # One column of diagnoses may give several labels, by its codes.
-            if twin in wanted:
-                raise InputError(f"data.columns: {twin!r} and {name!r} both read the column {column.name!r}")
+            if twin in wanted and {site_map.of(each).part for each in (twin, name)} != {1, 2}:
+                raise InputError(
+                    f"data.columns: {twin!r} and {name!r} both read the column {column.name!r}. For two "
+                    "numbers in a cell, give one `part = 1` and the other `part = 2`; for codes, give each "
+                    "`any_of = [...]`"
+                )
             columns[name] = column
         else:
             columns[name] = column
@@ -247,7 +424,12 @@ def _find_columns(
 
 
 def _read_features(
-    table: Table, schema: Schema, site_map: SiteMap, columns: dict[str, Column], reader: ColumnReader
+    table: Table,
+    schema: Schema,
+    site_map: SiteMap,
+    columns: dict[str, Column],
+    reader: ColumnReader,
+    derived: dict[str, Numbers],
 ) -> tuple[pd.DataFrame, Embedding | None]:
     present = [(feature, columns[feature.name]) for feature in schema.features if feature.name in columns]
     values: dict[str, Any] = {f.name: np.full(len(table.positions), np.nan) for f in schema.features}
@@ -257,14 +439,19 @@ def _read_features(
     for feature, column in present:
         if isinstance(feature, CategoryFeature):
             values[feature.name] = reader.categories(feature.name, column, feature.categories)
+    for feature in (feature for feature in schema.features if feature.name in derived):
+        values[feature.name] = made = derived[feature.name]
+        if isinstance(feature, CategoryFeature):
+            places = np.nan_to_num(made, nan=-1).astype(int)
+            values[feature.name] = pd.Categorical.from_codes(places, pd.Index(feature.categories))
     embedding = None
     if embedded := schema.embedded:
         if embedded.name not in columns:
-            raise InputError(_absent(table, site_map.of(embedded.name).column or embedded.name))
+            raise InputError(absent(table, site_map.of(embedded.name).one_column or embedded.name))
         values[embedded.name], embedding = _embed(table, embedded, columns[embedded.name], site_map)
     if pixels := schema.pixels:
         if pixels.name not in columns:
-            raise InputError(_absent(table, site_map.of(pixels.name).column or pixels.name))
+            raise InputError(absent(table, site_map.of(pixels.name).one_column or pixels.name))
         values[pixels.name], read = read_pixels(table, columns[pixels.name], pixels.shape[1:], silent)
         embedding = replace(read, column=pixels.name)
     return pd.DataFrame(values), embedding
@@ -285,7 +472,7 @@ def _embed(
 
 
 def _read_labels(
-    rows: int, schema: Schema, site_map: SiteMap, columns: dict[str, Column], reader: ColumnReader
+    rows: int, schema: Schema, columns: dict[str, Column], reader: ColumnReader, derived: dict[str, Numbers]
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     y, known = np.zeros((2, rows, len(schema.labels)), bool)
     for at, name in enumerate(schema.label_columns):
@@ -294,8 +481,9 @@ def _read_labels(
             y[:], known[:] = classes == np.arange(len(schema.labels)), classes >= 0
         elif name in columns:
             y[:, at], known[:, at] = reader.label(name, columns[name])
-    known &= np.array([name not in site_map.lacks for name in schema.labels])
-    return y & known, known
+        elif name in derived:
+            y[:, at], known[:, at] = derived[name] == 1, ~np.isnan(derived[name])
+    return y, known
 
 
 def _count_clipped(schema: Schema, features: pd.DataFrame) -> int:

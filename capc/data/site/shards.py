@@ -28,7 +28,7 @@ _NUMBER = re.compile(r"[-+]?[\d.,]+(?:e[-+]?\d+)?", re.IGNORECASE)
 
 
 def export_shards(
-    data: Path,
+    data: Path | list[Path],
     out: Path,
     teachers: int,
     *,
