@@ -11,12 +11,15 @@ from capc.data.records import Records
 from capc.errors import InputError
 from capc.fingerprint import fingerprint_of
 from capc.growth import Growth, NoGrowth
+from capc.mechanisms.sums import ClippedSum
 from capc.models import fixed_point
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble, grown
 from capc.models.layers import Linear, Relu, Scale, Sum
 from capc.schema import CategoryFeature, Chain, NumericFeature, PixelFeature, Schema
 from capc.sums.moments import Outline
+from capc.sums.narrowed import Narrowed, narrowed
+from capc.sums.question import read_question
 from capc.sums.site import SiteRecords
 
 AGE = NumericFeature(name="age", centre=50, scale=10)
@@ -120,6 +123,24 @@ def test_kept_records_are_those_of_an_export_without_the_new_columns(rng):
     )
     np.testing.assert_array_equal(carried.total(question), fresh.total(question))
     assert (carried.schema, len(carried)) == (fingerprint_of(new).hex(), 100)
+
+
+def test_a_question_of_the_old_schema_gets_the_old_sum_from_grown_records():
+    for seed in range(10):
+        old, new, rows = drawn(random := np.random.default_rng(seed))
+        growth, inputs = Growth.between(old, new), old.input_shape[0]
+        y, person = random.random((200, 4)) < 0.3, random.integers(150, size=200).astype(np.uint64)
+        question = Outline(np.ones(inputs) / 2, np.zeros((inputs, 0)), np.zeros(0))
+        content = np.frombuffer(question.to_bytes(), np.uint8)[None]
+        x, mechanism = narrowed(content, ClippedSum(1.0, length=1, question_bytes=content.size), growth)
+        asked, now = read_question(x.tobytes()), SiteRecords(Records(encode(new, rows), y, person), people=9)
+        before = SiteRecords(Records(encode(old, rows), y[:, growth.old_labels], person), people=9)
+        np.testing.assert_array_equal(now.total(asked), before.total(question))
+        assert (mechanism.question_bytes, asked.form) == (x.size, "nonnegative")
+    places, none = np.arange(2), np.zeros((0, 3), int)
+    for fields in ((x[0], places, places, none), (content[0], places * 0, places, none)):
+        with pytest.raises(InputError):
+            Narrowed(*fields)
 
 
 def ward(categories, shares):

@@ -9,6 +9,7 @@ import numpy as np
 
 from capc.data.options import Options
 from capc.data.site import SiteMap, SiteTable, read_site
+from capc.data.site_map import ColumnMap
 from capc.errors import InputError
 from capc.fingerprint import fingerprint_of
 from capc.growth import Growth
@@ -57,6 +58,15 @@ class QuerierFiles:
     @property
     def site_map(self) -> SiteMap:
         return SiteMap.parse(self.config.data).allowing(self.consortium.added)
+
+    @property
+    def lasting_map(self) -> SiteMap:
+        """To save with a model, which has no consortium file to say what an export may lack."""
+        own, chains = self.site_map, self.schema.chains
+        names = [*(feature.name for feature in self.schema.features), *(chain.name for chain in chains)]
+        names += [label for label in self.schema.labels if label not in self.schema.chained]
+        optional = {name: ColumnMap(optional=True) for name in names if own.is_gained(name, self.schema)}
+        return own.model_copy(update={"columns": own.columns | optional})
 
     def schema_of(self, fingerprint: str | None) -> Schema:
         """The earlier schema that a file is stamped with, if the consortium's grew from it; else that one."""
