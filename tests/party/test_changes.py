@@ -81,7 +81,8 @@ def test_the_schema_grows_by_options_or_by_its_own_file(desk):
     desk.ok("consortium grow --event death --horizons 1,3 --unit years")
     desk.ok("consortium grow --event death --horizons 5")
     desk.ok("consortium show --schema-out now.toml --overwrite")
-    assert Schema.load(path := desk.folder / "now.toml") == agreed(desk).agreed_schema
+    path = desk.folder / "now.toml"
+    assert Schema.load(path) == agreed(desk).agreed_schema
     path.write_text(path.read_text().replace('"d",', '"d", "e",'))
     desk.ok("consortium schema now.toml")
     growth = agreed(desk).growth_from(first.schema_fingerprint.hex())
