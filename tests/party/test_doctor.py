@@ -1,22 +1,32 @@
+import dataclasses
 import datetime
+import errno
 import json
+import os
 import shutil
 import socket
+import sqlite3
+import tempfile
 import time
 from contextlib import AsyncExitStack, closing
 from types import SimpleNamespace
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
-from party.desk import Desk, until
+from party.desk import Desk, free_address, until
 
 from capc.errors import InputError
+from capc.models.ensemble import Ensemble
 from capc.net import identity, loop
 from capc.net.roster import Roster
-from capc.party import ledgers
+from capc.net.v1 import capc_pb2 as pb
+from capc.party import ledgers, served
 from capc.party.config import Config
-from capc.party.doctor import handshake, readiness
-from capc.privacy.ledger import AnswererLedger, Charge
+from capc.party.doctor import handshake, holdings, host
+from capc.party.service import pausing
+from capc.privacy.accounting import Budget
+from capc.privacy.ledger import AnswererLedger, Charge, GuardianLedger
 from capc.roles import messages
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
@@ -26,6 +36,7 @@ from capc.roles.hosting import hosting
 @pytest.fixture
 def desk(tmp_path, monkeypatch):
     monkeypatch.setattr(handshake, "TIMEOUT", 1.5)
+    monkeypatch.setattr(holdings, "READING_SECONDS", 0)
     return Desk(tmp_path, "--allowance q=2")
 
 
@@ -43,8 +54,15 @@ def start(desk):
         if name == "g":
             role = Guardian(key, roster, ledger)
         else:
-            role = Answerer(key, roster, ledger, readiness.teachers_of(config))
+            cohorts = served.load(config, roster.current).cohorts
+
+            def admit(querier):
+                pausing.admit(Config.load(config.folder), querier)
+
+            role = Answerer(key, roster, ledger, cohorts, admit=admit, proxy=config.proxy)
+            served.note(config, served.stamps(config.watched_files()), None)
         await stack.enter_async_context(hosting(role, key, roster, config.bind))
+        return role
 
     yield lambda name: loop.run(serve(name))
     loop.run(stack.aclose())
@@ -55,6 +73,10 @@ def problems(desk, name):
     found = [check for check in shown["checks"] if check["state"] == "problem"]
     assert all(check["fix"] for check in found) and shown["ok"] == (status == 0) == (not found)
     return [(check["subject"], check["cause"]) for check in found]
+
+
+def warnings(desk, name):
+    return {c["cause"] for c in desk.run(f"doctor --config {name}")[1]["checks"] if c["state"] == "warning"}
 
 
 def edit(path, change):
@@ -176,3 +198,99 @@ def test_a_guardians_ledger_that_is_behind(desk, start):
     assert problems(desk, "h") == [("g", "ledger-behind")]
     start("h")
     assert until(lambda: problems(desk, "g")) == problems(desk, "q") == [("g", "ledger-behind")]
+
+
+@pytest.mark.parametrize("closed", ["state", "state/querier.sqlite"])
+def test_a_read_only_state(desk, closed):
+    (desk.folder / "q" / closed).chmod(0o500)
+    assert problems(desk, "q")[0] == ("state", "state")
+
+
+def test_a_full_disk_here_or_at_another_party(desk, start, monkeypatch):
+    start("g"), start("h")
+    until(lambda: not problems(desk, "q"))
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", Mock(side_effect=OSError(errno.ENOSPC, "No space left on device")))
+        assert problems(desk, "q") == [("state", "state")]
+    usage, full = shutil.disk_usage, []
+    monkeypatch.setattr(
+        shutil,
+        "disk_usage",
+        lambda path: SimpleNamespace(free=0) if path.parent.name in full else usage(path),
+    )
+    for name in "hg":
+        full[:] = [name]
+        assert problems(desk, "q") == [(name, "unfit")]
+    assert "the disk is full" in desk.ok("status --config g")["problem"]
+
+
+def test_a_ledger_that_another_program_holds(desk, monkeypatch):
+    monkeypatch.setattr(host, "_LOCK_SECONDS", 0)
+    with closing(sqlite3.connect(desk.folder / "q/state/querier.sqlite", isolation_level=None)) as shell:
+        shell.execute("BEGIN"), shell.execute("SELECT * FROM log").fetchall()
+        assert "another program holds" in desk.run("doctor --config q")[1]["error"]
+
+
+def test_voters_whose_teachers_do_not_fit_or_that_are_paused(desk, start):
+    teachers = Ensemble.dense([(np.ones((3, 2, 2)), np.zeros((3, 2)))])
+    dataclasses.replace(teachers, schema="ab" * 32).save(desk.folder / "h/teachers/teachers.safetensors")
+    start("g")
+    answerer = start("h")
+    until(lambda: problems(desk, "q") == [("h", "unfit")])
+    assert problems(desk, "h") == [("teachers", "teachers")] and "unfit" in warnings(desk, "g")
+    assert "capc train" in desk.ok("status --config q")["unfit"]["h"]
+    desk.teach(3)
+    assert "not-in-use" in warnings(desk, "h") and desk.ok("status --config h")["not_in_use"]
+    assert "Teachers: the running service" in desk.text("status --config h")[1]
+    answerer.teach([teachers])
+    assert problems(desk, "q") == []
+    desk.ok("pause q --config h")
+    assert problems(desk, "q") == [("h", "unfit")] and "paused" in warnings(desk, "h")
+
+
+def test_an_answerer_that_is_reached_but_cannot_reach_the_guardian(desk, start):
+    address = free_address()
+    desk.configure("h", f'address = "{address}"\nproxy = "{free_address()}"')
+    desk.ok(f"consortium member h --address {address}")
+    desk.hand_out()
+    start("g"), start("h")
+    assert "h cannot settle its ledger with the guardian" in desk.run("doctor --config q")[1]["error"]
+    assert problems(desk, "h") == [("proxy", "proxy")]
+
+
+def test_too_few_members_to_vote(desk):
+    assert ("h", "few-voters") not in problems(desk, "h") and ("q", "few-voters") not in problems(desk, "q")
+    desk.ok("consortium remove h")
+    desk.hand_out()
+    assert ("q", "few-voters") in problems(desk, "q")
+
+
+def test_settings_that_cannot_be_used(desk, monkeypatch):
+    desk.configure("q", 'mechanisms = ["gone.py"]')
+    path = desk.folder / "q/party.toml"
+    path.write_text(path.read_text().replace('# person = "patient_id"', 'persno = "who"', 1))
+    (long := desk.folder / ("t" * 100)).mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(long))
+    assert [cause for _, cause in problems(desk, "q")] == ["mechanisms", "data", "temporary", "unreachable"]
+    with socket.create_server(("127.0.0.1", 0)) as other:
+        desk.configure("g", f'metrics = "127.0.0.1:{other.getsockname()[1]}"')
+        assert problems(desk, "g")[0] == ("host", "port")
+
+
+def test_a_site_has_budget_while_one_cohort_has_and_a_round_may_hold_it(desk, start, monkeypatch):
+    cap = Budget(8, 1e-5)
+    with closing(GuardianLedger(desk.folder / "g/state/guardian.sqlite")) as ledger:
+        for name, price, account in (("one", cap.rho * 0.999, "h"), ("two", 0.01, "h/2027")):
+            ledger.open(name, "other", price)
+            ledger.charge(name, [account], cap)
+    guardian = start("g")
+    held = pb.UnderWay(querier="q", price=0.02, seconds=7, accounts=["h/2027"])
+    monkeypatch.setattr(guardian, "_under_way", lambda: [held])
+    assert problems(desk, "g") == [] and "under-way" in warnings(desk, "g")
+    for name in "gq":
+        status = desk.ok(f"status --config {name}")
+        assert status["spent"] == pytest.approx({"h": 8, "h/2027": cap.spent(0.01)}, rel=1e-3)
+        assert [(each["querier"], each["epsilon"]) for each in status["under_way"]] == [
+            ("q", cap.spent(0.02))
+        ]
+    assert "a round of q's, opened 7 s ago" in desk.text("status --config q")[1]

@@ -84,7 +84,11 @@ def _own_entry(config: Config, identity: Identity, consortium: Consortium) -> It
     answerers, needed = len(consortium.answerers_for(name)), consortium.voters_needed(name)
     if "querier" in config.roles and answerers < needed:
         message = f"its rounds need {needed} of the other members to vote, and {answerers} can"
-        yield Diagnosis(name, "few-voters", message, "add answerers with `capc consortium add`", "warning")
+        fix = "add answerers with `capc consortium add`, or agree on `capc consortium policy --min-voters N`"
+        # A hospital that also answers can still do that.
+        yield Diagnosis(
+            name, "few-voters", message, fix, "warning" if "answerer" in config.roles else "problem"
+        )
     if config.paused:
         yield Diagnosis(name, "paused", f"{name} is paused", "run `capc resume`", "warning")
     if config.refuse:
