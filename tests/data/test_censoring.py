@@ -36,7 +36,7 @@ def cells(read):
 
 @pytest.mark.parametrize("censoring", CENSORING)
 def test_risks_are_kaplan_meiers_under_heavy_censoring(censoring):
-    """The two differ by under 0.002 from chance, in standard deviation, so false alarms are under 1e-3."""
+    """A life table is up to 0.003 low here, give or take 0.0013, so false alarms are under 1e-5."""
     rng, rows = np.random.default_rng(0), 40_000
     death, lost = 12 * rng.weibull(1.1, rows), CENSORING[censoring](rng, rows)
     time, event = np.minimum(death, lost).round(3), death <= lost
@@ -46,7 +46,7 @@ def test_risks_are_kaplan_meiers_under_heavy_censoring(censoring):
     curve = SurvfuncRight(time, event)
     expected = 1 - curve.surv_prob[np.searchsorted(curve.surv_times, DEATH["horizons"], "right") - 1]
     assert (~event & (time < 5)).mean() > 0.6
-    assert risks == pytest.approx(expected, abs=0.012)
+    assert risks == pytest.approx(expected, abs=0.01)
     dropping_the_censored = (event & (time <= 5)).sum() / (event | (time >= 5)).sum()
     assert dropping_the_censored > expected[-1] + 0.1
 

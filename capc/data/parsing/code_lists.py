@@ -42,7 +42,8 @@ class CodeList:
 
 def codes_in(cell: str) -> tuple[list[str], list[str]]:
     """A cell's codes or names, and the words of its descriptions that only may be codes, such as B12."""
-    codes, doubtful = [], []
+    codes: list[str] = []
+    doubtful: list[str] = []
     for item in _MARKS.split(tidy(cell.replace("\n", "|"))):
         words = [word for word in _BETWEEN_CODES.split(item) if word.strip(_AROUND)]
         numbered = [word for word in words if any(map(str.isdigit, word))]

@@ -126,7 +126,7 @@ def _day(text: str, *, order: str | None, first_year: int | None, rough: bool) -
         )
     else:
         readings = _readings(_IDLE.sub("", text), order, rough)
-        days = {day for each in readings if (day := _checked(*each, first_year)) is not None}
+        days = {found for each in readings if (found := _checked(*each, first_year)) is not None}
         if len(days) == 1:
             return days.pop()
         if days:
