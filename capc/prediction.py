@@ -151,9 +151,8 @@ class Opened:
             # Nobody asked for this one, and it may belong to other work.
             with suppress(InputError):
                 party = QuerierFiles(config, options)
-        model = load_saved(
-            path, party and party.schema_of(stored.get("student_schema") or stored.get("schema"))
-        )
+        stamp = stored.get("student_schema") or stored.get("schema")
+        model = load_saved(path, party.schema_of(stamp) if party else None)
         model = model.using(model.use.aiming_at(sensitivity, model.schema))
         inputs, warnings = (party.inputs, party.warnings) if party else ([], [])
         inputs += [path, path.with_name("schema.json")]
@@ -220,7 +219,7 @@ def predict(
     figures = (unused(f"{what}: {label}", taken) for what in ("score", "risk") for label in schema.labels)
     header = [unused(key, taken), *taken, *figures]
     each_row = zip(keys, found.decisions, found.scores, found.risks, strict=True)
-    rows = ([each, *_cells(*said, schema)] for each, *said in each_row)
+    rows = ([each, *_cells(yes, scores, risks, schema)] for each, yes, scores, risks in each_row)
     if any(gaps.notes):
         header.append(unused("note", taken))
         rows = ([*row, note] for row, note in zip(rows, gaps.notes, strict=True))
@@ -265,7 +264,7 @@ def judge(opened: Opened, records: Path, baseline: Sequence[str] = ()) -> Judgem
         evaluate_apart(yes - 0.5, scores, judged, single_label=schema.single_label),
         len(judged),
         figures,
-        existing and versus(existing, scores, judged),
+        versus(existing, scores, judged) if existing else None,
     )
 
 
@@ -306,7 +305,7 @@ def calibrate(
     calibration = Calibration.fit(found.scores, found.judged, model.schema)
     changes: dict[str, Any] = {"calibration": calibration}
     if opened.party and opened.party.schema == model.schema:
-        changes["site_map"] = opened.party.site_map
+        changes["site_map"] = opened.party.lasting_map
     use = model.use.model_copy(update=changes).aiming_at(sensitivity, model.schema)
     check_output(out, overwrite=overwrite, inputs=opened.inputs)
     save_copy(opened.path, out, model.schema, use)

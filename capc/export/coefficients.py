@@ -8,7 +8,7 @@ import numpy as np
 from capc.learn.saved import SavedModel
 from capc.learn.stacking import Blend
 from capc.models.ensemble import Ensemble
-from capc.models.layers import MaxPool, Relu
+from capc.models.layers import Linear, MaxPool, Relu
 from capc.schema import INDICATOR_SCALE, CategoryFeature, NumericFeature, Schema
 from capc.spreadsheets import as_csv, unused
 
@@ -47,6 +47,8 @@ def as_table(model: SavedModel) -> bytes | None:
 
 def _weights(model: Ensemble) -> tuple[np.ndarray, np.ndarray]:
     """(inputs, labels) and (labels,), however many linear layers there are."""
+    if [type(layer) for layer in model.architecture.layers] == [Linear]:
+        return model.weights[0][0].T.astype(np.float64), model.biases[0][0].astype(np.float64)
     inputs = model.architecture.sizes[0]
     bias = model.logits(np.zeros((1, inputs)))[0, 0].astype(np.float64)
     # A long step, so that the bias takes none of a float32's digits.

@@ -87,7 +87,7 @@ def _patterns(feature: CategoryFeature) -> list[str]:
     for place, name in enumerate(feature.categories):
         stems, zeros = {name, fold_code(name) or name}, ("", "0", "00") if name[0].isdigit() else ("",)
         ends = ("", ".", "0", ".0", ".00", ",0", ",00") if name[-1].isdigit() else ("", ".")
-        spellings = []
+        spellings: list[str] = []
         for text in sorted({"".join(parts) for parts in product(zeros, stems, ends)}):
             cases = {text, text.lower(), text.upper(), text.title(), text.swapcase()}
             meant = sorted(each for each in cases if vocabulary.find(each) == place)

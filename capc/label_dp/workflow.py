@@ -54,7 +54,7 @@ def train_on_files(
         site = QuerierFiles(config, Options(**reading))
         if len(data) != 1:
             raise InputError("with `config` or `labels_file`, name one file: this site's labelled records")
-        use = Use(site_map=site.site_map)
+        use = Use(site_map=site.lasting_map)
         records, notes = site.read(data[0], labels=True).records, site.warnings
         parts = Parts.of_records(site.schema, records, by_person=site.knows_people, share=held_out)
         if labels_files:

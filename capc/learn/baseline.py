@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,11 @@ from capc.wording import counted
 _PREFERRED = ("baseline: {}", "risk: {}", "score: {}")
 
 
+def outcomes_of(schema: Schema) -> dict[str, tuple[str, ...]]:
+    """The labels that a name stands for: a chain's, or the one of that name."""
+    return {chain.name: chain.labels for chain in schema.chains} | {each: (each,) for each in schema.labels}
+
+
 def files_among(given: Sequence[str]) -> list[Path]:
     return [path for path in map(user_path, given) if path.is_file()]
 
@@ -43,12 +49,15 @@ class BaselineReader:
     options: Options
     warnings: list[str]
 
-    def given(self, given: Sequence[str], *, by_order: bool = True) -> Baseline:
+    def given(
+        self, given: Sequence[str], *, by_order: bool = True, usual: dict[str, str] | None = None
+    ) -> Baseline:
         """Each of `given` is a file, a column, a pattern of columns, or LABEL=COLUMN.
 
-        With `by_order`, a file that has no ids may list its scores in the order of the rows.
+        With `by_order`, a file that has no ids may list its scores in the order of the rows. `usual` has
+        each label's column in a file, if the file has them all.
         """
-        files, own = files_among(given), self._own()
+        files, own = files_among(given), self._parts[0]
         if len(files) > 1:
             raise InputError("`baseline` takes one file; put all the scores into it")
         words = [each for each in given if not user_path(each).is_file()]
@@ -59,23 +68,27 @@ class BaselineReader:
                 raise InputError(
                     f"`baseline`: {both[0]!r} holds a label; name the column of a model's scores"
                 )
-            return self._checked(self._numbers(own, columns), columns)
+            return self._checked(self._own_numbers(columns), columns)
         scores = _read_scores(files[0], self._reading)
         key = self._key(own, scores)
-        columns = self._named(scores, words) if words else self._found(scores, key and key[1].name)
+        if words:
+            columns = self._named(scores, words)
+        elif usual and all(_column(scores, name) for name in usual.values()):
+            columns = usual
+        else:
+            columns = self._found(scores, key[1].name if key else None)
         values = np.vstack([self._numbers(scores, columns), np.full(len(self.schema.labels), np.nan)])
         # In a table of cases, a column under the file's own name might be the outcome itself.
         names = {column: f"baseline: {label}" for label, column in reversed(columns.items())}
-        rows = self._joined(own, scores, key, by_order)
+        rows = self._joined(scores, key, by_order)
         return self._checked(values[rows], {label: names[column] for label, column in columns.items()})
 
     def needed(self, names: Sequence[str | None], given: Sequence[str], *, own_first: bool) -> Baseline:
         """For a model that was built on the columns `names`: those of the table, or what is `given`."""
         wanted = {label: name for label, name in zip(self.schema.labels, names, strict=True) if name}
-        own = self._own()
-        absent = sorted({name for name in wanted.values() if _column(own, name) is None})
+        absent = sorted({name for name in wanted.values() for own in self._parts if not _column(own, name)})
         if given and (absent or not own_first):
-            found = self.given(given)
+            found = self.given(given, usual=wanted)
             if lacking := [
                 a for a, b in zip(self.schema.labels, found.names, strict=True) if a in wanted and not b
             ]:
@@ -85,26 +98,32 @@ class BaselineReader:
             return found
         if absent:
             raise InputError(
-                f"the model builds on an existing model's scores, and {own.name} lacks "
+                f"the model builds on an existing model's scores, and {self.table.name} lacks "
                 f"{', '.join(map(repr, absent))}. Add them, empty if unknown, or give them by `baseline`"
             )
-        return self._checked(self._numbers(own, wanted), wanted, may_be_empty=True)
+        return self._checked(self._own_numbers(wanted), wanted, may_be_empty=True)
 
     @property
     def _reading(self) -> Options:
         return self.site_map.reading(self.options)
 
-    def _own(self) -> Table:
-        own = read_table(self.source, replace(self._reading, expected=tuple(self.table.columns.values())))
-        if len(own.positions) != len(self.table.records):
-            raise InputError(f"capc cannot line up the scores with the rows of {own.name}; export it plainly")
-        return own
+    @cached_property
+    def _parts(self) -> list[Table]:
+        """Each file by itself, as the records were read."""
+        reading = replace(self._reading, expected=tuple(self.table.columns.values()))
+        parts = [read_table(each, reading) for each in getattr(self.table, "parts", ()) or [self.source]]
+        if sum(len(part.positions) for part in parts) != len(self.table.records):
+            raise InputError(
+                f"capc cannot line up the scores with the rows of {self.table.name}; name its files"
+            )
+        return parts
 
-    @property
+    def _own_numbers(self, columns: dict[str, str]) -> np.ndarray:
+        return np.vstack([self._numbers(part, columns) for part in self._parts])
+
+    @cached_property
     def _outcomes(self) -> dict[str, tuple[str, ...]]:
-        """The labels that a name stands for."""
-        chains = {chain.name: chain.labels for chain in self.schema.chains}
-        return chains | {label: (label,) for label in self.schema.labels}
+        return outcomes_of(self.schema)
 
     def _outcome_of(self, column: str) -> str | None:
         """The longest name that stands whole in the column's, as death does in old_death."""
@@ -201,11 +220,9 @@ class BaselineReader:
         found = ((_column(own, ours), _column(scores, theirs)) for ours, theirs in pairs)
         return next(((ours, theirs) for ours, theirs in found if ours and theirs), None)
 
-    def _joined(
-        self, own: Table, scores: Table, key: tuple[Column, Column] | None, by_order: bool
-    ) -> np.ndarray:
+    def _joined(self, scores: Table, key: tuple[Column, Column] | None, by_order: bool) -> np.ndarray:
         """Each row's place in `scores`, or -1."""
-        rows = np.arange(len(own.positions))
+        own, rows = self.table, np.arange(len(self.table.records))
         if key is None:
             if not by_order or len(rows) != len(scores.positions):
                 raise InputError(
@@ -214,11 +231,11 @@ class BaselineReader:
                     "under the same name"
                 )
             self.warnings.append(
-                f"{scores.name} has no ids, so its rows were taken in the order of {own.name}"
+                f"{scores.name} shares no ids with {own.name}, so its rows were taken in the order of that"
             )
             return rows
         # A row with no id gets a number that matches nothing.
-        ours = hash_ids(own, key[0], rows.astype(np.uint64))
+        ours = np.concatenate([_ids(part, key[0].name) for part in self._parts])
         theirs = hash_ids(scores, key[1], ~np.arange(len(scores.positions), dtype=np.uint64))
         if np.array_equal(ours, theirs):
             return rows
@@ -255,6 +272,11 @@ def _read_scores(path: Path, reading: Options) -> Table:
             title = cells.pop(0) if np.isnan(lone_number(fold(cells[0]))) else "score"
             return replace(from_frame(pd.DataFrame({title: cells}), path.name), decimal=reading.decimal)
     return read_table(path, Options(encoding=reading.encoding, decimal=reading.decimal))
+
+
+def _ids(table: Table, name: str) -> np.ndarray:
+    column, none = _column(table, name), np.zeros(len(table.positions), np.uint64)
+    return hash_ids(table, column, none) if column else none
 
 
 def _column(table: Table, name: str | None) -> Column | None:

@@ -1,6 +1,6 @@
 """From a model's scores to risks, and from a wanted sensitivity to a threshold. See docs/risks.md."""
 
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt
@@ -177,7 +177,7 @@ def _case_weights(y: np.ndarray, known: np.ndarray, schema: Schema) -> np.ndarra
     return weights
 
 
-def _operating_points(risks: np.ndarray, cases: np.ndarray) -> dict[str, object]:
+def _operating_points(risks: np.ndarray, cases: np.ndarray) -> dict[str, Any]:
     order = np.argsort(-risks)[: np.count_nonzero(~np.isnan(risks))]
     if not len(order):
         return {}

@@ -153,7 +153,7 @@ class CrossValidation:
             progress("cross-validation", fold, self._folds)
             alone, left_out = self._alone(fold), self._fold == fold
             taught = guessing = alone
-            if isinstance(answer, Answer) or answer or not (shared or existing):
+            if isinstance(answer, Answer) or answer or not (shared or existing or self._apart):
                 taught = self._learner.retrain(alone, queries, answer, **options)
                 guessing = self._learner.retrain(alone, queries, answer, on_guesses=True, **options)
             after = taught if shared is None else self._learner.adopt(taught, shared)
@@ -179,7 +179,7 @@ class CrossValidation:
             folds=self._folds,
             reasons=tuple(reasons),
             shared=None if shared is None else self._metrics(*[shared.scores(self._records.x)] * 2),
-            against=existing and versus(existing, new, self._records),
+            against=versus(existing, new, self._records) if existing else None,
             built_on=versus(existing, built[0], self._records) if existing and built else None,
         )
 

@@ -143,7 +143,7 @@ def use_of(
     records, scores = held_out(student)
     if not records.known_cells.any():
         return Use()
-    stack = baseline and Stack.fit(scores, baseline, records)
+    stack = Stack.fit(scores, baseline, records) if baseline else None
     if baseline and stack:
         scores = stack.scores(scores, baseline)
     return Use(stack=stack, calibration=Calibration.fit(scores, records, schema))

@@ -19,7 +19,7 @@ from capc.data.site.gaps import Gaps
 from capc.errors import InputError
 from capc.files import write_private
 from capc.fingerprint import fingerprint_of
-from capc.learn.baseline import BaselineReader
+from capc.learn.baseline import BaselineReader, outcomes_of
 from capc.learn.calibration import FEW_CASES, SENSITIVITIES, Calibration, Stored, probabilities
 from capc.learn.stacking import Baseline, Stack
 from capc.models.ensemble import Ensemble
@@ -69,19 +69,16 @@ class Use(Stored):
         )
 
     def to_header(self) -> dict[str, str]:
-        own = self.model_dump_json(exclude_defaults=True)
-        return ({} if own == "{}" else {"use": own}) | (
-            self.provenance.to_header() if self.provenance else {}
-        )
+        own, origin = self.model_dump_json(exclude_defaults=True), self.provenance
+        return ({} if own == "{}" else {"use": own}) | (origin.to_header() if origin else {})
 
     @classmethod
     def from_header(cls, header: Mapping[str, str], schema: Schema, path: Path) -> Self:
         try:
             use = cls.model_validate_json(header.get("use", "{}"))
-            lists = (use.stack and use.stack.blends, use.calibration and use.calibration.curves)
-            if any(each is not None and len(each) != len(schema.labels) for each in lists):
-                raise ValueError
-            if not use.sensitivity.keys() <= set(schema.labels):
+            sizes = {len(use.stack.blends)} if use.stack else set()
+            sizes |= {len(use.calibration.curves)} if use.calibration else set()
+            if sizes - {len(schema.labels)} or use.sensitivity.keys() - schema.labels:
                 raise ValueError
         except ValueError:
             raise InputError(
@@ -92,10 +89,8 @@ class Use(Stored):
 
 def wanted_sensitivity(words: Sequence[str], schema: Schema) -> tuple[float | None, dict[str, float]]:
     """That for every label, and those for single ones."""
-    outcomes = {chain.name: chain.labels for chain in schema.chains} | {
-        each: (each,) for each in schema.labels
-    }
-    every, named = None, {}
+    outcomes, every = outcomes_of(schema), None
+    named: dict[str, float] = {}
     for word in words:
         name, _, number = word.rpartition("=")
         try:

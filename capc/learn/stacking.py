@@ -87,7 +87,7 @@ class Stack(Stored):
         average = base_log_odds(targets_of(records))[used]
         blends = {
             label: Blend(
-                column=baseline.names[label],
+                column=str(baseline.names[label]),
                 top=each.top,
                 bounds=each.bounds,
                 own=weights[0, at],
@@ -101,7 +101,7 @@ class Stack(Stored):
 
     @property
     def names(self) -> tuple[str | None, ...]:
-        return tuple(each and each.column for each in self.blends)
+        return tuple(each.column if each else None for each in self.blends)
 
     def check(self, baseline: Baseline) -> None:
         for blend, given in zip(self.blends, baseline.values.T, strict=True):

@@ -223,6 +223,11 @@ class Result:
         return sum(cost.bytes for cost in self.costs.values())
 
     @property
+    def traffic(self) -> list[dict[str, str | int]]:
+        """The bytes by sender and receiver."""
+        return sum(self.costs.values(), Cost()).traffic
+
+    @property
     def metrics(self) -> dict[str, Metrics]:
         beside = {"shared": self.shared} if self.shared else {"control": self.control}
         return {"before": self.before, "after": self.after, **beside, "pooled": self.pooled}
@@ -270,6 +275,7 @@ class Result:
             "total_seconds": self.total_seconds,
             "bytes": self.bytes,
             "phase_bytes": {phase: cost.bytes for phase, cost in self.costs.items()},
+            "traffic": self.traffic,
             "notes": [
                 *([PLAINTEXT_WARNINGS[self.learn]] if self.engine == "plaintext" else []),
                 *self.caveats,

@@ -95,8 +95,12 @@ def test_raw_values_give_the_risks_that_the_reader_leads_to(more, hidden, untaug
     assert run(model, feeds(table[:0])).shape == (0, len(model.schema.labels))
 
 
-def test_the_coefficients_give_the_risks_by_hand():
-    model, table = student(Schema(features=FEATURES, labels=("a", "term"), input_bound=1.5)), cases()[1:]
+@pytest.mark.parametrize("layers", [1, 2])
+def test_the_coefficients_give_the_risks_by_hand(layers):
+    manual_seed(0)
+    network = from_torch(nn.Sequential(nn.Linear(11, 2), *[nn.Linear(2, 2)] * (layers - 1)), (11,))
+    model = saved(network, Schema(features=FEATURES, labels=("a", "term"), input_bound=1.5))
+    table = cases()[1:]
     table = table[table["sex"].isin(["female", "other"]) & table["code"].isin(["0042", "7"])]
     terms = pd.read_csv(io.BytesIO(as_table(model)), dtype={"category": str})
     log_odds = np.zeros((len(table), 2))

@@ -47,6 +47,7 @@ _AGAINST = {
     "worse": "ranks these people worse than the existing model",
     "cannot tell": "cannot be told from the existing model on these people",
 }
+_CHANCE = 0.55
 _OF_RISKS = {
     "expected_over_observed": "E/O",
     "slope": "slope",
@@ -202,8 +203,10 @@ def evaluate(
     elif not found.against:
         lines += ["", *_table(found.after, labels, {})]
     if found.against:
-        facts["baseline"] = _of_versus(found.against, labels)
-        facts["baseline"]["built_on"] = found.built_on and _of_versus(found.built_on, labels)
+        built_on = found.built_on and _of_versus(found.built_on, labels)
+        facts["baseline"] = _of_versus(found.against, labels) | {"built_on": built_on}
+        if not (files or shared):
+            facts["verdict"] = found.against.verdict
         lines += _versus_lines({"capc": found.against, "both": found.built_on}, labels)
     report(json, facts, *warning_lines(site.warnings), *lines)
 
@@ -218,6 +221,7 @@ def _report_saved(json: bool, found: "Judgement", labels: Sequence[str], warning
         json,
         facts
         | {"per_label": per_label, "records": found.records, "warnings": warnings}
+        | {"verdict": found.against and found.against.verdict}
         | {"baseline": found.against and _of_versus(found.against, labels)},
         *warning_lines(warnings),
         *_table(found.metrics, labels, found.figures),
@@ -272,10 +276,12 @@ def _versus_lines(rivals: dict[str, "Versus | None"], labels: Sequence[str]) -> 
         for row, (model, gain) in zip(rows, own, strict=True):
             row += [score(model.auc), change(gain.mean), interval(gain)]
     lines = ["", *columns([header, *rows]), ""]
+    if first.existing.auc < _CHANCE:
+        lines.append("The existing scores do little better than chance. Check that they are these rows' own.")
     if first.turned:
         names = ", ".join(labels[at] for at in first.turned)
         lines.append(f"The existing scores fall with the risk of {names}, and were turned round.")
-    lines.append(f"Against the existing model: {first.verdict}. capc's {_AGAINST[first.verdict]}.")
+    lines.append(f"Against the existing model: {first.verdict}. capc's model {_AGAINST[first.verdict]}.")
     if both := found.get("both"):
         lines.append(
             f"Built on it, by `capc retrain --baseline`: {both.verdict}. That {_AGAINST[both.verdict]}."

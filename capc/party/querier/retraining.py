@@ -72,7 +72,7 @@ def retrain_into(
             )
     unused = trained.reason if trained.kept_old and (labels_files or shared) else None
     origin = provenance.of_student(site, own, labels_files, shared, kept_old=unused)
-    use = use.model_copy(update={"site_map": site.site_map, "provenance": origin})
+    use = use.model_copy(update={"site_map": site.lasting_map, "provenance": origin})
     use = use.aiming_at(sensitivity, site.schema)
     save_student(out, trained.model, site.schema, trained.untaught, use)
     return SavedStudent(trained.model, site.schema, trained.untaught, use), {
