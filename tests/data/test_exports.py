@@ -341,7 +341,10 @@ def test_a_person_in_two_quarters_is_one(quarters, name):
     table = read(name(quarters), schema_of("v", "w"), 'person = "id"\ncolumns.w.optional = true', labels=True)
     assert values(table) == [same(1.5, 2, 3.5, 4), same(NAN, NAN, 1, 2)] and answers(table) == [1, 0, 1, 0]
     assert pd.factorize(table.records.person)[0].tolist() == [0, 1, 2, 0]
-    assert [file.name for file in table.files] == ["2024-q1.csv", "2024-q2.csv"]
+    assert [file.name for file in table.files] == [
+        "2024-q1.csv",
+        "2024-q2.csv",
+    ] and table.parts == table.files
 
 
 def test_a_quarter_that_lacks_a_column(quarters):

@@ -72,6 +72,8 @@ class SiteTable:
     """The rows that are a spreadsheet's averages or totals, and no record."""
     files: tuple[Path, ...] = ()
     """Every file that was read, so that no output replaces one."""
+    parts: tuple[Path, ...] = ()
+    """The files whose rows these are, in order, where there are several."""
     recipes: dict[str, str] = field(repr=False, default_factory=dict)
     """For each of the schema's names that the map works out, how."""
     counts: Counter[tuple[str, str]] = field(repr=False, default_factory=Counter)
@@ -116,7 +118,7 @@ def read_site(
         # Each by itself, since quarters differ in their separators, their columns and even their units.
         alike = len({path.name for path in paths}) < len(paths)
         parts = [_read_part(path, alike, schema, site_map, tables, labels, options) for path in paths]
-        read = _joined(parts, name_of(paths), site_map, labels)
+        read = replace(_joined(parts, name_of(paths), site_map, labels), parts=tuple(paths))
     else:
         read = _read(read_table(paths or source, options), schema, site_map, tables, labels)
     findings = dict.fromkeys([*read.findings, *joined.findings])
