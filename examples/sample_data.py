@@ -38,10 +38,11 @@ LABELS = {
 def main(folder: Path) -> None:
     with (files("statsmodels") / "datasets/randhie/src/randhie.csv").open() as source:
         raw = pd.read_csv(source)
+    general_health = raw["ghindx"].rename("general_health")
     table = pd.concat([raw[["zper", *FEATURES]], (raw[list(LABELS)] > 0).astype(int)], axis=1)
     table = table.rename(columns={"zper": "patient_id"} | FEATURES | LABELS)
 
-    # A row is one year of one person. Nobody is in two files.
+    # A row is one year of one person. Nobody is in two files of the first year.
     people = np.random.default_rng(0).permutation(table["patient_id"].unique())
     public, clinic, cases, *hospitals = (
         table[table["patient_id"].isin(group)] for group in np.split(people, [300, 450, 1450, 3680])
@@ -53,6 +54,15 @@ def main(folder: Path) -> None:
         "clinic": clinic,
         "cases": cases.drop_duplicates("patient_id").drop(columns=list(LABELS.values())),
     }
+    # In the second year the first year's cases come to the hospitals, and there is one more column.
+    newcomers = [cases[cases["patient_id"].isin(group)] for group in np.split(people[450:1450], [300, 600])]
+    later = {
+        "st-anne-2027": pd.concat([hospitals[0], newcomers[0]]),
+        "riverside-2027": pd.concat([hospitals[1], newcomers[1]]),
+        "lakeside": newcomers[2],
+        "cases-2027": public.drop_duplicates("patient_id").drop(columns=list(LABELS.values())),
+    }
+    tables |= {name: rows.join(general_health) for name, rows in later.items()}
     folder.mkdir(parents=True, exist_ok=True)
     for name, rows in tables.items():
         rows.to_csv(folder / f"{name}.csv", index=False)

@@ -142,7 +142,8 @@ class Answerer:
         )
 
     def _serving(self) -> pb.SyncRequest:
-        return pb.SyncRequest(cohorts=self._site.cohorts, unfit=self._site.unfit(self._roster.current))
+        unfit = self._ledger.unwritable() or self._site.unfit(self._roster.current)
+        return pb.SyncRequest(cohorts=self._site.cohorts, unfit=unfit)
 
     async def start(self, call: Call) -> pb.StartReply:
         consortium, site = self._roster.current, self._site

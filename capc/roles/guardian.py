@@ -359,12 +359,15 @@ class Guardian:
 
     async def hello(self, call: Call) -> pb.HelloReply:
         consortium = self._roster.current
-        return messages.hello(
+        reply = messages.hello(
             consortium,
             behind=self.reconciler.behind() or (self.reconciler.doubt() if self._ledger.copied else None),
             under_way=self._under_way(),
             **self._invitations.totals(consortium, call.caller.name),
         )
+        if why := self._ledger.unwritable():
+            reply.unfit[consortium.guardian.name] = why
+        return reply
 
     def _own_entry(self, call: Call) -> Entry | None:
         entry = self._ledger.entry(call.round_id)

@@ -17,10 +17,12 @@ import numpy as np
 from safetensors import numpy as tensors
 
 from capc.errors import CapcError, InputError, PeerFailed, Refused
+from capc.fingerprint import fingerprint_of
 from capc.mechanisms import Answer, Cost, Mechanism
+from capc.mechanisms.sums import ClippedSum
 from capc.mpc.channel import Channel
 from capc.net.client import DEADLINE, Peer
-from capc.net.consortium import Consortium
+from capc.net.consortium import Consortium, Task
 from capc.net.directory import Directory
 from capc.net.identity import Identity
 from capc.net.roster import Roster
@@ -32,7 +34,9 @@ from capc.roles import hand_over, memory, messages, reconciliation
 from capc.roles.invitations import chosen_voters
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
+from capc.schema import Schema
 from capc.sums.asking import ANOTHER_JOB, Sums
+from capc.sums.narrowed import narrowed
 from capc.sums.question import alike
 
 FIXED_FOR_A_JOB = ("noise", "colluders", "sites_per_person")
@@ -148,13 +152,23 @@ class Querier:
         ledger, question = self._ledger, (self._roster.current, x, mechanism, public_queries, choice)
         return bool(ledger and ledger.find(_name_ask(ledger, *question), reuse=True))
 
-    def sums(self, job: str, run: Callable[[Coroutine[Any, Any, Any]], Any]) -> Sums:
-        """With a ledger, a `job` of the same name resumes. `run` waits for a coroutine of its loop."""
-        consortium = self._roster.current
+    def sums(
+        self, job: str, run: Callable[[Coroutine[Any, Any, Any]], Any], schema: Schema | None = None
+    ) -> Sums:
+        """With a ledger, a `job` of the same name resumes. `run` waits for a coroutine of its loop.
 
-        def one(x: np.ndarray, mechanism: Mechanism, number: int, outline: list[Any] | None) -> Answer:
-            if _job_terms(self._roster.current) != _job_terms(consortium):
+        It stays under `schema`, or else the one that it began with, while the consortium's grows.
+        """
+        consortium = self._roster.current
+        stamp = fingerprint_of(schema) if schema else _begun_under(self._ledger, consortium, job)
+        schema = begun.old if (begun := consortium.growth_from(stamp.hex())) else None
+
+        def one(x: np.ndarray, mechanism: ClippedSum, number: int, outline: list[Any] | None) -> Answer:
+            now = self._roster.current
+            growth = now.growth_from(stamp.hex())
+            if _job_terms(now) != _job_terms(consortium) or not (growth or stamp == now.schema_fingerprint):
                 raise Refused("the schema or the policy's noise changed during this job; change it back")
+            x, mechanism = narrowed(x, mechanism, growth)
             asking = partial(self.ask, public_queries=True, reuse=True, step=(job, number), outline=outline)
             answer: Answer = run(asking(x, mechanism, choice=Choice(accounts=sums.among)))
             return answer
@@ -171,10 +185,10 @@ class Querier:
         sums: Sums = Sums(
             one,
             lambda: run(left(sums.cohorts)),
-            consortium.task,
+            Task.of(schema) if schema else consortium.task,
             consortium.policy,
             answerers,
-            consortium.agreed_schema,
+            schema,
             left_by_cohort,
         )
         return sums
@@ -408,7 +422,7 @@ class Querier:
 
 
 def _job_terms(consortium: Consortium) -> tuple[object, ...]:
-    return consortium.schema_fingerprint, *(getattr(consortium.policy, name) for name in FIXED_FOR_A_JOB)
+    return tuple(getattr(consortium.policy, name) for name in FIXED_FOR_A_JOB)
 
 
 def stored_steps(ledger: QuerierLedger, consortium: Consortium, job: str) -> list[Saved]:
@@ -428,10 +442,21 @@ def _name_ask(
     return ledger.name_ask([*question, consortium.schema_fingerprint, rows, *chosen])
 
 
-def _name_step(ledger: QuerierLedger, consortium: Consortium, job: str, number: int) -> bytes:
-    return ledger.name_ask(
-        [consortium.id.encode(), consortium.schema_fingerprint, f"{job}/{number}".encode()]
-    )
+def _name_step(
+    ledger: QuerierLedger, consortium: Consortium, job: str, number: int, schema: bytes = b""
+) -> bytes:
+    schema = schema or _begun_under(ledger, consortium, job)
+    return ledger.name_ask([consortium.id.encode(), schema, f"{job}/{number}".encode()])
+
+
+def _begun_under(ledger: QuerierLedger | None, consortium: Consortium, job: str) -> bytes:
+    """The fingerprint of the schema at the job's roll call or first sum. It may have grown since."""
+    for earlier in map(bytes.fromhex, list(consortium.growths)[:-1]):
+        if ledger and any(
+            ledger.find(_name_step(ledger, consortium, job, number, earlier), reuse=True) for number in (0, 1)
+        ):
+            return earlier
+    return consortium.schema_fingerprint
 
 
 def _question(ticket: pb.Ticket) -> tuple[object, ...]:

@@ -9,6 +9,7 @@ from capc.models.callables import CallableTeacher
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import Arithmetic, FixedPoint, compile_ensemble
 from capc.models.shards import check_disjoint
+from capc.mpc import kernels
 from capc.net.consortium import Consortium, Task
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.cohorts import FIRST
@@ -89,6 +90,8 @@ class SiteTeachers:
         for cohort in self.cohorts.values() if consortium.task == self.task else ():
             try:
                 kind.check_teachers(cohort.teachers, consortium, public_queries=True)
+                if consortium.policy.protocol == "pairwise":
+                    kernels.require_aes()
             except CapcError as error:
                 why = str(error)
             else:

@@ -58,6 +58,7 @@ class Sums:
         self._left_by_cohort = left_by_cohort
         self.among: tuple[str, ...] = ()
         """The accounts of the cohorts that its sums are over, once `plan_for` has fixed them."""
+        self.schema = schema
         self.single_label = bool(schema and schema.single_label)
         self.steps, self.rho, self.cost = 0, 0.0, Cost()
         """What the job has asked and paid so far."""

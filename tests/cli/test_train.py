@@ -47,9 +47,11 @@ def test_training_again_keeps_the_shape_and_touches_nothing_else(data, capsys):
     train(data, json=True)
     report = json.loads(capsys.readouterr().out)
     assert [report[key] for key in ("teachers", "model", "replaced", "people")] == [5, "mlp", True, 100]
-    [folder] = set(data.parent.iterdir()) - before
-    [file] = folder.iterdir()
-    assert file.stat().st_mode & 0o777 == 0o600
+    assert {each.name for each in set(data.parent.iterdir()) - before} == {"teachers", "state"}
+    listing, file = sorted((data.parent / "teachers").iterdir())
+    assert {
+        each.stat().st_mode & 0o777 for each in (file, listing, data.parent / "state/cohorts.sqlite")
+    } == {0o600}
     assert Ensemble.load(file).shards == tuple(Shard(i, 5) for i in range(1, 6))
 
 
@@ -68,7 +70,7 @@ def test_what_must_be_declared(data):
 
 def test_other_teachers_would_overlap(data):
     train(data, teachers=4)
-    [file] = data.with_name("teachers").iterdir()
+    [file] = data.with_name("teachers").glob("*.safetensors")
     file.rename(file.with_name("imported.safetensors"))
     with pytest.raises(InputError, match="two teachers"):
         train(data, teachers=4)

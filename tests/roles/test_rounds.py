@@ -16,6 +16,7 @@ from capc.net.identity import TLS_NAME
 from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
 from capc.roles import messages, poll, querier, rounds
+from capc.roles.invitations import Invitation, Invitations
 
 X, BINARY = np.ones((4, 3)), capc.Binary(2.0)
 PRICE = Fraction(4 * 2, 2**2)
@@ -304,7 +305,7 @@ async def test_each_party_draws_new_noise_for_each_round(teachers, tmp_path, mon
 async def test_an_answerer_keeps_the_cap_where_the_guardian_does_not(teachers, tmp_path, monkeypatch):
     async with cluster(tmp_path, teachers, epsilon=12) as parties:
         await parties.querier.ask(X, BINARY)
-        monkeypatch.setattr(parties.parties["g"], "_invite", lambda *_: (["a0", "a1"], {}))
+        monkeypatch.setattr(Invitations, "invite", lambda *_: Invitation(["a0", "a1"], {}))
         ticket, _ = await open_round(parties)
         with pytest.raises(capc.BudgetExceeded, match="this answerer"):
             await parties.dial("q", "a0").call("Start", ticket)

@@ -81,9 +81,11 @@ def train(
     party = Config.load(config)
     site_map = SiteMap.parse(party.data).with_person(person, one_row_per_person)
     used = agreed_schema(party, schema)
+    if party.path(party.consortium).exists():
+        site_map = site_map.allowing(party.load_consortium().added)
     with progress_bars() as progress:
         trained = train_site(
-            data[0] if len(data) == 1 else data,
+            data,
             party,
             site_map,
             used,

@@ -117,8 +117,11 @@ class Connection:
         """One attempt of `capc.generate`."""
         return loop.run(self._querier.ask(prompts, mechanism, public_queries=True))
 
-    def sums(self, job: str) -> Sums:
-        """A job of noisy sums. One whose name has been used replays, free, the steps that were paid for."""
+    def sums(self, job: str, *, schema: Schema | None = None) -> Sums:
+        """A job of noisy sums. One whose name has been used replays, free, the steps that were paid for.
+
+        It is under the schema that it began with, or under `schema`, one that the consortium's grew from.
+        """
         self._check_open()
 
         def run(step: Coroutine[Any, Any, Any]) -> Any:
@@ -127,7 +130,7 @@ class Connection:
                 self._check_open()
             return loop.run(step)
 
-        return self._querier.sums(job, run)
+        return self._querier.sums(job, run, schema)
 
     def paid(self, job: str) -> list[PaidStep]:
         """The steps of a job so far. The last may have been cut off, before its charge or after."""
@@ -153,9 +156,12 @@ class Connection:
 
     def fetch(self, digest: str | None = None) -> "SharedModel":
         """The published model whose digest starts so, or the only one. Nobody has checked how it was made."""
+        from capc.learn.gradients.grown import grown_shared
         from capc.learn.gradients.shared_model import SharedModel
 
-        return SharedModel.from_bytes(self._models().fetch(digest)[1])
+        shared = SharedModel.from_bytes(self._models().fetch(digest)[1])
+        growth = self.consortium.growth_from(shared.schema)
+        return grown_shared(shared, growth) if growth else shared
 
     def _models(self) -> PublishedModels:
         self._check_open()

@@ -16,12 +16,14 @@ from typing import Any
 
 from capc import __version__
 from capc.errors import BudgetExceeded, InputError, PeerFailed, Refused
+from capc.fingerprint import fingerprint_of
 from capc.net.consortium import Consortium
 from capc.party.querier.connection import Connection
 from capc.privacy.accounting import Budget
 from capc.privacy.cohorts import site_of
 from capc.roles.querier import FIXED_FOR_A_JOB, RoundLost
 from capc.rounding import at_least, at_most
+from capc.schema import Schema
 from capc.sums.asking import ANOTHER_JOB, Sums
 from capc.wording import counted
 
@@ -44,9 +46,11 @@ class _Stored:
 
 
 class Job:
-    def __init__(self, connection: Connection, kind: str, stored: _Stored, others: list[_Stored]) -> None:
+    def __init__(
+        self, connection: Connection, kind: str, stored: _Stored, others: list[_Stored], schema: Schema | None
+    ) -> None:
         self._connection, self._kind, self._stored, self._others = connection, kind, stored, others
-        self.sums = connection.sums(stored.name)
+        self.sums = connection.sums(stored.name, schema=schema)
         self.finished_before, self._ran = stored.summary is not None, False
         self.paid_before = [] if self.finished_before else connection.paid(stored.name)
 
@@ -87,7 +91,7 @@ class Job:
 
     def facts(self) -> dict[str, Any]:
         """For a report: of the finished job, or else of what it is going to do."""
-        summary = self._stored.summary or self._summary() | {"rho": self.rho}
+        summary = self._stored.summary or self._summary() | ({} if self._ran else {"rho": self.rho})
         policy, spent = self._connection.consortium.policy, None
         if not self.finished_before:
             with suppress(PeerFailed):
@@ -97,6 +101,7 @@ class Job:
             "delta": policy.delta,
             "charged": self._stored.summary is not None and not self.finished_before,
             "replayed": len(self.paid_before),
+            "traffic": self.sums.cost.traffic,
             "cap": policy.epsilon,
             "spent": spent,
         }
@@ -136,7 +141,13 @@ class Job:
 
 @contextmanager
 def opened(
-    connection: Connection, kind: str, settings: dict[str, Any], epsilon: float, *, again: bool = False
+    connection: Connection,
+    kind: str,
+    settings: dict[str, Any],
+    epsilon: float,
+    *,
+    again: bool = False,
+    schema: Schema | None = None,
 ) -> Iterator[Job]:
     """The job of this `kind` with these `settings`: the earlier one, or else a new one that is known to fit.
 
@@ -147,12 +158,13 @@ def opened(
         epsilon: What the whole job may cost any one person.
         again: Pay for a new job, although this one was finished or another is not. A job that this very
             command can resume is resumed all the same, until a block has ended well with its result.
+        schema: One that the consortium's grew from, for a job that is about a model of that schema.
     """
     ledger, consortium = connection.ledger, connection.consortium
     wanted = Budget(epsilon, consortium.policy.delta).rho
-    settings, terms = json.loads(json.dumps(settings | {"epsilon": epsilon})), _terms(consortium)
+    settings, terms = json.loads(json.dumps(settings | {"epsilon": epsilon})), _terms(consortium, schema)
     with ledger.asking(ledger.name_ask([b"job", kind.encode()]), busy=f"another `capc {kind}` is running"):
-        known = [_Stored(**each) for each in ledger.jobs(kind)]
+        known = [_carried(_Stored(**each), consortium, terms) for each in ledger.jobs(kind)]
         stored = _earlier(connection, known, settings, terms, again)
         others = [each for each in known if each is not stored and _half_done(connection, each, terms)]
         if stored is None:
@@ -164,7 +176,7 @@ def opened(
             # What is left now must not change the job: its steps would no longer be those that were paid for.
             _fitting(connection, stored.rho, sum(s.rho for s in connection.paid(stored.name)))
             others = []
-        job = Job(connection, kind, stored, others)
+        job = Job(connection, kind, stored, others, schema)
         if not job.finished_before:
             # The roll call is free, and fails unless enough sites keep records.
             job.sums.plan_for(job.rho)
@@ -172,10 +184,18 @@ def opened(
         job._deliver()
 
 
-def _terms(consortium: Consortium) -> dict[str, Any]:
+def _terms(consortium: Consortium, schema: Schema | None) -> dict[str, Any]:
     policy = {f"the policy's {name}": getattr(consortium.policy, name) for name in FIXED_FOR_A_JOB}
-    whose = {"the consortium": consortium.id, "the schema": consortium.schema_fingerprint.hex()}
+    stamp = fingerprint_of(schema) if schema else consortium.schema_fingerprint
+    whose = {"the consortium": consortium.id, "the schema": stamp.hex()}
     return whose | policy | {"capc's release": __version__}
+
+
+def _carried(stored: _Stored, consortium: Consortium, terms: dict[str, Any]) -> _Stored:
+    """A job that has not given its result yet goes on, although the schema has grown."""
+    if stored.state == "delivered" or not consortium.growth_from(stored.terms["the schema"]):
+        return stored
+    return replace(stored, terms=stored.terms | {"the schema": terms["the schema"]})
 
 
 def _same_records(terms: dict[str, Any], other: dict[str, Any]) -> bool:
