@@ -46,6 +46,7 @@ def evaluate_across(
 ) -> None:
     """Measure a model's AUC, calibration and gain on all the other sites' people, from noisy sums."""
     from capc.learn.across_sites.evaluation import SCORES
+    from capc.learn.saved import header_of
     from capc.learn.settings import check_choice
     from capc.party.querier.across import evaluate_saved
     from capc.party.querier.files import QuerierFiles
@@ -55,9 +56,15 @@ def evaluate_across(
         check_choice("`scores_are`", scores_are, SCORES)
     site, models = QuerierFiles(config), []
     for path in map(user_path, filter(None, (model, baseline))):
-        models.append(load_saved(path, site.schema))
-        if models[-1].schema != site.schema:
+        header = header_of(path)
+        models.append(load_saved(path, site.schema_of(header.get("student_schema") or header.get("schema"))))
+        if not site.reads(models[-1].schema):
             raise InputError(f"{path} was trained under another schema; run `capc retrain` under this one")
+        if models[-1].use.stack:
+            raise InputError(
+                f"{path} builds on this site's existing scores, which other sites do not have; "
+                "give a model from `capc retrain` without its --baseline"
+            )
     with resumable() as progress:
         facts = evaluate_saved(
             site,

@@ -22,10 +22,16 @@ from capc.party.querier.connection import connect
 from capc.party.querier.files import QuerierFiles
 from capc.progress import Progress
 from capc.roles.shelf import digest_of
+from capc.schema import Schema
 from capc.sums.asking import Sums
 
 if TYPE_CHECKING:
     from torch import nn
+
+_OUTGROWN = (
+    "This job began before the schema grew, so its model knows nothing of what is new. It still teaches, "
+    "and `again` pays for one that does."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +68,7 @@ def model_named(
     """One of capc's own models, or the layers and weights of a network, as `capc import` reads them."""
     if name in MODELS:
         return name
-    file, schema = user_path(name.rpartition(":")[0] if ".py:" in name else name), site.schema
+    file = user_path(name.rpartition(":")[0] if ".py:" in name else name)
     if not file.exists():
         raise InputError(
             f"`model`: {name} is no file; give {', '.join(MODELS)}, a model or ONNX file, or file.py:name"
@@ -75,6 +81,17 @@ def model_named(
 
             stack.enter_context(seeded(seed))
         source = built(name, weights)
+    try:
+        return _network(source, name, site.schema)
+    except InputError:
+        # An unfinished job goes on under the schema that it began with.
+        for growth in list(site.consortium.growths.values())[-2::-1]:
+            with suppress(InputError):
+                return _network(source, name, growth.old)
+        raise
+
+
+def _network(source: Any, name: str, schema: Schema) -> "Ensemble | nn.Module":
     imported = read_model(source, schema.input_shape, schema.input_bound)
     if len(imported.ensemble) > 1:
         raise InputError(f"`model`: {name} holds {len(imported.ensemble):,} teachers; give one network")
@@ -112,7 +129,7 @@ def learn_into(
                 steps=recipe.steps,
                 learning_rate=recipe.learning_rate,
             )
-        return shared.to_bytes(site.schema, **provenance.of_job(site, job.facts()).to_header())
+        return shared.to_bytes(sums.schema, **provenance.of_job(site, job.facts()).to_header())
 
     with (
         connect(site.config_file) as connection,
@@ -126,7 +143,8 @@ def learn_into(
             _write(out, content, overwrite)
             facts |= {"digest": digest_of(content), "unpublished": _publish(site, content)}
         facts |= job.facts()
-        return facts | {"notes": secrecy(facts["noise"]) if out else []}
+        notes = secrecy(facts["noise"]) if out else []
+        return facts | {"notes": notes + [_OUTGROWN] * (job.sums.schema != site.schema)}
 
 
 def _write(out: Path, content: bytes, overwrite: bool) -> None:

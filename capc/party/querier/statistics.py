@@ -37,10 +37,10 @@ def statistics_into(
             check_output(path, overwrite=overwrite, inputs=site.inputs, setting=setting)
 
     def check(sums: Sums, rho: float) -> None:
-        summaries.prepare(sums, site.schema, rho)
+        summaries.prepare(sums, sums.schema or site.schema, rho)
 
     def work(sums: Sums, rho: float) -> dict[str, Any]:
-        found = summaries.statistics(sums, site.schema, rho, progress=progress).as_dict()
+        found = summaries.statistics(sums, sums.schema or site.schema, rho, progress=progress).as_dict()
         # A job's own "people" are the declared ones.
         return {"head_count": found.pop("people"), **found}
 
