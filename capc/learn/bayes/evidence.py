@@ -16,7 +16,7 @@ from capc.learn.bayes.axes import Axes
 from capc.learn.bayes.fitting import Examples, Prior
 from capc.learn.bayes.shrinkage import share_across_labels, standouts
 from capc.learn.bayes.slopes import Slopes, from_counts, from_labels
-from capc.learn.bayes.votes import VOTE_NOISE, Votes
+from capc.learn.bayes.votes import VOTE_NOISE, Votes, centred
 
 PROBIT_TO_LOGIT = 1.7
 SCALES = np.geomspace(1e-3, 3, 50)
@@ -36,9 +36,11 @@ class Evidence:
     measured: np.ndarray
     error: np.ndarray
     released: Examples
+    asked: np.ndarray
+    """The labels that have any answer."""
 
     def priors(self, relevance: np.ndarray, label_prior: np.ndarray) -> list[Prior]:
-        """Shrink the measurement into a prior on the weights, once for each of DAMPINGS.
+        """Shrink the measurement into a prior on the weights along the axes, once for each of DAMPINGS.
 
         `relevance` is each feature's share of the prior variance: features that matter are shrunk less.
         """
@@ -57,21 +59,21 @@ class Evidence:
         large = standouts(
             measured, np.outer(sizes, label_variance) + error, loadings @ rotation, label_variance
         )
-        mean, root = share_across_labels(measured - large, error, sizes, label_prior)
+        mean, unsure = share_across_labels(measured - large, error, sizes, label_prior)
         mean += large
         energy = np.square(rotate_back @ mean).sum(axis=1) + 1e-12
         priors = []
         for damping in DAMPINGS:
             kept = variances / (variances + damping * variances.mean())
             kept /= np.sqrt(np.average(kept**2, weights=energy))
-            priors.append(Prior(mean, root, self.axes.vectors * kept / np.sqrt(variances) @ rotate_back))
+            priors.append(Prior(mean, unsure, (kept / np.sqrt(variances))[:, None] * rotate_back))
         return priors
 
     def explained(self, prior: Prior) -> float:
-        """The share of the scores' variance that one of these priors pins down, from 0 to 1."""
-        whitened = self.axes.whitened(prior.basis)
-        known = np.square(whitened @ prior.mean).sum()
-        unknown = np.square(whitened).sum(axis=0) @ np.square(prior.root).sum(axis=(1, 2))
+        """The share of the asked labels' scores' variance that one of these priors pins down, from 0 to 1."""
+        whitened = np.sqrt(self.axes.variances)[:, None] * prior.basis
+        known = np.square(whitened @ prior.mean[:, self.asked]).sum()
+        unknown = np.square(whitened).sum(axis=0) @ prior.spread.variances[:, self.asked].sum(axis=1)
         return float(known / (known + unknown))
 
 
@@ -92,21 +94,22 @@ def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarra
     sampling_error = voters / (2 * np.pi) / (votes.teachers * strength) ** 2
     response = votes.teachers * strength / noise
 
+    loose_prior = 4 * weight_variance * response**2
     if votes.counts is None:
-        slopes = from_labels(directions, votes.labels, votes.answered, 4 * weight_variance * response**2)
+        slopes = from_labels(directions, votes.labels, votes.answered, loose_prior)
     else:
-        slopes = from_counts(directions, votes.counts / noise)
+        slopes = from_counts(directions, votes.counts / noise, loose_prior)
     if not votes.plain:
         response = response * _observed_scale(slopes, (weight_variance + sampling_error) * response**2)
 
     # How far a released label's logit moves with the true one, for a typical query.
     gain = PROBIT_TO_LOGIT * response * np.linalg.norm(axes.variances) / axes.variances.sum()
     gain = gain * votes.clarity
-    targets = votes.labels if votes.counts is None else votes.counts > votes.counts.mean(axis=0)
+    targets = votes.labels if votes.counts is None else centred(votes.counts) > 0
     released = Examples(votes.x, targets, PROBIT_TO_LOGIT * slopes.fitted, votes.answered * gain.clip(max=1))
     # C itself is known only from the querier's cases.
     error = slopes.error / response**2 + sampling_error + weight_variance.sum(axis=0) / axes.cases
-    return Evidence(axes, frame, slopes.values / response, error, released)
+    return Evidence(axes, frame, slopes.values / response, error, released, votes.answered.any(axis=0))
 
 
 def _one_teacher(prevalence: np.ndarray, shard_size: float) -> tuple[np.ndarray, np.ndarray]:

@@ -2,12 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import minimize
+from scipy.sparse import diags_array
 
 from capc.data.records import Records
+from capc.learn.bayes.axes import MAX_AXES, principal
 from capc.learn.bayes.predictor import Predictor
+from capc.learn.bayes.spread import Spread
 
 HIDDEN_UNITS = 24
 BIAS_SPREAD = 2.0
@@ -71,18 +75,30 @@ def log_loss(logits: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 class Prior:
     """A belief about the weights, which are `basis @ coordinates`.
 
-    Row i of the coordinates is Gaussian over the labels, with mean `mean[i]` and covariance
-    `root[i] @ root[i].T`. The mean's overall size is trusted less than its direction.
+    Each row of the coordinates is Gaussian over the labels. The mean's overall size is trusted less than its
+    direction.
     """
 
     mean: np.ndarray
-    root: np.ndarray
-    basis: np.ndarray
+    spread: Spread
+    basis: Any
+    """A matrix, which may be sparse or one of scipy's linear operators."""
 
     @classmethod
-    def around_zero(cls, feature_spread: np.ndarray, label_covariance: np.ndarray) -> "Prior":
-        root = feature_spread[:, None, None] * np.linalg.cholesky(label_covariance)
-        return cls(np.zeros(root.shape[:2]), root, np.eye(len(root)))
+    def around_zero(
+        cls, feature_spread: np.ndarray, label_covariance: np.ndarray, x: np.ndarray | None = None
+    ) -> Self:
+        """If it is only for a fit to `x`, it may leave out the directions in which that fit stays at zero."""
+        labels, basis = len(label_covariance), diags_array(feature_spread)
+        if x is not None and _fewer_by_rows(*x.shape, labels):
+            basis = basis @ principal(x * feature_spread, len(x))[1]
+        rows = basis.shape[1]
+        return cls(np.zeros((rows, labels)), Spread.alike(np.ones(rows), label_covariance), basis)
+
+
+def _fewer_by_rows(rows: int, features: int, labels: int) -> bool:
+    """Whether finding the rows' span costs less than the unknowns that it saves."""
+    return features * labels > 1 << 14 and 0 < rows < min(features, MAX_AXES, 150 * labels**0.5)
 
 
 def relevance_of(weights: np.ndarray, trust: float) -> np.ndarray:
@@ -93,9 +109,8 @@ def relevance_of(weights: np.ndarray, trust: float) -> np.ndarray:
 
 def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
     """The most probable logistic regression for all labels together."""
-    x = x @ prior.basis.astype(np.float32)
+    x, terms = np.ascontiguousarray(x @ prior.basis, np.float32), prior.spread.terms
     offset, y = base_log_odds(y), _smoothed(y)
-    labels = y.shape[1]
 
     # Every unknown is standard normal under the prior. L-BFGS sees each divided by its likely
     # posterior spread, which saves most of its steps.
@@ -105,7 +120,7 @@ def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
     units = [
         (1 + information) ** -0.5
         for information in (
-            energy[:, None] * (curvature @ np.square(prior.root)),
+            *(energy[:, None] * term.curvature(curvature) for term in terms),
             SHARED_SCALE_SPREAD**2 * along_mean.sum(keepdims=True),
             LABEL_SCALE_SPREAD**2 * along_mean,
             BIAS_SPREAD**2 * curvature,
@@ -113,9 +128,10 @@ def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
     ]
 
     def model(unknowns: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        departure, shared_scale, label_scale, bias = unknowns
+        *departures, shared_scale, label_scale, bias = unknowns
         scale = 1 + SHARED_SCALE_SPREAD * shared_scale + LABEL_SCALE_SPREAD * label_scale
-        return prior.mean * scale + (prior.root @ departure[:, :, None])[:, :, 0], BIAS_SPREAD * bias
+        departure = sum(term.times(each) for term, each in zip(terms, departures, strict=True))
+        return prior.mean * scale + departure, BIAS_SPREAD * bias
 
     def objective(*scaled: np.ndarray) -> tuple[float, list[np.ndarray]]:
         unknowns = [value * unit for value, unit in zip(scaled, units, strict=True)]
@@ -124,7 +140,7 @@ def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
         pull = (x.T @ error).astype(np.float64)
         pull_on_scale = (pull * prior.mean).sum(axis=0)
         gradients = [
-            (pull[:, None] @ prior.root)[:, 0],
+            *(term.pulled(pull) for term in terms),
             SHARED_SCALE_SPREAD * pull_on_scale.sum(keepdims=True),
             LABEL_SCALE_SPREAD * pull_on_scale,
             BIAS_SPREAD * error.sum(axis=0, dtype=np.float64),
@@ -132,8 +148,7 @@ def fit_linear(x: np.ndarray, y: np.ndarray, prior: Prior) -> Predictor:
         loss = losses.sum(dtype=np.float64) + sum(np.vdot(value, value) for value in unknowns) / 2
         return loss, [(g + value) * unit for g, value, unit in zip(gradients, unknowns, units, strict=True)]
 
-    start = [np.zeros(prior.mean.shape), np.zeros(1), np.zeros(labels), np.zeros(labels)]
-    best = minimise(objective, start)
+    best = minimise(objective, [np.zeros(unit.shape) for unit in units])
     coordinates, bias = model([value * unit for value, unit in zip(best, units, strict=True)])
     return Predictor.linear(prior.basis @ coordinates, bias)
 

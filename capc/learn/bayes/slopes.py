@@ -48,8 +48,43 @@ def from_labels(
     return Slopes(unshrunk[:-1], 1 / information[:-1], fitted)
 
 
-def from_counts(directions: np.ndarray, counts: np.ndarray) -> Slopes:
-    """Least squares. The columns of `directions` are orthogonal and centred."""
+def from_counts(
+    directions: np.ndarray, counts: np.ndarray, prior_variance: np.ndarray | float = 1.0
+) -> Slopes:
+    """Least squares. The columns of `directions` are orthogonal and centred. A missing count is NaN."""
+    shape = (directions.shape[1], counts.shape[1])
+    slopes, prior_variance = (
+        Slopes(*np.zeros((2, *shape)), np.zeros(counts.shape)),
+        np.broadcast_to(prior_variance, shape),
+    )
+    # The labels of one round have the same queries.
+    patterns, pattern = np.unique(~np.isnan(counts.T), axis=0, return_inverse=True)
+    for at, rows in enumerate(patterns):
+        labels = np.flatnonzero(pattern.ravel() == at)
+        if rows.all():
+            found = _from_all(directions, counts[:, labels])
+        else:
+            found = _from_some(directions, rows, counts[:, labels], prior_variance[:, labels].mean(axis=1))
+        for whole, part in zip(slopes, found, strict=True):
+            whole[:, labels] = part
+    return slopes
+
+
+def _from_some(directions: np.ndarray, rows: np.ndarray, counts: np.ndarray, prior: np.ndarray) -> Slopes:
+    """Over these `rows` the directions are not orthogonal, and some may not be measured at all."""
+    design, counts = (
+        each[rows] - each[rows].sum(axis=0) / max(rows.sum(), 1) for each in (directions, counts)
+    )
+    information = design.T @ design
+    covariance = np.linalg.inv(information + np.diag(1 / prior))
+    slopes = covariance @ design.T @ counts
+    kept = (covariance * information).sum(axis=1).clip(1e-9)[:, None]
+    noise = np.square(counts - design @ slopes).sum(axis=0) / max(rows.sum() - kept.sum() - 1, 1)
+    # As for labels, the loose prior's pull is taken out again.
+    return Slopes(slopes / kept, np.diag(covariance)[:, None] / kept * noise.clip(1), directions @ slopes)
+
+
+def _from_all(directions: np.ndarray, counts: np.ndarray) -> Slopes:
     information = np.square(directions).sum(axis=0).clip(1e-9)[:, None]
     centred = counts - counts.mean(axis=0)
     slopes = directions.T @ centred / information

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from capc.data.records import Records
 from capc.errors import InputError
-from capc.learn.bayes.axes import Axes, covariance_of
+from capc.learn.bayes.axes import Axes
 from capc.learn.bayes.evidence import DAMPINGS, weigh
 from capc.learn.bayes.fitting import Prior, base_log_odds, fit_linear
 from capc.learn.bayes.predictor import Predictor
@@ -114,7 +114,7 @@ def train_alone(
     cases = as_cases("the querier's records", records.x)
     if pool is not None:
         cases = np.vstack([cases, as_cases("the pool", pool, cases.shape[1])])
-    linear = tune_linear(Folds(records, seed=seed), covariance_of(cases))
+    linear = tune_linear(Folds(records, seed=seed), cases)
     alone = tune_hidden_layer(linear.model, seed=seed) if model == "mlp" else linear.model
     return Student(model, alone.final, OwnKnowledge(alone, cases, Axes.of(cases), linear), single_label)
 
@@ -123,7 +123,7 @@ def train_on_all(records: Records, *, model: str, seed: int) -> Predictor:
     """For many records: it is tuned on one held-out fifth of their people, and not on every fold."""
     check_model(model)
     check_count("seed", seed, least=0)
-    pooled = tune_linear(Folds(records, seed=seed, held_out=1), covariance_of(records.x), breadth=1).model
+    pooled = tune_linear(Folds(records, seed=seed, held_out=1), records.x, breadth=1).model
     return (tune_hidden_layer(pooled, seed=seed) if model == "mlp" else pooled).final
 
 
@@ -166,18 +166,23 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     if not own.axes.variances.size:
         return unchanged(NO_VARIETY)
     evidence = weigh(votes, own.axes, base_log_odds(old.folds.y), own.linear.label_prior(NO_FOLD))
+    along = own.axes.along(old.folds.records.x)
 
     @cache
     def priors(fold: int) -> list[Prior]:
         return evidence.priors(own.linear.relevance(old.without(fold).weights), own.linear.label_prior(fold))
 
     def informed(damping: int) -> Candidate:
-        return Candidate(old.folds, lambda x, y, fold: fit_linear(x, y, priors(fold)[damping]))
+        def fit(_: np.ndarray, y: np.ndarray, fold: int) -> Predictor:
+            fitted = fit_linear(along[old.folds.fold != fold], y, priors(fold)[damping])
+            return Predictor.linear(own.axes.vectors @ fitted.weights, fitted.bias)
+
+        return Candidate(old.folds, fit)
 
     explained = evidence.explained(priors(NO_FOLD)[0])
     # Votes with no linear trend may still teach a hidden layer.
     if explained < WEAK_VOTES and student.kind == "linear":
-        return unchanged(_why_weak(votes))
+        return unchanged(_why_weak(votes, own.axes))
 
     default, *rivals = map(informed, range(len(DAMPINGS)))
     new = unless_beaten(default, rivals)
@@ -193,15 +198,14 @@ def _learn(student: Student, votes: Votes, seed: int) -> Student:
     favourite = mixes[0] if explained >= WEAK_VOTES and votes.faithful else old
     chosen = unless_beaten(favourite, [*mixes, old])
     if chosen is old:
-        return unchanged(_why_weak(votes) if explained < WEAK_VOTES else NO_HELP)
-    taught = votes.answered.sum(axis=0) > 0
+        return unchanged(_why_weak(votes, own.axes) if explained < WEAK_VOTES else NO_HELP)
     return replace(
-        student, predictor=chosen.final, reason="", taught=taught, fitted=chosen, explained=explained
+        student, predictor=chosen.final, reason="", taught=evidence.asked, fitted=chosen, explained=explained
     )
 
 
-def _why_weak(votes: Votes) -> str:
-    if votes.answered.any(axis=1).sum() <= votes.x.shape[1]:
+def _why_weak(votes: Votes, axes: Axes) -> str:
+    if votes.answered.any(axis=1).sum() <= len(axes.variances):
         return TOO_FEW
     # Balanced teachers say yes half the time, and so does pure noise.
     return ALL_NO if votes.labels[votes.answered].mean() < 0.02 else TOO_NOISY

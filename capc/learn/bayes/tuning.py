@@ -1,10 +1,12 @@
 """Search for the best model that some labelled records give with no outside help."""
 
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
 
 import numpy as np
 
+from capc.learn.bayes.axes import covariance_of, variances_of
 from capc.learn.bayes.fitting import (
     Examples,
     Prior,
@@ -26,7 +28,7 @@ class Tuned:
     """The best linear model of some records, and the prior that cross-validation chose for its weights."""
 
     model: Candidate
-    covariance: np.ndarray
+    cases: np.ndarray
     scales: np.ndarray
     """Each feature's share of the prior variance, before any fit."""
     winners: dict[Candidate, tuple[float, float, float]]
@@ -42,15 +44,15 @@ class Tuned:
         # The weights of a label with one class say nothing of which labels it goes with.
         learned = has_both_classes(self.model.folds.y[self.model.folds.fold != fold])
         priors = [
-            label_correlation(winner.without(fold).weights * learned, self.covariance, trust) / penalty
+            label_correlation(winner.without(fold).weights * learned, self.cases, trust) / penalty
             for winner, (penalty, trust, _) in self.winners.items()
         ]
         return np.mean(priors, axis=0)
 
 
-def label_correlation(weights: np.ndarray, covariance: np.ndarray, trust: float) -> np.ndarray:
-    """How the labels' scores move together, shrunk towards not at all."""
-    moments = weights.T @ covariance @ weights
+def label_correlation(weights: np.ndarray, cases: np.ndarray, trust: float) -> np.ndarray:
+    """How the labels' scores of the `cases` move together, shrunk towards not at all."""
+    moments = covariance_of(cases @ weights.astype(cases.dtype))
     spread = np.sqrt(np.diag(moments).clip(0)) + 1e-12
     correlation = trust * moments / np.outer(spread, spread)
     np.fill_diagonal(correlation, 1)
@@ -67,21 +69,21 @@ def _evened(variances: np.ndarray) -> np.ndarray:
     return scales / np.average(scales, weights=variances + 1e-12)
 
 
-def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> Tuned:
-    """Give the mean of the best `breadth` settings."""
-    features, labels = len(covariance), folds.records.y.shape[1]
+def tune_linear(folds: Folds, cases: np.ndarray, *, breadth: int = 3) -> Tuned:
+    """Give the mean of the best `breadth` settings. The `cases` show how the features vary."""
+    features, labels = cases.shape[1], folds.records.y.shape[1]
 
     def separate(penalty: float, scales: np.ndarray) -> Candidate:
-        prior = Prior.around_zero(np.sqrt(scales), np.eye(labels) / penalty)
-        return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior))
+        prior = partial(Prior.around_zero, np.sqrt(scales), np.eye(labels) / penalty)
+        return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior(x)))
 
     def shared(first: Candidate, penalty: float, label_trust: float, feature_trust: float) -> Candidate:
-        def prior(fold: int) -> Prior:
+        def prior(x: np.ndarray, fold: int) -> Prior:
             weights = first.without(fold).weights
             spread = np.sqrt(_relevance(weights, scales, feature_trust))
-            return Prior.around_zero(spread, label_correlation(weights, covariance, label_trust) / penalty)
+            return Prior.around_zero(spread, label_correlation(weights, cases, label_trust) / penalty, x)
 
-        return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior(fold)))
+        return Candidate(folds, lambda x, y, fold: fit_linear(x, y, prior(x, fold)))
 
     def search(scales: np.ndarray) -> dict[Candidate, tuple[float, float, float]]:
         """Weaken the penalty until that stops helping."""
@@ -93,7 +95,7 @@ def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> Tu
                 break
         return tried
 
-    scales, evened = np.ones(features), _evened(np.diag(covariance))
+    scales, evened = np.ones(features), _evened(variances_of(cases))
     settings = search(scales)
     [plain] = best(list(settings), 1)
     if unless_beaten(plain, [separate(settings[plain][0], evened)]) is not plain:
@@ -103,7 +105,7 @@ def tune_linear(folds: Folds, covariance: np.ndarray, *, breadth: int = 3) -> Tu
         settings[shared(first, penalty, label_trust, feature_trust)] = (penalty, label_trust, feature_trust)
 
     winners = best(list(settings), breadth)
-    return Tuned(blend(winners), covariance, scales, {winner: settings[winner] for winner in winners})
+    return Tuned(blend(winners), cases, scales, {winner: settings[winner] for winner in winners})
 
 
 def tune_hidden_layer(linear: Candidate, *, seed: int, released: Examples | None = None) -> Candidate:

@@ -20,7 +20,9 @@ class Votes:
     labels: np.ndarray
     answered: np.ndarray
     counts: np.ndarray | None
-    """The noisy yes counts, up to a constant for each label, where scores were released."""
+    """The noisy yes counts, up to a constant for each label, where scores were released.
+
+    They are NaN where a round did not ask for a label."""
     teachers: int
     count_noise: float
     shard_size: float
@@ -52,7 +54,7 @@ def read_rounds(
     signals = np.array([each.teachers for each in rounds]) / noises
     main = int(np.argmax(sizes * signals**2))
     counts = [
-        (each.counts - each.counts.mean(axis=0)) * noises[main] / noise
+        centred(each.counts) * noises[main] / noise
         for each, noise in zip(rounds, noises, strict=True)
         if each.counts is not None
     ]
@@ -66,6 +68,11 @@ def read_rounds(
         faithful=all(each.faithful for each in rounds),
         clarity=np.repeat(signals / signals[main], sizes)[:, None],
     )
+
+
+def centred(counts: np.ndarray) -> np.ndarray:
+    """Less each label's mean over the queries that have a count."""
+    return counts - np.nansum(counts, axis=0) / (~np.isnan(counts)).sum(axis=0).clip(1)
 
 
 def read_votes(x: np.ndarray, answer: Answer, *, labels: int, shard_size: float, teacher_model: str) -> Votes:
@@ -88,7 +95,7 @@ def read_votes(x: np.ndarray, answer: Answer, *, labels: int, shard_size: float,
     if counts is not None and counts.shape != answered.shape:
         counts = None  # a mechanism of the user's own, whose counts are not labels
     if counts is not None:
-        answered = np.ones_like(answered)  # a count is released even where its label is not
+        answered = ~np.isnan(counts)  # a count is released even where its label is not
 
     plain = (
         type(mechanism) is Binary

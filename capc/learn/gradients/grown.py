@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csc_array, eye_array
+from scipy.sparse.linalg import aslinearoperator
 
 from capc.errors import InputError
 from capc.growth import Growth
@@ -40,17 +42,36 @@ class _Outgrown(Measurement):
         """
         growth, old_cases = self.growth, self.growth.narrowed(cases)
         old = super().seen_from(old_cases)
-        kept, added = (
-            growth.grown_weights(old.basis.T).T,
-            np.delete(np.eye(cases.shape[1]), growth.old_inputs, 1),
-        )
+        inputs, carried = eye_array(cases.shape[1], format="csc"), _carried(growth)
+        placed = inputs[:, growth.old_inputs]
+        added = inputs[:, np.delete(np.arange(cases.shape[1]), growth.old_inputs)].toarray()
+        kept = carried @ old.basis
         white, new = (each - each.mean(axis=0) for each in (old_cases @ old.basis, cases @ added))
         # A ridge regression, since a site may have fewer cases than inputs.
         slopes = np.linalg.solve(white.T @ white + len(white.T) * np.eye(len(white.T)), white.T @ new)
         rest = (new - white @ slopes).var(axis=0).clip(_LEAST_VARIANCE)
         basis = np.hstack([kept, (added - kept @ slopes) / np.sqrt(rest)])
+        # Those of the inverse of `basis`, which is not square where the reading has a leftover.
+        apart = added - placed @ (carried.T @ added)
+        loadings = np.hstack([placed @ old.loadings + apart @ slopes.T, apart * np.sqrt(rest)])
         measured, error = (
             np.pad(growth.grown_labels(each, fill), [(0, len(rest)), (0, 0)], constant_values=fill)
             for each, fill in ((old.measured, 0), (old.error, _UNMEASURED))
         )
-        return Reading(measured, error, basis, np.linalg.inv(basis).T)
+        left = old.left and replace(
+            old.left,
+            measured=growth.grown_labels(old.left.measured, 0),
+            error=growth.grown_labels(old.left.error, _UNMEASURED),
+            basis=aslinearoperator(carried) @ old.left.basis,
+            inputs=growth.old_inputs,
+        )
+        return Reading(measured, error, basis, loadings, left)
+
+
+def _carried(growth: Growth) -> csc_array:
+    """`growth.grown_weights`, as a sparse matrix from the old weights to the new."""
+    matrix = eye_array(growth.new.input_shape[0], format="csc")[:, growth.old_inputs].tolil()
+    old = eye_array(len(growth.old_inputs), format="csr")
+    for added, siblings in growth.category_inputs.values():
+        matrix[np.ix_(added, siblings)] = growth.grown_weights(old[siblings].toarray())[:, added].T
+    return csc_array(matrix)

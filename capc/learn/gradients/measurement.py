@@ -5,11 +5,13 @@ C is the inputs' covariance and w the weights that all the records would give. S
 error. All of this is post-processing, and costs no privacy.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator
 
-from capc.learn.bayes.axes import covariance_of
+from capc.learn.bayes.axes import MAX_AXES, covariance_of, principal, variances_of
 from capc.learn.bayes.fitting import Prior
 from capc.learn.bayes.shrinkage import share_across_labels
 from capc.learn.gradients.frame import SCORE_VARIANCE, Frame
@@ -18,7 +20,11 @@ SAMPLING = 0.25
 """The variance of a gradient over samples of people, against that with no clipping and one record each."""
 CAUTION = 1.3
 """The slope is only an estimate, and one that is too low does more harm than one that is too high."""
+OWN_AXES = 128
+"""With more inputs than MAX_AXES, a site's cases show this many axes, and then only each input's variance."""
 _SCORE_VARIANCES = SCORE_VARIANCE * np.geomspace(0.03, 300, 25)
+
+Product = Callable[[np.ndarray], np.ndarray]
 
 
 def score_variances(
@@ -75,22 +81,64 @@ class Measurement:
 
     def seen_from(self, cases: np.ndarray) -> "Reading":
         """A site's own `cases` show C with no noise, so the more there are, the more they count."""
-        axes = self.frame.axes
+        axes, cases = self.frame.axes, self.frame.inputs(cases)
+        cases -= cases.mean(axis=0)
         along, rest = np.split(self.variances, [axes.shape[1]])
-        apart = np.diag(rest) - axes @ (axes.T * rest)
-        surveyed = apart - apart @ axes @ axes.T + axes * along @ axes.T
-        own = len(cases) / (len(cases) + len(rest))
-        variances, vectors = np.linalg.eigh(
-            own * covariance_of(self.frame.inputs(cases)) + (1 - own) * surveyed
+        own, wide = len(cases) / (len(cases) + len(rest)), len(rest) > MAX_AXES
+        span = np.linalg.qr(np.hstack([axes, principal(cases, OWN_AXES)[1]])).Q if wide else np.eye(len(rest))
+        shared, within = axes.T @ span, cases @ span
+        apart = span - axes @ shared
+        surveyed = apart.T * rest @ apart + shared.T * along @ shared
+        variances, vectors = np.linalg.eigh(own * covariance_of(within) + (1 - own) * surveyed)
+        least, vectors = 1e-6 * variances.max(), span @ vectors
+        variances = variances.clip(least)
+        root = np.sqrt(variances)
+        reading = Reading(
+            *self._whitened(vectors.T @ self.at, vectors.T @ self.gradient, variances),
+            self.frame.plain(vectors / root),
+            self.frame.dual(vectors * root),
         )
-        variances = variances.clip(1e-6 * variances.max())[:, None]
-        slope, root = CAUTION * self.curvature * variances, np.sqrt(variances)
-        return Reading(
-            root * (vectors.T @ self.at - vectors.T @ self.gradient / slope),
-            variances * (self.noise + SAMPLING * self.emphasis * slope) / slope**2,
-            self.frame.plain(vectors / root.T),
-            self.frame.dual(vectors * root.T),
+        if not wide:
+            return reading
+        # How much of a dimension is left of each input.
+        counts = (1 - np.square(span).sum(axis=1)).clip(1e-9)
+        cases -= within @ span.T
+        variances = (own * variances_of(cases) / counts + (1 - own) * rest).clip(least)
+        measured, error = self._whitened(_outside(span, self.at), _outside(span, self.gradient), variances)
+        # The span holds the frame's own axes, so outside it the frame only scales.
+        scale, root = self.frame.scale[:, None], np.sqrt(variances)[:, None]
+        basis = _operator(
+            (len(rest), len(rest)),
+            lambda coordinates: scale * _outside(span, coordinates / root),
+            lambda x: _outside(span, scale * x) / root,
         )
+        sizes, inputs = counts * variances / self.frame.scale**2, np.arange(len(rest))
+        return replace(reading, left=Leftover(measured, counts[:, None] * error, basis, inputs, sizes))
+
+    def _whitened(
+        self, at: np.ndarray, gradient: np.ndarray, variances: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The weights and their errors, along directions in which the cases have these `variances`."""
+        variances = variances[:, None]
+        slope = CAUTION * self.curvature * variances
+        error = variances * (self.noise + SAMPLING * self.emphasis * slope) / slope**2
+        return np.sqrt(variances) * (at - gradient / slope), error
+
+
+def _outside(span: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    return weights - span @ (span.T @ weights)
+
+
+def _operator(shape: tuple[int, int], times: Product, transposed: Product) -> LinearOperator:
+    """A matrix that is too large to write out, from its products with other matrices."""
+    return LinearOperator(
+        shape,
+        matvec=lambda vector: times(vector.reshape(-1, 1)),
+        rmatvec=lambda vector: transposed(vector.reshape(-1, 1)),
+        matmat=times,
+        rmatmat=transposed,
+        dtype=np.float64,
+    )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -98,8 +146,9 @@ class Belief:
     """What a site believes of the weights, given the gradients but not yet its own records."""
 
     posterior: Prior
-    before: np.ndarray
-    """Each row's covariance over the labels, without the gradients."""
+    sizes: np.ndarray
+    label_prior: np.ndarray
+    """Without the gradients, a row's covariance over the labels is its size times this."""
     explained: np.ndarray
     """For each label, the share of the scores' variance that the gradients pin down."""
 
@@ -108,9 +157,28 @@ class Belief:
 
         A person's rows are much alike. A prior that is tighter by `rows_each` counts them as one.
         """
-        root = self.posterior.root
-        return replace(
-            self.posterior, root=np.linalg.cholesky((root @ root.mT + shift * self.before) / rows_each)
+        spread = self.posterior.spread.widened(shift * self.sizes, self.label_prior)
+        return replace(self.posterior, spread=spread.scaled(rows_each**-0.5))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Leftover:
+    """What a reading's axes leave of each of the `inputs`, read as if those parts were independent."""
+
+    measured: np.ndarray
+    error: np.ndarray
+    basis: LinearOperator
+    inputs: np.ndarray
+    sizes: np.ndarray
+    """The variance of each row, if the weight on its input has the variance 1."""
+
+    def after(self, basis: np.ndarray) -> LinearOperator:
+        """The axes' `basis`, and then this one's columns."""
+        inputs, axes = basis.shape
+        return _operator(
+            (inputs, axes + len(self.inputs)),
+            lambda coordinates: basis @ coordinates[:axes] + self.basis @ coordinates[axes:],
+            lambda x: np.vstack([basis.T @ x, self.basis.T @ x]),
         )
 
 
@@ -125,6 +193,7 @@ class Reading:
     error: np.ndarray
     basis: np.ndarray
     loadings: np.ndarray
+    left: Leftover | None = None
 
     def belief(self, relevance: np.ndarray, label_prior: np.ndarray) -> Belief:
         """Shrink it, by the site's own view of which inputs matter and which labels go together."""
@@ -135,12 +204,21 @@ class Reading:
         rotate, rotate_back = rotation.T / spread, spread[:, None] * rotation
         measured, error = rotate @ self.measured, np.square(rotate) @ self.error
         sizes, lengths = sizes.clip(1e-14 * sizes.max()), np.square(rotate_back).sum(axis=0)
+        basis = self.basis @ rotate_back
+        if left := self.left:
+            measured, error = np.vstack([measured, left.measured]), np.vstack([error, left.error])
+            sizes, lengths = (
+                np.r_[sizes, left.sizes * relevance[left.inputs]],
+                np.r_[lengths, np.ones(len(left.sizes))],
+            )
+            basis = left.after(basis)
         # The site's few records make its own prior too tight, so the weights' size is measured afresh.
         sizes /= lengths @ sizes
         found = score_variances(measured, sizes[:, None], error, np.ones(len(sizes)))
         factors = np.sqrt(found / np.diag(label_prior))
         label_prior = label_prior * np.outer(factors, factors)
-        mean, root = share_across_labels(measured, error, sizes, label_prior)
-        known, unknown = np.square(rotate_back @ mean).sum(axis=0), lengths @ np.square(root).sum(axis=2)
-        posterior = Prior(mean, root, self.basis @ rotate_back)
-        return Belief(posterior, sizes[:, None, None] * label_prior, known / (known + unknown))
+        mean, unsure = share_across_labels(measured, error, sizes, label_prior)
+        along, rest = np.split(mean, [len(rotation)])
+        known = np.square(rotate_back @ along).sum(axis=0) + np.square(rest).sum(axis=0)
+        explained = known / (known + lengths @ unsure.variances)
+        return Belief(Prior(mean, unsure, basis), sizes, label_prior, explained)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from capc.errors import InputError
-from capc.learn.bayes.axes import Axes
+from capc.learn.bayes.axes import MAX_AXES, Axes
 from capc.learn.bayes.student import Student
 from capc.learn.metrics import Scorer, as_scorer, is_module
 from capc.learn.networks.neighbours import typical
@@ -81,7 +81,7 @@ def default_queries(
 
     A label that is nearly always right wastes budget, since a clear margin and a narrow one release the
     same bit. So ask until the noise is about as large as the margins; more than that only costs time.
-    `inputs` is the width of a query: every direction needs a few.
+    `inputs` is the width of a query: every direction that is measured needs a few.
     """
     check_choice("ask", ask, ASKS)
     check_count("pool", pool, least=0)
@@ -96,7 +96,7 @@ def default_queries(
         if not 0 < delta < 1:
             raise InputError(f"delta must lie between 0 and 1, got {delta!r}")
         useful = 2 * rho_for(epsilon, delta) * (NOISE_PER_TEACHER * teachers) ** 2 / labels
-    count = np.clip(max(useful, 2 * (inputs or 0)), *USUAL_QUERIES[ask])
+    count = np.clip(max(useful, 2 * min(inputs or 0, MAX_AXES)), *USUAL_QUERIES[ask])
     affordable = MAX_DEFAULT_VOTES / (teachers * labels)
     if not issubclass(named(mechanism), Binary):
         affordable = min(affordable, MAX_COSTLY_QUERIES)

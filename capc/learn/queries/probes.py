@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from capc.learn.bayes.axes import Axes
+from capc.learn.bayes.axes import Axes, blocks
 
 PRECISION_PER_PROBE = 40.0
 """About what one answer adds, where the scores have unit variance and the noise is the default plan's."""
@@ -23,16 +23,17 @@ def make_probes(
     variances, rotation = np.linalg.eigh(loadings.T @ loadings)
 
     rng = np.random.default_rng(seed)
-    blocks = np.linalg.qr(rng.standard_normal((-(-count // rank), rank, rank))).Q
+    bases = np.linalg.qr(rng.standard_normal((-(-count // rank), rank, rank))).Q
     # QR fixes a sign in each block, which would lean the probes one way.
-    even = blocks.reshape(-1, rank)[:count] * rng.choice([-1, 1], (count, 1))
+    even = bases.reshape(-1, rank)[:count] * rng.choice([-1, 1], (count, 1))
     directions = even * np.sqrt(_shares(variances.clip(1e-12), count)) @ rotation.T
-    x = directions / np.sqrt(axes.variances) @ axes.vectors.T
-
-    # A linear teacher ignores a query's length. Other teachers know best the length of a real case.
-    to_typical = np.sqrt(axes.variances.sum()) / np.linalg.norm(x, axis=1)
-    x *= np.minimum(to_typical, input_bound / np.abs(x).max(axis=1))[:, None]
-    return x.astype(np.float32).clip(-input_bound, input_bound)
+    probes = np.empty((count, len(axes.vectors)), np.float32)
+    for rows in blocks(*probes.shape):
+        x = directions[rows] / np.sqrt(axes.variances) @ axes.vectors.T
+        # A linear teacher ignores a query's length. Other teachers know best the length of a real case.
+        to_typical = np.sqrt(axes.variances.sum()) / np.linalg.norm(x, axis=1)
+        probes[rows] = x * np.minimum(to_typical, input_bound / np.abs(x).max(axis=1))[:, None]
+    return probes.clip(-input_bound, input_bound, out=probes)
 
 
 def _shares(variances: np.ndarray, count: int) -> np.ndarray:

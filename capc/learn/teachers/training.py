@@ -4,16 +4,18 @@ The privacy guarantee rests on this file: a teacher is a function of its shard, 
 the arguments, bit for bit. No sum runs over two shards, and no shape depends on the records.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from capc.data.memory import check_room
 from capc.data.records import Records, shard_of
 from capc.errors import InputError
 from capc.learn.settings import ROWS_PER_TEACHER, check_choice, check_count, check_model, check_positive
-from capc.learn.teachers.mlp import train_mlps
+from capc.learn.teachers.mlp import BLOCK, train_mlps
 from capc.mechanisms import Binary, named
 from capc.models.ensemble import Ensemble
 from capc.progress import Progress, silent
@@ -22,6 +24,8 @@ PHASE = "train"
 MAX_DEFAULT_TEACHERS = 4000
 LARGEST_VALUE = 900.0
 """No layer's output can pass this for inputs in bounds, so teachers fit the fixed-point range."""
+_BLOCK_WEIGHTS = 1 << 20
+_BYTES_PER_WEIGHT = 12  # in singles: themselves, and two copies while they are saved or sent
 
 Layers = list[tuple[np.ndarray, np.ndarray]]
 
@@ -74,35 +78,63 @@ def train_teachers(
     if voting.single_label and records.y.shape[1] < 2:
         raise InputError(f"{mechanism} picks one of several classes, but the records have only one label")
 
+    widths = [records.x.shape[1], *([hidden] if model == "mlp" else []), records.y.shape[1]]
+    each = check_teachers_fit(teachers, widths)
+
     progress(PHASE, 0, teachers)
     shard = np.asarray(shard_of(records.person, teachers), np.intp)
-    streams = [np.random.default_rng([seed, site, index]) for index in range(teachers)]
-    widths = [records.x.shape[1], *([hidden] if model == "mlp" else []), records.y.shape[1]]
-    random = _random_layers(streams, widths)
     # One path whether or not a label is unknown: otherwise a gap in one shard could round another's sums.
     known, ones = records.known_cells, np.ones(len(shard))
     prevalence = _shard_sums(shard, teachers, ones, records.y & known)
     prevalence /= _shard_sums(shard, teachers, ones, known).clip(1)
 
-    # A warning about one shard's arithmetic is of no use: that teacher is replaced below.
-    with np.errstate(all="ignore"):
-        if model == "linear":
-            trained = _mean_differences(records, shard, prevalence)
-        else:
-            trained = train_mlps(
-                records,
-                shard,
-                prevalence,
-                start=random,
-                streams=streams,
-                shard_size=shard_size,
-                report=lambda done: progress(PHASE, done, teachers),
-            )
-    # Where ballots compare labels, a fixed logit would always win or always lose.
-    idle = [*random[:-1], _fixed_votes(random[-1], site)] if issubclass(voting, Binary) else random
-    layers = _idle_where_untrained(trained, idle, both_classes=(prevalence > 0) & (prevalence < 1))
+    def trained(block: range, own: Records, member: np.ndarray) -> Layers:
+        streams = [np.random.default_rng([seed, site, index]) for index in block]
+        random, shares = _random_layers(streams, widths), prevalence[block.start : block.stop]
+        # A warning about one shard's arithmetic is of no use: that teacher is replaced below.
+        with np.errstate(all="ignore"):
+            if model == "linear":
+                layers = _mean_differences(own, member, shares)
+            else:
+                layers = train_mlps(
+                    own,
+                    member,
+                    shares,
+                    start=random,
+                    streams=streams,
+                    shard_size=shard_size,
+                    report=lambda done: progress(PHASE, done, teachers),
+                )
+        # Where ballots compare labels, a fixed logit would always win or always lose.
+        fixed = issubclass(voting, Binary)
+        idle = [*random[:-1], _fixed_votes(random[-1], site + block.start)] if fixed else random
+        layers = _idle_where_untrained(layers, idle, both_classes=(shares > 0) & (shares < 1))
+        return _scaled_for_fixed_point(layers, input_bound)
+
+    if model == "linear":
+        # They hold labels / shard_size times the table, so their copies in doubles are made in blocks.
+        layers = [(np.empty((teachers, *widths[::-1]), np.float32), np.empty(prevalence.shape, np.float32))]
+        order, step = np.argsort(shard, kind="stable"), int(np.clip(_BLOCK_WEIGHTS // each, 1, BLOCK))
+        starts = range(0, teachers, step)
+        for at, rows in zip(starts, np.split(order, np.searchsorted(shard[order], starts[1:])), strict=True):
+            [found] = trained(range(teachers)[at : at + step], records[rows], shard[rows] - at)
+            for whole, part in zip(layers[0], found, strict=True):
+                whole[at : at + step] = part
+    else:
+        layers = trained(range(teachers), records, shard)
     progress(PHASE, teachers, teachers)
-    return replace(Ensemble.dense(_scaled_for_fixed_point(layers, input_bound)), short_signs=True)
+    return replace(Ensemble.dense(layers), short_signs=True)
+
+
+def check_teachers_fit(teachers: int, widths: Sequence[int]) -> int:
+    """Refuse teachers with layers of these `widths` that memory cannot hold. Gives the weights of one."""
+    each = sum(inputs * outputs for inputs, outputs in pairwise(widths))
+    check_room(
+        _BYTES_PER_WEIGHT * teachers * each,
+        f"{teachers:,} teachers of {widths[0]:,} inputs and {widths[-1]:,} labels",
+        "Lower `teachers`, or keep fewer columns or labels.",
+    )
+    return each
 
 
 def _random_layers(streams: list[np.random.Generator], widths: list[int]) -> Layers:
@@ -136,8 +168,11 @@ def _mean_differences(records: Records, shard: np.ndarray, prevalence: np.ndarra
     """
     x = records.x.astype(np.float64)
     centred = np.where(records.known_cells, records.y - prevalence[shard], 0)
-    weight = np.stack([_shard_sums(shard, len(prevalence), label, x) for label in centred.T], axis=1)
-    return [(weight, np.zeros(prevalence.shape))]
+    rows, labels = np.indices(centred.shape).reshape(2, -1)
+    # As in `_shard_sums`, with a row for each teacher and label.
+    places = shard[rows] * centred.shape[1] + labels
+    members = csr_array((centred.ravel(), (places, rows)), shape=(prevalence.size, len(x)))
+    return [((members @ x).reshape(*prevalence.shape, -1), np.zeros(prevalence.shape))]
 
 
 def _idle_where_untrained(trained: Layers, idle: Layers, *, both_classes: np.ndarray) -> Layers:

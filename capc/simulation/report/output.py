@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from capc.errors import InputError
 from capc.files import put_in_place, user_path
-from capc.fingerprint import fingerprint_of
+from capc.learn.learner import use_of
 from capc.learn.saved import save_student
 from capc.simulation.report.tables import write_tables
 from capc.simulation.result import Result
@@ -119,14 +119,13 @@ def _write(result: Result, folder: Path) -> None:
     for name, text in texts.items():
         (folder / name).write_text(text + "\n", encoding="utf-8", errors="replace")
     if result.job:
-        (folder / SHARED_MODEL).write_bytes(
-            result.job.shared.to_bytes(fingerprint_of(result.split.schema).hex())
-        )
+        (folder / SHARED_MODEL).write_bytes(result.job.shared.to_bytes(result.split.schema))
     else:
         write_tables(result, folder)
     for querier, outcome in enumerate(result.outcomes):
         for name, student in zip(_model_names(querier), (outcome.alone, outcome.student), strict=True):
-            save_student(folder / name, student.model, result.split.schema, student.untaught)
+            use = use_of(student, result.split.schema)
+            save_student(folder / name, student.model, result.split.schema, student.untaught, use)
 
 
 def _unwritable(out: str | PathLike[str], error: Exception) -> InputError:
