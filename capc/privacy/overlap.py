@@ -74,7 +74,7 @@ class History:
             peers, left = frozenset().union(*own), max(map(last.__getitem__, own))
             company[peers, frozenset().union(*set(rosters[:left])) - peers].append(name)
 
-        found = {}
+        found: dict[str, Fraction] = {}
         for (peers, gone), names in company.items():
             # Nobody has said that these people are others: the site may be back under a new name.
             earlier: dict[frozenset[str], list[_Rounds]] = defaultdict(list)
@@ -84,8 +84,8 @@ class History:
             inherited = sum(_Loads(some, then, reaches[0]).of_anyone() for then, some in earlier.items())
             shared = [each for each in rounds if each.sites & peers and not each.sites & gone]
             loads = _Loads(shared, peers, reaches[0])
-            own = {voter for each in rounds for voter in each.kind.voters if site_of(voter) in names}
-            found |= {account: inherited + loads.of(account) for account in own.union(names)}
+            accounts = {voter for each in rounds for voter in each.kind.voters if site_of(voter) in names}
+            found |= {account: inherited + loads.of(account) for account in accounts.union(names)}
         return found
 
 

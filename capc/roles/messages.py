@@ -249,7 +249,10 @@ def read_lacks(answerer: str, lacks: Iterable[int], terms: Terms, task: Task) ->
     if labels and labels[-1] >= len(task.labels):
         raise ProtocolError(f"{answerer} lacks a label that the schema does not have")
     if labels and not isinstance(terms.mechanism, mechanisms.Binary):
-        raise Refused(f"{answerer} lacks some labels, so it can vote only in binary, where each stands alone")
+        raise Refused(
+            f"{answerer} lacks some labels, so it can vote only in binary, where each stands alone; ask in "
+            "binary, or have it run `capc train` again if the schema has gained a label"
+        )
     return labels
 
 

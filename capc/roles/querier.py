@@ -4,12 +4,11 @@ See docs/protocol.md, "A round".
 """
 
 import asyncio
-import json
 import math
 import time
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -34,6 +33,7 @@ from capc.roles import hand_over, memory, messages, reconciliation
 from capc.roles.invitations import chosen_voters
 from capc.roles.messages import Terms
 from capc.roles.poll import Poll
+from capc.roles.stored_asks import ALL, Choice, answer_of, begun_under, name_ask, name_step, stored_steps
 from capc.schema import Schema
 from capc.sums.asking import ANOTHER_JOB, Sums
 from capc.sums.narrowed import narrowed
@@ -64,18 +64,6 @@ async def _persist(step: Callable[[], Awaitable[T]]) -> T:
             return await step()
         await asyncio.sleep(pause)
     return await step()
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What a round leaves out, as in OpenRequest."""
-
-    skipped: tuple[int, ...] = ()
-    voters: tuple[str, ...] = ()
-    accounts: tuple[str, ...] = ()
-
-
-ALL = Choice()
 
 
 class RoundLost(Refused):
@@ -135,22 +123,22 @@ class Querier:
         if self._ledger is None:
             return await self._new_round(request, x, progress)
         if step is None:
-            request.ask = _name_ask(self._ledger, consortium, x, mechanism, public_queries, choice)
+            request.ask = name_ask(self._ledger, consortium, x, mechanism, public_queries, choice)
         else:
-            request.ask = _name_step(self._ledger, consortium, *step)
+            request.ask = name_step(self._ledger, consortium, *step)
         with self._ledger.asking(request.ask):
             saved = self._ledger.find(request.ask, reuse=reuse)
             if saved and outline and not alike(saved.details.get("outline", outline), outline):
                 raise InputError(ANOTHER_JOB)
             if saved and saved.answered:
-                return _answer(saved, {})
+                return answer_of(saved, {})
             resumed = saved and await self._resume(request.ask, saved, progress)
             return resumed or await self._new_round(request, x, progress, outline)
 
     def asked_before(self, x: np.ndarray, mechanism: Mechanism, public_queries: bool, choice: Choice) -> bool:
         """Whether the ledger has this question's answer, or a vote on it that may have been charged."""
         ledger, question = self._ledger, (self._roster.current, x, mechanism, public_queries, choice)
-        return bool(ledger and ledger.find(_name_ask(ledger, *question), reuse=True))
+        return bool(ledger and ledger.find(name_ask(ledger, *question), reuse=True))
 
     def sums(
         self, job: str, run: Callable[[Coroutine[Any, Any, Any]], Any], schema: Schema | None = None
@@ -160,7 +148,7 @@ class Querier:
         It stays under `schema`, or else the one that it began with, while the consortium's grows.
         """
         consortium = self._roster.current
-        stamp = fingerprint_of(schema) if schema else _begun_under(self._ledger, consortium, job)
+        stamp = fingerprint_of(schema) if schema else begun_under(self._ledger, consortium, job)
         schema = begun.old if (begun := consortium.growth_from(stamp.hex())) else None
 
         def one(x: np.ndarray, mechanism: ClippedSum, number: int, outline: list[Any] | None) -> Answer:
@@ -329,7 +317,9 @@ class Querier:
         round_trips = 9 if terms.shared_noise else 7
         me, guardian = ticket.querier, self._roster.current.guardian.name
         links = {(me, guardian): channel.sent, (guardian, me): channel.received}
-        return _answer(saved, costs | {"tally": Cost.over(links, time.perf_counter() - started, round_trips)})
+        return answer_of(
+            saved, costs | {"tally": Cost.over(links, time.perf_counter() - started, round_trips)}
+        )
 
     async def _close(self, ticket: pb.Ticket, terms: Terms, voters: list[str]) -> pb.Outcome | None:
         async def close() -> pb.SignedOutcome:
@@ -425,61 +415,6 @@ def _job_terms(consortium: Consortium) -> tuple[object, ...]:
     return tuple(getattr(consortium.policy, name) for name in FIXED_FOR_A_JOB)
 
 
-def stored_steps(ledger: QuerierLedger, consortium: Consortium, job: str) -> list[Saved]:
-    """The last may have been cut off, before its charge or after."""
-    steps: list[Saved] = []
-    while saved := ledger.find(_name_step(ledger, consortium, job, len(steps) + 1), reuse=True):
-        steps.append(saved)
-    return steps
-
-
-def _name_ask(
-    ledger: QuerierLedger, consortium: Consortium, x: np.ndarray, how: Mechanism, public: bool, choice: Choice
-) -> bytes:
-    question = map(str.encode, (consortium.id, how.name, how.parameters(), str(public)))
-    chosen = [json.dumps([choice.skipped, choice.voters]).encode()] * (choice != ALL)
-    rows = np.asarray(x, np.float64).tobytes()
-    return ledger.name_ask([*question, consortium.schema_fingerprint, rows, *chosen])
-
-
-def _name_step(
-    ledger: QuerierLedger, consortium: Consortium, job: str, number: int, schema: bytes = b""
-) -> bytes:
-    schema = schema or _begun_under(ledger, consortium, job)
-    return ledger.name_ask([consortium.id.encode(), schema, f"{job}/{number}".encode()])
-
-
-def _begun_under(ledger: QuerierLedger | None, consortium: Consortium, job: str) -> bytes:
-    """The fingerprint of the schema at the job's roll call or first sum. It may have grown since."""
-    for earlier in map(bytes.fromhex, list(consortium.growths)[:-1]):
-        if ledger and any(
-            ledger.find(_name_step(ledger, consortium, job, number, earlier), reuse=True) for number in (0, 1)
-        ):
-            return earlier
-    return consortium.schema_fingerprint
-
-
 def _question(ticket: pb.Ticket) -> tuple[object, ...]:
     terms = Terms.of(ticket)
     return terms.threat_model, terms.mechanism, terms.queries, terms.public_queries, terms.skipped
-
-
-def _answer(saved: Saved, costs: dict[str, Cost]) -> Answer:
-    ticket, details = pb.Ticket.FromString(saved.ticket), saved.details
-    terms = Terms.of(ticket).among(len(details["voters"]))
-    answer = Answer.decode(
-        tensors.load(saved.content), terms.mechanism, len(ticket.labels), details["teachers"], costs
-    )
-    if details["silent"]:
-        known = ~np.isin(np.arange(len(ticket.labels)), details["silent"])
-        answer = replace(answer, labels=answer.labels & known, answered=answer.answered & known)
-    if terms.skipped and answer.scores is not None:
-        answer.scores[:, list(terms.skipped)] = np.nan
-    return replace(
-        answer,
-        voters=tuple(details["voters"]),
-        cohorts=tuple(details.get("cohorts", details["voters"])),
-        left_out=details["left_out"],
-        threat_model=terms.threat_model,
-        rho=ticket.price,
-    )

@@ -16,8 +16,8 @@ from capc.models.ensemble import Ensemble
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.accounting import rho_for
 from capc.roles import messages, querier, reconciliation, rounds
-from capc.roles.querier import Choice
 from capc.roles.site_teachers import Cohort
+from capc.roles.stored_asks import Choice
 from capc.sums.site import SiteRecords
 from capc.sums.totals import Totals
 

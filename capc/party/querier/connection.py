@@ -22,8 +22,9 @@ from capc.privacy.cohorts import site_of
 from capc.privacy.ledger import QuerierLedger
 from capc.progress import Progress, silent
 from capc.roles.messages import spending
-from capc.roles.querier import Choice, Querier, stored_steps
+from capc.roles.querier import Querier
 from capc.roles.queries import as_rows
+from capc.roles.stored_asks import Choice, stored_steps
 from capc.schema import Schema
 from capc.sums.asking import Sums
 

@@ -28,6 +28,7 @@ from capc.sums.asking import ANOTHER_JOB, Sums
 from capc.wording import counted
 
 RESUME = "repeat the command to resume; no step is charged twice"
+_MORE = "the members must agree on more, by `capc consortium policy --epsilon`, or train new cohorts"
 _SLACK = 1e-6
 """So that a job of the whole cap fits, although every price is rounded up."""
 
@@ -248,11 +249,11 @@ def _fitting(connection: Connection, rho: float, paid: float) -> float:
     if paid:
         raise BudgetExceeded(
             "the rest of this job no longer fits the budget, so nothing more was spent. The members can "
-            "raise the cap or this querier's allowance, and the command then resumes; or begin a smaller "
-            "job, with a lower `epsilon` and `again`"
+            "raise the cap or this querier's allowance by `capc consortium policy`, and the command then "
+            "resumes; or begin a smaller job, with a lower `epsilon` and `again`"
         )
     most = budget.spent(left * (1 + _SLACK / 2)) if left else 0.0
-    fix = f"use `epsilon={at_most(most)}` or less" if most >= 1e-3 else "the members must agree on more"
+    fix = f"use `epsilon={at_most(most)}` or less" if most >= 1e-3 else _MORE
     raise BudgetExceeded(
         f"a job of ε = {at_least(budget.spent(rho))} does not fit what is left of the cap of "
         f"{budget.epsilon:g}, or of this querier's allowance, so nothing was spent; {fix}"

@@ -54,11 +54,21 @@ class RoundKind(ABC, Generic[M]):
         """Refuse a round that the policy forbids."""
         mechanism = self.mechanism
         if policy.mechanisms is not None and mechanism.name not in policy.mechanisms:
-            raise Refused(f"this consortium allows only {', '.join(policy.mechanisms)}, not {mechanism.name}")
+            allowed = ", ".join(policy.mechanisms)
+            raise Refused(
+                f"this consortium allows only {allowed}, not {mechanism.name}; its members can agree on "
+                "`capc consortium policy --mechanisms`"
+            )
         if mechanism.release == "scores" and not policy.scores:
-            raise Refused("this consortium releases labels only, not scores")
+            raise Refused(
+                "this consortium releases labels only, not scores; its members can agree on "
+                "`capc consortium policy --scores`"
+            )
         if public_queries and not policy.public_queries:
-            raise Refused("this consortium does not take public queries")
+            raise Refused(
+                "this consortium does not take public queries; its members can agree on "
+                "`capc consortium policy --public-queries`"
+            )
 
     @abstractmethod
     def query_width(self, task: Task) -> int:

@@ -39,7 +39,7 @@ class LabelRound(RoundKind[Mechanism]):
         if not public_queries and self.mechanism.trusts_querier(self.labels) and name not in policy.trusting:
             raise Refused(
                 f"on {self.labels} labels, the price of {name} holds only if the querier follows the "
-                "protocol; the consortium must allow it by name"
+                f"protocol; the consortium must allow it by name: `capc consortium policy --trusting {name}`"
             )
 
     def query_width(self, task: Task) -> int:
