@@ -111,7 +111,7 @@ class BaselineReader:
     def _parts(self) -> list[Table]:
         """Each file by itself, as the records were read."""
         reading = replace(self._reading, expected=tuple(self.table.columns.values()))
-        parts = [read_table(each, reading) for each in getattr(self.table, "parts", ()) or [self.source]]
+        parts = [read_table(each, reading) for each in self.table.parts or [self.source]]
         if sum(len(part.positions) for part in parts) != len(self.table.records):
             raise InputError(
                 f"capc cannot line up the scores with the rows of {self.table.name}; name its files"

@@ -10,13 +10,14 @@ import pandas as pd
 import pytest
 from scipy.special import expit, logit
 from sklearn.metrics import roc_auc_score
+from statsmodels.duration.survfunc import SurvfuncRight
 
 from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.saved import save_student
 from capc.models.ensemble import Ensemble
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
-from capc.schema import CategoryFeature, NumericFeature, Schema
+from capc.schema import CategoryFeature, Chain, NumericFeature, Schema
 
 SCHEMA = Schema(
     features=(
@@ -50,18 +51,22 @@ def people(rows, seed):
     return table.assign(old=expit(marker - 1)).round(4)
 
 
-@pytest.fixture
-def run(capc, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("CAPC_CONFIG", raising=False)
+def agree(schema):
     members = tuple(
         Member(name=role, roles=(role,), certificate=Identity.create().certificate)
         for role in ("guardian", "querier")
     )
     policy = Policy(epsilon=8, delta=1e-5)
-    agreed = Consortium(policy=policy, members=members, task=Task.of(SCHEMA), agreed_schema=SCHEMA)
-    Path("party").mkdir()
+    agreed = Consortium(policy=policy, members=members, task=Task.of(schema), agreed_schema=schema)
     Path("party/consortium.json").write_text(agreed.to_json())
+
+
+@pytest.fixture
+def run(capc, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CAPC_CONFIG", raising=False)
+    Path("party").mkdir()
+    agree(SCHEMA)
     Path("party/party.toml").write_text(CONFIG)
     people(3000, 1).to_csv("own.csv", index=False)
     people(6000, 2).to_csv("test.csv", index=False)
@@ -154,6 +159,10 @@ def test_a_site_starts_from_the_model_that_it_has(run):
     assert terms["old"] == pytest.approx(0.8, abs=0.2)
     assert run("evaluate test.csv --model-file model --baseline death=old")["baseline"]["verdict"] == "better"
 
+    test[:100].to_csv("q1.csv", index=False)
+    test[100:].iloc[:, ::-1].to_csv("q2.csv", index=False, sep=";", decimal=",")
+    run("predict model q1.csv q2.csv --out quarters.csv")
+    assert Path("quarters.csv").read_bytes() == Path("p.csv").read_bytes()
     test.drop(columns="old").to_csv("bare.csv", index=False)
     assert "lacks 'old'" in run("predict model bare.csv --out q.csv", 2)["error"]
     test.assign(old=100 * test["old"]).to_csv("percent.csv", index=False)
@@ -201,3 +210,20 @@ def test_a_model_with_no_calibration_says_so_and_can_be_given_one(run, kind):
     assert before[RISKS].isna().all(axis=None) == (kind == "absent")
     line = np.polyfit(after["score: cv_death"], logit(after["risk: cv_death"]), 1)
     assert line == pytest.approx([0.5, -2.5], abs=0.2)
+
+
+def test_risks_by_each_horizon_agree_with_kaplan_meier(run):
+    agree(Schema(features=SCHEMA.features, chains=(Chain(name="death", unit="years", horizons=(1, 3, 5)),)))
+    table, rng = people(3000, 3), np.random.default_rng(3)
+    dies, leaves = rng.exponential(8 * np.exp((60 - table["age"]) / 15)), rng.uniform(0, 8, len(table))
+    table["death"], table["death_years"] = (dies < leaves).astype(int), np.minimum(dies, leaves).round(4)
+    table.to_csv("own.csv", index=False)
+    run("retrain own.csv --alone --sensitivity death=0.8 --out model --config party")
+    run("predict model own.csv --out p.csv")
+    run("export model --out m.onnx")
+    said, curve = pd.read_csv("p.csv"), SurvfuncRight(table["death_years"], table["death"])
+    risks = said.filter(like="risk: ")
+    expected = [1 - curve.surv_prob[curve.surv_times <= years][-1] for years in (1, 3, 5)]
+    assert risks.mean().tolist() == pytest.approx(expected, abs=0.02)
+    assert said["death_5y"][dies <= 5].mean() == pytest.approx(0.8, abs=0.04)
+    np.testing.assert_allclose(by_onnx("m.onnx", table), risks, atol=1e-5)

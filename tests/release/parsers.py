@@ -19,7 +19,11 @@ from release import mutations as damage
 import capc
 from capc.data.drafting import to_toml
 from capc.data.inputs import read_inputs
+from capc.data.records import Records
 from capc.data.site_map import SiteMap
+from capc.learn.calibration import Calibration
+from capc.learn.saved import Use
+from capc.learn.stacking import Baseline, Stack
 from capc.mechanisms import Answer, Binary, ClippedBinary, Powerset
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble
@@ -258,6 +262,23 @@ def student():
     model = Ensemble.dense([(x[None, :2], x[None, :2, 0])])
     content = model.to_bytes(whole_schema=SCHEMA.to_json(), untaught="[1]")
     return Parser("m.safetensors", content, damage.as_safetensors, lambda path: load_saved(path).scores(x))
+
+
+@parser
+def calibrated_student():
+    rng, x = np.random.default_rng(0), np.ones((40, *SCHEMA.input_shape), np.float32)
+    scores, given = rng.random((2, 40, 2))
+    own = Records(x, rng.random((40, 2)) < scores, np.arange(40, dtype=np.uint64))
+    baseline = Baseline(given, ("old", "older"))
+    use = Use(stack=Stack.fit(scores, baseline, own), calibration=Calibration.fit(scores, own, SCHEMA))
+    header = use.aiming_at(["0.9"], SCHEMA).to_header() | {"whole_schema": SCHEMA.to_json(), "untaught": "[]"}
+
+    def read(path):
+        model = load_saved(path)
+        return model.decisions(model.stacked(x, baseline)), model.caveats
+
+    content = Ensemble.dense([(x[None, :2], x[None, :2, 0])]).to_bytes(**header)
+    return Parser("m.safetensors", content, damage.as_safetensors, read)
 
 
 @parser
