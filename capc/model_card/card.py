@@ -28,7 +28,10 @@ _TRAINED = (
     "These are the very records that trained the model, so every figure flatters it. Make the card from "
     "people who were kept apart."
 )
-_NO_GROUPS = "No subgroup was judged, as no input is named age, sex or ethnicity. Name columns with --by."
+_NO_GROUPS = (
+    "No subgroup was judged, as no input is named age, sex or ethnicity. "
+    "`capc model-card --by COLUMN` names others."
+)
 _NAMELESS = (
     "A row with no person's id counts as a person. If people have several, the intervals are too narrow."
 )
@@ -83,12 +86,13 @@ class Card:
         grouped = groupings(by, schema, found.table, person, lambda: _whole(found))
         y, weight = outcomes(schema, found.judged)
         ranks = np.where(np.isnan(found.risks), found.scores, found.risks)
+        flagged = found.decisions == 1
         judged, not_judged = [], dict[str, list[str]]()
         for at, label in enumerate(schema.labels):
             if chosen and label not in chosen:
                 not_judged.setdefault("they were left out of this card", []).append(label)
                 continue
-            columns = y, found.risks, ranks, found.decisions == 1, weight
+            columns: tuple[Any, ...] = y, found.risks, ranks, flagged, weight
             cases = Cases(np.arange(len(y)), person, *(each[:, at] for each in columns))
             if each := Judged.of(label, cases[cases.weight > 0], grouped):
                 judged.append(each)
@@ -127,7 +131,7 @@ class Card:
             rules={each.label: _rule(model, each.label, thresholds) for each in judged},
             caveats=[
                 *[_TRAINED] * found.trained_it,
-                *[_NO_GROUPS] * (not grouped),
+                *[_NO_GROUPS.replace("`", "")] * (not grouped),
                 # Without their counts of a few cases.
                 *(re.sub(r" \(\d\)|`", "", each) for each in model.caveats),
             ],

@@ -16,7 +16,7 @@ from capc.cli.stopping import Stopped, stoppable
 from capc.data.options import Options
 from capc.errors import BudgetExceeded, InputError
 from capc.rounding import at_least
-from capc.wording import counted, size
+from capc.wording import counted, traffic
 
 _MAX_PROBES = 100_000
 
@@ -128,7 +128,11 @@ def _dry_lines(facts: dict[str, Any]) -> list[str]:
         lines += [*_round_lines(facts), f"promise   {facts['holds_against']}"]
         lines += [f"to vote   {', '.join(facts['cohorts'])}"] * bool(facts["cohorts"]) + [""]
     if facts["fits"]:
-        verdict = " This round is paid for already." if facts["paid_before"] else " The round fits."
+        verdict = (
+            " This round is paid for already."
+            if facts["paid_before"]
+            else " The round fits; `capc doctor` says whether the sites are up."
+        )
     return [*lines, *left_lines(facts["left"]), "", DRY_RUN + verdict]
 
 
@@ -143,10 +147,7 @@ def _lines(facts: dict[str, Any]) -> list[str]:
         lines.append(f"cohorts   {', '.join(facts['cohorts'])}")
     lines += [f"left out  {name}: {reason}" for name, reason in facts["left_out"].items()]
     lines.append(f"clipped   {counted(facts['clipped'], 'value')} outside the schema's bounds")
-    lines += [
-        f"{'' if at else 'sent':10}{size(link['bytes'])} from {link['sender']} to {link['receiver']}"
-        for at, link in enumerate(facts["traffic"])
-    ]
+    lines += traffic(facts["traffic"], 10)
     if facts["resumed"]:
         lines.append("This finished a round that an earlier run began. It is charged once in all.")
     elif not facts["charged"]:
