@@ -42,6 +42,7 @@ from capc.sums.question import alike
 FIXED_FOR_A_JOB = ("noise", "colluders", "sites_per_person")
 """The parts of the policy that set a step's noise. The cap may change in the middle of a job."""
 _GOODBYE_SECONDS = 2
+_HOLD_AGAIN_SECONDS = 0.5
 _RETRY_SECONDS = (0.2, 0.8, 2.0)
 _COUNTS_IN_A_DEADLINE = 1 << 18
 """Closing waits for the noise, which is drawn one count at a time."""
@@ -229,7 +230,7 @@ class Querier:
                 # A guardian of release 0.1 has no such call.
                 if not isinstance(error, PeerFailed) or getattr(error, "status", None) == "UNIMPLEMENTED":
                     return
-            await asyncio.sleep(_RETRY_SECONDS[0])
+            await asyncio.sleep(_HOLD_AGAIN_SECONDS)
 
     async def _vote(
         self,

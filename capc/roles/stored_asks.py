@@ -68,8 +68,8 @@ def answer_of(saved: Saved, costs: dict[str, Cost]) -> Answer:
     if details["silent"]:
         known = ~np.isin(np.arange(len(ticket.labels)), details["silent"])
         answer = replace(answer, labels=answer.labels & known, answered=answer.answered & known)
-    if terms.skipped and answer.scores is not None:
-        answer.scores[:, list(terms.skipped)] = np.nan
+        if answer.scores is not None:
+            answer.scores[:, ~known] = np.nan
     return replace(
         answer,
         voters=tuple(details["voters"]),

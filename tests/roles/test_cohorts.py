@@ -28,7 +28,7 @@ COUNT = Totals(np.array([0]), np.zeros(1), np.ones(1))
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(querier, "_RETRY_SECONDS", (0.01,))
+    monkeypatch.setattr(querier, "_RETRY_SECONDS", ())
     monkeypatch.setattr(reconciliation, "ROLL_CALL_SECONDS", 0.2)
 
 
