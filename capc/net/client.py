@@ -44,7 +44,8 @@ class Peer:
             member.certificate.encode(), identity.key_pem, identity.certificate.encode()
         )
         options = [*wire.options(deadline), ("grpc.ssl_target_name_override", TLS_NAME)]
-        (target, self._relay), self._way = relay or (str(member.address), None), ""
+        target = relay[0] if relay else str(member.address)
+        self._relay, self._way = relay[1] if relay else None, ""
         if proxy and not relay:
             options += proxy.options(target)
             target, self._way = f"dns:///{proxy}", f" through the proxy at {proxy}"
@@ -55,9 +56,9 @@ class Peer:
                 request_serializer=wire.codec(method.input_type)[0],
                 response_deserializer=wire.codec(method.output_type)[1],
             )
-            for method in pb.DESCRIPTOR.services_by_name[service].methods
+            for each in (service, wire.LINK)
+            for method in pb.DESCRIPTOR.services_by_name[each].methods
         }
-        self._methods["Pulse"] = self._channel.unary_stream(f"/{wire.LINK}/Pulse", pb.Empty.SerializeToString)
 
     async def ready(self, seconds: float) -> None:
         """Give a peer that is starting, or was down a moment ago, time to come up."""

@@ -66,18 +66,9 @@ async def serve(
     upstream: Callable[[], Peer] | None = None,
 ) -> tuple[grpc.aio.Server, int]:
     """Start listening. Gives the server and its port. `upstream` is whom this party's answers wait for."""
-    descriptor, gate = pb.DESCRIPTOR.services_by_name[service], _Gate(roster, observe, upstream)
-    methods = {
-        method.name: getattr(grpc, f"{wire.kind_of(method)}_rpc_method_handler")(
-            gate.guarded(method.name, wire.codec(method.input_type)[1], *routes[method.name]),
-            response_serializer=wire.codec(method.output_type)[0],
-        )
-        for method in descriptor.methods
-    }
-    own = grpc.method_handlers_generic_handler(descriptor.full_name, methods)
-    pulse = grpc.unary_stream_rpc_method_handler(gate.guarded("Pulse", None, None, gate.pulse))
-    link = grpc.method_handlers_generic_handler(wire.LINK, {"Pulse": pulse})
-    server = grpc.aio.server(handlers=[own, link, *handlers], options=wire.OPTIONS)
+    gate = _Gate(roster, observe, upstream)
+    own = gate.handler(service, routes), gate.handler(wire.LINK, {"Pulse": (None, gate.pulse)})
+    server = grpc.aio.server(handlers=[*own, *handlers], options=wire.OPTIONS)
     try:
         port = server.add_secure_port(address, _credentials(identity, roster))
     except RuntimeError:
@@ -120,9 +111,22 @@ class _Gate:
             earlier = moves
             await asyncio.sleep(max(call.chunk / 1000, _FASTEST_PULSE))
 
+    def handler(self, service: str, routes: Routes) -> Any:
+        descriptor = pb.DESCRIPTOR.services_by_name[service]
+        methods = {
+            method.name: getattr(grpc, f"{wire.kind_of(method)}_rpc_method_handler")(
+                self.guarded(method, *routes[method.name]),
+                response_serializer=wire.codec(method.output_type)[0],
+            )
+            for method in descriptor.methods
+        }
+        return grpc.method_handlers_generic_handler(descriptor.full_name, methods)
+
     def guarded(
-        self, method: str, parse: Callable[[bytes], Any] | None, role: Role | None, handler: Handler
+        self, method: Any, role: Role | None, handler: Handler
     ) -> Callable[[Any, Any], Awaitable[Any]]:
+        parse = wire.codec(method.input_type)[1]
+
         async def handle(request: Any, context: Any) -> Any:
             started, name, outcome = time.monotonic(), "", "cancelled"
             certificate = context.auth_context()["x509_pem_cert"][0].decode()
@@ -135,7 +139,7 @@ class _Gate:
                     raise Refused(f"only the consortium's {role}s may make this call")
                 if self._under_way[name] > MAX_CALLS:
                     raise Refused(f"{name} has {MAX_CALLS:,} calls under way")
-                round_id, chunk = _read_metadata(method, dict(context.invocation_metadata()))
+                round_id, chunk = _read_metadata(method.name, dict(context.invocation_metadata()))
                 reply = await handler(Call(caller, round_id, chunk, _parsed(parse, request), channel))
                 outcome = "ok"
                 return reply
@@ -151,7 +155,7 @@ class _Gate:
                 channel.abandon()
                 self._under_way[name] -= bool(name)
                 if self._observe:
-                    self._observe(method, name, outcome, time.monotonic() - started)
+                    self._observe(method.name, name, outcome, time.monotonic() - started)
             code = _CODES.get(type(failure), grpc.StatusCode.ABORTED)
             # It travels percent-encoded as metadata, which a caller may drop beyond 8 KiB.
             reason = str(failure).encode(errors="replace")[:2000].decode(errors="ignore")

@@ -23,7 +23,7 @@ ERRORS = {
     )
 }
 
-LINK = "capc.net.v1.Link"
+LINK = "Link"
 """The service that every server has beside its role's."""
 
 IDLE_SECONDS = 900

@@ -4,7 +4,6 @@ See docs/protocol.md, "A round".
 """
 
 import asyncio
-import builtins
 from collections import Counter
 from collections.abc import Awaitable, Mapping
 from functools import partial
@@ -52,10 +51,6 @@ class Poll:
         self._ticket, self._querier, self._guardian = b"", ticket.querier, ""
 
     @property
-    def bytes(self) -> int:
-        return self.links.total()
-
-    @property
     def round_trips(self) -> int:
         """One after another: of the longest chunk, or of all chunks in their waves."""
         return max(self._longest, self._waits // CHUNKS_IN_FLIGHT)
@@ -97,7 +92,7 @@ class Poll:
             noise = await asyncio.to_thread(self._terms.mechanism.noise.sample, self.share.size)
             self.share += noise.astype(self.share.dtype).reshape(self.share.shape)
 
-    async def _vote_of(self, peer: Peer, reply: pb.StartReply, seed: builtins.bytes) -> None:
+    async def _vote_of(self, peer: Peer, reply: pb.StartReply, seed: bytes) -> None:
         # Kept apart until it is whole, so that half a vote counts for nothing.
         share = np.zeros_like(self.share)
         if self._terms.public_queries:
@@ -125,7 +120,7 @@ class Poll:
         self.links[self._querier, peer.name] += link.sent
         self.links[peer.name, self._querier] += link.received
 
-    async def _vote_with(self, peer: Peer, vote: Vote, seed: builtins.bytes, share: np.ndarray) -> None:
+    async def _vote_with(self, peer: Peer, vote: Vote, seed: bytes, share: np.ndarray) -> None:
         chunks = {block: list(some) for block, some in groupby(vote.chunks, lambda chunk: chunk.block.index)}
         self._chunks += len(vote.chunks)
         side = self._terms.protocol.querier(vote, self._ticket, seed)

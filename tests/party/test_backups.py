@@ -122,5 +122,5 @@ def test_a_service_writes_between_the_steps_of_a_copy_and_during_its_check(write
         )
         with closing(GuardianLedger(tmp_path / "g")) as reader:
             reader.backup(tmp_path / "copy")
-    assert GuardianLedger(tmp_path / "copy").spent("h") == len(rounds) / 2 and 0 < len(rounds) < 20
+    assert GuardianLedger(tmp_path / "copy").spent("h") == len(rounds) / 2 and 0 < len(rounds) < 60
     assert service.sealed

@@ -214,7 +214,7 @@ def _budgets(config: Config, consortium: Consortium, hello: pb.HelloReply) -> It
         if not able:
             fix = (
                 f"new patients bring new budget, by `capc train DATA --cohort NAME` at {site}; "
-                "or the members agree on a higher ε, or go on without it"
+                "or agree on a higher ε by `capc consortium policy --epsilon`, or go on without it"
             )
             yield Diagnosis("budget", "no-budget", message, fix)
         elif allowance and all(by_caller.get(name, 0) >= allowance.rho * _USED_UP for name in able):

@@ -26,7 +26,7 @@ _PASSING = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READON
 _FIRST_HASH = "0" * 64
 _RECOVER = "run `capc ledger recover`"
 _BUSY_SECONDS = 30
-_PAGES_A_STEP, _EVENTS_A_STEP, _RESTARTS = 256, 4096, 3
+_PAGES_A_STEP, _EVENTS_A_STEP, _RESTARTS = 256, 4096, 16
 """A reader keeps every write waiting, so it reads in steps of about a millisecond or two."""
 _SNAPSHOT_KIB = 1 << 18
 """A larger snapshot spills into a temporary file."""
