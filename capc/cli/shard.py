@@ -14,6 +14,10 @@ _ALONE = (
     "Fit everything on one shard alone: scaling, imputation, categories, thresholds, early stopping. "
     "One statistic over the whole site voids ε."
 )
+_UNMAPPED = (
+    "The shards hold the cells as they stand, and no long table. The config's lines for columns are not "
+    "applied, so work out the schema's features and labels yourself, each person's from their own rows."
+)
 _EVERY = (
     "Import one model of the same shape for every shard, with random weights where a shard is empty or "
     "cannot be trained on: others see how many teachers you have."
@@ -57,7 +61,12 @@ def shard(
         ignore=ignore,
         options=site_map.reading(Options(**reading)),
     )
-    notes = [*read, _ALONE, _EVERY]
+    notes = [
+        *read,
+        *[_UNMAPPED] * bool(site_map.columns or site_map.limits or site_map.missing),
+        _ALONE,
+        _EVERY,
+    ]
     report(
         json,
         {"out": str(out), "teachers": teachers, "rows": rows, "notes": notes},

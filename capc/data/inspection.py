@@ -14,6 +14,7 @@ from capc.data.load import load
 from capc.data.options import Options
 from capc.data.records import Records
 from capc.data.site import Finding, SiteMap, SiteTable, read_site
+from capc.data.site.events import site_risks
 from capc.schema import Schema
 from capc.wording import counted
 
@@ -80,8 +81,7 @@ def _effect(name: str, table: SiteTable) -> dict[str, Any]:
 
 def _risks(records: Records, schema: Schema) -> dict[str, float | None]:
     """The site's own risk by each horizon of a chain, to hold against its Kaplan-Meier curve."""
-    at_risk = records.known_cells.sum(axis=0)
-    risks = schema.risks(records.y.sum(axis=0) / np.where(at_risk, at_risk, np.nan))
+    risks = site_risks(records, schema)
     return {
         label: None if np.isnan(risk) else risk
         for label, risk in zip(schema.labels, risks.tolist(), strict=True)

@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from capc.data.options import Options
+from capc.data.parsing.code_lists import is_broken_range
 from capc.errors import InputError
 from capc.schema import Chain, Name, Schema
 
@@ -144,6 +145,8 @@ class ColumnMap(_Settings):
             raise ValueError("write each code as E11.9, or E11* for all that start so, or I20-I25")
         if any(re.search("[|;,]", each) for each in (*self.any_of, *self.but_not)):
             raise ValueError('give each code its own quotes, as in any_of = ["E10*", "E11*"]')
+        if any(map(is_broken_range, (*self.any_of, *self.but_not))):
+            raise ValueError("write a range from its lower end, with both ends in full and as long: I20-I25")
         if self.until and is_fixed_date(self.until):
             date.fromisoformat(self.until)
         return self

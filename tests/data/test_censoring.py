@@ -24,10 +24,14 @@ CENSORING = {
 }
 
 
-def records(frame, toml="", schema=SCHEMA):
+def table(frame, toml="", schema=SCHEMA):
     site_map = SiteMap.parse(tomllib.loads(f'person = "id"\n[columns.death]\n{toml}'))
     frame = pd.DataFrame(frame)
-    return read_site(frame.assign(id=range(len(frame)), x=0.5), schema, site_map, labels=True).records
+    return read_site(frame.assign(id=range(len(frame)), x=0.5), schema, site_map, labels=True)
+
+
+def records(frame, toml=""):
+    return table(frame, toml).records
 
 
 def cells(read):
@@ -40,7 +44,9 @@ def test_risks_are_kaplan_meiers_under_heavy_censoring(censoring):
     rng, rows = np.random.default_rng(0), 40_000
     death, lost = 12 * rng.weibull(1.1, rows), CENSORING[censoring](rng, rows)
     time, event = np.minimum(death, lost).round(3), death <= lost
-    read = records({"death": event, "death_years": time})
+    whole = table({"death": event, "death_years": time})
+    assert not whole.findings
+    read = whole.records
     risks = SCHEMA.risks(read.y.sum(axis=0) / read.known_cells.sum(axis=0))
 
     curve = SurvfuncRight(time, event)
@@ -67,6 +73,44 @@ def test_someone_followed_for_a_share_of_an_interval_counts_that_often():
     assert read.known_cells[:, 3].mean() == pytest.approx(0.25, abs=0.022)
 
 
+def test_a_persons_draw_is_the_same_in_every_export():
+    early = records({"death": [0] * 500, "death_years": 3.5})
+    later = pd.DataFrame({"id": range(499, 99, -1), "x": 2, "death": 0, "death_years": 3.5})
+    again = read_site(later, SCHEMA, SiteMap(person="id"), labels=True).records
+    assert cells(again)[::-1] == cells(early)[100:]
+    longer = records({"death": [0] * 500, "death_years": 4})
+    assert (longer.known_cells >= early.known_cells).all() and cells(longer) != cells(early)
+
+
+def test_rows_with_no_id_that_would_share_a_draw_are_refused():
+    frame, site_map = pd.DataFrame({"x": 1, "death": [0] * 2000}), SiteMap(one_row_per_person=True)
+    with pytest.raises(capc.InputError, match="2,000 censored rows have no id"):
+        read_site(frame.assign(death_years=0.5), SCHEMA, site_map, labels=True)
+    spread = read_site(frame.assign(death_years=np.linspace(0, 1, 2000)), SCHEMA, site_map, labels=True)
+    # Over five standard deviations.
+    assert spread.records.known_cells[:, 0].mean() == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(("shape", "scale"), [(0.4, 60), (3, 6)])
+def test_an_interval_in_which_the_hazard_changes_is_noted_over_all_files(tmp_path, shape, scale):
+    rng, rows = np.random.default_rng(0), 8000
+    death, lost = scale * rng.weibull(shape, rows), rng.uniform(0, 6, rows)
+    time, event = np.minimum(death, lost).round(3), death <= lost
+    frame = pd.DataFrame({"id": range(rows), "x": 0, "death": event, "death_years": time})
+    frame[time < 2].to_csv(tmp_path / "q1.csv", index=False)
+    frame[time >= 2].to_csv(tmp_path / "q2.csv", index=False)
+
+    def notes(*horizons):
+        schema = Schema(features=FEATURES, chains=[DEATH | {"horizons": horizons}])
+        return [*map(str, read_site(tmp_path, schema, SiteMap(person="id"), labels=True).findings)]
+
+    curve = SurvfuncRight(time, event)
+    (note,) = notes(5)
+    assert f"Kaplan-Meier's is {1 - curve.surv_prob[curve.surv_times <= 5][-1]:.1%}" in note
+    assert not notes(0.5, 1, 2, 3, 4, 5)
+    assert "death_10y is extrapolated" in notes(0.5, 1, 2, 3, 4, 5, 10)[0]
+
+
 def test_times_from_dates():
     frame = {
         "seen": "2015-01-01",
@@ -76,6 +120,7 @@ def test_times_from_dates():
     }
     lines = 'since = "seen"\nevent_date = "died_on"\n'
     assert cells(records(frame, lines + 'until = "last"')) == ["ny??", "nnnn", "nnny"]
+    assert "after the last contact" in str(*table(frame, lines + 'until = "last"').findings)
     assert cells(records(frame, lines + "until = 2018-01-01")) == ["ny??", "nnn?", "nnn?"]
     flagged = 'since = "seen"\nuntil = "last"\nevent = "status"\ncodes = { dead = "yes", alive = "no" }'
     assert cells(records(frame, flagged)) == ["ny??", "nnnn", "nnny"]

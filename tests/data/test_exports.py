@@ -13,6 +13,7 @@ from dateutil.relativedelta import relativedelta
 
 import capc
 from capc.cli.inspect import inspect
+from capc.cli.shard import shard
 from capc.data.site import SiteMap, read_site
 from capc.schema import Schema
 
@@ -186,6 +187,12 @@ def test_an_unread_cell_names_the_line_that_reads_it(column, cell, line):
             ["NA", "I10 with E11.9 too"],
         ),
         ('any_of = "E11.9"', ["E119", "E11.9 - Diabetes, type 2", "Diabetes (E11.9)"], ["E11", "E11.91"], []),
+        (
+            'any_of = "E11.2"',
+            ["I10+E11.2", "E11.2†N08.3*", "N08.3*E11.2†", "I10~E11.2", "ICD10:E11.2", "E11.2&I10"],
+            ["I10+E11.21", "I10-E12"],
+            ["I10-E11.2", "E11.2^Diabetes^I10", "I10_E11.2"],
+        ),
         ('any_of = "E119"\nempty = "no"', ["E11.9"], ["NULL", ""], []),
         ('any_of = "E11.*"\nempty = "unknown"\nmissing = "UNK"', ["E11", "E11.9"], ["E12"], ["", "UNK"]),
         ('any_of = "I20-I25"', ["I20", "I25.9", "I219"], ["I26", "I2", "I19.9"], []),
@@ -250,6 +257,15 @@ def test_a_long_table_against_a_loop(tmp_path, take):
         expected.append(pick[take]([value for _, value in own]) if own else NAN)
     assert values(table) == same(*expected) and 3 < np.isnan(expected).sum() < 40
     assert [file.name for file in table.files] == ["records.csv", "labs1.csv", "labs2.csv"]
+
+
+def test_equal_results_count_within_a_file_and_once_between_files(tmp_path):
+    (tmp_path / "records.csv").write_text("id,seen\n1,2024-03-01\n")
+    for name, results in (("labs1.csv", (50, 50)), ("labs2.csv", (50, 50, 80))):
+        rows = "".join(f"1,2024-02-01,GLU,{each}\n" for each in results)
+        (tmp_path / name).write_text(f"id,taken,test,result\n{rows}")
+    toml = LABS + '[columns.glucose]\ntable = "labs"\ntest = "GLU"\ntake = "mean"'
+    assert read(tmp_path / "records.csv", schema_of(GLUCOSE), toml).made["glucose"].tolist() == [60]
 
 
 def test_nothing_from_after_the_index_counts(tmp_path):
@@ -321,6 +337,10 @@ def test_a_long_table_that_is_absent_or_of_other_people_stops_the_reading(tmp_pa
         ('[columns.dx]\ncolumn = "c"\nany_of = "E10*, E11*"', "write each code"),
         ('[columns.dx]\ncolumn = "c"\nany_of = "*"', "write each code"),
         ('[columns.dx]\ncolumn = "c"\nany_of = "E11%"', "write each code"),
+        *(
+            (f'[columns.dx]\ncolumn = "c"\nany_of = "{codes}"', "write a range")
+            for codes in ("I20-25", "C97-C00", "C00-C97.9", "410-14")
+        ),
         ("[columns.dx]\npart = 1", "only a number"),
     ],
 )
@@ -362,6 +382,15 @@ def test_a_pattern_is_read_with_no_schema_too(tmp_path):
         (tmp_path / f"q{quarter}.csv").write_text(f"id,v,dx\n7,{quarter},1\n{quarter},5,0\n")
     for source in (tmp_path / "q?.csv", tmp_path):
         assert pd.factorize(capc.load(source, labels="dx", person="id").person)[0].tolist() == [0, 1, 0, 2]
+
+
+@pytest.mark.parametrize("lines", ["", 'columns.age.since = "born"'])
+def test_shard_says_that_it_applies_no_lines(tmp_path, capsys, lines):
+    (tmp_path / "a.csv").write_text("id,born,dx\n1,1950-01-01,1\n2,1960-01-01,0\n")
+    config = tmp_path / "party.toml"
+    config.write_text(f'name = "a"\nroles = ["answerer"]\n[data]\nperson = "id"\n{lines}')
+    shard([tmp_path / "a.csv"], 2, tmp_path / "out", config=config, json=True)
+    assert any("not applied" in note for note in json.loads(capsys.readouterr().out)["notes"]) == bool(lines)
 
 
 def test_the_manuals_example(tmp_path, monkeypatch, capsys):

@@ -11,6 +11,10 @@ _BETWEEN_CODES = re.compile(r"[\s/]+")
 _AROUND = "†‡*+!():. "
 # Not 0002-8215, which is a drug.
 _RANGE = re.compile(r"(?!\d{4}-)([A-Za-z]?\d[\w.]+)\*? ?[-–] ?([A-Za-z]?\d[\w.]+)\*?")
+_LIKE_A_RANGE = re.compile(r"(?:[A-Za-z]\d\d|\d{3})(?:\.\d+)?\*? ?[-–] ?[A-Za-z]?\d{2,3}(?:\.\d+)?\*?")
+# These join two codes, as in E11.2†N08.3, or a system's name and a code. The others may be part of one code.
+_JOINS, _MAY_JOIN = re.compile(r"[+†‡*&~:\\]"), re.compile(r"[-_^#]")
+_ICD = re.compile(r"[A-Za-z]\d\d|\d{3}\.\d")
 _SHORT_OF_ZEROS = re.compile(r"^\d{1,2}(?=\.)")
 _AS_FLOAT = re.compile(r"(?<=^\d{4})\.0$|(?<=^\d{5})\.0$")
 
@@ -34,10 +38,21 @@ class CodeList:
     def _pattern(self, text: str) -> tuple[str, str, bool]:
         """The first and the last code, and whether longer codes count."""
         text = self._case(tidy(text))
-        if (ends := _RANGE.fullmatch(text)) and len(ends[1]) == len(ends[2]) >= 3 and ends[1] <= ends[2]:
-            return ends[1], ends[2], True
+        if ends := _ends(text):
+            return *ends, True
         stem = text.rstrip("*") if text.endswith("*") else text.rstrip(".")
         return stem, stem, text.endswith("*")
+
+
+def is_broken_range(pattern: str) -> bool:
+    """I20-25 or C97-C00 would be taken for one code, which nobody has."""
+    text = tidy(pattern).upper()
+    return bool(_LIKE_A_RANGE.fullmatch(text)) and not _ends(text)
+
+
+def _ends(text: str) -> tuple[str, str] | None:
+    ends = _RANGE.fullmatch(text)
+    return (ends[1], ends[2]) if ends and len(ends[1]) == len(ends[2]) >= 3 and ends[1] <= ends[2] else None
 
 
 def codes_in(cell: str) -> tuple[list[str], list[str]]:
@@ -51,7 +66,9 @@ def codes_in(cell: str) -> tuple[list[str], list[str]]:
             codes.append(item)
         for word in numbered:
             sure = len(numbered) == len(words) or word == words[0] or word.startswith("(")
-            (codes if sure else doubtful).append(word)
+            (codes if sure else doubtful).extend(filter(None, {word, *_JOINS.split(word)}))
+            if _MAY_JOIN.search(word):
+                doubtful.extend(filter(_ICD.match, _MAY_JOIN.split(word)))
     return [_bare(code) for code in codes], [_bare(code) for code in doubtful]
 
 

@@ -117,7 +117,8 @@ class Cells:
         notes = [
             (
                 doubtful & ~yes,
-                "a word in a description may be the code, so this is unknown. Export codes alone",
+                "the code may be part of a description or of another code, so this is unknown. Export codes "
+                "alone, with ; between them",
             ),
             (
                 unknown & (own.empty is None),

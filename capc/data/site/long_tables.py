@@ -68,7 +68,9 @@ class LongTables:
                     if spec.unit:
                         column = with_units(column, cells.column(spec.unit).take(rows))
                     values = reader.numbers([(feature, column)], self._schema.input_bound)[name]
-                found.append(pairs[["record", "moment"]].assign(value=values[places]))
+                results = pairs[["record", "moment"]].assign(value=values[places]).dropna()
+                # Equal results within one file are repeated measurements, and each counts.
+                found.append(results.assign(repeat=results.groupby(list(results)).cumcount()))
         if not seen:
             message = (
                 f"no row of the table {own.table!r} has this test. Check {setting(name, 'test = [...]')}"
@@ -166,9 +168,9 @@ class LongTables:
 
 def _take(results: pd.DataFrame, take: str, *, numeric: bool) -> pd.Series:
     """By record. The order of the rows makes no difference, and nor does a row that two exports both hold."""
-    results = results.dropna().drop_duplicates().sort_values("value")
+    results = results.drop_duplicates().sort_values("value")
     if take in ("first", "last"):
         moment = results.groupby("record").moment.transform("min" if take == "first" else "max")
         tied = results[results.moment.to_numpy() == moment.to_numpy()].groupby("record").value
-        return tied.mean() if numeric else tied.min().where(tied.size() == 1)
+        return tied.mean() if numeric else tied.min().where(tied.nunique() == 1)
     return results.groupby("record").value.agg(take)

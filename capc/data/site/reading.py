@@ -26,7 +26,7 @@ from capc.data.site.aliases import as_agreed
 from capc.data.site.cells import Absent, Cells, absent, find_column
 from capc.data.site.columns import ColumnReader
 from capc.data.site.derived import derive, recipe
-from capc.data.site.events import read_chain
+from capc.data.site.events import doubts, intervals, read_follow_up
 from capc.data.site.findings import MIN_TO_JUDGE, Effects, Finding, beyond_bounds
 from capc.data.site.long_tables import LongTables
 from capc.data.site_map import SiteMap, heading, setting
@@ -80,6 +80,8 @@ class SiteTable:
     """As in `Effects`."""
     made: pd.DataFrame = field(repr=False, default_factory=pd.DataFrame)
     """The features among those names, in the schema's units."""
+    follow_up: dict[str, pd.DataFrame] = field(repr=False, default_factory=dict)
+    """For each chain that was read, its times and events."""
 
     def refuse_if_unfit(self) -> None:
         if blocking := [str(finding) for finding in self.findings if finding.blocking]:
@@ -121,6 +123,8 @@ def read_site(
         read = replace(_joined(parts, name_of(paths), site_map, labels), parts=tuple(paths))
     else:
         read = _read(read_table(paths or source, options), schema, site_map, tables, labels)
+    for chain in (chain for chain in schema.chains if chain.name in read.follow_up):
+        joined.findings.extend(doubts(chain, read.follow_up[chain.name], read.records, schema))
     findings = dict.fromkeys([*read.findings, *joined.findings])
     read = replace(
         read,
@@ -191,6 +195,10 @@ def _joined(parts: list[SiteTable], name: str, site_map: SiteMap, labels: bool) 
         recipes={name: how for part in parts for name, how in part.recipes.items()},
         counts=sum((part.counts for part in parts), Counter()),
         made=pd.concat([part.made for part in parts], ignore_index=True),
+        follow_up={
+            chain: pd.concat([part.follow_up[chain] for part in parts if chain in part.follow_up])
+            for chain in {chain for part in parts for chain in part.follow_up}
+        },
     )
 
 
@@ -243,12 +251,13 @@ def _read(written: Table, schema: Schema, site_map: SiteMap, tables: LongTables,
         content = hash_rows(features)
         people = hash_ids(table, ids, content) if ids and labels else content
         nameless = people == content
-    made = list(derived)
+    follow_up = {}
     for chain in (chain for chain in schema.chains if chain.name in _names(schema, site_map, labels)):
         with _unless_absent(chain.name, schema, site_map, findings):
             places = [schema.labels.index(label) for label in chain.labels]
-            y[:, places], known[:, places] = read_chain(cells, schema, chain, people)
-            made.append(chain.name)
+            follow_up[chain.name] = read_follow_up(cells, schema, chain)
+            y[:, places], known[:, places] = intervals(cells, chain, follow_up[chain.name], people, nameless)
+    made = [*derived, *follow_up]
     known &= np.array([name not in site_map.lacks for name in schema.labels])
     counted = (name for name, _ in effects.counts)
     recipes = {
@@ -286,6 +295,7 @@ def _read(written: Table, schema: Schema, site_map: SiteMap, tables: LongTables,
         recipes={name: how for name, how in recipes.items() if how},
         counts=effects.counts,
         made=features[[name for name in by_name if recipes.get(name)]],
+        follow_up=follow_up,
     )
 
 
