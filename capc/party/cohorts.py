@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,11 +22,58 @@ from capc.data.text import fold, tidy
 from capc.errors import InputError, Refused
 from capc.files import own_like, put_in_place, reserved, writing
 from capc.party.config import Config
-from capc.party.served import NO_COHORTS_WITH_TEXT, Registered, digests
+from capc.party.served import NO_COHORTS_WITH_TEXT, Listing, digests, stranger
 from capc.privacy.cohorts import FIRST, MAX_COHORTS
 from capc.privacy.ledger import AnswererLedger, CohortRegister
-from capc.privacy.ledger.register import RETIRED
+from capc.privacy.ledger.register import RETIRED, Coverage
 from capc.wording import counted
+
+
+@dataclass
+class _Past:
+    """What the register, the ledger and the folder say of earlier trainings."""
+
+    covers: Coverage
+    people: dict[int, str] = field(default_factory=dict)
+    columns: set[str] = field(default_factory=set)
+    charged: tuple[str, ...] = ()
+    """The named cohorts in the ledger."""
+    last_charge: int = 0
+    has_cohorts: bool = False
+    """Whether the site has ever had a named one."""
+    doubt: str | None = None
+    """Why the register may lack someone."""
+    unsure: set[int] = field(default_factory=set)
+    """Those who were given a cohort while it did, and so may have had another."""
+
+
+def _look_back(config: Config, listing: Listing) -> _Past:
+    past, doubts = _Past(Coverage(time.time_ns())), []
+    with ExitStack() as stack:
+        register = None
+        if config.register_file.exists():
+            register = stack.enter_context(closing(CohortRegister(config.register_file)))
+            past = _Past(register.coverage(), register.people(), register.columns())
+            if not register.sealed:
+                doubts.append("the register of cohorts was restored or moved, and may be an older copy")
+        if listing.files and listing.covers.since != past.covers.since:
+            doubts.append(f"{config.register_file} is not the register that these teachers were trained with")
+        if config.ledger("answerer").exists():
+            ledger = stack.enter_context(closing(AnswererLedger(config.ledger("answerer"))))
+            past.charged, past.last_charge = tuple(filter(None, ledger.cohorts())), ledger.latest()[1]
+            if ledger.copied:
+                doubts.append("this site's ledger was recovered or moved, and may lack earlier rounds")
+            if first := ledger.uncovered(past.covers):
+                doubts.append("this site has voted with teachers whose people are in no register")
+            if first and register:
+                moments = dict.fromkeys(set(past.covers.cohorts) - {RETIRED}, min(first.values()))
+                # The first cohort's own rounds, however uncovered, put nobody in a second cohort.
+                if named := [sequence for cohort, sequence in first.items() if cohort]:
+                    moments[FIRST] = min(named)
+                past.unsure = register.joined_after(moments)
+    past.has_cohorts = any([*config.cohorts(), *past.covers.cohorts, *past.charged])
+    past.doubt = next(iter(doubts), None)
+    return past
 
 
 class Enrolment:
@@ -37,57 +84,43 @@ class Enrolment:
     ) -> None:
         self._config, self._cohort = config, cohort
         self._column = site_map.person or site_map.id or ""
-        self._listed = Registered.load(config)
-        self._people: dict[int, str] = {}
+        self._listing = Listing.load(config)
+        self._strangers = self._listing.strangers(config, config.served_files())
         self._joining: set[int] = set()
-        self._last_unregistered = 0
         self.notes: list[str] = []
-        self._named, doubt = self._look_back()
-        self._strangers = self._listed.strangers(config, config.served_files())
-        if cohort:
-            self._check_named(doubt, bool(earlier))
-        self._earlier = self._people_in(earlier, site_map, options) if earlier else None
+        self._past = _look_back(config, self._listing)
+        self._check(shown=bool(earlier))
+        self._earlier = self._people_in(earlier, site_map, options) if earlier else set()
+        self._misplaced = self._earlier & self._past.unsure
 
-    def _look_back(self) -> tuple[bool, str | None]:
-        """Whether the site has ever had a named cohort, and why the register may lack someone."""
-        config, listed, doubts = self._config, self._listed, []
-        cohorts, since, until = {*config.cohorts()}, time.time_ns(), 0
-        if config.register_file.exists():
-            with closing(CohortRegister(config.register_file)) as register:
-                self._people, since, until = register.people(), register.since, register.complete_until
-                cohorts |= register.cohorts()
-                if not register.sealed:
-                    doubts.append("the register of cohorts was restored or moved, and may be an older copy")
-                if register.columns() - {fold(self._column)}:
-                    doubts.append(f"an earlier training did not know everyone by {self._column!r}")
-        if listed.files and listed.since != since:
-            doubts.append(f"{config.register_file} is not the register that these teachers were trained with")
-        if config.ledger("answerer").exists():
-            with closing(AnswererLedger(config.ledger("answerer"))) as ledger:
-                cohorts |= set(ledger.cohorts())
-                self._last_unregistered = ledger.last_unregistered(since)
-        if self._last_unregistered > until:
-            doubts.append("this site has voted with teachers whose people are in no register")
-        return any(cohorts), next(iter(doubts), None)
-
-    def _check_named(self, doubt: str | None, shown: bool) -> None:
-        config = self._config
+    def _check(self, *, shown: bool) -> None:
+        config, past, doubt = self._config, self._past, self._past.doubt
+        if not (self._cohort or past.has_cohorts):
+            return
         if config.text is not None:
             raise InputError(NO_COHORTS_WITH_TEXT)
         if not self._column:
             raise InputError(
                 "a cohort must know a patient who returns, so it needs ids; name their column with `person`"
             )
+        if other := sorted(past.columns - {fold(self._column)}):
+            if past.has_cohorts:
+                raise InputError(
+                    f"this site's cohorts know people by the column {other[-1]!r}, and other ids could put "
+                    f"someone in two; name that with `person`. If the ids have changed for good, move "
+                    f"{config.register_file} away, and show everyone's new id with `earlier`"
+                )
+            doubt = f"an earlier training did not know everyone by {self._column!r}"
+        # The first cohort takes nobody new, so it is safe with a register that lacks some.
+        if not self._cohort and not shown:
+            return
         if len({*config.cohorts(), self._cohort}) > MAX_COHORTS:
             raise InputError(f"a site serves at most {MAX_COHORTS} cohorts; delete the folders of spent ones")
         others = [file for file in self._strangers if file.parent != config.cohort_folder(self._cohort)]
-        if others and self._named:
-            raise InputError(
-                f"{others[0]} is not as `capc train` left it there, so its people may be in two cohorts; "
-                "move it out of the folder, or train its cohort again"
-            )
-        if others:
+        if others and not past.has_cohorts:
             doubt = f"{others[0]} was made by release 0.1 or by other means, so its people are in no register"
+        elif others and self._cohort not in (FIRST, *past.covers.cohorts):
+            raise InputError(stranger(others[0]))
         if doubt and not shown:
             raise InputError(
                 f"{doubt}. A new cohort must hold none of those who were trained on before, so first show "
@@ -96,7 +129,7 @@ class Enrolment:
             )
 
     def _people_in(self, files: Sequence[Path], site_map: SiteMap, options: Options | None) -> set[int]:
-        if not self._cohort:
+        if not (self._cohort or self._past.has_cohorts):
             raise InputError("`earlier` says who is not new to a cohort; name that cohort with `cohort`")
         found: set[int] = set()
         for file in files:
@@ -108,19 +141,20 @@ class Enrolment:
 
     def select(self, records: Records, name: str) -> np.ndarray:
         """The rows whose people are in this cohort, or join it now. Each goes by its own id alone."""
-        if (self._named or self._cohort) and (nameless := int(records.nameless_rows.sum())):
+        if (self._past.has_cohorts or self._cohort) and (nameless := int(records.nameless_rows.sum())):
             raise InputError(
                 f"{name} has {counted(nameless, 'row')} with no id, which could be of a patient in any "
                 "cohort; fill the ids in, and name their column with `person`"
             )
         if records.nameless_rows.any():
             self._column = ""
-        places = dict.fromkeys(self._earlier or (), self._earlier_cohort) | self._people
+        places = dict.fromkeys(self._earlier, self._earlier_cohort) | self._past.people
+        places |= dict.fromkeys(self._misplaced, RETIRED)
         ids = records.person.astype(np.uint64).view(np.int64)
         everyone = set(ids.tolist())
         new = everyone - places.keys()
         # The first cohort's budget is the most spent, so it is the worst place for a newcomer.
-        self._joining = new if self._cohort or not self._named else set()
+        self._joining = new if self._cohort or not self._past.has_cohorts else set()
         own = self._joining | {person for person in everyone - new if places[person] == self._cohort}
         if not own:
             fix = "a new cohort needs new patients" if self._cohort else "give new patients a `cohort`"
@@ -130,19 +164,19 @@ class Enrolment:
 
     @property
     def _earlier_cohort(self) -> str:
-        return RETIRED if self._named else FIRST
+        return RETIRED if self._past.has_cohorts else FIRST
 
     def _describe(self, elsewhere: int, waiting: int, has_history: bool) -> None:
         if elsewhere:
             self.notes.append(f"Left out {elsewhere:,} who are in another cohort, and stay there.")
-        elif self._cohort and has_history and self._cohort not in self._people.values():
+        elif self._cohort and has_history and self._cohort not in self._past.people.values():
             self.notes.append(
                 "Nobody here is in an earlier cohort. If some patients have returned, their ids have "
                 f"changed, and ε does not hold for them: delete {self._config.cohort_folder(self._cohort)}."
             )
         if waiting:
             self.notes.append(f"Left out {waiting:,} who are in no cohort yet. `cohort=NAME` takes them.")
-        elif self._joining and self._cohort in self._people.values():
+        elif self._joining and self._cohort in self._past.people.values():
             self.notes.append(
                 f"{len(self._joining):,} have joined this cohort for good, and share what is left of its "
                 "budget. Patients who first come under a new `cohort` bring a whole one."
@@ -151,7 +185,7 @@ class Enrolment:
     @contextmanager
     def commit(self) -> Iterator[list[Path]]:
         """People are registered before any file holds them. The block lists the files that it writes."""
-        config, path = self._config, self._config.register_file
+        config, path, past = self._config, self._config.register_file, self._past
         if not path.exists():
             # Made aside, so that a crash leaves no empty file, which would read as a register that is lost.
             with writing(path), tempfile.TemporaryDirectory(dir=path.parent) as folder:
@@ -161,19 +195,42 @@ class Enrolment:
             with closing(CohortRegister(path)) as register:
                 register.seal()
         with closing(CohortRegister(path)) as register:
-            if self._earlier is not None:
-                until = max(time.time_ns(), self._last_unregistered)
-                register.complete(self._earlier, self._earlier_cohort, fold(self._column), until)
-            register.enrol(self._joining, self._cohort, fold(self._column))
-            since, until = register.since, register.complete_until
+            if self._earlier:
+                self._complete(register)
+            # What was checked against the ledger need not be again, once that has been recovered.
+            checked = past.last_charge if self._cohort and not past.doubt else 0
+            register.enrol(self._joining, self._cohort, fold(self._column), checked)
+            covers = register.coverage()
         # A register that has lost the earlier files' people must not pass for theirs.
-        if self._listed.files and self._listed.since != since and self._earlier is None:
-            since, until = self._listed.since, self._listed.complete_until
+        if self._listing.files and self._listing.covers.since != covers.since:
+            covers = self._listing.covers
         written: list[Path] = []
         yield written
-        written += self._strangers if self._earlier is not None and not self._named else []
-        files = self._listed.files | digests(config, filter(Path.exists, written))
-        Registered(since=since, complete_until=until, files=files).save(config)
+        Listing(covers=covers, files=self._listing.files | digests(config, written)).save(config)
+
+    def _complete(self, register: CohortRegister) -> None:
+        config, past, files = self._config, self._past, self._listing.files
+        # Someone shown who is in a named cohort may have joined it wrongly, and only the ledger can tell.
+        placed = any(past.people.get(person) not in (None, FIRST, RETIRED) for person in self._earlier)
+        covers = Coverage(
+            until=max(past.last_charge, 1, 0 if placed else time.time_ns()), cohorts=past.charged
+        )
+        # These files are unlisted before the register forgets why.
+        spoilt = {past.people[person] for person in self._misplaced}
+        unlisted = digests(config, [file for cohort in spoilt for file in config.files_of(cohort)])
+        files = {name: digest for name, digest in files.items() if name not in unlisted}
+        if spoilt:
+            Listing(covers=self._listing.covers, files=files).save(config)
+            self.notes.append(
+                f"{len(self._misplaced):,} had joined a cohort although they were in earlier rounds, and are "
+                f"now in none. Train again: {', '.join(sorted(name or 'the first' for name in spoilt))}."
+            )
+        register.complete(self._earlier, self._earlier_cohort, fold(self._column), covers, self._misplaced)
+        adopted = {} if past.has_cohorts else digests(config, self._strangers)
+        self._listing = Listing(covers=register.coverage(), files=files | adopted)
+        with writing(config.registered_file):
+            config.registered_file.parent.mkdir(0o700, parents=True, exist_ok=True)
+        self._listing.save(config)
 
 
 @contextmanager

@@ -23,6 +23,7 @@ from capc.party import ledgers
 from capc.party.config import Config
 from capc.privacy.cohorts import FIRST, MAX_COHORTS, is_cohort_name
 from capc.privacy.ledger import AnswererLedger
+from capc.privacy.ledger.register import Coverage
 from capc.roles.kinds import Teachers
 from capc.roles.site_teachers import Cohort, SiteTeachers
 from capc.sums.site import SiteRecords
@@ -33,16 +34,14 @@ NO_COHORTS_WITH_TEXT = (
 )
 
 
-class Registered(BaseModel):
+class Listing(BaseModel):
     """The files all of whose people are in the register, each in the cohort that its place says."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format: Literal["capc-registered"] = "capc-registered"
     version: Literal[1] = 1
-    since: int = 0
-    complete_until: int = 0
-    """Both as the register has them."""
+    covers: Coverage = Coverage()
     files: dict[str, str] = {}
     """Each one's SHA-256, by its path within the folder."""
 
@@ -80,7 +79,7 @@ def digests(config: Config, files: Iterable[Path]) -> dict[str, str]:
 @dataclass(frozen=True, repr=False)
 class Served:
     cohorts: dict[str, Cohort]
-    registered: Registered
+    covers: Coverage
     stranger: Path | None
     """A file whose people are not in the register."""
 
@@ -96,16 +95,15 @@ class Served:
         """Refuse to serve cohorts that could share a person, by what the ledger knows of earlier rounds."""
         first = self.cohorts.get(FIRST)
         if any(ledger.cohorts()) and first and not first.registered:
-            raise InputError(_stranger(self.stranger) if self.stranger else NO_COHORTS_WITH_TEXT)
-        known = self.registered
-        if any(self.cohorts) and ledger.last_unregistered(known.since) > known.complete_until:
+            raise InputError(stranger(self.stranger) if self.stranger else NO_COHORTS_WITH_TEXT)
+        if any([*self.cohorts, *ledger.cohorts()]) and ledger.uncovered(self.covers):
             raise InputError(
-                "teachers have voted here whose people the register of cohorts may lack. Train the newest "
-                "cohort again, with `earlier` naming each export that this site was trained on before"
+                "this site has paid for rounds whose people its register of cohorts may lack. Train its "
+                "newest cohort again, beside this ledger, with `earlier` naming each earlier export"
             )
 
 
-def _stranger(file: Path) -> str:
+def stranger(file: Path) -> str:
     return (
         f"{file} is not as `capc train` left it there, so its people may be in two cohorts, which voids ε; "
         "move it out of the folder, or train its cohort again"
@@ -118,10 +116,10 @@ def load(config: Config, consortium: Consortium, writers: Sequence[Teachers] = (
         raise InputError(
             f"{config.path(config.teachers)} holds no teachers; run `capc train`, or add a [text] table"
         )
-    registered, names = Registered.load(config), config.cohorts()
-    strangers = registered.strangers(config, config.served_files())
+    listing, names = Listing.load(config), config.cohorts()
+    strangers = listing.strangers(config, config.served_files())
     if any(names) and strangers:
-        raise InputError(_stranger(strangers[0]))
+        raise InputError(stranger(strangers[0]))
     if any(names) and config.text is not None:
         raise InputError(NO_COHORTS_WITH_TEXT)
     if len(names) > MAX_COHORTS or not all(map(is_cohort_name, filter(None, names))):
@@ -129,7 +127,7 @@ def load(config: Config, consortium: Consortium, writers: Sequence[Teachers] = (
     known = not strangers and config.text is None
     cohorts = {name: _cohort(config, consortium, name, writers, known) for name in names or [FIRST]}
     SiteTeachers(cohorts, consortium, config.lacks)
-    return Served(cohorts, registered, next(iter(strangers), None))
+    return Served(cohorts, listing.covers, next(iter(strangers), None))
 
 
 def _cohort(

@@ -18,8 +18,8 @@ class Release:
     """A round, as far as it matters to what people lose."""
 
     price: float
-    voters: frozenset[str]
-    """The accounts of the cohorts that took part."""
+    accounts: frozenset[str]
+    """Of the cohorts that took part."""
     members: frozenset[str]
     """The consortium's answerers at the time, as far as they are known."""
     sites_per_person: int
@@ -31,7 +31,7 @@ class Release:
 class _Kind(NamedTuple):
     """Rounds of one kind are added up, so that a long history takes no longer to judge."""
 
-    voters: frozenset[str]
+    accounts: frozenset[str]
     members: frozenset[str]
     era: int
 
@@ -61,7 +61,9 @@ class History:
         # A higher number may correct an earlier one, so it also holds for the rounds before it.
         reaches = [max(*eras[at:], sites_per_person) for at in range(len(eras))]
         rounds = [
-            _Rounds(kind, sites := frozenset(sites_of(kind.voters)), min(reaches[kind.era], len(sites)), unit)
+            _Rounds(
+                kind, sites := frozenset(sites_of(kind.accounts)), min(reaches[kind.era], len(sites)), unit
+            )
             for kind, unit in kinds
         ]
         rosters = [*(kind.members for kind, _ in kinds), frozenset(members)]
@@ -84,7 +86,7 @@ class History:
             inherited = sum(_Loads(some, then, reaches[0]).of_anyone() for then, some in earlier.items())
             shared = [each for each in rounds if each.sites & peers and not each.sites & gone]
             loads = _Loads(shared, peers, reaches[0])
-            accounts = {voter for each in rounds for voter in each.kind.voters if site_of(voter) in names}
+            accounts = {voter for each in rounds for voter in each.kind.accounts if site_of(voter) in names}
             found |= {account: inherited + loads.of(account) for account in accounts.union(names)}
         return found
 
@@ -104,7 +106,7 @@ class _Loads:
         self._whole = sum((each.unit * each.reach**2 for each in rounds), Fraction(0))
         self._loads: dict[str, Fraction] = defaultdict(Fraction)
         for each in rounds:
-            for voter in each.kind.voters:
+            for voter in each.kind.accounts:
                 self._loads[voter] += each.unit * each.reach
         # A person is in one cohort of a site, so only its heaviest counts.
         by_site = dict.fromkeys(sites, Fraction(0))
@@ -126,6 +128,6 @@ def _place(release: Release, eras: list[int]) -> tuple[_Kind, Fraction]:
     sites = release.sites_per_person
     if eras[-1] != sites:
         eras.append(sites)
-    members = release.members.union(sites_of(release.voters))
-    kind = _Kind(release.voters, members, len(eras) - 1 if release.in_order else 0)
+    members = release.members.union(sites_of(release.accounts))
+    kind = _Kind(release.accounts, members, len(eras) - 1 if release.in_order else 0)
     return kind, Fraction(release.price) / sites**2

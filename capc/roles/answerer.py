@@ -97,15 +97,17 @@ class Answerer:
         *,
         lacks: Sequence[str] = (),
         admit: Callable[[str], None] | None = None,
+        vouch: Callable[[], None] = lambda: None,
         deadline: float = DEADLINE,
         proxy: str | None = None,
     ) -> None:
         """`lacks` names labels that its teachers do not vote on.
 
-        `admit` may refuse a querier by name. It is asked at each step of a round, up to the charge.
+        `admit` may refuse a querier by name. It is asked at each step of a round, up to the charge. `vouch`
+        raises if the cohorts may share a person, by the ledger, which may have caught up since the start.
         """
         self._name, self._roster, self._ledger = roster.admit(identity.certificate).name, roster, ledger
-        self._admit, self._deadline = admit, deadline
+        self._admit, self._vouch, self._deadline = admit, vouch, deadline
         self._handed_over: dict[str, tuple[pb.Ticket, Panel]] = {}
         self._waiting: set[asyncio.Task[None]] = set()
         self._cheats: set[str] = set()
@@ -142,8 +144,16 @@ class Answerer:
         )
 
     def _serving(self) -> pb.SyncRequest:
-        unfit = self._ledger.unwritable() or self._site.unfit(self._roster.current)
+        unfit = self._ledger.unwritable() or self._unvouched() or self._site.unfit(self._roster.current)
         return pb.SyncRequest(cohorts=self._site.cohorts, unfit=unfit)
+
+    def _unvouched(self) -> str:
+        try:
+            self._vouch()
+        except InputError:
+            # Its own words name the site's files.
+            return "this site's cohorts may share a person; `capc doctor` there says what to do"
+        return ""
 
     async def start(self, call: Call) -> pb.StartReply:
         consortium, site = self._roster.current, self._site
@@ -163,6 +173,8 @@ class Answerer:
         guardian = self.directory.guardian()
         await guardian.ready(_GUARDIAN_SECONDS)
         await self.reconciler.sync()
+        if why := self._unvouched():
+            raise Refused(why)
         self.rounds.make_room(ticket.querier)
         panel = Panel(site, self._affording(consortium, ticket, fit), terms)
         vote = terms.protocol.plan(panel.stacks, terms.queries, terms.mechanism)

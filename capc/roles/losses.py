@@ -70,23 +70,23 @@ class Losses:
         return self._history.losses(present, consortium.policy.sites_per_person, rounds)
 
     def refusals(
-        self, consortium: Consortium, price: float, voters: list[str], under_way: Iterable[Release] = ()
+        self, consortium: Consortium, price: float, accounts: list[str], under_way: Iterable[Release] = ()
     ) -> dict[str, str]:
         """Why each of these accounts whose people would pass the cap cannot vote."""
         budget, found = consortium.policy.budget, {}
         if not price or math.isinf(budget.epsilon):
             return {}
         under_way = list(under_way)
-        after = self.of(consortium, [*under_way, planned(consortium, price, voters)])
-        if over := [name for name in voters if not budget.bears(after[name])]:
-            before = self.of(consortium, [*under_way, planned(consortium, 0.0, voters)])
+        after = self.of(consortium, [*under_way, planned(consortium, price, accounts)])
+        if over := [name for name in accounts if not budget.bears(after[name])]:
+            before = self.of(consortium, [*under_way, planned(consortium, 0.0, accounts)])
             for name in over:
                 who = f"a person known at {name} and at other answerers, present or former,"
                 found[name] = budget.refusal(who, before[name], after[name])
         return found
 
-    def check(self, consortium: Consortium, price: float, voters: list[str]) -> None:
-        for reason in self.refusals(consortium, price, voters).values():
+    def check(self, consortium: Consortium, price: float, accounts: list[str]) -> None:
+        for reason in self.refusals(consortium, price, accounts).values():
             raise BudgetExceeded(reason)
 
     def _news(self) -> Iterator[pb.Outcome]:

@@ -6,7 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from safetensors import numpy as tensors
 
+from capc.fingerprint import fingerprint_of
+from capc.growth import Growth
 from capc.mechanisms import Answer, Cost, Mechanism
+from capc.mechanisms.binary import PerLabel
 from capc.net.consortium import Consortium
 from capc.net.v1 import capc_pb2 as pb
 from capc.privacy.ledger import QuerierLedger, Saved
@@ -34,12 +37,24 @@ def stored_steps(ledger: QuerierLedger, consortium: Consortium, job: str) -> lis
 
 
 def name_ask(
-    ledger: QuerierLedger, consortium: Consortium, x: np.ndarray, how: Mechanism, public: bool, choice: Choice
+    ledger: QuerierLedger,
+    consortium: Consortium,
+    x: np.ndarray,
+    how: Mechanism,
+    public: bool,
+    choice: Choice,
+    growth: Growth | None = None,
 ) -> bytes:
+    """With a `growth`, the name that the same question had before it."""
+    schema = consortium.schema_fingerprint
+    if growth:
+        skipped = np.flatnonzero(np.isin(growth.old_labels, choice.skipped)).tolist()
+        x, choice = growth.narrowed(x), replace(choice, skipped=tuple(skipped))
+        schema = fingerprint_of(growth.old)
     question = map(str.encode, (consortium.id, how.name, how.parameters(), str(public)))
     chosen = [json.dumps([choice.skipped, choice.voters]).encode()] * (choice != ALL)
     rows = np.asarray(x, np.float64).tobytes()
-    return ledger.name_ask([*question, consortium.schema_fingerprint, rows, *chosen])
+    return ledger.name_ask([*question, schema, rows, *chosen])
 
 
 def name_step(
@@ -78,3 +93,14 @@ def answer_of(saved: Saved, costs: dict[str, Cost]) -> Answer:
         threat_model=terms.threat_model,
         rho=ticket.price,
     )
+
+
+def grown_answer(answer: Answer, growth: Growth) -> Answer:
+    """Nobody voted on a new label, so it is unanswered."""
+    if not growth.new_labels:
+        return answer
+    scores = None
+    if answer.scores is not None and isinstance(answer.mechanism, PerLabel):
+        scores = growth.grown_labels(answer.scores.astype(float), np.nan)
+    labels, answered = (growth.grown_labels(each, False) for each in (answer.labels, answer.answered))
+    return replace(answer, labels=labels, answered=answered, scores=scores)

@@ -2,11 +2,13 @@
 
 import random
 import shutil
+import time
 from contextlib import closing
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from party.desk import Desk
+from party.desk import Desk, until
 from party.sites import Sites, write_records
 
 import capc
@@ -143,6 +145,82 @@ def test_a_register_that_may_lack_someone_takes_no_newcomer(mishap, site):
     assert "nobody" in site.refusal(range(10, 20))
 
 
+@pytest.mark.parametrize("again", ["--cohort 2027", ""])
+def test_people_who_were_taken_for_newcomers_are_taken_out(again, old_site):
+    """The site begins in a new folder, and only then hears of its old rounds."""
+    site = old_site
+    site.legacy.unlink()
+    site.train(range(30), again)
+    site.vote("long ago", ["2026"])
+    with pytest.raises(capc.InputError, match="`earlier`"):
+        site.serve()
+    shown = site.train(range(40), f"--cohort 2027 --earlier {site.export('old.csv', range(20))}")
+    assert "20 had joined a cohort" in " ".join(shown["notes"])
+    if not again:
+        with pytest.raises(capc.InputError, match="train its cohort again"):
+            site.serve()
+        site.train(range(40))
+    assert site.serve() and set().union(*site.members().values()) == set(range(20, 40))
+
+
+def test_a_host_without_the_ledger_cannot_vouch_for_a_cohort_that_holds_old_patients(site):
+    site.train(range(30), "--cohort new")
+    site.train(range(30), f"--cohort new --earlier {site.export('old.csv', range(20))}")
+    site.vote("at the service's host, long ago")
+    with pytest.raises(capc.InputError, match="beside this ledger"):
+        site.serve()
+    site.train(range(30), "--cohort new --earlier old.csv")
+    assert site.serve() and site.members()["new"] == set(range(20, 30))
+
+
+def test_a_snapshot_from_before_a_cohort_is_noticed(site):
+    site.vote("forgotten", ["2026"], sequence=time.time_ns())
+    assert "--earlier" in site.refusal(range(30), "--cohort 2027")
+    site.train(range(30))
+    assert site.members() == {"": set(range(10))}
+
+
+def test_old_rounds_stay_old_when_the_guardian_numbers_them_anew(old_site):
+    old_site.vote("paid")
+    old_site.train(range(30), f"--cohort new --earlier {old_site.export('old.csv', range(10))}")
+    with closing(AnswererLedger(old_site.config.ledger("answerer"))) as ledger:
+        ledger.commit(Charge("paid", "q", 0.1, ("h",), 2**61))
+    assert old_site.serve() == ["", "new"]
+
+
+def test_a_recovered_round_does_not_pass_for_a_registered_one(site):
+    with closing(AnswererLedger(site.config.ledger("answerer"))) as ledger:
+        ledger.commit(Charge("imported", "q", 0.1, ("h",), 2**61))
+    assert "--earlier" in site.refusal(range(30), "--cohort new")
+
+
+def test_a_training_that_is_cut_off_can_be_repeated(old_site, monkeypatch):
+    first = f"--cohort new --earlier {old_site.export('old.csv', range(10))}"
+    with monkeypatch.context() as patch:
+        patch.setattr(SiteRecords, "save", Mock(side_effect=capc.InputError("the disk is full")))
+        assert "full" in old_site.refusal(range(30), first)
+    assert old_site.serve() == [""]
+    old_site.train(range(30), first)
+    assert old_site.serve() == ["", "new"] and old_site.members() == {"new": set(range(10, 30))}
+
+
+def test_a_lost_listing_comes_back_by_training_each_cohort(site):
+    for people, name in ((20, "a"), (30, "b")):
+        site.train(range(people), f"--cohort {name}")
+    before = site.members()
+    site.config.registered_file.unlink()
+    for name in ("--cohort a", "", "--cohort b"):
+        site.train(range(30), name)
+    assert site.serve() == ["", "a", "b"] and site.members() == before
+
+
+def test_once_there_are_cohorts_no_training_goes_by_another_column(site):
+    site.train(range(20), "--cohort a")
+    other = f"train {site.export('visits.csv', range(30), column='visit')} --config h --person visit"
+    for more in ("", "--cohort a", "--cohort b --teachers 2 --earlier visits.csv"):
+        assert "by the column 'who'" in site.error(f"{other} {more}")
+
+
 def test_a_lost_register_is_not_forgotten_by_training_again(site):
     site.config.register_file.unlink()
     site.train(range(5))
@@ -188,7 +266,7 @@ def test_opting_out_of_sums_covers_every_cohort(site):
 
 
 def test_running_services_take_up_a_new_cohort_at_once(tmp_path):
-    sites = Sites(tmp_path)
+    sites = Sites(tmp_path, "--sums")
     x, half = np.zeros((8, 2)), capc.Binary((16 / (0.7 * Budget(20, 1e-5).rho)) ** 0.5)
     with sites.up(), capc.connect(tmp_path / "q") as consortium:
         assert consortium.ask(x, half).cohorts == ("a", "b")
@@ -196,6 +274,8 @@ def test_running_services_take_up_a_new_cohort_at_once(tmp_path):
             write_records(tmp_path / f"{name}.csv", 500, seed)
             shown = sites.ok(f"train {name}.csv --config {name} --teachers 2 --cohort 2027")
             assert shown["people"] == 97 and "service" not in " ".join(shown["notes"])
+        status, shown = sites.run("statistics --config q --epsilon 15 --out found.json")
+        assert status == 3 and "a/2027, b/2027 cannot afford it, or keep no records" in shown["error"]
         answer = consortium.ask(x + 1, half)
         assert (answer.cohorts, answer.teachers) == (("a/2027", "b/2027"), 4)
         assert set(consortium.spent_by_cohort()) == {"a", "b", "a/2027", "b/2027"}
@@ -203,3 +283,31 @@ def test_running_services_take_up_a_new_cohort_at_once(tmp_path):
 
         shutil.copytree(tmp_path / "a/teachers/cohorts/2027", tmp_path / "a/teachers/cohorts/2028")
         assert "may be in two cohorts" in served.not_in_use(Config.load(tmp_path / "a"), patience=20)
+
+
+def test_a_host_that_is_built_anew_gives_nobody_a_second_budget(tmp_path):
+    sites = Sites(tmp_path)
+    x, most = np.zeros((8, 2)), capc.Binary((16 / (0.9 * Budget(20, 1e-5).rho)) ** 0.5)
+    with sites.up(), capc.connect(tmp_path / "q") as consortium:
+        consortium.ask(x, most)
+        for seed, name in enumerate("ab"):
+            write_records(tmp_path / f"{name}.csv", 500, seed)
+        sites.ok("train b.csv --config b --teachers 2 --cohort 2027")
+        sites.services["a"].kill()
+        sites.services["a"].wait()
+        for folder in ("state", "teachers"):
+            shutil.rmtree(tmp_path / "a" / folder)
+        sites.ok("ledger recover --config a")
+        new = "train a.csv --config a --teachers 2 --cohort 2027"
+        assert "--earlier" in sites.error(new)
+        # As in a folder that `capc init` has made, nothing shows that there were earlier rounds.
+        with closing(AnswererLedger(tmp_path / "a/state/answerer.sqlite")) as ledger:
+            ledger.seal()
+        assert sites.ok(new)["people"] == 500
+        sites.start("a")
+        until(lambda: "a/2027" in consortium.rho_left_by_cohort())
+        with pytest.raises(capc.Refused, match="may share a person"):
+            consortium.ask(x + 1, most)
+        write_records(tmp_path / "old.csv", 403, 0)
+        assert sites.ok(f"{new} --earlier old.csv")["people"] == 97
+        assert consortium.ask(x + 1, most).cohorts == ("a/2027", "b/2027")

@@ -60,6 +60,22 @@ class Job:
         """The most that the whole job may cost. It is fixed when the job begins."""
         return self._stored.rho
 
+    def _plan(self) -> None:
+        """The roll call is free, and fails unless enough sites keep records. Only those cohorts count."""
+        self.sums.plan_for(self.rho)
+        paid = sum(step.rho for step in self.paid_before)
+        idle = sorted(set(self._connection.rho_left_by_cohort()) - set(self.sums.cohorts))
+        try:
+            rho = _fitting(self._connection, self.sums.rho_left / (1 - 1e-9) - paid, self.rho, paid)
+        except BudgetExceeded as error:
+            if paid or not idle:
+                raise
+            absent = f"{', '.join(idle)} cannot afford it, or keep no records (`capc train --keep-records`)"
+            raise BudgetExceeded(f"{error}. {absent}") from None
+        # What is left now must not change a job that has begun: its steps are those that were paid for.
+        if not (paid or self._stored.lost):
+            self._stored = replace(self._stored, rho=rho)
+
     def run(self, work: Callable[[Sums, float], bytes]) -> bytes:
         """What `work` gives for the sums and `rho`. Its questions must follow from the job's settings."""
         self._ran = True
@@ -172,15 +188,15 @@ def opened(
             if others and not again:
                 raise InputError(_unfinished(kind, others[-1], settings, terms))
             name = f"{kind}-{secrets.token_hex(8)}"
-            stored = _Stored(name, settings, terms, _fitting(connection, wanted, 0))
+            stored = _Stored(name, settings, terms, _fitting(connection, connection.rho_left, wanted, 0))
         elif stored.summary is None:
-            # What is left now must not change the job: its steps would no longer be those that were paid for.
-            _fitting(connection, stored.rho, sum(s.rho for s in connection.paid(stored.name)))
+            _fitting(
+                connection, connection.rho_left, stored.rho, sum(s.rho for s in connection.paid(stored.name))
+            )
             others = []
         job = Job(connection, kind, stored, others, schema)
         if not job.finished_before:
-            # The roll call is free, and fails unless enough sites keep records.
-            job.sums.plan_for(job.rho)
+            job._plan()
         yield job
         job._deliver()
 
@@ -241,9 +257,9 @@ def _unfinished(kind: str, stored: _Stored, settings: dict[str, Any], terms: dic
     )
 
 
-def _fitting(connection: Connection, rho: float, paid: float) -> float:
+def _fitting(connection: Connection, left: float, rho: float, paid: float) -> float:
     """The job's ρ, if all that is still to pay fits the budget."""
-    left, budget = connection.rho_left * (1 - 1e-9), connection.consortium.policy.budget
+    left, budget = left * (1 - 1e-9), connection.consortium.policy.budget
     if left + paid >= rho * (1 - _SLACK):
         return min(rho, left + paid)
     if paid:

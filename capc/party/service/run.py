@@ -69,6 +69,9 @@ class _Service:
         """The stamps of the files from which the present teachers and records were read."""
         self._taught: object = None
         """The schema and the lacked labels that they were last read under."""
+        self._site: served.Served | None = None
+        self._vouched: object = None
+        """The latest charge with which that was found sound."""
         self._teaching = asyncio.Lock()
         self._stop = asyncio.Event()
         self._unready: str | None = "starting"
@@ -117,6 +120,7 @@ class _Service:
         read, self._in_use = self._look()
         site = served.load(config, self._roster.current, self._writers)
         site.check(self._ledger)
+        self._site, self._vouched = site, None
         role = Answerer(
             identity,
             self._roster,
@@ -124,6 +128,7 @@ class _Service:
             site.cohorts,
             lacks=config.lacks,
             admit=self._admit,
+            vouch=self._vouch,
             deadline=config.deadline,
             proxy=config.proxy,
         )
@@ -158,6 +163,11 @@ class _Service:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._stop.wait(), _TICK)
         return None
+
+    def _vouch(self) -> None:
+        if self._site and self._vouched != (latest := self._ledger.latest()):
+            self._site.check(self._ledger)
+            self._vouched = latest
 
     def _wanted(self) -> object:
         return self._roster.current.schema_fingerprint, self._config.data.get("lacks")
@@ -201,7 +211,7 @@ class _Service:
         except CapcError as error:
             served.note(config, read, str(error))
             return logs.event("teachers kept", logging.ERROR, reason=str(error))
-        self._in_use = in_use
+        self._in_use, self._site, self._vouched = in_use, site, None
         # The guardian hears of a new cohort before `capc train` returns, if it is up.
         with suppress(CapcError, TimeoutError, sqlite3.Error):
             await asyncio.wait_for(role.reconciler.sync(), SYNC_SECONDS)

@@ -15,6 +15,7 @@ from capc.privacy.accounting import Budget
 from capc.privacy.cohorts import FIRST
 from capc.privacy.ledger.base import Charge
 from capc.privacy.ledger.keys import Keys
+from capc.privacy.ledger.register import Coverage
 from capc.privacy.ledger.witness import WitnessLedger
 
 
@@ -64,17 +65,22 @@ class AnswererLedger(WitnessLedger):
         query = f"SELECT cohort FROM {self._by_cohort} WHERE round = ? ORDER BY cohort"
         return [cohort for (cohort,) in self._rows(query, round_id)]
 
-    def last_unregistered(self, since: int) -> int:
-        """The sequence of the last paid round whose people may be missing from a register begun at `since`.
+    def uncovered(self, covers: Coverage) -> dict[str, int]:
+        """By cohort, the sequence of its first paid round whose people such a register may lack.
 
-        It is 0 if there is none. A round whose end is unknown has no sequence yet, and counts as 1.
+        A round whose end is unknown has no sequence yet, and counts as 1.
         """
+        first = (
+            "(SELECT sequence FROM renumbered WHERE round = own.round)" if self._has("renumbered") else "NULL"
+        )
         named = "round IN (SELECT round FROM cohorts)" if self._has("cohorts") else "FALSE"
         query = (
-            "SELECT ifnull(max(max(sequence, 1)), 0) FROM rounds WHERE rho > 0"
-            f" AND state IN ('handed over', 'charged') AND (sequence BETWEEN 1 AND ? OR NOT {named})"
+            f"SELECT cohort, min(max(at, 1)) FROM (SELECT *, ifnull({first}, sequence) AS at"
+            f" FROM {self._by_cohort} AS own WHERE rho > 0 AND state IN ('handed over', 'charged'))"
+            f" WHERE max(at, 1) > ? AND (at BETWEEN 1 AND ? OR NOT {named})"
+            " OR cohort != '' AND cohort NOT IN (SELECT value FROM json_each(?)) GROUP BY cohort"
         )
-        return int(self._rows(query, since)[0][0])
+        return dict(self._rows(query, covers.until, covers.since, json.dumps(covers.cohorts)))
 
     def unresolved(self) -> dict[str, bool]:
         """For each round whose end is unknown, whether the vote was handed over."""
@@ -253,7 +259,9 @@ class AnswererLedger(WitnessLedger):
         The guardian's word may add to a round's `cohorts`, and takes none away.
         """
         with self._transaction():
-            held = set(self.cohorts_in(charge.round))
+            # Of a round that it lacks, nothing says that the first cohort's teachers were registered.
+            held = set(self.cohorts_in(charge.round) or ([] if any(cohorts) else [FIRST]))
+            self._keep_first_sequence(charge.round)
             named = self._name_cohorts(charge.round, () if held >= set(cohorts) else {*held, *cohorts})
             self._rows(
                 "INSERT INTO rounds VALUES (?, ?, ?, 'charged', ?, ?, ?) ON CONFLICT (round) DO UPDATE"
@@ -265,6 +273,12 @@ class AnswererLedger(WitnessLedger):
             ((querier, price),) = self._rows("SELECT querier, rho FROM rounds WHERE round = ?", charge.round)
             voters = list(charge.voters)
             self._note("charged", round=charge.round, querier=querier, price=price, voters=voters, **named)
+
+    def _keep_first_sequence(self, round_id: str) -> None:
+        """A guardian that is recovered numbers old rounds anew. Only the first number says when they were."""
+        for row in self._rows("SELECT round, sequence FROM rounds WHERE round = ? AND sequence", round_id):
+            self._rows("CREATE TABLE IF NOT EXISTS renumbered (round TEXT PRIMARY KEY, sequence INTEGER)")
+            self._rows("INSERT OR IGNORE INTO renumbered VALUES (?, ?)", *row)
 
     def _move(self, round_id: str, old: str, new: str) -> bool:
         with self._transaction():

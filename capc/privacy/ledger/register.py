@@ -5,7 +5,8 @@ It holds hashes of ids, with no key. Whoever can guess an id can find it there, 
 
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from capc.privacy.ledger.base import Ledger
@@ -14,40 +15,61 @@ RETIRED = "*"
 """The cohort of people whose true one is not known. They reach no teacher again."""
 
 
+@dataclass(frozen=True)
+class Coverage:
+    """Which of a site's rounds a register knows all the people of. Times are in ns, as sequences are."""
+
+    since: int = 0
+    """When it was begun. It covers the later rounds whose teachers were made with it."""
+    until: int = 0
+    """It covers every round up to here, as was checked then or as the operator has said."""
+    cohorts: tuple[str, ...] = ()
+    """It covers no round of a named cohort that is not among these."""
+
+
 class CohortRegister(Ledger):
     application_id = int.from_bytes(b"capC")
-    tables = ("CREATE TABLE people (person INTEGER PRIMARY KEY, cohort TEXT NOT NULL)",)
+    tables = ("CREATE TABLE people (person INTEGER PRIMARY KEY, cohort TEXT NOT NULL, at INTEGER NOT NULL)",)
 
     def people(self) -> dict[int, str]:
         """Each person's cohort, by the hash of their id as a signed number."""
         with self._reading():
             return dict(self._rows("SELECT person, cohort FROM people"))
 
-    def enrol(self, people: Iterable[int], cohort: str, column: str) -> None:
+    def joined_after(self, moments: Mapping[str, int]) -> set[int]:
+        """Those who joined one of these cohorts later than its moment."""
+        query = "SELECT person FROM people WHERE cohort = ? AND at > ?"
+        with self._reading():
+            return {person for each in moments.items() for (person,) in self._rows(query, *each)}
+
+    def enrol(self, people: Iterable[int], cohort: str, column: str, until: int = 0) -> None:
         """Those who are in no cohort join this one. `column` held their ids; it is empty if some had none."""
         with self._transaction():
-            self._enrol("enrolled", people, cohort, column=column, at=time.time_ns())
+            self._enrol("enrolled", people, cohort, column=column, until=until)
 
-    def complete(self, people: Iterable[int], cohort: str, column: str, until: int) -> None:
-        """Likewise, on the operator's word that with these, nobody who was trained on `until` is missing."""
+    def complete(
+        self, people: Iterable[int], cohort: str, column: str, covers: Coverage, misplaced: Collection[int]
+    ) -> None:
+        """Likewise, on the operator's word that nobody else is missing. The `misplaced` are retired."""
         with self._transaction():
-            self._enrol("completed", people, cohort, column=column, at=time.time_ns(), until=until)
+            places = self.people()
+            update = "UPDATE people SET cohort = ? WHERE person = ?"
+            self._db.executemany(update, ((RETIRED, person) for person in misplaced))
+            retired = Counter(places[person] for person in misplaced)
+            details = {"until": covers.until, "knows": covers.cohorts, "retired": retired}
+            self._enrol("completed", people, cohort, column=column, **details)
         self.seal()
 
     def _enrol(self, event: str, people: Iterable[int], cohort: str, **details: Any) -> None:
-        insert = "INSERT OR IGNORE INTO people VALUES (?, ?)"
-        added = self._db.executemany(insert, ((person, cohort) for person in people)).rowcount
-        self._note(event, cohort=cohort, people=max(added, 0), **details)
+        insert, now = "INSERT OR IGNORE INTO people VALUES (?, ?, ?)", time.time_ns()
+        added = self._db.executemany(insert, ((person, cohort, now) for person in people)).rowcount
+        self._note(event, cohort=cohort, people=max(added, 0), at=now, **details)
 
-    @property
-    def since(self) -> int:
-        """When it was begun, in nanoseconds, as a charge's sequence is."""
-        return next((event["at"] for event in self.log()), time.time_ns())
-
-    @property
-    def complete_until(self) -> int:
-        """The moment up to which the operator has vouched for it; 0 if never."""
-        return max((event.get("until", 0) for event in self.log()), default=0)
+    def coverage(self) -> Coverage:
+        events = self.log()
+        names = {name for event in events for name in (event["cohort"], *event.get("knows", ())) if name}
+        since = events[0]["at"] if events else time.time_ns()
+        return Coverage(since, max((event["until"] for event in events), default=0), tuple(sorted(names)))
 
     def columns(self) -> set[str]:
         """Those that its ids came from, since it was last completed."""
@@ -56,11 +78,11 @@ class CohortRegister(Ledger):
             found = {event["column"]} | (set() if event["event"] == "completed" else found)
         return found
 
-    def cohorts(self) -> set[str]:
-        return {event["cohort"] for event in self.log()}
-
     def _agrees_with(self, events: list[dict[str, Any]]) -> bool:
         logged: Counter[str] = Counter()
         for event in events:
-            logged[event["cohort"]] += event["people"]
+            retired = event.get("retired", {})
+            logged.subtract(retired)
+            logged.update({RETIRED: sum(retired.values())})
+            logged.update({event["cohort"]: event["people"]})
         return +logged == Counter(dict(self._rows("SELECT cohort, count(*) FROM people GROUP BY cohort")))
