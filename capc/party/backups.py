@@ -32,7 +32,10 @@ def back_up(config: Config, role: str | None, path: Path) -> list[Kind]:
         first, *others = drafts = [Path(folder, kind) for kind in kinds]
         for kind, draft in zip(kinds, drafts, strict=True):
             with closing(ledgers.opened(config, kind)) as ledger:
-                ledger.backup(draft)
+                try:
+                    ledger.backup(draft)
+                except InputError as error:
+                    raise InputError(str(error).replace(str(draft), str(path))) from None
         try:
             _pack(first, others)
             create_private(path)

@@ -26,7 +26,9 @@ class Mended:
     """The ledger that is kept and its backup each hold something that the other lacks."""
 
 
-def recover(config: Config, backup: Path | None, without: Sequence[str]) -> list[Mended]:
+def recover(
+    config: Config, backup: Path | None, without: Sequence[str], role: str | None = None
+) -> list[Mended]:
     if without and "guardian" not in config.roles:
         raise InputError("only the guardian waits for answerers; leave out `without`")
     answerers = []
@@ -37,10 +39,17 @@ def recover(config: Config, backup: Path | None, without: Sequence[str]) -> list
         drafts: dict[Kind, Path] = {}
         if backup:
             drafts = backups.unpack(config, backup, stack.enter_context(_drafting(state)))
-        kinds = dict.fromkeys([*ledgers.chosen(config, None), *drafts])
+            drafts = {kind: draft for kind, draft in drafts.items() if role in (None, kind)}
+            if not drafts:
+                raise InputError(f"{backup} holds no {role} ledger; give another, or leave out `role`")
+        kinds = dict.fromkeys([*([] if role in drafts else ledgers.chosen(config, role)), *drafts])
         mended = [_mend(config, each, drafts.get(each), answerers, without) for each in kinds]
     if sum(each.diverged for each in mended) == len(drafts) > 0:
         raise InputError("the ledger is sound, and holds rounds that the backup lacks; leave out `from`")
+    if any(each.role == REGISTER and each.action == "kept" for each in mended):
+        # A disk's snapshot brings an old register back with its seal whole, and no other party can tell.
+        with closing(ledgers.opened(config, REGISTER)) as register:
+            register.seal(whole=False)
     return mended
 
 

@@ -124,3 +124,18 @@ def test_a_service_writes_between_the_steps_of_a_copy_and_during_its_check(write
             reader.backup(tmp_path / "copy")
     assert GuardianLedger(tmp_path / "copy").spent("h") == len(rounds) / 2 and 0 < len(rounds) < 60
     assert service.sealed
+
+
+def test_a_recovery_casts_doubt_on_the_register_unless_it_is_of_another_ledger(desk):
+    """It may follow the restore of a disk's snapshot, which leaves the seal whole."""
+    desk.ok("ledger backup copy --config h")
+    desk.ok("ledger backup own --role answerer --config h")
+    assert "holds no querier ledger" in desk.error("ledger recover --from own --role querier --config h")
+    (desk.state / "querier.sqlite").unlink()
+    with closing(CohortRegister(desk.state / "cohorts.sqlite")) as register:
+        assert actions(desk.ok("ledger recover --from copy --role querier --config h")) == {
+            "querier": "restored"
+        }
+        assert register.sealed
+        assert actions(desk.ok("ledger recover --config h"))["cohorts"] == "kept"
+        assert not register.sealed

@@ -97,6 +97,7 @@ def recover(
     without: Annotated[
         list[str] | None, typer.Option(help="An answerer that is gone for good, and not to be awaited.")
     ] = None,
+    role: Role = None,
     config: ConfigFile = CONFIG,
     json: Json = False,
 ) -> None:
@@ -104,7 +105,7 @@ def recover(
     from capc.party import ledgers, recovery
     from capc.party.config import Config
 
-    mended = recovery.recover(Config.load(config), source and user_path(source), without or [])
+    mended = recovery.recover(Config.load(config), source and user_path(source), without or [], role)
     actions = {"kept": "is sound, and stays", "restored": "is restored", "created": "starts empty"}
     actions["removed"] = "is damaged, and no backup of it was given"
     lines = []
@@ -118,7 +119,7 @@ def recover(
             lines.append(f"`capc guard` takes rounds again once it has heard from {', '.join(each.awaited)}.")
         elif each.role == "answerer":
             lines.append("`capc serve` takes any charges that it lacks from the guardian.")
-        elif each.role == ledgers.REGISTER and each.action != "kept":
+        elif each.role == ledgers.REGISTER:
             lines.append(
                 "It may lack people, so the next `capc train --cohort` needs --earlier for each old export."
             )

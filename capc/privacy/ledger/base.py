@@ -137,7 +137,7 @@ class Ledger:
         except BaseException as error:
             path.unlink()
             if isinstance(error, sqlite3.Error):
-                raise InputError(f"cannot write {path}: {error}") from None
+                raise InputError(f"cannot write {path}: {error}; check the free space") from None
             raise
 
     @contextmanager
