@@ -45,6 +45,8 @@ class _Past:
     """Why the register may lack someone."""
     unsure: set[int] = field(default_factory=set)
     """Those who were given a cohort while it did, and so may have had another."""
+    listing_in_doubt: bool = False
+    """Whether the listed files were made with another register, which lacked someone too."""
 
 
 def _look_back(config: Config, listing: Listing) -> _Past:
@@ -65,6 +67,10 @@ def _look_back(config: Config, listing: Listing) -> _Past:
                 doubts.append("this site's ledger was recovered or moved, and may lack earlier rounds")
             if first := ledger.uncovered(past.covers):
                 doubts.append("this site has voted with teachers whose people are in no register")
+            foreign = listing.covers.since != past.covers.since
+            past.listing_in_doubt = (
+                foreign and any([*config.cohorts(), *past.charged]) and bool(ledger.uncovered(listing.covers))
+            )
             if first and register:
                 moments = dict.fromkeys(set(past.covers.cohorts) - {RETIRED}, min(first.values()))
                 # The first cohort's own rounds, however uncovered, put nobody in a second cohort.
@@ -156,10 +162,15 @@ class Enrolment:
         # The first cohort's budget is the most spent, so it is the worst place for a newcomer.
         self._joining = new if self._cohort or not self._past.has_cohorts else set()
         own = self._joining | {person for person in everyone - new if places[person] == self._cohort}
+        retired = sum(places[person] == RETIRED for person in everyone - new)
         if not own:
             fix = "a new cohort needs new patients" if self._cohort else "give new patients a `cohort`"
+            if retired or (self._past.doubt and not self._earlier):
+                fix += ". If the register of cohorts was lost, restore it by `capc ledger recover --from`"
             raise InputError(f"nobody in {name} can be in this cohort, and nothing has changed; {fix}")
-        self._describe(len(everyone - new - own), len(new - own), bool(places))
+        if retired:
+            self.notes.append(f"Left out {retired:,} who were shown as earlier, and whose cohort is unknown.")
+        self._describe(len(everyone - new - own) - retired, len(new - own), bool(places) and not retired)
         return np.isin(ids, list(own))
 
     @property
@@ -210,20 +221,20 @@ class Enrolment:
 
     def _complete(self, register: CohortRegister) -> None:
         config, past, files = self._config, self._past, self._listing.files
-        # Someone shown who is in a named cohort may have joined it wrongly, and only the ledger can tell.
-        placed = any(past.people.get(person) not in (None, FIRST, RETIRED) for person in self._earlier)
-        covers = Coverage(
-            until=max(past.last_charge, 1, 0 if placed else time.time_ns()), cohorts=past.charged
-        )
+        # It vouches only for the rounds that this host's ledger has shown it.
+        covers = Coverage(until=max(past.last_charge, 1), cohorts=past.charged)
+        if past.listing_in_doubt:
+            files = {}
         # These files are unlisted before the register forgets why.
         spoilt = {past.people[person] for person in self._misplaced}
         unlisted = digests(config, [file for cohort in spoilt for file in config.files_of(cohort)])
         files = {name: digest for name, digest in files.items() if name not in unlisted}
-        if spoilt:
+        if files != self._listing.files:
             Listing(covers=self._listing.covers, files=files).save(config)
+        if spoilt:
             self.notes.append(
                 f"{len(self._misplaced):,} had joined a cohort although they were in earlier rounds, and are "
-                f"now in none. Train again: {', '.join(sorted(name or 'the first' for name in spoilt))}."
+                "now in none. Any other cohort that held one is not served until it is trained again."
             )
         register.complete(self._earlier, self._earlier_cohort, fold(self._column), covers, self._misplaced)
         adopted = {} if past.has_cohorts else digests(config, self._strangers)

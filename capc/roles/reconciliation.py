@@ -458,4 +458,4 @@ class AnswererReconciler:
                 "took a charge from the guardian's ledger", extra={"fields": {"round": outcome.round}}
             )
         cohorts = list(map(cohort_of, _accounts_in(outcome, self._name)))
-        self._ledger.commit(_as_charge(outcome), signed.SerializeToString(), cohorts)
+        self._ledger.commit(_as_charge(outcome), signed.SerializeToString(), cohorts, bool(outcome.teachers))

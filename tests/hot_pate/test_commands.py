@@ -18,9 +18,8 @@ from capc.hot_pate.prompting import Prompting
 from capc.mechanisms.tokens import PROMPT_VALUES, Tokens
 from capc.net import loop
 from capc.net.roster import Roster
-from capc.party import ledgers
+from capc.party import ledgers, served
 from capc.party.config import Config
-from capc.party.doctor import readiness
 from capc.privacy.accounting import Budget
 from capc.roles.answerer import Answerer
 from capc.roles.guardian import Guardian
@@ -56,7 +55,8 @@ def serving(desk):
         if role == "guardian":
             party = Guardian(*given, ledger)
         else:
-            party = Answerer(*given, ledger, [*readiness.teachers_of(config), *_text_teachers(config)])
+            site = served.load(config, config.load_consortium(), _text_teachers(config))
+            party = Answerer(*given, ledger, site.cohorts)
         await stack.enter_async_context(hosting(party, *given, config.bind))
 
     stack = AsyncExitStack()

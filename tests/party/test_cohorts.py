@@ -173,6 +173,33 @@ def test_a_host_without_the_ledger_cannot_vouch_for_a_cohort_that_holds_old_pati
     assert site.serve() and site.members()["new"] == set(range(20, 30))
 
 
+@pytest.mark.parametrize(
+    "twist", ["the name is used again", "the register goes", "the guardian is recovered"]
+)
+def test_a_new_folder_never_serves_old_patients_on_a_new_budget(twist, old_site):
+    site, shown = old_site, f"--earlier {old_site.export('old.csv', range(20))}"
+    site.legacy.unlink()
+    site.train(
+        range(30), f"--cohort 2026 {shown}" if "name" in twist else "--cohort 2026" * ("guardian" in twist)
+    )
+    if "name" in twist:
+        site.train(range(30))
+    with closing(AnswererLedger(site.config.ledger("answerer"))) as ledger:
+        dated = "guardian" not in twist
+        ledger.commit(Charge("old", "q", 0.1, ("h",), 5 if dated else 2**61), None, ["2026"], dated)
+    with pytest.raises(capc.InputError):
+        site.serve()
+    if "register" in twist:
+        site.config.register_file.unlink()
+    site.train(range(40), f"--cohort 2026 {shown}")
+    if "guardian" not in twist:
+        with pytest.raises(capc.InputError, match="may be in two cohorts"):
+            site.serve()
+        for file in site.config.files_of(""):
+            file.unlink()
+    assert site.serve() == ["2026"] and site.members() == {"2026": set(range(20, 40))}
+
+
 def test_a_snapshot_from_before_a_cohort_is_noticed(site):
     site.vote("forgotten", ["2026"], sequence=time.time_ns())
     assert "--earlier" in site.refusal(range(30), "--cohort 2027")

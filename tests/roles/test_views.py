@@ -174,7 +174,13 @@ async def test_no_secret_shows_in_a_repr(rng, tmp_path):
     teachers = random_teachers(rng, 2, (3, 2))
     async with cluster(tmp_path, [teachers]) as parties:
         answer = await parties.querier.ask(np.ones((2, 3)), capc.Binary(1.0))
-        shown = [answer, parties.identities["q"], *parties.parties["a0"]._site.models(Arithmetic())]
+        (cohort,) = parties.parties["a0"]._site.cohorts.values()
+        shown = [
+            answer,
+            parties.identities["q"],
+            cohort,
+            *cohort.models(parties.consortium.task, Arithmetic()),
+        ]
     assert all(dataclasses.is_dataclass(item) for item in shown)
     assert not any(word in repr(item) for item in shown for word in ("array", "PRIVATE", "PrivateKey"))
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from capc.errors import InputError
-from capc.models.ensemble import Ensemble
 from capc.mpc import kernels
 from capc.net.client import printable
 from capc.net.consortium import NO_TASK, Consortium
@@ -13,7 +12,6 @@ from capc.net.identity import Identity, validity
 from capc.net.v1 import capc_pb2 as pb
 from capc.party.config import Config
 from capc.rounding import at_least
-from capc.sums.site import SiteRecords
 
 _OF_PEERS = (
     "unreachable",
@@ -56,19 +54,6 @@ def identity_of(config: Config, consortium: Consortium) -> Identity:
     if finding := membership(config, identity, consortium):
         raise InputError(f"{finding.message}; {finding.fix}")
     return identity
-
-
-def teachers_of(config: Config) -> list[Ensemble]:
-    if not config.served_files() and config.text is None:
-        raise InputError(
-            f"{config.path(config.teachers)} holds no teachers; run `capc train`, or add a [text] table"
-        )
-    return [Ensemble.load(file) for file in config.teacher_files()]
-
-
-def records_of(config: Config) -> list[SiteRecords]:
-    """One set, if the site has opted in to sums."""
-    return [SiteRecords.load(config.records_file)] if config.records_file.exists() else []
 
 
 def membership(config: Config, identity: Identity, consortium: Consortium) -> Diagnosis | None:

@@ -68,19 +68,23 @@ class AnswererLedger(WitnessLedger):
     def uncovered(self, covers: Coverage) -> dict[str, int]:
         """By cohort, the sequence of its first paid round whose people such a register may lack.
 
-        A round whose end is unknown has no sequence yet, and counts as 1.
+        A round whose end or whose time is unknown counts as 1.
         """
-        first = (
-            "(SELECT sequence FROM renumbered WHERE round = own.round)" if self._has("renumbered") else "NULL"
-        )
+        first = dict(self._rows("SELECT * FROM renumbered") if self._has("renumbered") else ())
         named = "round IN (SELECT round FROM cohorts)" if self._has("cohorts") else "FALSE"
         query = (
-            f"SELECT cohort, min(max(at, 1)) FROM (SELECT *, ifnull({first}, sequence) AS at"
-            f" FROM {self._by_cohort} AS own WHERE rho > 0 AND state IN ('handed over', 'charged'))"
-            f" WHERE max(at, 1) > ? AND (at BETWEEN 1 AND ? OR NOT {named})"
-            " OR cohort != '' AND cohort NOT IN (SELECT value FROM json_each(?)) GROUP BY cohort"
+            f"SELECT round, cohort, sequence, {named} FROM {self._by_cohort}"
+            " WHERE rho > 0 AND state IN ('handed over', 'charged')"
+            " AND (max(sequence, 1) > ? OR cohort NOT IN (SELECT value FROM json_each(?)))"
         )
-        return dict(self._rows(query, covers.until, covers.since, json.dumps(covers.cohorts)))
+        found: dict[str, int] = {}
+        known = (FIRST, *covers.cohorts)
+        for round_id, cohort, sequence, registered in self._rows(query, covers.until, json.dumps(known)):
+            at = first.get(round_id, sequence)
+            later = registered and (at > covers.since or not sequence)
+            if cohort not in known or not (later or 0 < at <= covers.until):
+                found[cohort] = min(max(at, 1), found.get(cohort, sequence + 1))
+        return found
 
     def unresolved(self) -> dict[str, bool]:
         """For each round whose end is unknown, whether the vote was handed over."""
@@ -253,15 +257,22 @@ class AnswererLedger(WitnessLedger):
             self._move(round_id, "handed over", "voided")
             self._drop_spent_keys()
 
-    def commit(self, charge: Charge, proof: bytes | None = None, cohorts: Sequence[str] = (FIRST,)) -> None:
+    def commit(
+        self,
+        charge: Charge,
+        proof: bytes | None = None,
+        cohorts: Sequence[str] = (FIRST,),
+        dated: bool = True,
+    ) -> None:
         """Also of a round that this ledger lacks, because it is new or was restored.
 
-        The guardian's word may add to a round's `cohorts`, and takes none away.
+        The guardian's word may add to a round's `cohorts`, and takes none away. Unless `dated`, the guardian
+        has itself recovered the round, and numbered it anew.
         """
         with self._transaction():
             # Of a round that it lacks, nothing says that the first cohort's teachers were registered.
             held = set(self.cohorts_in(charge.round) or ([] if any(cohorts) else [FIRST]))
-            self._keep_first_sequence(charge.round)
+            self._keep_first_sequence(charge.round, dated)
             named = self._name_cohorts(charge.round, () if held >= set(cohorts) else {*held, *cohorts})
             self._rows(
                 "INSERT INTO rounds VALUES (?, ?, ?, 'charged', ?, ?, ?) ON CONFLICT (round) DO UPDATE"
@@ -274,11 +285,12 @@ class AnswererLedger(WitnessLedger):
             voters = list(charge.voters)
             self._note("charged", round=charge.round, querier=querier, price=price, voters=voters, **named)
 
-    def _keep_first_sequence(self, round_id: str) -> None:
-        """A guardian that is recovered numbers old rounds anew. Only the first number says when they were."""
-        for row in self._rows("SELECT round, sequence FROM rounds WHERE round = ? AND sequence", round_id):
+    def _keep_first_sequence(self, round_id: str, dated: bool) -> None:
+        """Only a round's first number says when it was. It is 0 if this ledger has never seen the round."""
+        held = self._rows("SELECT sequence FROM rounds WHERE round = ?", round_id)
+        if held[0][0] if held else not dated:
             self._rows("CREATE TABLE IF NOT EXISTS renumbered (round TEXT PRIMARY KEY, sequence INTEGER)")
-            self._rows("INSERT OR IGNORE INTO renumbered VALUES (?, ?)", *row)
+            self._rows("INSERT OR IGNORE INTO renumbered VALUES (?, ?)", round_id, held[0][0] if held else 0)
 
     def _move(self, round_id: str, old: str, new: str) -> bool:
         with self._transaction():
