@@ -13,15 +13,23 @@ from capc.data.features.embedding import EmbeddingRequest, embed_column, find_co
 from capc.data.features.pixels import read_pixels
 from capc.data.outcomes import InferredDataset, read_outcomes
 from capc.data.parsing.codes import MAX_CATEGORIES, has_too_many_categories, near_duplicates, spellings
+from capc.data.parsing.dates import is_date
 from capc.data.parsing.hashing import rehash
 from capc.data.parsing.numbers import read_numbers
 from capc.data.parsing.people import count_merged, hash_ids, hash_rows
 from capc.data.parsing.selection import Selection, assign
+from capc.data.parsing.units import TIMES
 from capc.data.table import UNNAMED, Column, Kind, Table
 from capc.errors import InputError
 from capc.progress import Progress, silent
 
 _ID_NAME = re.compile(r"(?i:(?:.*[ _.])?(?:id|mrn|seqn))|.*[a-z]I[Dd]")
+_FOLLOW_UP = re.compile(
+    r"(?:fu|follow.?up|surv|survival|os|pfs|dfs|rfs)[ _.]?(?:time|days|weeks|months|years)|follow.?up|lenfol"
+    r"|(?:time|days|weeks|months|years)(?:[ _.]to[ _.].+)?",
+    re.IGNORECASE,
+)
+_PAIR_OR_CODES = re.compile(r"\d+ ?/ ?\d+|[A-Z]\d\d[\d.]*(?:[;,| ]+[A-Z]\d\d[\d.]*)*")
 _QUANTITY = re.compile(r"[<>]?[-+]?\d[\d.,]* ?[^\W\d_]+(?:/\w+)?|\(\d[\d.,]*\)")
 
 
@@ -78,7 +86,7 @@ def interpret(
             "With no `person`, each row counts as one person, and rows with equal features as the same one. "
             "If someone can have several rows, name their id column: ε covers them only then."
         )
-    notes += _doubts(features, kinds)
+    notes += _doubts(features, kinds, outcomes.names)
     named = {name: features[name].cat.categories for name, kind in kinds.items() if kind == "category"}
     notes += [
         f"In {name!r}, {' and '.join(map(repr, group))} are kept apart. If they are one, spell them alike."
@@ -154,8 +162,9 @@ def _read_categories(column: Column) -> pd.Categorical:
     return pd.Categorical([name or None for name in spellings(column)])[column.codes]
 
 
-def _doubts(features: pd.DataFrame, kinds: dict[str, Kind]) -> Iterator[str]:
+def _doubts(features: pd.DataFrame, kinds: dict[str, Kind], labels: tuple[str, ...]) -> Iterator[str]:
     """Point out features that the user probably did not mean as they were read."""
+    timed = {f"{label}_{unit}" for label in labels for unit in ("time", *TIMES)}
     for name, kind in kinds.items():
         values = features[name]
         distinct = values.nunique()
@@ -164,9 +173,19 @@ def _doubts(features: pd.DataFrame, kinds: dict[str, Kind]) -> Iterator[str]:
         elif kind == "category" and has_too_many_categories(distinct, values.count()):
             yield (
                 f"{name!r} has {distinct:,} texts, too many for a category. Use `ignore` or `person`, "
-                "or `backbone` for text and images."
+                "or `backbone` for text and images." + _for_a_map(str(values.dropna().iloc[0]))
+            )
+        elif kind == "numeric" and (name in timed or _FOLLOW_UP.fullmatch(name)):
+            yield (
+                f"{name!r} is read as a feature. If it is a follow-up time, it gives the outcome away, so "
+                "`ignore` it. Only a chain in a schema allows for censoring."
             )
         elif kind in ("numeric", "category") and _ID_NAME.fullmatch(name):
             yield f"{name!r} is read as a feature. If it is an id, name it with `person` or `ignore`."
         elif kind == "category" and all(map(_QUANTITY.fullmatch, values.cat.categories)):
             yield f"{name!r} is read as categories. If these are amounts, write them without units."
+
+
+def _for_a_map(text: str) -> str:
+    hint = " Dates, pairs and codes are read only through a site's map; here, work out their values first."
+    return hint if is_date(text) or _PAIR_OR_CODES.fullmatch(text) else ""

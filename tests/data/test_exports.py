@@ -393,6 +393,16 @@ def test_shard_says_that_it_applies_no_lines(tmp_path, capsys, lines):
     assert any("not applied" in note for note in json.loads(capsys.readouterr().out)["notes"]) == bool(lines)
 
 
+def test_with_no_schema_the_notes_say_what_only_a_map_reads():
+    rows = np.arange(600)
+    frame = pd.DataFrame({"died": rows % 2, "died_days": rows, "futime": rows, "days_in_bed": rows})
+    frame["born"] = [f"{date(1950, 1, 1) + timedelta(each):%d/%m/%Y}" for each in rows.tolist()]
+    frame["BP"], frame["name"] = [f"{each}/80" for each in rows], [f"Ann {each}" for each in rows]
+    notes = capc.load(frame, labels="died").notes
+    assert [note.split("'")[1] for note in notes if "follow-up" in note] == ["died_days", "futime"]
+    assert [note.split("'")[1] for note in notes if "site's map" in note] == ["born", "BP"]
+
+
 def test_the_manuals_example(tmp_path, monkeypatch, capsys):
     """Its files, its map and what it says that `capc inspect` prints."""
     page = (Path(__file__).parents[2] / "docs/exports.md").read_text()
