@@ -77,7 +77,7 @@ def doubts(chain: Chain, follow_up: pd.DataFrame, records: Records, schema: Sche
             if not np.isnan(risk):
                 yield Finding("label", chain.name, message)
             return
-        survival = (1 - events / at_risk).loc[:end].prod()
+        survival = float(np.prod((1 - events / at_risk).loc[:end].to_numpy()))
         # Greenwood's formula.
         error = survival * np.sqrt((events / at_risk / (at_risk - events).clip(lower=1)).loc[:end].sum())
         if abs(risk - (1 - survival)) > max(0.1 * (1 - survival), 2 * error):
