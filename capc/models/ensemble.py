@@ -207,7 +207,9 @@ def grown(ensemble: Ensemble, growth: Growth) -> Ensemble:
         weights[last] = np.ascontiguousarray(
             growth.grown_labels(weights[last].swapaxes(1, 2), 0).swapaxes(1, 2)
         )
-        biases[last] = growth.grown_labels(biases[last], (-1.0) ** np.indices((count, labels)).sum(axis=0))
+        # Imported teachers have a file each, so their turns go by their shards.
+        turns = [shard.number - 1 for shard in ensemble.shards] if ensemble.shards else range(count)
+        biases[last] = growth.grown_labels(biases[last], (-1.0) ** np.add.outer(turns, range(labels)))
         peaks = None if peaks is None else np.maximum(peaks, np.float32(1))
     return replace(
         ensemble,
