@@ -23,7 +23,7 @@ class Narrowed(Question):
     labels: np.ndarray
     """The places of those that it reads."""
     unknown: np.ndarray
-    """Rows of (input, first, last): where that input is not zero, those of its own from first to last are."""
+    """Rows of (input, first, last): where a record's input is not zero, `inputs` first to last read as 0."""
     _within: Question = field(init=False)
 
     def __post_init__(self) -> None:
@@ -32,7 +32,9 @@ class Narrowed(Question):
         # No place comes twice, so the work is no more than on a whole record.
         if any(each.ndim != 1 or (np.diff(each, prepend=-1) <= 0).any() for each in places):
             raise InputError("the question is malformed")
-        if np.ptp(self.unknown[:, 1:].astype(float), axis=1).sum() > MAX_INPUTS:
+        # A negative place counts from the end, so its span would be longer than it looks.
+        spans = self.unknown[:, 1:].astype(float)
+        if (spans < 0).any() or np.ptp(spans, axis=1).sum() > MAX_INPUTS:
             raise InputError("the question is malformed")
         object.__setattr__(self, "_within", within)
 

@@ -16,6 +16,7 @@ from capc.models import fixed_point
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble, grown
 from capc.models.layers import Linear, Relu, Scale, Sum
+from capc.models.shards import Shard
 from capc.schema import CategoryFeature, Chain, NumericFeature, PixelFeature, Schema
 from capc.sums.moments import Outline
 from capc.sums.narrowed import Narrowed, narrowed
@@ -189,3 +190,17 @@ def test_a_model_that_does_not_fit_its_stamp_is_refused(rng):
     new = Schema(features=(AGE, WARD), labels=("a", "b", "c"))
     with pytest.raises(InputError, match="does not fit"):
         grown(replace(models(rng, "mlp", new), schema=fingerprint_of(OLD).hex()), Growth.between(OLD, new))
+
+
+def test_teachers_with_a_file_each_take_turns_on_a_new_label_too(rng):
+    growth = Growth.between(OLD, Schema(features=OLD.features, labels=("a", "b", "c", "d")))
+    files = [replace(models(rng, "mlp", OLD, 1), shards=(Shard(number, 6),)) for number in range(1, 7)]
+    logits = np.concatenate([grown(each, growth).logits(rng.normal(size=(5, 3))) for each in files])
+    assert ((logits[..., 2:] > 0).sum(axis=0) == 3).all()
+
+
+@pytest.mark.parametrize("spans", [[(0, 0, -2)], [(0, -3, -2)], [(0, 0, 2**62)], [(1, 0, 1), (1, 0, 1)]])
+def test_a_narrowed_question_cannot_ask_for_more_work_than_a_record_has(spans):
+    content = np.frombuffer(Outline(np.ones(3), np.zeros((3, 0)), np.zeros(0)).to_bytes(), np.uint8)
+    with pytest.raises(InputError, match="malformed"):
+        Narrowed(content, np.arange(3), np.arange(2), np.array(spans))
