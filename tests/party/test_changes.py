@@ -77,16 +77,18 @@ def test_a_member_changes_and_keeps_its_key(desk):
 
 def test_the_schema_grows_by_options_or_by_its_own_file(desk):
     first = agreed(desk)
-    desk.ok(f"{NUMBER} --unit kg --bounds -5 5 --category ward=North --label c --label d")
+    desk.ok(f"{NUMBER} --unit kg --bounds -5 5 --category ward=North,South --label c,d")
     desk.ok("consortium grow --event death --horizons 1,3 --unit years")
     desk.ok("consortium grow --event death --horizons 5")
+    for wrong in ("2", "90 --unit days"):
+        assert "after 5 years" in desk.error(f"consortium grow --event death --horizons {wrong}")
     desk.ok("consortium show --schema-out now.toml --overwrite")
     path = desk.folder / "now.toml"
     assert Schema.load(path) == agreed(desk).agreed_schema
     path.write_text(path.read_text().replace('"d",', '"d", "e",'))
     desk.ok("consortium schema now.toml")
     growth = agreed(desk).growth_from(first.schema_fingerprint.hex())
-    assert (growth.new_features, growth.new_categories) == (("z",), {"ward": ("North",)})
+    assert (growth.new_features, growth.new_categories) == (("z",), {"ward": ("North", "South")})
     assert growth.new_labels == ("c", "d", "e", "death_1y", "death_3y", "death_5y")
     assert (agreed(desk).id, agreed(desk).policy, agreed(desk).members) == (
         first.id,
@@ -134,7 +136,9 @@ def test_a_schema_that_adds_and_also_changes_needs_replace_and_can_be_taken_back
         ("consortium grow --category x=high", "with categories are: ward"),
         ("consortium grow --event death", "--horizons"),
         ("consortium grow --event death --horizons soon --unit years", "takes numbers"),
-        ("consortium grow --event death --horizons 1", "unit"),
+        ("consortium grow --event death --horizons 1", "--unit years"),
+        (f"{NUMBER} --feature w --centre 5 --scale 2", "a command of its own"),
+        ("consortium grow --event death --event relapse --horizons 1 --unit years", "a command of its own"),
         ("consortium member q", "name what to change"),
         ("consortium member nobody --allowance 1", "no member"),
         ("consortium member g --allowance 1", "no querier"),

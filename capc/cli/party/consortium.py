@@ -171,7 +171,7 @@ def change_policy(
 
 @app.command()
 def grow(
-    feature: Annotated[str | None, typer.Option(help="A new feature's name.")] = None,
+    feature: Annotated[list[str] | None, typer.Option(help="A new feature's name. One at a time.")] = None,
     centre: Annotated[
         float | None, typer.Option(help="For a number: roughly its mean, from public data.")
     ] = None,
@@ -181,11 +181,11 @@ def grow(
     categories: Annotated[str | None, typer.Option(help="For a feature of categories: a,b,c.")] = None,
     shares: Annotated[str | None, typer.Option(help="Roughly how common each is. Default: alike.")] = None,
     category: Annotated[
-        list[str] | None, typer.Option(help="FEATURE=VALUE: a new category of an old feature. Repeatable.")
+        list[str] | None, typer.Option(help="FEATURE=a,b: new categories of an old feature. Repeatable.")
     ] = None,
-    label: Annotated[list[str] | None, typer.Option(help="A new label. Repeatable.")] = None,
+    label: Annotated[list[str] | None, typer.Option(help="New labels: a,b. Repeatable.")] = None,
     event: Annotated[
-        str | None, typer.Option(help="A time to an event, new or old, to give horizons.")
+        list[str] | None, typer.Option(help="A time to an event, new or old, to give horizons.")
     ] = None,
     horizons: Annotated[str | None, typer.Option(help="The event's new horizons: 1,3,5.")] = None,
     schema: Annotated[
@@ -205,8 +205,10 @@ def grow(
     given |= {name: _listed(text) for name, text in (("categories", categories), ("shares", shares)) if text}
     if given and not feature:
         raise InputError(f"`{next(iter(given))}` describes a new feature; name it with --feature")
-    if bool(event) != bool(horizons) or (event and feature):
-        raise InputError("give --event together with --horizons, and add a feature by a command of its own")
+    if len(named := [name.strip() for name in (*(feature or ()), *(event or ()))]) > 1:
+        raise InputError("give each --feature or --event a command of its own, or add many by --schema")
+    if bool(event) != bool(horizons):
+        raise InputError("give --event together with --horizons")
     if bool(schema) == bool(feature or category or label or event):
         raise InputError(
             "name what is new by --feature, --category, --label or --event; or give only --schema"
@@ -215,13 +217,13 @@ def grow(
     if schema:
         grown = Schema.load(user_path(schema))
     else:
-        features = [growing.new_feature(feature.strip(), given)] if feature else []
+        features = [growing.new_feature(named[0], given)] if feature else []
         chain = (
-            {"name": event, "horizons": _numbers(horizons)} | ({"unit": unit} if unit else {})
+            {"name": named[0], "horizons": _numbers(horizons)} | ({"unit": unit} if unit else {})
             if horizons
             else None
         )
-        labels = [name.strip() for name in label or ()]
+        labels = [name for names in label or () for name in _listed(names)]
         grown = growing.extended(growing.agreed(old), features, category or (), labels, chain)
     _change(old, growing.grow(old, grown), path, json, dry_run=dry_run)
 

@@ -42,7 +42,7 @@ def extended(
     labels: Sequence[str] = (),
     chain: dict[str, Any] | None = None,
 ) -> Schema:
-    """`categories` are FEATURE=VALUE. A `chain` that is there already gains the horizons."""
+    """`categories` are FEATURE=a,b. A `chain` that is there already gains the horizons."""
     content = schema.model_dump(mode="json")
     own = {each["name"]: each for each in content["features"] if each["kind"] == "category"}
     for item in categories:
@@ -51,10 +51,11 @@ def extended(
                 f"`category` takes FEATURE=VALUE, and got {item}. "
                 f"The features with categories are: {', '.join(list(own)[:20]) or 'none'}"
             )
-        if (value := item[len(name) + 1 :].strip()) in own[name]["categories"]:
-            raise InputError(f"{name} has the category {value} already")
-        own[name]["categories"].append(value)
-        own[name]["shares"].append(0)
+        for value in map(str.strip, item[len(name) + 1 :].split(",")):
+            if value in own[name]["categories"]:
+                raise InputError(f"{name} has the category {value} already")
+            own[name]["categories"].append(value)
+            own[name]["shares"].append(0)
     taken = {*schema.labels, *(each.name for each in schema.features)}
     if name := next((n for n in (*(each["name"] for each in features), *labels) if n in taken), ""):
         fix = f"`category={name}=VALUE` gives it one more" if name in own else "choose another name"
@@ -66,6 +67,11 @@ def extended(
         if old := chains.get(chain["name"]):
             later = [each for each in chain["horizons"] if each not in old["horizons"]]
             chain = {"unit": old["unit"]} | chain | {"horizons": old["horizons"] + later}
+            if chain["unit"] != old["unit"] or min(later, default=0) < old["horizons"][-1]:
+                last = f"{old['horizons'][-1]:g} {old['unit']}"
+                raise InputError(f"{old['name']} can only gain horizons after {last}, in that unit")
+        elif "unit" not in chain:
+            raise InputError(f"the event {chain['name']} is new, so give its horizons' unit: `unit=years`")
         content["chains"] = list((chains | {chain["name"]: chain}).values())
     return Schema.from_json(json.dumps(content))
 
