@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
@@ -17,10 +19,10 @@ from capc.learn.gradients.grown import grown_shared
 from capc.learn.gradients.shared_model import SharedModel
 from capc.learn.saved import header_of
 from capc.mechanisms import Answer
-from capc.mechanisms.binary import PerLabel
 from capc.party.config import Config, locate
 from capc.party.published import check_shared
 from capc.party.querier.labels_file import Released, load_labels, load_sidecar, sidecar_of
+from capc.roles.stored_asks import grown_answer
 from capc.schema import Schema
 
 
@@ -73,6 +75,12 @@ class QuerierFiles:
         growth = self.consortium.growth_from(fingerprint)
         return growth.old if growth else self.schema
 
+    def before(self, growth: Growth) -> Self:
+        """The same site under the old schema, to write a round of that one. It is not for reading."""
+        site = copy(self)
+        site.schema, site.fingerprint = growth.old, fingerprint_of(growth.old).hex()
+        return site
+
     def reads(self, schema: Schema) -> bool:
         """Whether it is the consortium's, or one that the consortium's grew from."""
         return fingerprint_of(schema).hex() in self.consortium.growths
@@ -83,7 +91,7 @@ class QuerierFiles:
             path, self.schema, self.site_map, labels=labels, strict=False, options=self._options
         )
         if schema and schema != self.schema:
-            table = _narrowed(table, Growth.between(schema, self.schema))
+            table = narrowed_table(table, Growth.between(schema, self.schema))
         table.refuse_if_unfit()
         if not len(table.records):
             raise InputError(f"{table.name} has no rows; export at least one")
@@ -147,7 +155,8 @@ class QuerierFiles:
         released = load_labels(path, growth.old, fingerprint_of(growth.old).hex())
         if released.x.shape[1:] != growth.old.input_shape:
             raise InputError(f"{sidecar_of(path)} is damaged; restore it from a backup, or leave {path} out")
-        return replace(released, x=growth.grown_inputs(released.x), answer=_grown(released.answer, growth))
+        x, answer = growth.grown_inputs(released.x), grown_answer(released.answer, growth)
+        return replace(released, x=x, answer=answer)
 
 
 def _stamp_of(labels_file: Path) -> str | None:
@@ -157,18 +166,8 @@ def _stamp_of(labels_file: Path) -> str | None:
     return None
 
 
-def _grown(answer: Answer, growth: Growth) -> Answer:
-    """Nobody voted on a new label, so it is unanswered."""
-    if not growth.new_labels:
-        return answer
-    scores = None
-    if answer.scores is not None and isinstance(answer.mechanism, PerLabel):
-        scores = growth.grown_labels(answer.scores.astype(float), np.nan)
-    labels, answered = (growth.grown_labels(each, False) for each in (answer.labels, answer.answered))
-    return replace(answer, labels=labels, answered=answered, scores=scores)
-
-
-def _narrowed(table: SiteTable, growth: Growth) -> SiteTable:
+def narrowed_table(table: SiteTable, growth: Growth) -> SiteTable:
+    """What the old schema would have read."""
     records, names = table.records, [feature.name for feature in growth.new.features]
     missing = table.missing.copy()
     for name, (added, _) in growth.category_inputs.items():
