@@ -341,7 +341,7 @@ MUTANTS = [
            REGISTER + "the_service_refuses_a_file_that_is_out_of_place"),
     Mutant("cohorts: all vote, some pay", "roles/site_teachers.py",
            "for name in cohorts for some in", "for name in site.cohorts for some in",
-           COHORTS + "a_job_keeps_the_cohorts_that_can_afford_all_of_it"),
+           COHORTS + "the_votes_are_those_of_the_cohorts_that_pay"),
     Mutant("cohorts: the guardian names the payer", "privacy/ledger/answerer.py",
            "asked |= self._name_cohorts(round_id, cohorts)", "pass",
            COHORTS + "a_guardian_cannot_move_a_charge_to_another_cohort"),

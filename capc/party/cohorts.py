@@ -12,12 +12,13 @@ from pathlib import Path
 
 import numpy as np
 
+from capc.data.formats.joining import series_in
 from capc.data.options import Options
 from capc.data.parsing.people import hash_ids
 from capc.data.parsing.selection import select_one
 from capc.data.records import Records
 from capc.data.site import SiteMap
-from capc.data.sources import read_table
+from capc.data.sources import paths_in, read_table
 from capc.data.text import fold, tidy
 from capc.errors import InputError, Refused
 from capc.files import own_like, put_in_place, reserved, writing
@@ -138,7 +139,9 @@ class Enrolment:
         if not (self._cohort or self._past.has_cohorts):
             raise InputError("`earlier` says who is not new to a cohort; name that cohort with `cohort`")
         found: set[int] = set()
-        for file in files:
+        # Each by itself, since the columns of old exports may differ.
+        paths = (path for file in files for path in paths_in(file))
+        for file in (each for path in paths for each in (path.is_dir() and series_in(path)) or [path]):
             table = read_table(file, replace(site_map.reading(options), expected=(tidy(self._column),)))
             columns = {column.name: column for column in table.columns}
             column = columns[select_one(list(columns), self._column, "`earlier`", table.name)]

@@ -101,8 +101,9 @@ def test_a_site_of_release_one_first_shows_who_it_trained_on(old_site):
     site = old_site
     site.vote("paid")
     assert "--earlier" in site.refusal(range(30), "--cohort new")
-    (site.folder / "ids.csv").write_text("Ward;Who\n" + "".join(f"3;{n}\n" for n in range(10, 20)))
-    site.train(range(30), f"--cohort new --earlier {site.export('old.csv', range(10))} --earlier ids.csv")
+    (site.folder / "old-2.csv").write_text("Ward;Who\n" + "".join(f"3;{n}\n" for n in range(10, 20)))
+    site.export("old-1.csv", range(5))
+    site.train(range(30), f"--cohort new --earlier old-*.csv --earlier {site.export('more.csv', range(10))}")
     assert site.members() == {"new": set(range(20, 30))} and site.serve() == ["", "new"]
     site.train(range(40), "--cohort newer")
     assert site.members()["newer"] == set(range(30, 40))
@@ -269,6 +270,8 @@ def test_the_service_refuses_a_file_that_is_out_of_place(mishap, site):
     own, other = site.teachers / "cohorts/a", site.teachers / "cohorts/b"
     if mishap == "renamed":
         own.rename(other)
+        for file in site.config.files_of(""):
+            file.unlink()
     elif mishap == "copied":
         shutil.copytree(own, other)
     elif mishap == "moved up":

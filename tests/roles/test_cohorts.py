@@ -94,11 +94,13 @@ async def test_a_round_takes_the_cohorts_that_can_afford_it(protocol, noise, pub
         assert (await parties.querier.status()).spent["a1"] == pytest.approx(float(old))
 
 
-@pytest.mark.parametrize("protocol", ["dealer", "pairwise"])
-async def test_the_votes_are_those_of_the_cohorts_that_pay(protocol, tmp_path):
-    async with cluster(tmp_path, [yes_men(1), yes_men(2)], protocol=protocol, scores=True) as parties:
+@pytest.mark.parametrize(("protocol", "public"), [("dealer", False), ("pairwise", False), ("dealer", True)])
+async def test_the_votes_are_those_of_the_cohorts_that_pay(protocol, public, tmp_path):
+    policy = {"protocol": protocol, "scores": True, "public_queries": True}
+    async with cluster(tmp_path, [yes_men(1), yes_men(2)], **policy) as parties:
         await serve(parties, "a0", {"": 1, "x": 4, "y": 8})
-        answer = await parties.querier.ask(np.ones((3, 3)), EXACT, choice=Choice(accounts=("a0/y", "a0")))
+        some = Choice(accounts=("a0/y", "a0"))
+        answer = await parties.querier.ask(np.ones((3, 3)), EXACT, choice=some, public_queries=public)
         assert (answer.scores == 11).all() and answer.cohorts == ("a0", "a0/y", "a1")
         assert (await totals(parties)).get("a0/x", 0) == 0
 
