@@ -68,9 +68,7 @@ def model_card(
     check_output(out, overwrite=overwrite, inputs=opened.inputs)
     write_private(out, render(card).encode(errors="replace"))
     lines = warning_lines([*opened.warnings, *card.caveats])
-    lines.append(
-        f"Judged {counted(len(card.judged), 'label')} on {counted(card.people, 'person', 'people')}."
-    )
+    lines.append(f"Judged {counted(len(card.judged), 'label')} on {card.judged_on}.")
     for each in card.uneven:
         gap = each.gaps[0]
         caught = (

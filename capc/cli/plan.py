@@ -90,7 +90,7 @@ def plan(
         protocol, noise, colluders, delta = (
             agreed[key] for key in ("protocol", "noise", "colluders", "delta")
         )
-        sites_per_person, answerers = agreed["sites_per_person"], answerers or agreed["answerers"]
+        sites_per_person = agreed["sites_per_person"]
         if mechanism != "tokens":
             num_labels = num_labels or agreed["labels"]
         if agreed["classes"] and not _given(context, "mechanism"):
@@ -102,6 +102,8 @@ def plan(
             return report(json, {"left": left.facts()}, *left_lines(left.facts()), _next(left))
         if len(known) == 1 and epsilon is None and math.isfinite(left.epsilon):
             epsilon = left.epsilon
+        # Fewer voters each add more of the noise.
+        answerers = answerers or left.voters_at(epsilon) or agreed["answerers"]
     threat = ThreatModel(protocol, noise, colluders)
     if answerers and teachers and answerers > teachers:
         raise InputError("each answerer needs a teacher; lower --answerers, or raise --teachers")
@@ -197,10 +199,16 @@ def _given(context: Context, name: str) -> bool:
 
 def _agreed(config: Path, context: Context) -> tuple["Left", dict[str, Any]]:
     """What the guardian says is left, and the consortium's settings."""
+    from capc.party.config import Config
     from capc.party.querier.budget import Left
-    from capc.party.querier.connection import connect
+    from capc.party.querier.connection import Connection
 
-    with connect(config) as connection:
+    if "querier" not in (party := Config.load(config)).roles:
+        raise InputError(
+            f"only a querier plans within what is left, and {party.name} is none. `capc status` shows what "
+            "is spent; to plan a round by itself, give --num-labels and no --config"
+        )
+    with Connection(party) as connection:
         consortium, schema = connection.consortium, connection.schema
         agreed = {
             name: getattr(consortium.policy, name)

@@ -45,10 +45,14 @@ class Card:
     model_name: str
     digest: str
     provenance: Provenance | None
+    calibrated_on: int
+    """Records."""
     inputs: list[str]
     records_name: str
     rows: int
     people: int
+    all_named: bool
+    """Whether every row has a person's id. Otherwise `people` may count one several times."""
     groupings: list[str]
     judged: list[Judged]
     not_judged: dict[str, list[str]]
@@ -111,6 +115,7 @@ class Card:
             if not math.isnan(each)
         }
         used = found.judged.known_cells.any(axis=1)
+        all_named = not (nameless & used).any()
         left_out = f"Left out: {counted(int((~used).sum()), 'row')} with no features, or no known outcome."
         existing = ["the scores of the site's existing model"] * bool(model.use.stack)
         return cls(
@@ -120,10 +125,12 @@ class Card:
             model_name=path.name,
             digest=hashlib.sha256(path.read_bytes()).hexdigest(),
             provenance=model.provenance,
+            calibrated_on=model.use.calibration.records if model.use.calibration else 0,
             inputs=[*existing, *(_with_unit(each) for each in schema.features)],
             records_name=found.table.name,
             rows=int(used.sum()),
             people=len(np.unique(person[used])),
+            all_named=all_named,
             groupings=[each.name for each in grouped],
             judged=judged,
             not_judged=not_judged,
@@ -135,7 +142,13 @@ class Card:
                 # Without their counts of a few cases.
                 *(re.sub(r" \(\d\)|`", "", each) for each in model.caveats),
             ],
-            notes=[left_out] * (not used.all()) + [_NAMELESS] * bool((nameless & used).any()),
+            notes=[left_out] * (not used.all()) + [_NAMELESS] * (not all_named),
+        )
+
+    @property
+    def judged_on(self) -> str:
+        return (
+            counted(self.rows, "record") + f" of {counted(self.people, 'person', 'people')}" * self.all_named
         )
 
     @property

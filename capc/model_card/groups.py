@@ -22,7 +22,7 @@ from capc.schema import INDICATOR_SCALE, CategoryFeature, NumericFeature, Schema
 
 MIN_SHOWN = 10
 """People. A figure on fewer says little, and could point to one of them."""
-_USUAL = {"age", "sex", "gender", "ethnicity", "ethnic", "race"}
+_USUAL = {"age", "sex", "gender", "female", "male", "ethnicity", "ethnic", "race"}
 _AGES = (45.0, 60.0, 75.0)
 _MAX_CODES = 12
 _EMPTY = -1
@@ -41,7 +41,7 @@ class Grouping:
     def groups(self) -> Iterator[tuple[str, NDArray[np.bool_]]]:
         """Each one's name and rows."""
         names = list(self.categories)
-        if cuts := [f"{cut:.10g}" for cut in self.cuts]:
+        if cuts := [f"{cut:z.10g}" for cut in self.cuts]:
             names = [f"under {cuts[0]}", *(f"{a} to under {b}" for a, b in pairwise(cuts))]
             names.append(f"{cuts[-1]} and over")
         for at, name in [*enumerate(names), (_EMPTY, "not recorded")]:
@@ -154,7 +154,7 @@ def _grouped(name: str, values: pd.Series, cuts: tuple[float, ...], person: NDAr
     common = [at for at in range(len(coded.categories)) if len(set(person[coded.codes == at])) >= MIN_SHOWN]
     places = np.full(len(coded.categories) + 1, len(common))
     places[common], places[_EMPTY] = range(len(common)), _EMPTY
-    names = [f"{each:.10g}" if numeric else str(each) for each in coded.categories[common]]
+    names = [f"{each:z.10g}" if numeric else str(each) for each in coded.categories[common]]
     return Grouping(name, places[coded.codes], (*names, "rarer values"))
 
 

@@ -1,6 +1,7 @@
 """What a saved model learned from. It is kept in the model's header, and holds nothing of any one patient."""
 
 import datetime
+from collections import defaultdict
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Annotated, Literal, Self
@@ -8,6 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError
 
 from capc.errors import InputError
+from capc.privacy.cohorts import sites_of
 
 Rho = Annotated[float, Field(ge=0, le=1e30)]
 
@@ -58,14 +60,29 @@ class Provenance(_Stored):
     records_digest: str | None = None
     """Of all of those together, by which a model card sees that it was given the training table."""
     sources: tuple[Source, ...] = ()
+    answerers: tuple[str, ...] = ()
+    """The consortium's, when it was trained."""
     kept_old: str | None = None
     """Why the sources were given and not used. They still decided that, so their price counts."""
 
     @property
     def rho(self) -> Fraction | None:
-        """A bound for anyone at another site, as if they were in every round. None if a price is unknown."""
-        prices = [each.rho for each in self.sources]
-        return None if None in prices else sum((Fraction(each or 0) for each in prices), Fraction())
+        """A bound for anyone at another site: the dearest cohort's total. None if a price is unknown.
+
+        docs/cohorts.md has the argument. The people of another consortium, or of a site that has left, may
+        be anywhere now, so their rounds count for every cohort.
+        """
+        everyone, totals = Fraction(), defaultdict[str, Fraction](Fraction)
+        for each in self.sources:
+            if each.rho is None:
+                return None
+            here = each.consortium == self.consortium and set(sites_of(each.accounts)) <= set(self.answerers)
+            if here and each.accounts:
+                for account in set(each.accounts):
+                    totals[account] += Fraction(each.rho)
+            else:
+                everyone += Fraction(each.rho)
+        return everyone + max(totals.values(), default=0)
 
     def to_header(self) -> dict[str, str]:
         return {"provenance": self.model_dump_json(exclude_defaults=True)}

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from capc.data.records import Records
 from capc.learn.calibration import Calibration
 from capc.learn.saved import Use, save_student
 from capc.model_card.figures import Cases, Judged, outcomes
+from capc.model_card.groups import _grouped
 from capc.models.ensemble import Ensemble
 from capc.privacy.accounting import epsilon_for
 from capc.privacy.provenance import Provenance, Source
@@ -43,6 +45,7 @@ def save(*sources, calibrated=True):
         delta=1e-5,
         records=9,
         sources=sources,
+        answerers=("a", "b"),
     )
     use = Use(calibration=Calibration.plain(logit(np.array([0.1, 0.002]))), provenance=made)
     model = Ensemble.dense([(weights, np.full((1, 2), -0.7))])
@@ -171,6 +174,32 @@ def test_what_a_file_does_not_say_is_not_made_up(table, run):
 
 
 @pytest.mark.parametrize(
+    ("last", "rho"),
+    [
+        ({"accounts": ["a/2027", "b/2027"]}, 0.5),
+        ({"accounts": ["b", "b/2027"]}, 0.75),
+        ({"accounts": ["a", "b/2027"]}, 0.875),
+        ({"accounts": ["gone"]}, 0.875),
+        ({"accounts": ["a/2027"], "consortium": "another"}, 0.875),
+        ({}, 0.875),
+    ],
+)
+def test_rounds_add_up_where_they_may_share_people(table, run, last, rho):
+    source = partial(Source, kind="cases", consortium="c")
+    save(source(accounts=["a", "b"], rho=0.25), source(accounts=["a"], rho=0.125), source(rho=0.5, **last))
+    assert run(CARD)["epsilon"] == epsilon_for(rho, 1e-5)
+
+
+def test_the_card_says_whom_no_epsilon_covers_and_takes_no_row_for_a_person(table, run):
+    save(Source(kind="cases", rho=0.25))
+    run(CARD)
+    assert "or the patients who were asked about" in Page().text and "4,000 records, from" in Page().text
+    run("calibrate model.safetensors test.csv --out fitted.safetensors")
+    run("model-card fitted.safetensors test.csv --out card.html --overwrite")
+    assert "Fitted to 4,000 records. No ε covers" in Page().text
+
+
+@pytest.mark.parametrize(
     ("flags", "message"),
     [
         ("--by mrn", "as an id or a date would"),
@@ -186,6 +215,11 @@ def test_what_a_file_does_not_say_is_not_made_up(table, run):
 def test_mistakes_write_nothing(table, run, flags, message):
     assert message in run(f"{CARD} {flags}", status=2)["error"]
     assert not list(Path().glob("card*"))
+
+
+def test_a_zero_that_was_encoded_and_decoded_has_no_sign():
+    values = pd.Series([-0.0, 1.0] * 20)
+    assert _grouped("female", values, (), np.arange(40, dtype=np.uint64)).categories[:2] == ("0", "1")
 
 
 def cases_of(y, risk, person):

@@ -192,3 +192,40 @@ def test_each_refusals_advice_works_when_followed(sites):
     sites.ok("consortium member q --allowance 25")
     sites.hand_out()
     assert sites.ok(ask("--epsilon 2 --dry-run"))["fits"]
+
+
+def test_new_patients_bring_budget_and_the_card_agrees_with_the_ledger(tmp_path):
+    sites = Sites(tmp_path, "--min-voters 1 --sums")
+    for name, count, seed in (("cases.csv", 10, 7), ("test.csv", 200, 8), ("new.csv", 60, 9)):
+        write_records(tmp_path / name, count, seed)
+
+    def card_and_ledger(*files):
+        taught = f"--labels-file {' '.join(files)} --shared shared.safetensors"
+        sites.ok(f"retrain q.csv --config q {taught} --out m.safetensors --overwrite")
+        with patch("capc.model_card.page._MOST_CHARTED", 0):
+            card = sites.ok("model-card m.safetensors test.csv --out card.html --overwrite")
+        left = sites.ok("plan --config q")["left"]["cohorts"]
+        return card["epsilon"], max(each["spent"] for each in left.values())
+
+    with sites.up():
+        sites.ok("learn --config q --epsilon 10 --out shared.safetensors")
+        sites.ok(ask("--sigma 2.6 --out first.csv"))
+        advice = re.search("`capc (train .*?)`", sites.run(ask("--epsilon 15 --out next.csv"))[1]["error"])[1]
+        for word, value in {"DATA": "new.csv", "NAME": "2027", "COLUMN": "who", " N": " 3"}.items():
+            advice = advice.replace(word, value)
+        sites.ok(f"{advice} --config a")
+        until(lambda: sites.run(ask("--epsilon 15 --dry-run"))[0] == 0)
+        plan = sites.ok("plan --config q --epsilon 15 --queries 10")
+        second = sites.ok(ask("--epsilon 15 --out next.csv"))
+        assert second["cohorts"] == ["a/2027"] and plan["answerers"] == 1
+        card, ledger = card_and_ledger("first.csv", "next.csv")
+        assert card == pytest.approx(ledger) and card <= 20
+
+        sites.agree("--sites-per-person 2")
+        until(lambda: sites.run("plan --config q")[0] == 0)
+        # The stored round comes back at its old price, under a policy that it was not priced for.
+        assert not sites.ok(ask("--sigma 2.6 --out same.csv"))["charged"]
+        card, ledger = card_and_ledger("same.csv")
+        assert card == pytest.approx(ledger) and card > 20
+        assert "at most 2 of those" in (tmp_path / "card.html").read_text()
+    assert "give --num-labels" in sites.error("plan --config g")

@@ -243,9 +243,9 @@ def _ask_into(
             labels=question.labels,
             invited=question.voters,
             rho=answer.rho,
-            sites_per_person=site.consortium.policy.sites_per_person,
             querier=site.config.name,
-            date=today(),
+            # The ledger does not say when a round that it gives back was asked.
+            date=today() if answer.costs else None,
         )
         try:
             # If the writing fails, a rerun must not take an older round's sidecar for this one's.
@@ -268,10 +268,8 @@ def _ask_into(
 
 def summarise(site: QuerierFiles, question: Question, receipt: Receipt, out: Path) -> dict[str, Any]:
     answer, threat = receipt.released.answer, receipt.released.threat_model
-    rho, cost = (
-        receipt.released.price(site.consortium.policy, site.schema),
-        sum(answer.costs.values(), Cost()),
-    )
+    rho = receipt.released.rho or receipt.released.price(site.consortium.policy, site.schema)
+    cost = sum(answer.costs.values(), Cost())
     return {
         "out": str(out),
         **_asked(site, question, threat.among(answer.mechanism, len(answer.voters)), rho),
@@ -286,7 +284,7 @@ def summarise(site: QuerierFiles, question: Question, receipt: Receipt, out: Pat
         "teachers": answer.teachers,
         "voters": answer.voters,
         "cohorts": answer.cohorts or answer.voters,
-        "left_out": dict(answer.left_out),
+        "left_out": {name: why.replace(COSTS_LESS, "") for name, why in answer.left_out.items()},
         "clipped": question.clipped + answer.clipped,
         "bytes": cost.bytes,
         "traffic": cost.traffic,

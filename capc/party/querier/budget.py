@@ -10,15 +10,15 @@ from typing import Any, Self
 from capc.errors import InputError
 from capc.party.querier.connection import Connection
 from capc.privacy.accounting import Budget
-from capc.privacy.cohorts import site_of
+from capc.privacy.cohorts import site_of, sites_of
 from capc.privacy.planner import Price, plan
 from capc.rounding import at_least, at_most
 from capc.wording import counted
 
 _LEAST_EPSILON = 1e-3
 _MORE = (
-    "New patients bring new budget, by `capc train DATA --cohort NAME` at each site; or the members can "
-    "raise the cap, by `capc consortium policy --epsilon E`"
+    "New patients bring new budget, by `capc train DATA --cohort NAME --person COLUMN --teachers N` at each "
+    "site; or the members can raise the cap, by `capc consortium policy --epsilon E`"
 )
 
 
@@ -87,6 +87,12 @@ class Left:
         """The cohorts that a round of this price would take."""
         return [account for account, left in self.by_cohort.items() if left >= min(price, self.rho)]
 
+    def voters_at(self, epsilon: float | None) -> int:
+        """How many sites a round of this ε would take. 0 if that is not known, or the round does not fit."""
+        if epsilon is None or not _LEAST_EPSILON <= epsilon <= self.epsilon:
+            return 0
+        return len(sites_of(self.bearing(Budget(epsilon, self.budget.delta).rho)))
+
     def facts(self) -> dict[str, Any]:
         cohorts = {
             account: {
@@ -115,14 +121,15 @@ class Left:
         if sigma is None:
             return (
                 f"Use `epsilon={self.epsilon:g}` or less. At a given ε, fewer queries or labels get less "
-                "noise, and cost the same"
+                f"noise, and cost the same. {self.more_budget}"
             )
         fixes, within = [], partial(plan, price, epsilon=self.epsilon, delta=self.budget.delta)
         with suppress(InputError):
             fixes.append(f"use `sigma={at_least(within(queries=queries).sigma)}` or more")
         if most := within(sigma=sigma).queries:
             fixes.append(f"ask at most {counted(most, 'query', 'queries')}")
-        return f"To fit, {', or '.join(fixes)}" if fixes else f"No such round fits. {self.more_budget}"
+        fix = f"To fit, {', or '.join(fixes)}" if fixes else "No such round fits"
+        return f"{fix}. {self.more_budget}"
 
     @property
     def no_round(self) -> str:

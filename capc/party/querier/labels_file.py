@@ -30,7 +30,7 @@ FORMAT: Final = "capc-labels"
 VERSION: Final = "1"
 _MAX_TITLE_LINES = 10
 _RESTORE = "Unless the schema has changed, the same command as `capc ask --overwrite` restores it for free"
-_AS_THEY_ARE = ("labels", "invited", "rho", "sites_per_person", "querier", "date")
+_AS_THEY_ARE = ("labels", "invited", "rho", "querier", "date")
 
 
 class _Facts(BaseModel):
@@ -48,7 +48,6 @@ class _Facts(BaseModel):
     invited: tuple[str, ...] | None = None
     cohorts: tuple[str, ...] = ()
     rho: Rho | None = None
-    sites_per_person: PositiveInt | None = None
     querier: str | None = None
     date: datetime.date | None = None
 
@@ -69,15 +68,12 @@ class Released:
     invited: tuple[str, ...] | None = None
     """The answerers that were asked. None where all were."""
     rho: float | None = None
-    """Release 0.1 recorded neither this nor what follows."""
-    sites_per_person: int | None = None
+    """What was charged. Release 0.1 recorded neither this nor what follows."""
     querier: str | None = None
     date: datetime.date | None = None
 
     def price(self, policy: Policy, schema: Schema) -> float:
-        """In ρ. Where it was not recorded, it is worked out for today's `sites_per_person`."""
-        if self.rho is not None:
-            return self.rho
+        """In ρ, under today's `sites_per_person`, which may not be the one that it was charged under."""
         mechanism, labels = self.answer.mechanism, len(self.labels or schema.labels)
         return self.threat_model.price(mechanism, labels, len(self.x), policy.sites_per_person)
 

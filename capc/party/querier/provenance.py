@@ -3,6 +3,7 @@
 import datetime
 import hashlib
 from collections.abc import Sequence
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from capc.data.records import Records
 from capc.learn.saved import header_of
 from capc.party.querier.files import QuerierFiles
 from capc.party.querier.labels_file import load_sidecar, today
+from capc.privacy.accounting import round_up
 from capc.privacy.provenance import Provenance, Source
 
 
@@ -28,7 +30,8 @@ def of_student(
     sources = [_of_labels(site, path) for path in labels_files]
     if shared:
         published = Provenance.from_header(header_of(shared), shared)
-        sources += published.sources if published else [Source(kind="gradients")]
+        found = published.sources if published else [Source(kind="gradients")]
+        sources += [_for_more_sites(each, site.consortium.policy.sites_per_person) for each in found]
     return _made_at(
         site,
         today(),
@@ -36,6 +39,7 @@ def of_student(
         people=len(np.unique(own.person)),
         records_digest=digest_of(own),
         sources=tuple(sources),
+        answerers=tuple(member.name for member in site.consortium.having("answerer")),
         kept_old=kept_old,
     )
 
@@ -66,6 +70,15 @@ def digest_of(records: Records) -> str:
     return hashlib.sha256(b"".join(rows)).hexdigest()[:16]
 
 
+def _for_more_sites(source: Source, sites: int) -> Source:
+    """As in the ledgers, a higher `sites_per_person` also counts for earlier rounds."""
+    then = source.sites_per_person
+    if source.rho is None or then is None or sites <= then:
+        return source
+    rho = round_up(Fraction(source.rho) * Fraction(sites, then) ** 2)
+    return source.model_copy(update={"rho": rho, "sites_per_person": sites})
+
+
 def _of_labels(site: QuerierFiles, path: Path) -> Source:
     released = load_sidecar(path)
     answer, mechanism = released.answer, released.answer.mechanism
@@ -78,8 +91,9 @@ def _of_labels(site: QuerierFiles, path: Path) -> Source:
         rounds=1,
         voters=answer.voters,
         accounts=answer.cohorts or answer.voters,
-        rho=released.price(site.consortium.policy, schema),
-        sites_per_person=released.sites_per_person or site.consortium.policy.sites_per_person,
+        # A higher `sites_per_person` also counts for earlier rounds, and a lower one refunds nothing.
+        rho=max(released.rho or 0, released.price(site.consortium.policy, schema)),
+        sites_per_person=site.consortium.policy.sites_per_person,
         holds_against=released.holds_against(schema),
         hidden_from_guardian=released.threat_model.noise == "guardian" and not mechanism.publish,
         queries=len(released.x),
