@@ -1,7 +1,9 @@
 """From raw values to a model's inputs, in ONNX, as `capc.data.encode` has it."""
 
 import re
-from itertools import product
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
 
 import numpy as np
 from onnx import TensorProto
@@ -18,8 +20,12 @@ from capc.schema import (
     Schema,
 )
 
-_SPACE = "[\\s\u00a0]"
-_EDGE = "[\\s\u00a0\ufeff\u200b]*"
+# What `capc.data.text.tidy` drops, in the syntax of RE2, whose \s is only ASCII.
+_SPACE = "[\\s\\pZ\v\x85]"
+_EDGE = f"(?:{_SPACE}|[\ufeff\u200b\u200e\u200f\u00ad])*"
+_DASHES = "-−–—"
+_QUOTES = {"'": "‘’", '"': "“”"}
+_FULL_WIDTH = 0xFEE0  # above the ASCII character
 
 
 def encoded(graph: Graph, schema: Schema) -> tuple[Value, Value]:
@@ -85,17 +91,44 @@ def _patterns(feature: CategoryFeature) -> list[str]:
     """
     vocabulary, patterns = Vocabulary(feature.categories), []
     for place, name in enumerate(feature.categories):
-        stems, zeros = {name, fold_code(name) or name}, ("", "0", "00") if name[0].isdigit() else ("",)
-        ends = ("", ".", "0", ".0", ".00", ",0", ",00") if name[-1].isdigit() else ("", ".")
-        spellings: list[str] = []
-        for text in sorted({"".join(parts) for parts in product(zeros, stems, ends)}):
-            cases = {text, text.lower(), text.upper(), text.title(), text.swapcase()}
-            meant = sorted(each for each in cases if vocabulary.find(each) == place)
-            spellings += [f"(?i:{_literal(text)})"] if len(meant) == len(cases) else map(_literal, meant)
-        patterns.append(f"{_EDGE}(?:{'|'.join(spellings or [_literal(name)])}){_EDGE}")
+        ends = ["", ".", *["0", "00", ".0", ".00", ".000", ",0", ",00"] * name[-1].isdigit()]
+        # Grouped by the ends that they may have, to keep the pattern short.
+        starts: defaultdict[tuple[str, ...], list[str]] = defaultdict(list)
+        for start in sorted(_starts(name)):
+            cases = sorted({start, start.lower(), start.upper(), start.title(), start.swapcase()})
+            found = {
+                each: tuple(end for end in ends if vocabulary.find(each + end) == place) for each in cases
+            }
+            if len({*found.values()}) == 1:
+                starts[found[start]].append(f"(?i:{_literal(start)})")
+            else:
+                for each, own in found.items():
+                    starts[own].append(_literal(each))
+        spellings = [_any(each) + _any(map(_literal, own)) for own, each in starts.items() if own]
+        cell = _EDGE + _any(spellings or [_literal(name)]) + _EDGE
+        # Exports guard a cell from a spreadsheet as ="007", and pandas writes bytes as b'y'.
+        patterns.append(f"""{cell}|="{cell}"|b'{cell}'""")
     return patterns
 
 
+def _starts(name: str) -> set[str]:
+    """What a cell that means `name` might be, but for its case and its end."""
+    stems = {re.sub(f"[{_DASHES}]", dash, name) for dash in _DASHES} | {name, fold_code(name) or name}
+    stems |= {unicodedata.normalize(form, each) for each in stems for form in ("NFC", "NFD")}
+    if not re.fullmatch(r"-?[\d.]+", name):
+        return stems
+    stems |= {each.replace(".", ",") for each in stems}
+    stems = {sign + each for sign in ("", "+", "0", "00", "000") for each in stems}
+    return stems | {f"'{each}" for each in stems}
+
+
+def _any(patterns: Iterable[str]) -> str:
+    return f"(?:{'|'.join(patterns)})"
+
+
 def _literal(text: str) -> str:
-    escaped = f"{_SPACE}+".join(map(re.escape, text.split()))
-    return escaped.replace("'", "['‘’]").replace('"', '["“”]')
+    def forms(letter: str) -> str:
+        wide = chr(ord(letter) + _FULL_WIDTH) if "!" <= letter <= "~" else ""
+        return f"[{re.escape(letter)}{wide}{_QUOTES.get(letter, '')}]"
+
+    return f"{_SPACE}+".join("".join(map(forms, word)) for word in text.split())

@@ -95,6 +95,29 @@ def test_raw_values_give_the_risks_that_the_reader_leads_to(more, hidden, untaug
     assert run(model, feeds(table[:0])).shape == (0, len(model.schema.labels))
 
 
+@pytest.mark.parametrize(
+    ("categories", "meant"),
+    [
+        (
+            ("male", "médecin", "18-24"),
+            {"ＭＡＬＥ": 0, "male\u202f": 0, "\u200emale": 0, '="male"': 0, "b'male'": 0, "'male": None}
+            | {"ME\u0301DECIN": 1, "medecin": None, "18–24": 2, "m": None},
+        ),
+        (
+            ("1", "1.5", "-1", "10"),
+            {"+1": 0, "'01": 0, "１": 0, "1.000": 0, "1,5": 1, "1.50": 1, "−1": 2, "0010": 3, "100": None},
+        ),
+    ],
+)
+def test_a_category_may_be_spelled_as_the_reader_allows(categories, meant):
+    feature = CategoryFeature(name="x", categories=categories, shares=(0.2,) * len(categories))
+    model, table = student(Schema(features=(feature,), labels=("a",))), pd.DataFrame({"x": [*meant]})
+    plain = run(model, {"x": np.array([*categories, ""], object)[:, None]})
+    expected = plain[[-1 if at is None else at for at in meant.values()]]
+    np.testing.assert_allclose(run(model, {"x": table.to_numpy(object)}), expected, atol=1e-6)
+    np.testing.assert_allclose(model.probabilities(model.predict(table)), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("layers", [1, 2])
 def test_the_coefficients_give_the_risks_by_hand(layers):
     manual_seed(0)

@@ -11,6 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import numpy as np
+import onnxruntime
+import pandas as pd
 import pytest
 from party.desk import until
 from party.sites import Sites, write_records
@@ -105,6 +107,16 @@ def test_a_site_fits_it_judges_it_and_predicts_with_it(sites):
     assert not judged["warnings"]
     flattered = sites.ok("evaluate q.csv --config a --shared shared.safetensors --folds 2")
     assert "may have trained it" in flattered["warnings"][0]
+
+
+def test_the_shared_model_gives_risks_and_onnx_with_no_party(sites):
+    write_records(sites.folder / "far.csv", 50, seed=9)
+    assert sites.ok("predict shared.safetensors far.csv --out far-risks.csv")["risks"] == "estimated"
+    sites.ok("export shared.safetensors --out far.onnx")
+    cases, said = (pd.read_csv(sites.folder / name) for name in ("far.csv", "far-risks.csv"))
+    session = onnxruntime.InferenceSession(sites.folder / "far.onnx")
+    feeds = {each.name: cases[[each.name]].to_numpy("float32") for each in session.get_inputs()}
+    assert session.run(["risk"], feeds)[0] == pytest.approx(said.filter(like="risk: ").to_numpy(), abs=1e-5)
 
 
 def test_it_goes_beside_released_labels(sites):
