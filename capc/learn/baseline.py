@@ -1,6 +1,7 @@
 """Read the scores of a site's existing model, from columns of its table or from a file beside it."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
@@ -27,6 +28,7 @@ from capc.schema import NumericFeature, Schema
 from capc.wording import counted
 
 _PREFERRED = ("baseline: {}", "risk: {}", "score: {}")
+_FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*(?:[eE]-\d+)?")
 
 
 def outcomes_of(schema: Schema) -> dict[str, tuple[str, ...]]:
@@ -80,7 +82,7 @@ class BaselineReader:
         values = np.vstack([self._numbers(scores, columns), np.full(len(self.schema.labels), np.nan)])
         # In a table of cases, a column under the file's own name might be the outcome itself.
         names = {column: f"baseline: {label}" for label, column in reversed(columns.items())}
-        rows = self._joined(scores, key, by_order)
+        rows = self._joined(scores, key) if key else self._in_order(scores, {*columns.values()}, by_order)
         return self._checked(values[rows], {label: names[column] for label, column in columns.items()})
 
     def needed(self, names: Sequence[str | None], given: Sequence[str], *, own_first: bool) -> Baseline:
@@ -179,8 +181,7 @@ class BaselineReader:
 
     def _unclear(self, column: str) -> InputError:
         return InputError(
-            f"`baseline`: say which label each column of scores is for, as in "
-            f"--baseline '{self.schema.labels[0]}={column}'"
+            f"say which label each column of scores is for, as in {_setting(self.schema.labels[0], column)}"
         )
 
     def _by_label(self, pairs: list[tuple[str, str]]) -> dict[str, str]:
@@ -190,7 +191,7 @@ class BaselineReader:
             if said.setdefault(outcome, column) != column:
                 raise InputError(
                     f"`baseline`: {said[outcome]!r} and {column!r} could both be the scores for {outcome}; "
-                    f"name one, as in --baseline '{outcome}={column}'"
+                    f"name one, as in {_setting(outcome, column)}"
                 )
         return {label: said[name] for name, own in self._outcomes.items() if name in said for label in own}
 
@@ -212,33 +213,56 @@ class BaselineReader:
         return found
 
     def _key(self, own: Table, scores: Table) -> tuple[Column, Column] | None:
-        """The column of ids in each."""
-        ids, person, first = self.site_map.id, self.site_map.person, scores.columns[0].name
-        pairs = [(ids, ids), (person, person), (ids, "id"), (person, "id")]
-        if self._outcome_of(first) is None and len(scores.columns) > 1:
-            pairs.append((first, first))
-        found = ((_column(own, ours), _column(scores, theirs)) for ours, theirs in pairs)
-        return next(((ours, theirs) for ours, theirs in found if ours and theirs), None)
+        """The column of ids in each: the map's, or else the one in common that best tells rows apart."""
+        ids, person = self.site_map.id, self.site_map.person
+        for pair in ((ids, ids), (person, person), (ids, "id"), (person, "id")):
+            if (ours := _column(own, pair[0])) and (theirs := _column(scores, pair[1])):
+                return ours, theirs
+        common = [(ours, each) for each in self._may_be_ids(scores) if (ours := _column(own, each.name))]
+        return min(common, key=lambda pair: (all(map(_counts_rows, pair)), -len(pair[1].texts)), default=None)
 
-    def _joined(self, scores: Table, key: tuple[Column, Column] | None, by_order: bool) -> np.ndarray:
-        """Each row's place in `scores`, or -1."""
-        own, rows = self.table, np.arange(len(self.table.records))
-        if key is None:
-            if not by_order or len(rows) != len(scores.positions):
-                raise InputError(
-                    f"`baseline`: {scores.name} ({counted(len(scores.positions), 'row')}) shares no column "
-                    f"of ids with {own.name} ({counted(len(rows), 'row')}). Make the ids its first column, "
-                    "under the same name"
-                )
-            self.warnings.append(
-                f"{scores.name} shares no ids with {own.name}, so its rows were taken in the order of that"
+    def _may_be_ids(self, scores: Table) -> list[Column]:
+        return [
+            each
+            for each in scores.columns
+            if len(scores.columns) > 1
+            and not (UNNAMED.fullmatch(each.name) or self._outcome_of(each.name))
+            and not named(list(self.table.columns.values()), each.name)
+            and not any(map(_FRACTION.fullmatch, each.texts))
+        ]
+
+    def _in_order(self, scores: Table, used: set[str], by_order: bool) -> np.ndarray:
+        """For a file that shares no ids with the table. `used` are its columns of scores."""
+        own, count = self.table, len(self.table.records)
+        fix = f"Give it the ids under the name that they have in {own.name}"
+        if not by_order or count != len(scores.positions):
+            raise InputError(
+                f"`baseline`: {scores.name} ({counted(len(scores.positions), 'row')}) shares no column "
+                f"of ids with {own.name} ({counted(count, 'row')}). {fix}"
             )
-            return rows
+        for each in self._may_be_ids(scores):
+            if each.name not in used and len(each.texts) == count > 1 and not _counts_rows(each):
+                raise InputError(
+                    f"`baseline`: {scores.name} seems to have ids in {each.name!r}, a column that {own.name} "
+                    f"lacks. {fix}, or remove that column if the rows are in the same order"
+                )
+        self.warnings.append(
+            f"{scores.name} shares no ids with {own.name}, so its rows were taken in the order of that"
+        )
+        return np.arange(count)
+
+    def _joined(self, scores: Table, key: tuple[Column, Column]) -> np.ndarray:
+        """Each row's place in `scores`, or -1."""
+        own = self.table
         # A row with no id gets a number that matches nothing.
         ours = np.concatenate([_ids(part, key[0].name) for part in self._parts])
         theirs = hash_ids(scores, key[1], ~np.arange(len(scores.positions), dtype=np.uint64))
         if np.array_equal(ours, theirs):
-            return rows
+            if len(np.unique(ours)) < len(ours):
+                self.warnings.append(
+                    f"{scores.name}: rows with the same {key[1].name!r} were taken in the order of {own.name}"
+                )
+            return np.arange(len(ours))
         place: dict[int, int] = {}
         for at, each in enumerate(theirs.tolist()):
             if place.setdefault(each, at) != at:
@@ -272,6 +296,16 @@ def _read_scores(path: Path, reading: Options) -> Table:
             title = cells.pop(0) if np.isnan(lone_number(fold(cells[0]))) else "score"
             return replace(from_frame(pd.DataFrame({title: cells}), path.name), decimal=reading.decimal)
     return read_table(path, Options(encoding=reading.encoding, decimal=reading.decimal))
+
+
+def _setting(outcome: str, column: str) -> str:
+    return f"`baseline={shlex.quote(f'{outcome}={column}')}`"
+
+
+def _counts_rows(column: Column) -> bool:
+    """Whether it only numbers the rows, and so says no more than their order does."""
+    cells = [column.texts[code].strip() for code in column.codes]
+    return any(cells == list(map(str, range(start, start + len(cells)))) for start in (0, 1))
 
 
 def _ids(table: Table, name: str) -> np.ndarray:

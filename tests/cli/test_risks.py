@@ -120,7 +120,7 @@ def test_a_whole_model_gives_risks_a_threshold_and_onnx_with_no_party(run):
         ("retrain own.csv --alone --out m --sensitivity 90", "0.99"),
         ("retrain own.csv --alone --out m --sensitivity deth=0.9", "'death'"),
         ("retrain own.csv test.csv --alone --out m", "quote"),
-        ("retrain own.csv --baseline old --out m", "death=old"),
+        ("retrain own.csv --baseline old --out m", "--baseline death=old"),
         ("retrain own.csv --baseline death --out m", "holds a label"),
         ("retrain own.csv --baseline death=odl --out m", "'old'"),
         ("retrain own.csv --baseline own.csv --out m", "its labels"),
@@ -188,6 +188,32 @@ def test_scores_in_a_file_of_their_own_are_joined_by_id(run):
     assert "in the order" in run("predict file test.csv --baseline plain.csv --out c.csv")["warnings"][0]
     assert Path("a.csv").read_bytes() == Path("c.csv").read_bytes()
     assert "ids" in run("predict file own.csv --baseline plain.csv --out d.csv", 2)["error"]
+
+
+def test_ids_that_no_map_names_are_found_in_any_column(run):
+    Path("party/party.toml").write_text(CONFIG.replace('id = "mrn"\nperson = "mrn"\n', ""))
+    own = pd.read_csv("own.csv").assign(site="north")
+    own.rename_axis("n").to_csv("own.csv")
+    run("retrain own.csv --alone --out model --config party")
+    mixed = own.sample(frac=1, random_state=0, ignore_index=True).rename_axis("n").reset_index()
+    evaluate = "evaluate own.csv --model-file model --baseline s.csv --baseline death=old"
+    for columns in (["old", "mrn"], ["n", "site", "mrn", "old"], ["sex", "truth", "old", "mrn"]):
+        mixed[columns].to_csv("s.csv", index=False)
+        found = run(evaluate)["baseline"]["existing"]["auc"]
+        assert found == pytest.approx(roc_auc_score(own["death"], own["old"]))
+    # As many rows, so that their order would pass for a join.
+    mixed[["mrn", "old"]].rename(columns={"mrn": "patient"}).to_csv("s.csv", index=False)
+    assert "seems to have ids in 'patient'" in run(evaluate, 2)["error"]
+    own[["site", "old"]].to_csv("s.csv", index=False)
+    assert any("taken in the order" in each for each in run(evaluate)["warnings"])
+
+
+def test_a_saved_model_names_no_patient(run):
+    run("retrain own.csv --baseline death=old --out model --config party")
+    run("export model --out m.onnx")
+    for name in ("model", "m.onnx", "m.coefficients.csv"):
+        content = Path(name).read_bytes()
+        assert b"p1-" not in content and len(content) < 3000 * 4  # less than one number for each person
 
 
 @pytest.mark.parametrize("kind", ["absent", "uncalibrated"])
