@@ -221,7 +221,7 @@ def run_job(
             progress=clock.share(GRADIENT_ROUNDS, 0, 1),
             **options,
         )
-    cost = Cost(clock.cost(GRADIENT_ROUNDS).seconds, sums.cost.bytes)
+    cost = Cost(clock.cost(GRADIENT_ROUNDS).seconds, sums.cost.bytes, links=sums.cost.links)
     return Job(
         shared=shared,
         sums=sums.steps,

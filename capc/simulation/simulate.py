@@ -14,8 +14,10 @@ from threadpoolctl import threadpool_limits
 from capc.data.dataset import Dataset
 from capc.data.splitting.groups import group_by
 from capc.data.splitting.split import Split, split
+from capc.learn.bayes.student import check_size
 from capc.learn.learner import BayesLearner, Learner, learner_for
 from capc.learn.metrics import Metrics, Model, evaluate, gain_interval
+from capc.learn.teachers.training import check_teachers_fit
 from capc.mechanisms import Answer, Cost, Mechanism
 from capc.progress import Progress, silent
 from capc.simulation.caveats import SCHEMA_NOTE, caveats, gradient_caveats
@@ -233,6 +235,7 @@ class _Run:
 
 def _vote(data: Dataset, parts: Split, settings: Settings, clock: Clock, progress: Progress) -> _Run:
     design, seed = design_round(parts, settings), settings.seed
+    _check_sizes(parts, settings, design)
     with clock.phase("training"):
         learner = learner_for(parts.schema, model=settings.student_model, student=settings.student, seed=seed)
         everyone = [SimulatedQuerier(at, settings, parts, design, learner) for at in range(settings.queriers)]
@@ -255,6 +258,15 @@ def _vote(data: Dataset, parts: Split, settings: Settings, clock: Clock, progres
         costs=dict(Answer.join([answer for querier in everyone for answer in querier.answers]).costs),
         caveats=caveats(data, parts, settings, design, helped=all(each.gain.low > 0 for each in outcomes)),
     )
+
+
+def _check_sizes(parts: Split, settings: Settings, design: Design) -> None:
+    """The steps refuse these too, but only after the work of those before them."""
+    widths = len(parts.schema.columns), len(parts.schema.labels)
+    if settings.student is None:
+        check_size(*widths)
+    sites = zip(design.teachers, design.models, strict=True)
+    check_teachers_fit(sum(count for count, model in sites if model == "linear"), widths)
 
 
 def _share_gradients(data: Dataset, parts: Split, settings: Settings, network: Any, clock: Clock) -> _Run:

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
+from capc.data.memory import check_room
 from capc.data.records import Records
 from capc.errors import InputError
 from capc.learn.bayes.axes import Axes
@@ -29,6 +30,9 @@ from capc.models.ensemble import Ensemble
 
 WEAK_VOTES = 0.15  # of the scores' variance explained
 MAX_NEW = 0.85  # even strong votes measure the weights with some bias, which the old model offsets
+
+MAX_LABELS, MAX_WEIGHTS = 2000, 1 << 22
+_BYTES_PER_WEIGHT = 500  # the models of each fold and setting, and the optimiser's past steps
 
 NO_ANSWERS = "The teachers answered no query."
 NO_VARIETY = "The querier's cases do not vary, so it cannot tell what the answers measure."
@@ -90,6 +94,18 @@ class Student:
         return self.predictor.model
 
 
+def check_size(inputs: int, labels: int) -> None:
+    """Refuse a student that is too large, before any work on it."""
+    what = f"a model of {inputs:,} inputs and {labels:,} labels"
+    fix = "Keep fewer columns or labels, or learn the labels in several groups."
+    if labels > MAX_LABELS or inputs * labels > MAX_WEIGHTS:
+        raise InputError(
+            f"{what} is too large: capc learns at most {MAX_LABELS:,} labels, and {MAX_WEIGHTS:,} "
+            f"inputs × labels. {fix}"
+        )
+    check_room(_BYTES_PER_WEIGHT * inputs * labels, f"Training {what}", fix)
+
+
 def train_alone(
     records: Records,
     *,
@@ -112,6 +128,7 @@ def train_alone(
     if not records.known_cells.any():
         raise InputError("the querier has no labelled records to train on; give it at least one")
     cases = as_cases("the querier's records", records.x)
+    check_size(cases.shape[1], records.y.shape[1])
     if pool is not None:
         cases = np.vstack([cases, as_cases("the pool", pool, cases.shape[1])])
     linear = tune_linear(Folds(records, seed=seed), cases)
@@ -123,6 +140,7 @@ def train_on_all(records: Records, *, model: str, seed: int) -> Predictor:
     """For many records: it is tuned on one held-out fifth of their people, and not on every fold."""
     check_model(model)
     check_count("seed", seed, least=0)
+    check_size(records.x.shape[1], records.y.shape[1])
     pooled = tune_linear(Folds(records, seed=seed, held_out=1), records.x, breadth=1).model
     return (tune_hidden_layer(pooled, seed=seed) if model == "mlp" else pooled).final
 

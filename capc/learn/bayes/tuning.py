@@ -100,7 +100,10 @@ def tune_linear(folds: Folds, cases: np.ndarray, *, breadth: int = 3) -> Tuned:
     [plain] = best(list(settings), 1)
     if unless_beaten(plain, [separate(settings[plain][0], evened)]) is not plain:
         scales, settings = evened, search(evened)
-    for first, (label_trust, feature_trust) in product(best(list(settings), breadth), SHARING[-breadth:]):
+    firsts = best(list(settings), breadth)
+    for first, (label_trust, feature_trust) in product(firsts, SHARING[-breadth:]):
+        for beaten in settings.keys() - {*firsts, *best(list(settings), breadth)}:
+            beaten.forget()
         penalty = settings[first][0]
         settings[shared(first, penalty, label_trust, feature_trust)] = (penalty, label_trust, feature_trust)
 

@@ -53,6 +53,10 @@ class Candidate:
             self._fitted[fold] = self._fit(self.folds.records.x[rows], self.folds.y[rows], fold)
         return self._fitted[fold]
 
+    def forget(self) -> None:
+        """Free its models' memory. Its losses stay, and a model that is needed after all is fitted again."""
+        self._fitted.clear()
+
     @property
     def final(self) -> Predictor:
         """The model fitted to all the records."""

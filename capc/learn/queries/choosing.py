@@ -26,6 +26,8 @@ MIN_DEFAULT_QUERIES = 500
 USUAL_QUERIES = {"cases": (MIN_DEFAULT_QUERIES, 2000), "probes": (2000, 4000)}
 MAX_DEFAULT_VOTES = 1e8
 """Teachers × queries × labels, which is what a Binary round's time and traffic grow with."""
+MAX_DEFAULT_VALUES = 1 << 24
+"""Queries × inputs, which the querier holds several times over."""
 MAX_COSTLY_QUERIES = 1000
 """Ballots other than Binary's cost kilobytes each."""
 NOISE_PER_TEACHER = 1 / 12
@@ -97,7 +99,7 @@ def default_queries(
             raise InputError(f"delta must lie between 0 and 1, got {delta!r}")
         useful = 2 * rho_for(epsilon, delta) * (NOISE_PER_TEACHER * teachers) ** 2 / labels
     count = np.clip(max(useful, 2 * min(inputs or 0, MAX_AXES)), *USUAL_QUERIES[ask])
-    affordable = MAX_DEFAULT_VOTES / (teachers * labels)
+    affordable = min(MAX_DEFAULT_VOTES / (teachers * labels), MAX_DEFAULT_VALUES / (inputs or 1))
     if not issubclass(named(mechanism), Binary):
         affordable = min(affordable, MAX_COSTLY_QUERIES)
     count = int(max(MIN_DEFAULT_QUERIES, min(count, affordable)))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from capc.data.memory import check_room
 from capc.learn.bayes.axes import Axes, blocks
 
 PRECISION_PER_PROBE = 40.0
@@ -16,9 +17,13 @@ def make_probes(
 
     They come in orthogonal blocks, so that no direction is measured twice while another waits.
     """
-    rank = len(axes.variances)
+    rank, inputs = len(axes.variances), len(axes.vectors)
+    # In singles, and once more while they are checked or sent.
+    check_room(
+        8 * count * inputs, f"{count:,} probes of {inputs:,} inputs", "Ask fewer, or keep fewer columns."
+    )
     if not count or not rank:
-        return np.zeros((count, len(axes.vectors)), np.float32)
+        return np.zeros((count, inputs), np.float32)
     loadings = axes.loadings(relevance)
     variances, rotation = np.linalg.eigh(loadings.T @ loadings)
 
@@ -27,7 +32,7 @@ def make_probes(
     # QR fixes a sign in each block, which would lean the probes one way.
     even = bases.reshape(-1, rank)[:count] * rng.choice([-1, 1], (count, 1))
     directions = even * np.sqrt(_shares(variances.clip(1e-12), count)) @ rotation.T
-    probes = np.empty((count, len(axes.vectors)), np.float32)
+    probes = np.empty((count, inputs), np.float32)
     for rows in blocks(*probes.shape):
         x = directions[rows] / np.sqrt(axes.variances) @ axes.vectors.T
         # A linear teacher ignores a query's length. Other teachers know best the length of a real case.
