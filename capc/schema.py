@@ -219,7 +219,7 @@ class Schema(_Frozen):
         return tuple(label for chain in self.chains for label in chain.labels)
 
     def risks(self, probabilities: ArrayLike) -> NDArray[np.float64]:
-        """From a model's (rows, labels): a chain's hazards become risks by each horizon, and the rest stay.
+        """Of a model's `probabilities` (rows, labels), a chain's hazards become risks by each horizon.
 
         An unknown (NaN) hazard leaves the risks from its horizon on unknown.
         """

@@ -136,6 +136,14 @@ class Querier:
             resumed = saved and await self._resume(request.ask, saved, progress)
             return resumed or await self._new_round(request, x, progress, outline)
 
+    async def take_up(self, ask: bytes, progress: Progress) -> Answer | None:
+        """The answer of the stored ask of this name, with no new round. None if it has ended uncharged."""
+        assert self._ledger is not None
+        with self._ledger.asking(ask):
+            if not (saved := self._ledger.find(ask, reuse=True)):
+                return None
+            return answer_of(saved, {}) if saved.answered else await self._resume(ask, saved, progress)
+
     def asked_before(self, x: np.ndarray, mechanism: Mechanism, public_queries: bool, choice: Choice) -> bool:
         """Whether the ledger has this question's answer, or a vote on it that may have been charged."""
         ledger, question = self._ledger, (self._roster.current, x, mechanism, public_queries, choice)

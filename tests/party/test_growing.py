@@ -30,7 +30,13 @@ FIRST = Schema(features=(X, WARD, Y), labels=("a", "b"))
 GROW = "consortium grow --feature z --centre 0 --scale 1 --category ward=north --label c"
 LEARN = "learn --config q --epsilon 6 --out shared.safetensors"
 CUT_OFF = "ask q.csv --config q --sigma 1 --out late.csv"
+LATER = {
+    "cases": "ask q-new.csv --config q --epsilon 3 --out later.csv",
+    "probes": "ask --probes 9 --records q-new.csv --config q --epsilon 3 --labels a --out probes.csv",
+    "script": "ask q-new.csv --config q --sigma 2 --out never.csv",
+}
 NEW_ASK = "ask cases-new.csv --config q --sigma 1 --out none.csv"
+UNPAID = "ask q.csv --config q --sigma 3 --out unpaid.csv"
 SAMPLES = Path(__file__).parents[1] / "release/samples/0.1"
 
 
@@ -73,8 +79,9 @@ def sites(tmp_path_factory):
             pytest.raises(ZeroDivisionError),
         ):
             sites.run(LEARN)
-        with patch.object(Querier, "_tally", side_effect=ZeroDivisionError), pytest.raises(ZeroDivisionError):
-            sites.run(CUT_OFF)
+        for phase, line in [*(("_tally", each) for each in (CUT_OFF, *LATER.values())), ("_close", UNPAID)]:
+            with patch.object(Querier, phase, side_effect=OverflowError), pytest.raises(OverflowError):
+                sites.run(line)
         sites.paid = sites.charges("g")
         sites.ok(GROW)
         sites.hand_out("ga")
@@ -92,6 +99,31 @@ def test_until_all_have_the_file_nothing_is_spent_and_a_paid_round_can_be_fetche
         assert status != 0 and "consortium file" in shown["error"]
     assert sites.resumed["resumed"]
     assert sites.paid_since == sites.paid
+
+
+def test_an_ask_from_before_the_growth_is_not_charged_again(sites):
+    before = sites.charges("g")
+    for line in (LATER["cases"], LATER["probes"]):
+        assert sites.ok(f"{line} --dry-run")["paid_before"]
+        shown = sites.ok(line)
+        assert shown["resumed"] and shown["epsilon"] == pytest.approx(3, rel=1e-3)
+        assert "nothing of z, c, the new categories of ward" in shown["warnings"][-1]
+        assert not sites.ok(line)["charged"]
+    sites.ok("retrain q-new.csv later.csv probes.csv --config q --out later.safetensors")
+    paid = (sites.folder / "paid.csv").read_bytes()
+    (sites.folder / "paid.csv").write_text("damaged")
+    sites.ok("ask cases.csv --config q --sigma 0.5 --release scores --out paid.csv --overwrite")
+    assert (sites.folder / "paid.csv").read_bytes() == paid
+    with capc.connect(sites.folder / "q") as connection:
+        answer = connection.ask(encode(connection.schema, rows := people(80, 2)), capc.Binary(2.0))
+    assert (answer.labels[:, 1] == rows.b).mean() > 0.7 and not answer.answered[:, 2].any()
+    assert "ended uncharged" in sites.run(UNPAID)[1]["error"]
+    assert sites.charges("g") == before
+    assert sites.ok(UNPAID)["charged"]
+    anew = sites.ok(f"{LATER['cases']} --again --overwrite")
+    assert anew["charged"] and anew["labels"] == ["a", "b", "c"]
+    assert sites.ok(LATER["cases"])["labels"] == ["a", "b", "c"]
+    assert len(sites.charges("g")) == len(before) + 2
 
 
 def test_old_teachers_vote_as_they_did_and_not_on_the_new_label(sites):

@@ -88,6 +88,7 @@ def ask(
         "publish": publish,
     }
     voting = asking.Voting(mechanism, epsilon, sigma, options)
+    site, question = asking.as_asked_before(site, question, voting, again=again)
     # Now, while there is time to stop.
     for line in warning_lines(site.warnings):
         say(line, errors)

@@ -1,7 +1,7 @@
 """From cases to a labels file, in such a way that the same command never pays twice."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from functools import partial
@@ -12,15 +12,17 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from capc.data.parsing.selection import select
+from capc.data.site import SiteTable
 from capc.data.site.gaps import Gaps
-from capc.errors import BudgetExceeded, InputError, PeerFailed
+from capc.errors import BudgetExceeded, InputError, PeerFailed, Refused
 from capc.files import check_output, reserved, writing
+from capc.growth import Growth
 from capc.learn.voting import choose_mechanism, mechanism_class
 from capc.mechanisms import Binary, Cost, Mechanism
 from capc.net.v1 import capc_pb2 as pb
 from capc.party.querier.budget import Left
 from capc.party.querier.connection import Connection, connect
-from capc.party.querier.files import QuerierFiles, ids_of
+from capc.party.querier.files import QuerierFiles, ids_of, narrowed_table
 from capc.party.querier.labels_file import (
     Released,
     holds_against,
@@ -36,6 +38,12 @@ from capc.progress import Progress
 from capc.roles import messages
 from capc.roles.invitations import chosen_voters
 from capc.rounding import at_least
+from capc.schema import Schema
+
+_OUTGROWN = (
+    "this was asked before the schema grew, and that round is used: it knows nothing of {}. "
+    "Once you have its labels, `again` pays for a new vote"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,6 +59,10 @@ class Question:
     """Those to vote on, in the schema's order. None for all."""
     voters: tuple[str, ...] | None = None
     """The answerers to invite. None for all."""
+    before: "Callable[[Growth], Question] | None" = None
+    """What the same command asked before a growth."""
+    stored: bytes | None = None
+    """The ledger's name for it, if it is from before the schema grew. It can then only be taken up."""
 
     @property
     def chosen(self) -> dict[str, Any]:
@@ -101,24 +113,68 @@ def about_cases(site: QuerierFiles, path: Path | Sequence[Path]) -> Question:
             f"{table.name} holds only summary rows and rows with no features; export at least one case"
         )
     site.warnings += gaps.warnings
+
+    def before(growth: Growth) -> Question:
+        old = narrowed_table(table, growth)
+        return _cases(old, Gaps.of(old, growth.old))
+
+    return replace(_cases(table, gaps), before=before)
+
+
+def _cases(table: SiteTable, gaps: Gaps) -> Question:
     asked = None if gaps.usable.all() else gaps.usable
     return Question("cases", table.records.x[gaps.usable], ids_of(table), table.clipped, asked, gaps.notes)
 
 
 def about_probes(site: QuerierFiles, records: Path, count: int, seed: int) -> Question:
+    table = site.read(records, labels=True)
+    question = _probes(table, site.schema, count, seed)
+    if not question.x.any():
+        raise InputError(f"the records of {records} do not vary, so they give no probes; add records")
+    return replace(question, before=lambda g: _probes(narrowed_table(table, g), g.old, count, seed))
+
+
+def _probes(table: SiteTable, schema: Schema, count: int, seed: int) -> Question:
     from capc.learn.bayes.student import train_alone
     from capc.learn.queries.choosing import choose_queries
 
-    schema, own = site.schema, site.read(records, labels=True).records
+    own = table.records
     # Resuming needs the same probes bit for bit, and threads would change the order of sums.
     with threadpool_limits(1):
         student = train_alone(own, single_label=schema.single_label)
         probes = choose_queries(
             own.x, count, ask="probes", student=student, input_bound=schema.input_bound, seed=seed
         )
-    if not probes.x.any():
-        raise InputError(f"the records of {records} do not vary, so they give no probes; add records")
     return Question("probes", probes.x)
+
+
+def as_asked_before(
+    site: QuerierFiles, question: Question, voting: Voting, *, again: bool
+) -> tuple[QuerierFiles, Question]:
+    """Both under an earlier schema, if the ledger has this command's round under that one and no later."""
+    growths = list(site.consortium.growths.values())[:-1]
+    if not (growths and question.before):
+        return site, question
+    with connect(site.config_file) as connection:
+        find = partial(
+            connection.stored_before, reuse=not again, labels=question.labels, voters=question.voters
+        )
+        if find(Growth(site.schema, site.schema), question.x, voting.mechanism(site, question)):
+            return site, question
+        for growth in reversed(growths):
+            labels = tuple(each for each in growth.old.labels if each in (question.labels or [each]))
+            if not labels:
+                continue
+            # What cannot be asked under that schema never was.
+            with suppress(InputError):
+                then, chosen = site.before(growth), None if labels == growth.old.labels else labels
+                asked = replace(question.before(growth), labels=chosen, voters=question.voters)
+                if name := find(growth, growth.grown_inputs(asked.x), voting.mechanism(then, asked)):
+                    new = *growth.new_features, *growth.new_labels
+                    new += tuple(f"the new categories of {each}" for each in growth.new_categories)
+                    then.warnings.append(_OUTGROWN.format(", ".join(new)))
+                    return then, replace(asked, stored=name)
+    return site, question
 
 
 def labels_named(site: QuerierFiles, names: Sequence[str]) -> tuple[str, ...] | None:
@@ -161,6 +217,7 @@ def dry_run(
         free = bool(out and not again and _earlier(out, site, question, mechanism))
         if out and not free:
             _check_free(out, site, overwrite)
+        free = free or bool(question.stored)
         free = free or (not again and connection.asked_before(question.x, mechanism, **question.chosen))
     if not free:
         asked = pb.OpenRequest(mechanism=messages.describe(mechanism), queries=len(question.x))
@@ -228,11 +285,20 @@ def _ask_into(
     _check_free(out, site, overwrite, room)
     with connect(site.config_file) as connection:
         try:
-            answer = connection.ask(
-                question.x, mechanism, reuse=not again, progress=progress, **question.chosen
+            answer = (
+                connection.take_up(question.stored, progress)
+                if question.stored
+                else connection.ask(
+                    question.x, mechanism, reuse=not again, progress=progress, **question.chosen
+                )
             )
         except BudgetExceeded as error:
             raise _advised(error, connection, site, question, voting) from None
+        if answer is None:
+            raise Refused(
+                "the round from before the schema grew has ended uncharged, and has no labels; repeat the "
+                "command to ask under the new schema"
+            )
         released = Released(
             consortium=site.consortium.id,
             schema_fingerprint=site.fingerprint,

@@ -10,6 +10,7 @@ import numpy as np
 
 from capc.data.inputs import in_order
 from capc.errors import InputError
+from capc.growth import Growth
 from capc.mechanisms import Answer, Mechanism
 from capc.net import loop
 from capc.net.consortium import Consortium
@@ -24,7 +25,7 @@ from capc.progress import Progress, silent
 from capc.roles.messages import spending
 from capc.roles.querier import Querier
 from capc.roles.queries import as_rows
-from capc.roles.stored_asks import Choice, stored_steps
+from capc.roles.stored_asks import Choice, grown_answer, name_ask, stored_steps
 from capc.schema import Schema
 from capc.sums.asking import Sums
 
@@ -73,13 +74,47 @@ class Connection:
         An ask that was cut off resumes, with the same labels for the same charge. With `reuse`, one that
         was finished is given back for free; its answer then has no costs. Under Binary, `labels` names
         those to vote on and pay for; the others are not answered. `voters` names the answerers to ask.
+
+        An ask from before the schema grew leaves the new labels unanswered. If it was finished, it stands
+        only for rows that are empty in all that is new.
         """
         rows, public, choice = self._question(x, mechanism, queries_are, labels, voters)
         bound = self.consortium.task.input_bound
+        clipped, growths = int((np.abs(rows) > bound).sum()), list(self.consortium.growths.values())
+        question: dict[str, Any] = {"queries_are": queries_are, "labels": labels, "voters": voters}
+        for growth in reversed(growths) if len(growths) > 1 else ():
+            whole = reuse and np.array_equal(growth.grown_inputs(growth.narrowed(rows)), rows)
+            if name := self.stored_before(growth, rows, mechanism, reuse=whole, **question):
+                if not growth.adds_nothing and (answer := self.take_up(name, progress)):
+                    return replace(grown_answer(answer, growth), clipped=clipped)
+                break
         asking = self._querier.ask(
             rows.clip(-bound, bound), mechanism, progress, public_queries=public, reuse=reuse, choice=choice
         )
-        return replace(loop.run(asking), clipped=int((np.abs(rows) > bound).sum()))
+        return replace(loop.run(asking), clipped=clipped)
+
+    def stored_before(
+        self,
+        growth: Growth,
+        x: Any,
+        mechanism: Mechanism,
+        *,
+        reuse: bool,
+        queries_are: str = "secret",
+        labels: Collection[str] | None = None,
+        voters: Collection[str] | None = None,
+    ) -> bytes | None:
+        """The ledger's name for this question as it was before the `growth`, if there is one to take up."""
+        rows, public, choice = self._question(x, mechanism, queries_are, labels, voters)
+        bound = self.consortium.task.input_bound
+        question = rows.clip(-bound, bound), mechanism, public, choice
+        name = name_ask(self.ledger, self.consortium, *question, growth)
+        return name if self.ledger.find(name, reuse=reuse) else None
+
+    def take_up(self, name: bytes, progress: Progress = silent) -> Answer | None:
+        """A stored ask's answer, under the schema that it had. None if its round has ended uncharged."""
+        self._check_open()
+        return loop.run(self._querier.take_up(name, progress))
 
     def asked_before(
         self,

@@ -29,7 +29,7 @@ from capc.spreadsheets import as_csv, as_text, unused
 FORMAT: Final = "capc-labels"
 VERSION: Final = "1"
 _MAX_TITLE_LINES = 10
-_RESTORE = "Unless the schema has changed, the same command as `capc ask --overwrite` restores it for free"
+_RESTORE = "Unless the schema was replaced, the same command as `capc ask --overwrite` restores it for free"
 _AS_THEY_ARE = ("labels", "invited", "rho", "querier", "date")
 
 
