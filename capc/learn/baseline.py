@@ -28,6 +28,7 @@ from capc.schema import NumericFeature, Schema
 from capc.wording import counted
 
 _PREFERRED = ("baseline: {}", "risk: {}", "score: {}")
+_MODELS = (".safetensors", ".onnx", ".pkl", ".joblib")
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*(?:[eE]-\d+)?")
 
 
@@ -214,12 +215,14 @@ class BaselineReader:
 
     def _key(self, own: Table, scores: Table) -> tuple[Column, Column] | None:
         """The column of ids in each: the map's, or else the one in common that best tells rows apart."""
-        ids, person = self.site_map.id, self.site_map.person
+        ids, person, first = self.site_map.id, self.site_map.person, scores.columns[0]
         for pair in ((ids, ids), (person, person), (ids, "id"), (person, "id")):
             if (ours := _column(own, pair[0])) and (theirs := _column(scores, pair[1])):
                 return ours, theirs
-        common = [(ours, each) for each in self._may_be_ids(scores) if (ours := _column(own, each.name))]
-        return min(common, key=lambda pair: (all(map(_counts_rows, pair)), -len(pair[1].texts)), default=None)
+        # An id such as 2024.17 looks like a score, so it counts only in the first column.
+        maybe = (each for each in self._may_be_ids(scores) if each is first or not _has_fractions(each))
+        common = [(ours, each) for each in maybe if (ours := _column(own, each.name))]
+        return min(common, key=_unlike_ids, default=None)
 
     def _may_be_ids(self, scores: Table) -> list[Column]:
         return [
@@ -228,7 +231,6 @@ class BaselineReader:
             if len(scores.columns) > 1
             and not (UNNAMED.fullmatch(each.name) or self._outcome_of(each.name))
             and not named(list(self.table.columns.values()), each.name)
-            and not any(map(_FRACTION.fullmatch, each.texts))
         ]
 
     def _in_order(self, scores: Table, used: set[str], by_order: bool) -> np.ndarray:
@@ -241,7 +243,8 @@ class BaselineReader:
                 f"of ids with {own.name} ({counted(count, 'row')}). {fix}"
             )
         for each in self._may_be_ids(scores):
-            if each.name not in used and len(each.texts) == count > 1 and not _counts_rows(each):
+            distinct = len(each.texts) == count > 1
+            if distinct and not (each.name in used or _counts_rows(each) or _has_fractions(each)):
                 raise InputError(
                     f"`baseline`: {scores.name} seems to have ids in {each.name!r}, a column that {own.name} "
                     f"lacks. {fix}, or remove that column if the rows are in the same order"
@@ -290,6 +293,11 @@ class BaselineReader:
 
 def _read_scores(path: Path, reading: Options) -> Table:
     """A bare list of scores is no table of records, but many tools write one."""
+    if path.suffix.lower() in _MODELS:
+        raise InputError(
+            f"`baseline`: {path.name} is a model; give a table of its scores. For one of capc's, "
+            f"`capc predict {path} RECORDS --out scores.csv` writes that"
+        )
     if path.suffix.lower() in (".csv", ".txt"):
         cells = [line.strip('" ') for line in read_text(path, reading.encoding)[0].splitlines()]
         if cells and not any(re.search(r"[,;\t|]", cell) for cell in cells):
@@ -300,6 +308,14 @@ def _read_scores(path: Path, reading: Options) -> Table:
 
 def _setting(outcome: str, column: str) -> str:
     return f"`baseline={shlex.quote(f'{outcome}={column}')}`"
+
+
+def _unlike_ids(pair: tuple[Column, Column]) -> tuple[bool, bool, int]:
+    return all(map(_counts_rows, pair)), _has_fractions(pair[1]), -len(pair[1].texts)
+
+
+def _has_fractions(column: Column) -> bool:
+    return any(map(_FRACTION.fullmatch, column.texts))
 
 
 def _counts_rows(column: Column) -> bool:

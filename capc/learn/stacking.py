@@ -68,10 +68,11 @@ class Stack(Stored):
     def fit(cls, held_out: np.ndarray, baseline: Baseline, records: Records) -> Self | None:
         """`held_out` has capc's scores of the records, each from a model that did not see that person.
 
-        None if no label has both classes among the records that have an existing score.
+        None if no label has both classes, and two different scores, among the records that have a score.
         """
         y, known = records.y, records.known_cells & ~np.isnan(baseline.values)
         known &= (y & known).any(axis=0) & (~y & known).any(axis=0)
+        known &= np.array([len(np.unique(a[b])) > 1 for a, b in zip(baseline.values.T, known.T, strict=True)])
         if not len(used := np.flatnonzero(known.any(axis=0))):
             return None
         y, known, own = y[:, used], known[:, used], held_out[:, used]

@@ -127,6 +127,7 @@ def test_a_whole_model_gives_risks_a_threshold_and_onnx_with_no_party(run):
         ("retrain own.csv --baseline test.csv --baseline death=old --out m", "check the ids"),
         ("retrain own.csv --baseline death=mrn --out m", "not a number"),
         ("evaluate own.csv --model-file m --test test.csv", "as RECORDS"),
+        ("evaluate own.csv --baseline own.csv --baseline death=old --test test.csv", "--test-baseline"),
         ("export m --out m.csv", "m.onnx"),
     ],
 )
@@ -206,6 +207,16 @@ def test_ids_that_no_map_names_are_found_in_any_column(run):
     assert "seems to have ids in 'patient'" in run(evaluate, 2)["error"]
     own[["site", "old"]].to_csv("s.csv", index=False)
     assert any("taken in the order" in each for each in run(evaluate)["warnings"])
+
+
+def test_a_baseline_that_holds_no_scores_is_not_built_on(run):
+    pd.read_csv("own.csv").assign(old=0.2).to_csv("own.csv", index=False)
+    shown = run("retrain own.csv --baseline death=old --out m.safetensors --config party")
+    assert shown["builds_on"] == {} and "were not used" in shown["warnings"][0]
+    retrain = "retrain test.csv --out new --config party --baseline"
+    assert "capc predict m.safetensors" in run(f"{retrain} m.safetensors", 2)["error"]
+    run("predict m.safetensors test.csv --out scores.csv")
+    assert list(run(f"{retrain} scores.csv")["builds_on"]) == [*SCHEMA.labels]
 
 
 def test_a_saved_model_names_no_patient(run):

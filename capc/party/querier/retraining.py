@@ -116,9 +116,12 @@ def cross_validate(
     if test:
         others = (outside := site.read(test, labels=True)).records
         # One file of scores can serve both tables only by its ids.
-        existing["test_baseline"] = _existing(
-            site, test, outside, test_baseline or baseline, options, by_order=bool(test_baseline)
-        )
+        try:
+            existing["test_baseline"] = _existing(
+                site, test, outside, test_baseline or baseline, options, by_order=bool(test_baseline)
+            )
+        except InputError as error:
+            raise InputError(f"{error}\n`test_baseline` names the test set's scores.") from None
         if both := len(np.intersect1d(own.person, others.person)):
             site.warnings.append(
                 f"{counted(both, 'person', 'people')} in {outside.name} {'is' if both == 1 else 'are'} "
