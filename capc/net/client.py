@@ -96,7 +96,9 @@ class Peer:
             self._methods[method], grpc.aio.StreamStreamMultiCallable | grpc.aio.StreamUnaryMultiCallable
         )
         call = self._start(method, None if writes else pb.Empty(), round_id, chunk)
-        channel = _ClientChannel(self.name, call, self.watch.flow, partial(self._await, seconds=deadline))
+        # A pulse is no data, however long the peer makes it.
+        flow = Flow() if method == "Pulse" else self.watch.flow
+        channel = _ClientChannel(self.name, call, flow, partial(self._await, seconds=deadline))
         try:
             yield channel
         finally:

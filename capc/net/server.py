@@ -103,7 +103,7 @@ class _Gate:
         earlier = None
         while True:
             peer = self._upstream() if self._upstream else None
-            moves = sum(flow.moves for flow in self._flows.values()) + (peer.watch.flow.moves if peer else 0)
+            moves = sum(flow.moves for flow in self._flows.values()) + (peer.watch.moves if peer else 0)
             still = STILL + (peer.name if peer and peer.watch.stalled else "")
             await call.channel.write_whole(
                 [memoryview((still if earlier in (None, moves) else MOVING).encode())]

@@ -13,6 +13,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from typing import Any, NamedTuple, TypeVar
 
 from capc.errors import PeerFailed
+from capc.net.wire import IDLE_SECONDS
 
 T = TypeVar("T")
 
@@ -22,6 +23,8 @@ MOVING, STILL = "+", "-"
 _CHATTER_BYTES = 1 << 10
 """Smaller frames are no progress for other streams: heartbeats, and a relayed connection's pings."""
 _LEAST_FRAME, _FRAMES_A_SECOND = 1 << 16, 16
+_TRUST_SECONDS = IDLE_SECONDS
+"""The most that pulses add to a wait. A peer may lie, or be stuck on this call and busy with others."""
 
 
 class Flow:
@@ -69,7 +72,8 @@ class Watch:
         self.flow, self.tick = Flow(), min(1.0, deadline / 8)
         self._peer, self._deadline, self._listen = peer, deadline, listen
         self._waits: dict[asyncio.Timeout, _Wait] = {}
-        self._clock = self._moved = self._heard = 0.0
+        self._clock = self._moved = self._heard = self._busy = 0.0
+        self._busy_pulses = 0
         self._waits_for = ""
         self._ticking: asyncio.Task[None] | None = None
         self._listening: asyncio.Task[bool] | None = None
@@ -98,7 +102,13 @@ class Watch:
 
     def hear(self, pulse: str) -> None:
         self._heard, self._waits_for = self._clock, pulse[1:]
-        self.flow.moves += pulse == MOVING
+        if pulse == MOVING:
+            self._busy, self._busy_pulses = self._clock, self._busy_pulses + 1
+
+    @property
+    def moves(self) -> int:
+        """It grows whenever data moves on the link, or the peer says that some has on another."""
+        return self.flow.moves + self._busy_pulses
 
     @property
     def stalled(self) -> bool:
@@ -136,7 +146,8 @@ class Watch:
                     self.ask_for_pulses()
 
     def _quiet(self, wait: _Wait) -> float:
-        return self._clock - max(wait.since, self._moved)
+        seen = max(wait.since, self._moved)
+        return self._clock - max(seen, min(self._busy + self.tick, seen + _TRUST_SECONDS))
 
     def _mute(self, wait: _Wait) -> float:
         """A peer of release 0.1 has no pulse, so a long wait for it is left to gRPC's keepalive."""
@@ -153,5 +164,8 @@ class Watch:
                 f"{self._waits_for} was silent for {seconds:g} s, and {self._peer} waits for it"
             )
         failure = PeerFailed(f"{self._peer} was silent for {seconds:g} s")
+        if mute < self._deadline and self._busy >= max(wait.since, self._moved) + _TRUST_SECONDS:
+            seconds += _TRUST_SECONDS
+            failure = PeerFailed(f"{self._peer} says that it is busy, but sent nothing for {seconds:g} s")
         failure.status = "DEADLINE_EXCEEDED"
         return failure

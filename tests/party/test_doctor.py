@@ -248,6 +248,18 @@ def test_voters_whose_teachers_do_not_fit_or_that_are_paused(desk, start):
     assert problems(desk, "q") == [("h", "unfit")] and "paused" in warnings(desk, "h")
 
 
+def test_a_service_is_not_to_be_restarted_with_teachers_that_it_could_not_start_with(
+    desk, start, monkeypatch
+):
+    monkeypatch.setattr("capc.party.doctor.holdings.READING_SECONDS", 0)
+    start("h")
+    (desk.folder / "h/teachers/more.safetensors").write_bytes(b"torn")
+    fixes = {check["cause"]: check["fix"] for check in desk.run("doctor --config h")[1]["checks"]}
+    assert "remove the file" in fixes["teachers"] and "do not restart" in fixes["not-in-use"]
+    (desk.folder / "h/teachers/more.safetensors").unlink()
+    assert "not-in-use" not in warnings(desk, "h") and ("teachers", "teachers") not in problems(desk, "h")
+
+
 def test_an_answerer_that_is_reached_but_cannot_reach_the_guardian(desk, start):
     address = free_address()
     desk.configure("h", f'address = "{address}"\nproxy = "{free_address()}"')

@@ -13,8 +13,8 @@ from links import Link
 
 import capc
 from capc.data.records import Records
-from capc.net import wire
-from capc.net.server import _ServerChannel
+from capc.net import silence, wire
+from capc.net.server import _Gate, _ServerChannel
 from capc.net.silence import Flow
 from capc.privacy.noise import Noise
 from capc.roles import hand_over, querier
@@ -143,6 +143,30 @@ async def test_an_impatient_querier_names_the_guardian_that_its_answerer_waits_f
         parties.deadline = 2.5
         with pytest.raises(capc.PeerFailed, match=r"g was silent for 2\.5 s, and a0 waits for it"):
             await parties.connect().ask(np.ones((4, 3)), EXACT)
+
+
+@pytest.mark.parametrize(
+    ("pulse", "said"),
+    [(b"+", "says that it is busy, but sent nothing for 2 s"), (b"-" + bytes(2000), "was silent for 1 s")],
+    ids=["busy", "long"],
+)
+async def test_no_pulse_holds_a_caller_for_ever(pulse, said, rng, tmp_path, monkeypatch):
+    async def beat(self, call):
+        while True:
+            await call.channel.write_whole([memoryview(pulse)])
+            await asyncio.sleep(0.05)
+
+    def watch(name, routes):
+        return (
+            routes | {"Finish": ("querier", lambda call: asyncio.Event().wait())} if name == "a0" else routes
+        )
+
+    monkeypatch.setattr(_Gate, "pulse", beat)
+    monkeypatch.setattr(silence, "_TRUST_SECONDS", 1)
+    async with cluster(tmp_path, [random_teachers(rng, 3, (3, 2))], watch=watch, deadline=1) as parties:
+        with pytest.raises(capc.PeerFailed, match=f"a0 {said}"):
+            await asyncio.wait_for(parties.querier.ask(np.ones((4, 3)), EXACT), 30)
+        assert await parties.spent() == [(0, 0)]
 
 
 @pytest.mark.parametrize("connected", [True, False])

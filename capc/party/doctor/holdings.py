@@ -31,13 +31,16 @@ def examine(config: Config, consortium: Consortium) -> Iterator[Diagnosis]:
             with closing(ledger):
                 held.check(ledger)
     except InputError as error:
-        yield from_error(error, "teachers", "teachers")
+        yield from_error(error, "teachers", "teachers", f"remove the file, and run {_train('')} if need be")
+        # It may still be voting with the teachers that it has, and would not start with these.
+        fix = "mend the teachers as above, and it takes them up by itself; do not restart it before"
     else:
+        fix = "see the service's log, and restart it"
         for name, cohort in held.cohorts.items():
             yield from _teachers(config, consortium, name, cohort)
             yield from _records(config, consortium, name, cohort)
     if why := served.not_in_use(config, READING_SECONDS):
-        yield Diagnosis("teachers", "not-in-use", why, "see the service's log, and restart it", "warning")
+        yield Diagnosis("teachers", "not-in-use", why, fix, "warning")
     if config.text is not None and consortium.policy.public_queries:
         yield fine("text", "there is a [text] table, which `capc serve` checks when it starts")
     elif config.text is not None:

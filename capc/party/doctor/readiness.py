@@ -43,10 +43,10 @@ def fine(subject: str, message: str) -> Diagnosis:
     return Diagnosis(subject, None, message, state="ok")
 
 
-def from_error(error: InputError, subject: str, cause: str) -> Diagnosis:
-    """An error's fix follows its last semicolon."""
-    message, _, fix = str(error).rpartition("; ")
-    return Diagnosis(subject, cause, *((message, fix) if message else (fix, "mend the file")))
+def from_error(error: InputError, subject: str, cause: str, fix: str = "mend the file") -> Diagnosis:
+    """An error's own fix follows its last semicolon."""
+    message, _, rest = str(error).rpartition("; ")
+    return Diagnosis(subject, cause, *((message, rest) if message else (rest, fix)))
 
 
 def identity_of(config: Config, consortium: Consortium) -> Identity:
