@@ -14,18 +14,18 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-SIZES = ("2000x500x5", "2000x5000x5", "2000x100x50", "2000x100x500", "100x20000x5")
-OWN_ROWS = 300
+SIZES = ("1000x500x5", "1000x5000x5", "1000x50x50", "1000x50x500", "100x20000x5")
+OWN_ROWS = 200
 CAPC, SELF = (sys.executable, "-m", "capc"), (sys.executable, str(Path(__file__).resolve()))
-SIMULATE = "simulate table.csv --labels dx_* --engine plaintext"
+SIMULATE = "simulate table.csv --labels dx_* --engine plaintext --protocol dealer --noise guardian"
 COMMANDS = {
     "scikit-learn": "--peer",
     "simulate": f"{SIMULATE} --queries 500",
     "simulate, gradients": f"{SIMULATE} --learn gradients",
-    "train": "train site.csv --config h --teachers 50 --rough-rows 1700 --one-row-per-person",
+    "train": "train site.csv --config h --teachers 50 --rough-rows 800 --one-row-per-person",
     "ask": "ask --probes 500 --records own.csv --epsilon 4 --out labels.csv --config q",
     "retrain": "retrain own.csv --labels-file labels.csv --out model.safetensors --config q",
-    "evaluate": "evaluate own.csv --labels-file labels.csv --config q",
+    "evaluate": "evaluate own.csv --labels-file labels.csv --folds 2 --config q",
     "predict": "predict model.safetensors table.csv --out risks.csv --config q",
 }
 

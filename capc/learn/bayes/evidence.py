@@ -109,7 +109,8 @@ def weigh(votes: Votes, axes: Axes, log_odds: np.ndarray, label_prior: np.ndarra
     released = Examples(votes.x, targets, PROBIT_TO_LOGIT * slopes.fitted, votes.answered * gain.clip(max=1))
     # C itself is known only from the querier's cases.
     error = slopes.error / response**2 + sampling_error + weight_variance.sum(axis=0) / axes.cases
-    return Evidence(axes, frame, slopes.values / response, error, released, votes.answered.any(axis=0))
+    asked = np.asarray(votes.answered.any(axis=0))
+    return Evidence(axes, frame, slopes.values / response, error, released, asked)
 
 
 def _one_teacher(prevalence: np.ndarray, shard_size: float) -> tuple[np.ndarray, np.ndarray]:

@@ -90,7 +90,7 @@ class Prior:
     ) -> Self:
         """If it is only for a fit to `x`, it may leave out the directions in which that fit stays at zero."""
         labels, basis = len(label_covariance), diags_array(feature_spread)
-        if x is not None and _fewer_by_rows(*x.shape, labels):
+        if x is not None and _fewer_by_rows(len(x), len(feature_spread), labels):
             basis = basis @ principal(x * feature_spread, len(x))[1]
         rows = basis.shape[1]
         return cls(np.zeros((rows, labels)), Spread.alike(np.ones(rows), label_covariance), basis)

@@ -53,10 +53,8 @@ def from_counts(
 ) -> Slopes:
     """Least squares. The columns of `directions` are orthogonal and centred. A missing count is NaN."""
     shape = (directions.shape[1], counts.shape[1])
-    slopes, prior_variance = (
-        Slopes(*np.zeros((2, *shape)), np.zeros(counts.shape)),
-        np.broadcast_to(prior_variance, shape),
-    )
+    slopes = Slopes(np.zeros(shape), np.zeros(shape), np.zeros(counts.shape))
+    prior_variance = np.broadcast_to(prior_variance, shape)
     # The labels of one round have the same queries.
     patterns, pattern = np.unique(~np.isnan(counts.T), axis=0, return_inverse=True)
     for at, rows in enumerate(patterns):
