@@ -144,8 +144,17 @@ class Answerer:
         )
 
     def _serving(self) -> pb.SyncRequest:
-        unfit = self._ledger.unwritable() or self._unvouched() or self._site.unfit(self._roster.current)
-        return pb.SyncRequest(cohorts=self._site.cohorts, unfit=unfit)
+        # No site refuses the guardian by name, so this finds what holds for every querier.
+        return pb.SyncRequest(
+            cohorts=self._site.cohorts, unfit=self._unfit(self._roster.current.guardian.name)
+        )
+
+    def _unfit(self, querier: str) -> str:
+        try:
+            self._check_querier(querier)
+        except Refused as error:
+            return str(error)
+        return self._ledger.unwritable() or self._unvouched() or self._site.unfit(self._roster.current)
 
     def _unvouched(self) -> str:
         try:
@@ -354,11 +363,7 @@ class Answerer:
         return pb.Empty()
 
     async def hello(self, call: Call) -> pb.HelloReply:
-        consortium, unfit = self._roster.current, self._serving().unfit
-        try:
-            self._check_querier(call.caller.name)
-        except Refused as error:
-            unfit = str(error)
+        consortium, unfit = self._roster.current, self._unfit(call.caller.name)
         totals = {
             account(self._name, cohort): round_up(self._ledger.spent(None, cohort))
             for cohort in {*self._ledger.cohorts(), *self._site.cohorts}

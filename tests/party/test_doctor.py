@@ -246,6 +246,9 @@ def test_voters_whose_teachers_do_not_fit_or_that_are_paused(desk, start):
     assert problems(desk, "q") == []
     desk.ok("pause q --config h")
     assert problems(desk, "q") == [("h", "unfit")] and "paused" in warnings(desk, "h")
+    desk.ok("pause --config h")
+    until(lambda: "paused" in desk.ok("status --config q")["unfit"].get("h", ""))
+    assert "unfit" in warnings(desk, "g")
 
 
 def test_a_service_is_not_to_be_restarted_with_teachers_that_it_could_not_start_with(

@@ -182,9 +182,9 @@ class Connection:
 
     def publish(self, shared: "SharedModel") -> dict[str, str]:
         """Give every answerer a model for all members to fetch. The result says why any did not take it."""
-        return self._models().publish(
-            shared.to_bytes(shared.schema or self.consortium.schema_fingerprint.hex())
-        )
+        stamp = shared.schema or self.consortium.schema_fingerprint.hex()
+        growth = self.consortium.growth_from(stamp)
+        return self._models().publish(shared.to_bytes(growth.old if growth else stamp))
 
     def published(self) -> list[Published]:
         """The shared models that the answerers within reach hold, oldest first."""
