@@ -82,6 +82,7 @@ class Answer:
         return cls(*mechanism.read(outputs, labels), scores, teachers, mechanism, costs=costs)
 
     def first(self, queries: int) -> Self:
+        """The answers to only this many `queries`, at the whole round's cost."""
         scores = None if self.scores is None else self.scores[:queries]
         return replace(self, labels=self.labels[:queries], answered=self.answered[:queries], scores=scores)
 

@@ -12,6 +12,7 @@ from capc.privacy.ledger import (
     Charge,
     CohortRegister,
     GuardianLedger,
+    Held,
     QuerierLedger,
     Saved,
     base,
@@ -44,7 +45,8 @@ def test_one_file_restores_them_all(desk, monkeypatch):
     heads, before = desk.ok("ledger verify --config h")["heads"], desk.ok("ledger --config h")
     assert list(heads) == NAMES and before["cohorts"] == {"": 3, "2027": 1}
     assert before["spent"]["h"] > before["spent"]["h/2027"] > 0
-    assert desk.ok("ledger backup copy --config h")["ledgers"] == NAMES
+    shown = desk.ok("ledger backup copy --config h")
+    assert (shown["file"], shown["role"], shown["ledgers"]) == ("copy", "answerer", NAMES)
     assert (desk.folder / "copy").stat().st_mode & 0o777 == 0o600 and not list(desk.folder.glob(".capc-*"))
     assert "another name" in desk.error("ledger backup copy --config h")
     # As release 0.1 would take it.
@@ -57,6 +59,19 @@ def test_one_file_restores_them_all(desk, monkeypatch):
     assert b"paid labels" not in (desk.state / "answerer.sqlite").read_bytes()
     with closing(CohortRegister(desk.state / "cohorts.sqlite")) as register:
         assert register.copied
+
+
+def test_a_backup_holds_no_share_and_an_old_one_refunds_nothing(desk):
+    secret = b"a secret" * 4
+    with closing(AnswererLedger(desk.state / "answerer.sqlite")) as ledger:
+        ledger.reserve("held", "q", 0.1, Budget(8, 1e-5))
+        ledger.hold("held", Held(b"ticket", secret * 1000, secret))
+        desk.ok("ledger backup copy --config h")
+        ledger.commit(Charge("later", "q", 0.3, ("h",), 3))
+    assert secret not in (desk.folder / "copy").read_bytes()
+    spent = desk.ok("ledger --config h")["spent"]
+    assert actions(desk.ok("ledger recover --from copy --config h")) == dict.fromkeys(NAMES, "kept")
+    assert desk.ok("ledger --config h")["spent"] == spent
 
 
 def test_only_what_is_lost_is_restored(desk):

@@ -31,7 +31,7 @@ def examine(config: Config, consortium: Consortium) -> Iterator[Diagnosis]:
             with closing(ledger):
                 held.check(ledger)
     except InputError as error:
-        yield from_error(error, "teachers", "teachers", f"remove the file, and run {_train('')} if need be")
+        yield from_error(error, "teachers", "teachers", "remove the file, and train again if need be")
         # It may still be voting with the teachers that it has, and would not start with these.
         fix = "mend the teachers as above, and it takes them up by itself; do not restart it before"
     else:
@@ -55,8 +55,8 @@ def _ledger(config: Config) -> AnswererLedger | None:
     return None
 
 
-def _train(cohort: str, more: str = "") -> str:
-    return f"`capc train DATA{f' --cohort {cohort}' * bool(cohort)}{more}`"
+def _train(name: str) -> str:
+    return f"capc train DATA --cohort {name}" if name else "capc train DATA"
 
 
 def _teachers(config: Config, consortium: Consortium, name: str, cohort: Cohort) -> Iterator[Diagnosis]:
@@ -65,18 +65,19 @@ def _teachers(config: Config, consortium: Consortium, name: str, cohort: Cohort)
     schemas = {each.schema for each in cohort.ensembles} - {None, consortium.schema_fingerprint.hex()}
     if not count:
         if config.text is None:
-            message, fix = f"it has none{of}, so it refuses votes", f"run {_train(name, ' --rough-rows N')}"
+            message = f"it has none{of}, so it refuses votes"
+            fix = f"run `capc train DATA{f' --cohort {name}' * bool(name)} --rough-rows N`"
             yield Diagnosis("teachers", "teachers", message, fix, "warning")
     elif consortium.agreed_schema and schemas:
         message = f"{whose} were trained under another schema, so they refuse every vote"
-        yield Diagnosis("teachers", "teachers", message, f"run {_train(name)} again")
+        yield Diagnosis("teachers", "teachers", message, f"run `{_train(name)}` again")
     elif consortium.task != NO_TASK and {*consortium.task.labels} <= {*config.lacks, *cohort.lacks}:
         message = f"{whose} lack every label, so they have nothing to vote on"
-        yield Diagnosis("teachers", "teachers", message, f"shorten `lacks`, and run {_train(name)} again")
+        yield Diagnosis("teachers", "teachers", message, f"shorten `lacks`, and run `{_train(name)}` again")
     elif newer := sorted(cohort.lacks - {*config.lacks}):
         message = f"{count:,}{of} vote, but not on {', '.join(newer)}, which the schema gained later"
         yield Diagnosis(
-            "teachers", "teachers", message, f"for votes on that too, run {_train(name)}", "warning"
+            "teachers", "teachers", message, f"for votes on that too, run `{_train(name)}`", "warning"
         )
     else:
         yield fine("teachers", f"{count:,}{of} fit the schema")
@@ -84,11 +85,8 @@ def _teachers(config: Config, consortium: Consortium, name: str, cohort: Cohort)
 
 def _records(config: Config, consortium: Consortium, name: str, cohort: Cohort) -> Iterator[Diagnosis]:
     kept = next((each for each in cohort.teachers if isinstance(each, SiteRecords)), None)
-    of, opt_in, file = (
-        f" of cohort {name}" * bool(name),
-        _train(name, " --keep-records"),
-        config.records_of(name),
-    )
+    of, file = f" of cohort {name}" * bool(name), config.records_of(name)
+    opt_in = f"`capc train DATA{f' --cohort {name}' * bool(name)} --keep-records`"
     whose = f"those{of}" if name else "they"
     if not consortium.policy.sums:
         if kept is not None:
