@@ -18,8 +18,8 @@ from pydantic import (
     model_validator,
 )
 
+from capc.data.code_lists import is_broken_range
 from capc.data.options import Options
-from capc.data.parsing.code_lists import is_broken_range
 from capc.errors import InputError
 from capc.schema import Chain, Name, Schema
 

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from capc.data.code_lists import CodeList, codes_in
 from capc.data.formats.aliases import AliasedColumn
-from capc.data.parsing.code_lists import CodeList, codes_in
 from capc.data.parsing.codes import Vocabulary
 from capc.data.parsing.dates import Dates, read_dates
 from capc.data.parsing.hashing import Hashes
