@@ -34,7 +34,7 @@ from capc.cli.simulate import simulate
 from capc.cli.stopping import Stopped
 from capc.cli.study import study
 from capc.cli.train_private import train_private
-from capc.data.memory import out_of_memory
+from capc.data.memory import out_of_memory, spare_address_space
 from capc.errors import CapcError
 from capc.extras import beyond_slim
 
@@ -79,6 +79,7 @@ def _options(
 
 
 def main() -> None:
+    spare_address_space()
     # gRPC's own lines about failed handshakes would break a JSON log, and `capc doctor` says more.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     # A terminal that lacks ε or σ must not lose a finished run's figures.

@@ -12,6 +12,18 @@ from capc.learn.registry import MODELS as MODELS
 # The noise on a count does not grow with the teachers, so many weak teachers beat a few good ones.
 # An MLP needs more rows to learn anything, and costs more under MPC.
 ROWS_PER_TEACHER = {"linear": 16, "mlp": 32, "trees": 64, "mixed": 24}
+MAX_LABELS, MAX_WEIGHTS = 2000, 1 << 22
+
+
+def size_problem(inputs: int, labels: int) -> str | None:
+    """Why capc's own students refuse this size, if they do."""
+    if labels <= MAX_LABELS and inputs * labels <= MAX_WEIGHTS:
+        return None
+    return (
+        f"{inputs:,} inputs and {labels:,} labels are too many for a linear or mlp student, which takes at "
+        f"most {MAX_LABELS:,} labels, and {MAX_WEIGHTS:,} inputs × labels. Keep fewer columns or labels; "
+        "a consortium needs a smaller schema, before it pays for any labels"
+    )
 
 
 def check_model(model: str) -> None:

@@ -261,3 +261,14 @@ def test_memory_that_runs_out_unforeseen_is_an_error_and_no_traceback(monkeypatc
     with pytest.raises(SystemExit, match="2"):
         main()
     assert "ran out of memory" in json.loads(capsys.readouterr().out)["error"]
+
+
+def test_the_command_reads_and_learns_under_a_cap_that_idle_reservations_would_fill():
+    command = (
+        'ulimit -v 1400000; exec "$0" -m capc simulate --queries 20 --teachers 8 --protocol dealer --json'
+    )
+    tuned = ("MALLOC_ARENA_MAX", "ARROW_DEFAULT_MEMORY_POOL")
+    env = {name: value for name, value in os.environ.items() if name not in tuned} | {"OMP_NUM_THREADS": "1"}
+    run = subprocess.run(["sh", "-c", command, sys.executable], env=env, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert json.loads(run.stdout)["protocol"] == "dealer"

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 
 # Each unit's (factor, offset) to the first unit of its family.
 Family = dict[str, tuple[float, float]]
@@ -79,6 +80,7 @@ class Conversion:
     offset: float = 0.0
 
 
+@lru_cache(1024)
 def _key(unit: str) -> str:
     key = re.sub(r"[\s°^\[\]]", "", unit.casefold()).replace("μ", "u").replace("²", "2")
     return _ALIASES.get(key, key)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from datetime import date
 from functools import cache
 from itertools import chain
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from capc.data.parsing.codes import Vocabulary
 from capc.data.parsing.dates import Dates, read_dates
 from capc.data.parsing.hashing import Hashes
 from capc.data.parsing.people import hash_ids
-from capc.data.parsing.selection import matches, named, suggest
+from capc.data.parsing.selection import loose, matches, named, suggest
 from capc.data.site.findings import Effects
 from capc.data.site_map import SiteMap, is_fixed_date, setting
 from capc.data.table import Column, Table
@@ -23,6 +24,8 @@ from capc.data.text import fold, tidy
 from capc.errors import InputError
 
 _EMPTY_IS_NO = 'empty = "no"'
+_ALIKE: WeakKeyDictionary[Table, dict[str, dict[str, Column]]] = WeakKeyDictionary()
+"""Each table's columns, under the loose spellings of their names: a search for each would be quadratic."""
 
 
 class Absent(InputError):
@@ -30,7 +33,11 @@ class Absent(InputError):
 
 
 def find_column(table: Table, name: str | None) -> Column | None:
-    by_name = {column.name: column for column in table.columns}
+    if table not in _ALIKE:
+        alike = _ALIKE[table] = {}
+        for column in table.columns:
+            alike.setdefault(loose(column.name), {})[column.name] = column
+    by_name = _ALIKE[table].get(loose(tidy(name)), {}) if name else {}
     found = named(list(by_name), tidy(name)) if name else []
     if len(found) > 1:
         raise InputError(f"{table.name}: {name!r} could be any of {found}. Spell it exactly in [data].")

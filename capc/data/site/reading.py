@@ -403,6 +403,7 @@ def _find_columns(
     wanted, asked = [name for name in names if name in features], [n for n in names if n not in features]
     spelled = {name for name in wanted + asked if not site_map.of(name).column}
     columns: dict[str, Column] = {}
+    first_readers: dict[str, str] = {}
     for name in wanted + asked:
         own = site_map.of(name).one_column or name
         column = find_column(table, own)
@@ -410,7 +411,7 @@ def _find_columns(
             # A sparse file lacks the features that are zero in every row.
             column = Column(own, [table.omitted], np.zeros(len(table.positions), int), "numeric")
         # The labels 137L. and 137l. are two, so one's column is never the other's.
-        if column is None or (name in spelled and column.name in spelled - {name}):
+        if column is None or (name in spelled and column.name in spelled and column.name != name):
             rename = setting(name, 'column = "..."')
             lack = "list it in data.lacks" if name in asked else "set `absent = true` there"
             message = f"Set {rename}"
@@ -421,7 +422,7 @@ def _find_columns(
             if not (schema.single_label and name in asked):
                 message += f", or, if you do not record it, {lack}"
             findings.append(_absence(name, absent(table, own), message, schema, site_map))
-        elif twin := next((other for other, taken in columns.items() if taken is column), None):
+        elif (twin := first_readers.setdefault(column.name, name)) != name:
             # One column of diagnoses may give several labels, by its codes.
             if twin in wanted and {site_map.of(each).part for each in (twin, name)} != {1, 2}:
                 raise InputError(

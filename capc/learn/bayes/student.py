@@ -24,6 +24,7 @@ from capc.learn.settings import (
     check_count,
     check_model,
     check_positive,
+    size_problem,
 )
 from capc.mechanisms import Answer
 from capc.models.ensemble import Ensemble
@@ -31,7 +32,6 @@ from capc.models.ensemble import Ensemble
 WEAK_VOTES = 0.15  # of the scores' variance explained
 MAX_NEW = 0.85  # even strong votes measure the weights with some bias, which the old model offsets
 
-MAX_LABELS, MAX_WEIGHTS = 2000, 1 << 22
 _BYTES_PER_WEIGHT = 500  # the models of each fold and setting, and the optimiser's past steps
 
 NO_ANSWERS = "The teachers answered no query."
@@ -96,14 +96,13 @@ class Student:
 
 def check_size(inputs: int, labels: int) -> None:
     """Refuse a student that is too large, before any work on it."""
-    what = f"a model of {inputs:,} inputs and {labels:,} labels"
-    fix = "Keep fewer columns or labels, or learn the labels in several groups."
-    if labels > MAX_LABELS or inputs * labels > MAX_WEIGHTS:
-        raise InputError(
-            f"{what} is too large: capc learns at most {MAX_LABELS:,} labels, and {MAX_WEIGHTS:,} "
-            f"inputs × labels. {fix}"
-        )
-    check_room(_BYTES_PER_WEIGHT * inputs * labels, f"Training {what}", fix)
+    if problem := size_problem(inputs, labels):
+        raise InputError(problem)
+    check_room(
+        _BYTES_PER_WEIGHT * inputs * labels,
+        f"Training a model of {inputs:,} inputs and {labels:,} labels",
+        "Keep fewer columns or labels, or train where there is more memory.",
+    )
 
 
 def train_alone(

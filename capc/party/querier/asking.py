@@ -17,6 +17,7 @@ from capc.data.site.gaps import Gaps
 from capc.errors import BudgetExceeded, InputError, PeerFailed, Refused
 from capc.files import check_output, reserved, writing
 from capc.growth import Growth
+from capc.learn.settings import size_problem
 from capc.learn.voting import choose_mechanism, mechanism_class
 from capc.mechanisms import Binary, Cost, Mechanism
 from capc.net.v1 import capc_pb2 as pb
@@ -113,6 +114,9 @@ def about_cases(site: QuerierFiles, path: Path | Sequence[Path]) -> Question:
             f"{table.name} holds only summary rows and rows with no features; export at least one case"
         )
     site.warnings += gaps.warnings
+    # No refusal, since a network can still learn from these labels.
+    if problem := size_problem(site.schema.input_shape[0], len(site.schema.labels)):
+        site.warnings.append(problem)
 
     def before(growth: Growth) -> Question:
         old = narrowed_table(table, growth)

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from capc.errors import InputError
+from capc.learn.settings import size_problem
 from capc.mechanisms import ThreatModel, named
 from capc.net.consortium import NO_TASK, Consortium, Task, problems_of
 from capc.net.identity import out_of_date
@@ -176,6 +177,10 @@ def warnings(consortium: Consortium) -> list[str]:
     for member in consortium.members:
         if problem := out_of_date(member.certificate):
             notes.append(f"the certificate of {member.name} {problem}")
+    if (schema := consortium.agreed_schema) and (
+        problem := size_problem(schema.input_shape[0], len(schema.labels))
+    ):
+        notes.append(problem)
     return notes + _coalitions_left_out(consortium)
 
 
