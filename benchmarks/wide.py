@@ -14,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-SIZES = ("1000x500x5", "1000x5000x5", "1000x50x50", "1000x50x500", "100x20000x5")
+SIZES = ("1000x500x5", "1000x5000x5", "1000x50x50", "1000x50x500")
 OWN_ROWS = 200
 CAPC, SELF = (sys.executable, "-m", "capc"), (sys.executable, str(Path(__file__).resolve()))
 SIMULATE = "simulate table.csv --labels dx_* --engine plaintext --protocol dealer --noise guardian"
