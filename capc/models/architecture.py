@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from capc.models.layers import Concat, Layer, Linear, Shape, Sum, Weighted
+from capc.models.layers import Concat, Curved, Layer, Linear, MatMul, OneHot, Shape, Sum, Weighted
 
 MAX_LAYERS = 4000
 MAX_VALUES = 1 << 26
@@ -33,9 +33,14 @@ class Architecture(BaseModel):
         if len(self.shapes[-1]) != 1:
             raise ValueError(f"the model must give one logit for each label, and gives {self.shapes[-1]}")
         # Weights bring a value from the querier's scale to the teacher's.
-        joined = (i for layer in self.layers if isinstance(layer, Sum | Concat) for i in layer.inputs)
+        joined = (
+            i for layer in self.layers if isinstance(layer, Sum | Concat | Curved) for i in layer.inputs
+        )
         if self.unweighted & {*joined, len(self.layers)}:
             raise ValueError("the query must pass a layer with weights before it is joined or given out")
+        tokens = [at for at, layer in enumerate(self.layers) if isinstance(layer, OneHot)]
+        if tokens and (tokens != [0] or any(0 in layer.inputs for layer in self.layers[1:])):
+            raise ValueError("token ids must go to the first layer, and to no other")
         return self
 
     @cached_property
@@ -101,4 +106,8 @@ class Architecture(BaseModel):
     @cached_property
     def multiplications(self) -> int:
         """For one teacher on one query."""
-        return sum(self.sizes[at + 1] * inner for at, (_, inner) in self.weight_shapes.items())
+        inner = {at: inner for at, (_, inner) in self.weight_shapes.items()}
+        for at, layer in enumerate(self.layers):
+            if isinstance(layer, MatMul):
+                inner[at] = self.shapes[layer.inputs[0]][-1]
+        return sum(self.sizes[at + 1] * count for at, count in inner.items())

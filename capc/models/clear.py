@@ -6,12 +6,21 @@ from typing import TypeVar, assert_never
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.special import expit, ndtr, softmax
 
 from capc.models import layers
 from capc.models.architecture import Architecture
 from capc.models.layers import Layer
 
 Value = TypeVar("Value")
+
+FUNCTIONS: dict[layers.Function, Callable[[np.ndarray], np.ndarray]] = {
+    "gelu": lambda x: x * ndtr(x),
+    "gelu_tanh": lambda x: x * expit((8 / np.pi) ** 0.5 * x * (1 + 0.044715 * x * x)),
+    "silu": lambda x: x * expit(x),
+    "sigmoid": expit,
+    "tanh": np.tanh,
+}
 
 
 def walk(architecture: Architecture, query: Value, step: Callable[[int, Layer, list[Value]], Value]) -> Value:
@@ -53,6 +62,25 @@ def _unbiased(layer: Layer, inputs: list[np.ndarray], weight: np.ndarray) -> np.
             return np.stack([x[..., slice(*span)].max(-1) for span in layer.columns], -1)
         case layers.AveragePool():
             return layer.sums(x, 3) * layer.factors().astype(x.dtype)
+        case layers.Slice() | layers.Transpose():
+            return layer.of(x, 2)
+        case layers.OneHot():
+            ids = np.rint(x).reshape(*x.shape[:2], 1, 1, -1)
+            return (ids == np.arange(layer.vocabulary)[:, None, None]).astype(x.dtype)
+        case layers.Step():
+            return (x > 0).astype(x.dtype)
+        case layers.Smooth():
+            return FUNCTIONS[layer.function](x)
+        case layers.Product():
+            return x * inputs[1]
+        case layers.MatMul():
+            return x @ inputs[1]
+        case layers.Normalize():
+            centred = x - x.mean(layer.axis + 2, keepdims=True)
+            variance = np.square(centred).mean(layer.axis + 2, keepdims=True)
+            return centred / np.sqrt(variance + max(layer.epsilon, 1e-30))
+        case layers.Softmax():
+            return softmax(x, layer.axis + 2)
     assert_never(layer)
 
 

@@ -9,7 +9,7 @@ from capc.errors import InputError
 from capc.models import clear
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble
-from capc.models.layers import AveragePool, Layer, Sum, Weighted
+from capc.models.layers import AveragePool, Curved, Layer, OneHot, Slice, Sum, Transpose, Weighted
 from capc.mpc import ring
 
 TOLERANCE = 1e-2
@@ -91,6 +91,9 @@ def calibrate(ensemble: Ensemble, x: np.ndarray) -> Ensemble:
 
 def fit(ensemble: Ensemble, input_bound: float, *, lattice: bool = False) -> Fit:
     """Halve each teacher until it fits the ring, and refuse it if too little precision is left."""
+    for layer in ensemble.architecture.layers:
+        if isinstance(layer, Curved | OneHot | Slice | Transpose):
+            raise InputError(f"a {layer.op} layer does not run on secret queries; use public queries")
     count = len(ensemble)
     x = probes(ensemble.architecture.input_shape, input_bound)
     x = x[: max(1, _PROBE_MULTIPLICATIONS // ensemble.architecture.multiplications)]

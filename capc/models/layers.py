@@ -1,6 +1,7 @@
 """The kinds of layer that run under secret sharing, and the shapes that they take and give.
 
 A shape leaves out the queries. Its first axis is the channels, and an image is (channels, rows, columns).
+Tokens are an image of one row, so that a linear layer over them is a convolution of one tap.
 """
 
 from math import prod
@@ -14,9 +15,11 @@ from capc.mpc.ring import WEIGHT_ONE
 _MAX_INPUTS = 256
 
 Shape = tuple[int, ...]
-Step = Annotated[int, Field(ge=1, le=1 << 26)]
-Pair = tuple[Step, Step]
-Span = tuple[NonNegativeInt, Step, Step]
+Count = Annotated[int, Field(ge=1, le=1 << 26)]
+Pair = tuple[Count, Count]
+Span = tuple[NonNegativeInt, Count, Count]
+Axis = Annotated[int, Field(ge=0, le=3)]
+Function = Literal["gelu", "gelu_tanh", "silu", "sigmoid", "tanh"]
 
 
 class _Layer(BaseModel):
@@ -81,16 +84,16 @@ class Scale(_Layer):
 
 
 class Sum(_Layer):
-    """Adds or subtracts its inputs, and adds a bias for each channel."""
+    """Adds or subtracts its inputs, which broadcast, and adds a bias for each channel."""
 
     op: Literal["sum"] = "sum"
     inputs: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=_MAX_INPUTS)
     signs: tuple[Literal[1, -1], ...]
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
-        if len(self.signs) != len(self.inputs) or set(others) - {shape}:
-            raise ValueError("a sum needs inputs of one shape, and a sign for each")
-        return shape
+        if len(self.signs) != len(self.inputs):
+            raise ValueError("a sum needs a sign for each input")
+        return _broadcast("a sum", shape, *others)
 
 
 class Concat(_Layer):
@@ -165,10 +168,120 @@ class AveragePool(_Pool):
         return x
 
 
+class Step(_Layer):
+    """1 where the input is above zero, and else 0."""
+
+    op: Literal["step"] = "step"
+
+
+class Smooth(_Layer):
+    op: Literal["smooth"] = "smooth"
+    function: Function
+
+
+class Product(_Layer):
+    """Of two values, entry by entry. They broadcast."""
+
+    op: Literal["product"] = "product"
+    inputs: tuple[NonNegativeInt, ...] = Field(min_length=2, max_length=2)
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        return _broadcast("a product", shape, *others)
+
+
+class MatMul(_Layer):
+    """The matrix product of two values, over their last two axes."""
+
+    op: Literal["matmul"] = "matmul"
+    inputs: tuple[NonNegativeInt, ...] = Field(min_length=2, max_length=2)
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        (other,) = others
+        if len(shape) < 2 or other[:-1] != (*shape[:-2], shape[-1]):
+            raise ValueError(f"matrices of the shapes {shape} and {other} cannot be multiplied")
+        return *shape[:-1], other[-1]
+
+
+class _AlongAxis(_Layer):
+    axis: Axis
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        if self.axis >= len(shape):
+            raise ValueError(f"the shape {shape} has no axis {self.axis}")
+        return shape
+
+
+class Normalize(_AlongAxis):
+    """(x - mean) / sqrt(variance + epsilon) along one axis: LayerNorm or GroupNorm, before its weights."""
+
+    op: Literal["normalize"] = "normalize"
+    epsilon: float = Field(ge=0, le=1)
+
+
+class Softmax(_AlongAxis):
+    op: Literal["softmax"] = "softmax"
+
+
+class Slice(_AlongAxis):
+    op: Literal["slice"] = "slice"
+    span: Span
+    """A start, a stop and a step."""
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        if not self.span[0] < self.span[1] <= super().output_shape(shape)[self.axis]:
+            raise ValueError(f"a slice lies outside the shape {shape}")
+        return *shape[: self.axis], len(range(*self.span)), *shape[self.axis + 1 :]
+
+    def of(self, x: np.ndarray, first: int) -> np.ndarray:
+        """Where the shape's axes start at `first`."""
+        return x[*(slice(None),) * (first + self.axis), slice(*self.span)]
+
+
+class Transpose(_Layer):
+    op: Literal["transpose"] = "transpose"
+    order: tuple[Axis, ...] = Field(max_length=4)
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        if sorted(self.order) != list(range(len(shape))):
+            raise ValueError(f"{self.order} is no order of the axes of {shape}")
+        return tuple(shape[axis] for axis in self.order)
+
+    def of(self, x: np.ndarray, first: int) -> np.ndarray:
+        """Where the shape's axes start at `first`."""
+        return np.moveaxis(x, [first + axis for axis in self.order], range(first, first + len(self.order)))
+
+
+class OneHot(_Layer):
+    """From a query of token ids to (vocabulary, 1, tokens), which a convolution then embeds.
+
+    It is a model's first layer, and the querier applies it before anything is shared. An id outside the
+    vocabulary gives zeros.
+    """
+
+    op: Literal["one_hot"] = "one_hot"
+    vocabulary: Count
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        return self.vocabulary, 1, prod(shape)
+
+
 Weighted = Linear | Conv | Scale
+Moving = Reshape | Slice | Transpose
+"""These only move values."""
+Curved = Step | Smooth | Product | MatMul | Normalize | Softmax
+"""These do not commute with a positive factor, as all others do."""
 Layer = Annotated[
-    Linear | Conv | Scale | Sum | Concat | Relu | Reshape | MaxPool | AveragePool, Field(discriminator="op")
+    Weighted | Sum | Concat | Relu | MaxPool | AveragePool | Moving | Curved | OneHot,
+    Field(discriminator="op"),
 ]
+
+
+def _broadcast(what: str, *shapes: Shape) -> Shape:
+    if len(set(map(len, shapes))) > 1 or any(
+        len(set(sides) - {1}) > 1 for sides in zip(*shapes, strict=True)
+    ):
+        raise ValueError(f"{what} needs inputs of one shape, but for axes of length 1")
+    return tuple(map(max, zip(*shapes, strict=True)))
 
 
 def _image(shape: Shape) -> Shape:
