@@ -5,21 +5,23 @@ A *masked* value here is two additive shares modulo 2^48. All that is not linear
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
 import numpy as np
 
+from capc.mpc.arithmetic import LIFT, Factor
 from capc.mpc.channel import Channel
 from capc.mpc.kernels import pairwise as kernels
 from capc.mpc.kernels.pairwise import DEGREE, LEAVES
-from capc.mpc.linear import Patches
+from capc.mpc.linear import Patches, truncated
 from capc.mpc.pairwise import iknp, rlwe
 from capc.mpc.pairwise.ferret import SilentReceiver, SilentSender
 from capc.mpc.party import OFFSET
+from capc.mpc.pieces import SLOT_BITS, Pieces, rotated, shifted
 from capc.mpc.prg import Prg, new_seed
-from capc.mpc.ring import NARROW_BITS, NARROW_MASK, WEIGHT_BITS, from_blocks, to_blocks
+from capc.mpc.ring import NARROW_BITS, NARROW_MASK, WEIGHT_BITS, encode, from_blocks, to_blocks
 from capc.mpc.shared import Shared, slots
 
 _TOP = NARROW_BITS - 1
@@ -27,6 +29,9 @@ _BITS_AT_ONCE = 14
 """Of a product's factor. More would take more memory, and fewer more round trips."""
 _WORTH_A_FRAME = 1 << 15
 """Values. For so many, it pays to send the trees at once, so that both parties grow them side by side."""
+_WIDE_BITS = NARROW_BITS + WEIGHT_BITS
+_PLACES, _CROSS_AT_ONCE = 16, 1 << 14
+"""The bits of a wide factor, and the values, whose chooses travel together."""
 
 Silent = TypeVar("Silent", SilentSender, SilentReceiver)
 Mirror = TypeVar("Mirror", iknp.Sender, iknp.Receiver)
@@ -73,6 +78,19 @@ def _bit(words: np.ndarray, place: int) -> np.ndarray:
 
 def _pack(bits: np.ndarray) -> np.ndarray:
     return np.packbits(bits.astype(np.uint8, copy=False), bitorder="little")
+
+
+def _word(bits: int) -> type[np.unsignedinteger]:
+    return np.uint64 if bits > 32 else np.uint32
+
+
+def _pad_width(bits: int) -> int:
+    return 4 if bits > 32 else 1
+
+
+def _first_word(pads: np.ndarray) -> np.ndarray:
+    """Of each pad: 32 bits of a short one, and 64 of a long one."""
+    return (pads if pads.shape[1] == 1 else pads.view(np.uint64))[:, 0]
 
 
 def _streams(public: Prg, length: int, *pads: np.ndarray) -> list[np.ndarray]:
@@ -126,6 +144,69 @@ class _Side(ABC):
             vectors = await self._rotate(vectors, 1 << place, _bit(own, place))
         return index.holding(np.moveaxis(vectors[:, :size].reshape(*index.shape, size), -1, 0))
 
+    async def factor(self, masked: np.ndarray) -> Factor:
+        return Factor(masked, masked)
+
+    async def times(self, x: Factor, y: Factor) -> np.ndarray:
+        left, right = np.broadcast_arrays(x.masked, y.masked)
+        own = [right, left] if self.leads else [left, right]
+        if x is y:  # the two cross terms are one
+            own = [left * np.uint64(1 + self.leads)]
+        crossed = await self._cross(np.stack(own).reshape(len(own), -1), [_WIDE_BITS] * len(own))
+        return left * right + crossed.reshape(left.shape)
+
+    async def matrix_times(self, x: Factor, y: Factor) -> np.ndarray:
+        """Each multiplication is a product of its own, which is why this is slow."""
+        (batch, rows, inner), columns = x.masked.shape, y.masked.shape[2]
+        wide = np.zeros((batch, rows, columns), np.uint64)
+        step = -(-_CROSS_AT_ONCE // wide.size)
+        for at in range(0, inner, step):
+            left, right = x.masked[:, :, at : at + step, None], y.masked[:, None, at : at + step]
+            wide += (await self.times(await self.factor(left), await self.factor(right))).sum(2)
+        return truncated(wide << LIFT)
+
+    async def read(self, pieces: Pieces, x: Shared) -> Shared:
+        slots, offsets = pieces.split((x - pieces.origin).words.reshape(-1))
+        marks = np.uint64(self.leads) << slots
+        for place in range(SLOT_BITS):
+            marks = await self._rotate_marks(marks, 1 << place, _bit(slots, place))
+        # The answerer has one mark more than the querier, or one fewer. The two signs' product says which.
+        sign = 1.0 - (np.bitwise_count(marks) + np.uint8(not self.leads) & 2)
+        cubic = pieces.expand(marks, offsets) * (sign if self.leads else -sign)
+        powers = sign * offsets ** np.arange(len(cubic))[:, None]
+        # The result is each party's cubic at the other's offset. A smaller term needs fewer bits.
+        fractions = np.array([0, pieces.shift, 16, 14])
+        if self.leads:
+            own = [encode(np.ldexp(cubic, -fractions[:, None]), WEIGHT_BITS), encode(powers, WEIGHT_BITS)]
+        else:
+            own = [encode(np.ldexp(powers, fractions[:, None]), 0), encode(cubic, 0)]
+        bounds = shifted(np.abs(pieces.cubics).sum(0), 0.5)
+        widths = [*(fractions + 2), *(int(bound + 1).bit_length() + 1 for bound in bounds)]
+        return x.holding(truncated(await self._cross(np.concatenate(own), widths)).reshape(x.shape))
+
+    async def _cross(self, own: np.ndarray, widths: Sequence[int]) -> np.ndarray:
+        """Wide shares of the sum over the rows of the answerer's words times the querier's.
+
+        The querier's are signed, of these widths. Each of their bits is one choose.
+        """
+        rows = np.repeat(np.arange(len(widths)), widths)
+        places = np.concatenate([np.arange(width) for width in widths])
+        weights = np.where(places == np.asarray(widths)[rows] - 1, -1, 1) << places % _PLACES
+        total = np.zeros(own.shape[1], np.uint64)
+        for at in range(0, len(total), _CROSS_AT_ONCE):
+            some = slice(at, at + _CROSS_AT_ONCE)
+            for group in range(max(places) // _PLACES + 1):
+                # The higher a bit, the fewer of the word's bits stay within the ring.
+                now, bits = places // _PLACES == group, _WIDE_BITS - group * _PLACES
+                given = own[rows[now], some]
+                if self.leads:
+                    given *= weights[now, None].astype(np.uint64)
+                else:
+                    given = given >> places[now, None].astype(np.uint64) & np.uint64(1)
+                chosen = await self._choose(given.astype(_word(bits), copy=False).reshape(-1), bits)
+                total[some] += chosen.reshape(given.shape).sum(0, np.uint64) << np.uint64(group * _PLACES)
+        return total
+
     async def _rectify(self, share: np.ndarray) -> np.ndarray:
         sign = await self._sign(share, self._precision.rectify)
         flipped = share - 2 * sign * share
@@ -149,7 +230,7 @@ class _Side(ABC):
         if bits == NARROW_BITS:
             self._link.send_narrow(to_blocks(message))
         else:
-            self._link.send(kernels.pack_bits(message.astype(np.uint64), bits))
+            self._link.send(kernels.pack_bits(message.astype(np.uint64, copy=False), bits))
         return -zeros
 
     async def _accept(self, pads: np.ndarray, choices: np.ndarray, bits: int = NARROW_BITS) -> np.ndarray:
@@ -157,7 +238,7 @@ class _Side(ABC):
         if bits == NARROW_BITS:
             message = from_blocks(await self._link.receive_narrow(pads.size), pads.shape)
         else:
-            message = (await rlwe.receive_packed(self._link, bits, pads.shape)).astype(np.uint32)
+            message = (await rlwe.receive_packed(self._link, bits, pads.shape)).astype(pads.dtype, copy=False)
         message *= choices
         message += pads
         return message
@@ -177,6 +258,10 @@ class _Side(ABC):
     @abstractmethod
     async def _rotate(self, vectors: np.ndarray, by: int, bits: np.ndarray) -> np.ndarray:
         """Shares of the vectors, each rotated where the querier's bit is set."""
+
+    @abstractmethod
+    async def _rotate_marks(self, marks: np.ndarray, by: int, bits: np.ndarray) -> np.ndarray:
+        """The same for XOR shares of words."""
 
 
 class PairwiseQuerier(_Side):
@@ -215,7 +300,7 @@ class PairwiseQuerier(_Side):
         return pads
 
     async def _choose(self, given: np.ndarray, bits: int = NARROW_BITS) -> np.ndarray:
-        return await self._accept((await self._chosen(given, 1))[:, 0], given, bits)
+        return await self._accept(_first_word(await self._chosen(given, _pad_width(bits))), given, bits)
 
     async def _mirror(self, given: np.ndarray) -> np.ndarray:
         lane = self._lane
@@ -229,6 +314,11 @@ class PairwiseQuerier(_Side):
         (pads,) = _streams(self._lane.tweaks, vectors.shape[1], await self._chosen(bits, 4))
         own = vectors + bits[:, None] * (np.roll(vectors, by, 1) - vectors)
         return own + await self._accept(pads, bits[:, None])
+
+    async def _rotate_marks(self, marks: np.ndarray, by: int, bits: np.ndarray) -> np.ndarray:
+        pads = _first_word(await self._chosen(bits, 4))
+        change = marks ^ rotated(marks, by) ^ await self._link.receive(marks.shape, np.uint64)
+        return marks ^ pads ^ change * bits
 
 
 class PairwiseAnswerer(_Side):
@@ -277,8 +367,8 @@ class PairwiseAnswerer(_Side):
         return first ^ swap, second ^ swap
 
     async def _choose(self, given: np.ndarray, bits: int = NARROW_BITS) -> np.ndarray:
-        zeros, ones = await self._pads(len(given), 1)
-        return self._offer(zeros[:, 0], ones[:, 0], given, bits)
+        zeros, ones = map(_first_word, await self._pads(len(given), _pad_width(bits)))
+        return self._offer(zeros, ones, given, bits)
 
     async def _mirror(self, given: np.ndarray) -> np.ndarray:
         lane = self._lane
@@ -291,3 +381,8 @@ class PairwiseAnswerer(_Side):
     async def _rotate(self, vectors: np.ndarray, by: int, bits: np.ndarray) -> np.ndarray:
         zeros, ones = _streams(self._lane.tweaks, vectors.shape[1], *await self._pads(len(vectors), 4))
         return vectors + self._offer(zeros, ones, np.roll(vectors, by, 1) - vectors)
+
+    async def _rotate_marks(self, marks: np.ndarray, by: int, bits: np.ndarray) -> np.ndarray:
+        zeros, ones = map(_first_word, await self._pads(len(marks), 4))
+        self._link.send(zeros ^ ones ^ marks ^ rotated(marks, by))
+        return marks ^ zeros

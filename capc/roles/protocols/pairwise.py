@@ -17,7 +17,7 @@ from capc.mechanisms import Binary, ClippedBinary, Mechanism, Plurality, Powerse
 from capc.models.architecture import Architecture
 from capc.models.fixed_point import Arithmetic, FixedPoint
 from capc.models.inference import Weights
-from capc.models.layers import MaxPool, Relu
+from capc.models.layers import Curved, MaxPool, Normalize, Relu, Smooth, Softmax
 from capc.mpc.channel import Channel
 from capc.mpc.kernels import pairwise as kernels
 from capc.mpc.kernels.pairwise import DEGREE
@@ -41,7 +41,8 @@ def _is_scale_free(mechanism: Mechanism) -> bool:
 
 
 def precision_of(block: Block, mechanism: Mechanism) -> Precision:
-    if not (block.short_signs and _is_scale_free(mechanism)):
+    curved = any(isinstance(layer, Curved) for layer in block.architecture.layers)
+    if curved or not (block.short_signs and _is_scale_free(mechanism)):
         return Precision()
     # Short signs can form cycles, which would let more than tau labels through a ranking.
     capped = isinstance(mechanism, Powerset) and mechanism.tau is not None
@@ -57,7 +58,8 @@ def _lanes(vote: Vote) -> int:
 
 def _rectifies(vote: Vote) -> bool:
     architectures: set[Architecture] = {block.architecture for block in vote.blocks}
-    return any(isinstance(layer, Relu | MaxPool) for each in architectures for layer in each.layers)
+    rectifying = Relu | MaxPool | Smooth | Normalize | Softmax
+    return any(isinstance(layer, rectifying) for each in architectures for layer in each.layers)
 
 
 def _rows(block: Block, layer: int) -> int:
