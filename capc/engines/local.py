@@ -64,6 +64,7 @@ class LocalConsortium:
         delta: The δ that goes with `epsilon`.
         sites_per_person: At how many answerers one person may be known.
         engine: "secure", "crypten", or "plaintext", which gives the same answers and no confidentiality.
+            It also takes the teachers that cannot run on shares.
         protocol: Of the vote on secret queries: "dealer", or "pairwise", which trusts no third party.
         noise: Who adds it: the "guardian", or the answerers, "shared". Then a count carries more in all.
         colluders: Under shared noise, how many answerers ε also holds against.
@@ -103,7 +104,14 @@ class LocalConsortium:
         self.engine, self._budget = engine, Budget(epsilon, delta)
         self._task = _task(schema, input_shape, input_bound, labels)
         public = queries_are == "public"
-        holdings = LocalTeachers(teachers, self._task, schema, public=public, calibration=calibration)
+        holdings = LocalTeachers(
+            teachers,
+            self._task,
+            schema,
+            public=public,
+            calibration=calibration,
+            plaintext=engine == "plaintext",
+        )
         self._ranks_only, self._schema, self._fitted = holdings.ranks_only, schema, holdings.fitted
         if math.isfinite(epsilon):
             _warn_of_repeats(teachers)

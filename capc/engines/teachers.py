@@ -1,5 +1,6 @@
 """Turn what a script passes as teachers into what each answerer holds."""
 
+import logging
 import warnings
 from collections.abc import Sequence
 from math import prod
@@ -22,6 +23,7 @@ from capc.roles.kinds import Teachers
 from capc.schema import Schema
 from capc.sums.site import SiteRecords
 
+log = logging.getLogger("capc")
 _AS_DATA = (Ensemble, ImportedModel, str, PathLike)
 
 
@@ -29,11 +31,19 @@ class LocalTeachers:
     """Every teacher, imported and checked before any party starts."""
 
     def __init__(
-        self, teachers: Sequence[Any], task: Task, schema: Schema | None, *, public: bool, calibration: Any
+        self,
+        teachers: Sequence[Any],
+        task: Task,
+        schema: Schema | None,
+        *,
+        public: bool,
+        calibration: Any,
+        plaintext: bool = False,
     ) -> None:
         if not isinstance(teachers, Sequence) or isinstance(teachers, str) or not teachers:
             raise InputError("teachers must be a list with one list of teachers for each answerer")
-        self._task, self._public, self._guessed = task, public, 0
+        self._task, self._public, self._plaintext, self._guessed = task, public, plaintext, 0
+        self._in_the_clear_only = False
         self._schema, self._single_label = schema, schema.single_label if schema else None
         self._calibration = (
             None if calibration is None else read_inputs(calibration, task.input_shape, schema)
@@ -44,6 +54,10 @@ class LocalTeachers:
         """Each list of column names that some teacher was fitted on."""
         self.held = [self._held(f"answerer-{i + 1}", own) for i, own in enumerate(teachers)]
         check_one_order(self.fitted)
+        if self._in_the_clear_only:
+            log.info(
+                "some teachers vote here only because the engine is plaintext, and not on secret queries"
+            )
         if self._guessed:
             warnings.warn(
                 f"the fixed-point range of {self._guessed} teacher(s) cannot be proven, so it was "
@@ -66,19 +80,39 @@ class LocalTeachers:
                 f"{answerer} may keep one set of records, with the consortium's inputs and labels"
             )
         try:
-            callables = [self._callable(t) for t in own if self._public and not isinstance(t, _AS_DATA)]
-            ensembles = [self._ensemble(t) for t in own if not self._public or isinstance(t, _AS_DATA)]
+            taken = [self._teacher(t) for t in own]
+            callables = [t for t in taken if isinstance(t, CallableTeacher)]
+            ensembles = [t for t in taken if isinstance(t, Ensemble)]
             shards = [shard for each in ensembles for shard in each.shards or ()]
             check_disjoint(shards, len(callables) + sum(map(len, ensembles)))
             return [*map(self._fitting, Ensemble.stack(ensembles)), *callables, *records]
         except InputError as error:
             raise InputError(f"{answerer}: {error}") from None
 
+    def _teacher(self, teacher: Any) -> Ensemble | CallableTeacher:
+        callable_ = not isinstance(teacher, _AS_DATA)
+        if callable_ and self._public:
+            return self._callable(teacher)
+        if isinstance(teacher, ImportedModel):
+            self._note_columns(teacher.columns)
+            teacher = teacher.ensemble
+        try:
+            imported = read_model(teacher, self._task.input_shape, self._task.input_bound)
+        except InputError:
+            if not (callable_ and self._plaintext):
+                raise
+            self._in_the_clear_only = True
+            return self._callable(teacher)
+        self._note_columns(imported.columns)
+        imported = align(imported, self._task.labels, self._single_label)
+        self.ranks_only |= imported.ranks_only
+        return imported.ensemble
+
     def _callable(self, teacher: Any) -> CallableTeacher:
         if hasattr(teacher, "state_dict"):
-            from capc.models.importers.from_torch import as_function
+            from capc.models.importers.called import wrap_module
 
-            teacher = as_function(teacher)
+            teacher = wrap_module(teacher, len(self._task.labels), self._single_label)
         function = teacher if callable(teacher) else getattr(teacher, "predict", None)
         if function is None:
             raise InputError(
@@ -102,17 +136,16 @@ class LocalTeachers:
         if columns and columns not in self.fitted:
             self.fitted.append(columns)
 
-    def _ensemble(self, teacher: Any) -> Ensemble:
-        if isinstance(teacher, ImportedModel):
-            self._note_columns(teacher.columns)
-            teacher = teacher.ensemble
-        imported = read_model(teacher, self._task.input_shape, self._task.input_bound)
-        self._note_columns(imported.columns)
-        imported = align(imported, self._task.labels, self._single_label)
-        self.ranks_only |= imported.ranks_only
-        return imported.ensemble
-
     def _fitting(self, ensemble: Ensemble) -> Ensemble:
+        try:
+            return self._calibrated(ensemble)
+        except InputError:
+            if not self._plaintext:
+                raise
+            self._in_the_clear_only = True
+            return ensemble
+
+    def _calibrated(self, ensemble: Ensemble) -> Ensemble:
         bound = self._task.input_bound
         try:
             fit(ensemble, bound)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from sklearn.decomposition import PCA
+from sklearn.decomposition import KernelPCA
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier, SGDClassifier
 from sklearn.model_selection import GridSearchCV
@@ -76,7 +76,7 @@ def test_a_missing_class_does_not_show_in_the_architecture():
 @pytest.mark.parametrize(
     ("estimator", "labels", "cause"),
     [
-        (make_pipeline(PCA(), mlp(activation="tanh", tol=1e9)).fit(X, CLASSES), NAMES, r"(?s)PCA.*tanh"),
+        (make_pipeline(KernelPCA(3), SVC()).fit(X, CLASSES), NAMES, r"(?s)KernelPCA.*SVC"),
         (LogisticRegression(), NAMES, "not been fitted"),
         (LinearRegression().fit(X, CLASSES), NAMES, "not a linear classifier"),
         (SVC(kernel="linear").fit(X, CLASSES), NAMES, "pairs of classes"),

@@ -1,40 +1,39 @@
-"""Turn a fitted scikit-learn classifier, with its scalers, into an ensemble of one."""
+"""Turn a fitted scikit-learn classifier, with its pipeline, into an ensemble of one."""
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
-from sklearn import preprocessing
+from scipy import sparse, special
 from sklearn.base import is_classifier
+from sklearn.dummy import DummyClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neural_network import MLPClassifier
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from capc.errors import InputError
 from capc.models.columns import given_names
 from capc.models.importers import steps
 from capc.models.importers.imported import Imported, finish, refusal, verify
-from capc.models.importers.outputs import by_label, yes_among
+from capc.models.importers.outputs import by_label, signs_of
+from capc.models.importers.preprocessing import Prepared, as_fitted, parts_of, problems_of, transformed
 from capc.models.importers.steps import Value
 
-_SCALERS = (
-    preprocessing.StandardScaler,
-    preprocessing.MinMaxScaler,
-    preprocessing.MaxAbsScaler,
-    preprocessing.RobustScaler,
-)
-_SHAPING = ("hidden_layer_sizes", "activation", "clip")
+_SHAPING = ("hidden_layer_sizes", "activation", "clip", "estimator")
 _BY_CLASS = ("predict", "decision_function", "predict_proba", "predict_log_proba")
 _SUPPORTED = (
-    "linear classifiers, MLPClassifier with relu or identity, OneVsRestClassifier and MultiOutputClassifier "
-    "of those, and pipelines with StandardScaler, MinMaxScaler, MaxAbsScaler or RobustScaler"
+    "linear classifiers, MLPClassifier, OneVsRestClassifier and MultiOutputClassifier of those, and "
+    "pipelines with scalers, imputers, PCA, selections of columns and ColumnTransformer"
 )
+_ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
+    "identity": lambda x: x,
+    "relu": steps.relu,
+}
 
 
 def read_sklearn(
@@ -43,16 +42,19 @@ def read_sklearn(
     name = type(estimator).__name__
     if problems := list(_problems(estimator, "")):
         raise refusal(name, problems, _SUPPORTED)
-    parts = _parts(estimator)
+    parts = parts_of(estimator)
     features = parts[0].n_features_in_
     if input_shape is not None and tuple(input_shape) != (features,):
         raise InputError(f"{name} takes {features} features, but one input is {tuple(input_shape)}")
-    imported = finish(_scores(estimator, Value.query((1, features))))
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        warnings.filterwarnings("ignore", "Skipping features without any observed values")
+        imported = finish(_scores(estimator, Prepared.of(Value.query((1, features)))))
         if isinstance(parts[-1], OneVsRestClassifier) and not _is_multilabel(parts[-1]):
             imported = _as_one_layer(estimator, imported, features)
-        verify(name, imported, lambda x: _original(estimator, x.astype(np.float64)), input_bound)
+        squashed = imported.head is not None
+        verify(
+            name, imported, lambda x: _original(estimator, x.astype(float), squashed=squashed), input_bound
+        )
     classes = None if _is_multilabel(parts[-1]) else tuple(parts[-1].classes_.tolist())
     return replace(imported, classes=classes, columns=given_names(_fitted_columns(estimator)))
 
@@ -71,29 +73,24 @@ def wrap_estimator(
         convert = by_label(classes, labels, single_label, decides=name == "predict")
 
     def function(x: np.ndarray) -> np.ndarray:
-        if not columns:
-            return convert(np.asarray(method(x)))
-        import pandas as pd
-
-        # A pipeline may pick its columns by name.
-        return convert(np.asarray(method(pd.DataFrame(x, columns=list(columns)))))
+        return convert(np.asarray(method(as_fitted(parts_of(estimator)[0], x) if columns else x)))
 
     return function, given_names(columns)
 
 
 def _fitted_columns(estimator: Any) -> tuple[str, ...]:
-    return tuple(getattr(next(iter(_parts(estimator)), None), "feature_names_in_", ()))
+    return tuple(getattr(next(iter(parts_of(estimator)), None), "feature_names_in_", ()))
 
 
 def _gives_indicators(estimator: Any) -> bool:
     """Then its `classes_` only number its outputs, and each output is 0 or 1."""
-    last = _parts(estimator)[-1]
+    last = parts_of(estimator)[-1]
     return _is_multilabel(last) and not isinstance(last, MultiOutputClassifier)
 
 
 def _as_one_layer(estimator: Any, branched: Imported, features: int) -> Imported:
     """A branch for each class would show other parties which classes the shard holds."""
-    if any(layer.op == "relu" for layer in branched.ensemble.architecture.layers) or branched.head:
+    if branched.head or any(layer.op == "relu" for layer in branched.ensemble.architecture.layers):
         raise InputError(
             "OneVsRestClassifier on a class column must be linear, or its shape would show which classes "
             "the shard holds; use MLPClassifier by itself, and no scaler that clips"
@@ -102,16 +99,8 @@ def _as_one_layer(estimator: Any, branched: Imported, features: int) -> Imported
     return finish(steps.linear(Value.query((1, features)), (scores[1:] - scores[0]).T, scores[0]))
 
 
-def _parts(estimator: Any) -> list[Any]:
-    """The scalers, and then the classifier. A search stands for its winner."""
-    estimator = getattr(estimator, "best_estimator_", estimator)
-    if not isinstance(estimator, Pipeline):
-        return [estimator]
-    return [part for _, step in estimator.steps if step not in (None, "passthrough") for part in _parts(step)]
-
-
 def _problems(estimator: Any, within: str) -> Iterator[str]:
-    parts = _parts(estimator)
+    parts = parts_of(estimator)
     for searched in getattr(estimator, "best_params_", ()):
         if searched.endswith(_SHAPING) or searched in getattr(estimator.estimator, "named_steps", ()):
             yield f"{within}a search over {searched}: other parties see the shape, so fix it beforehand"
@@ -119,20 +108,25 @@ def _problems(estimator: Any, within: str) -> Iterator[str]:
         yield "Pipeline: it has no steps"
     for at, part in enumerate(parts, 1):
         place = within + (f"step {at} ({type(part).__name__})" if len(parts) > 1 else type(part).__name__)
-        if at < len(parts) and not isinstance(part, _SCALERS):
-            yield f"{place}: it is not a supported scaler"
+        if at < len(parts) and (unfit := list(problems_of(part))):
+            yield from (f"{place}: {problem}" for problem in unfit)
         elif not _is_fitted(part):
             yield f"{place}: it has not been fitted"
         elif at < len(parts):
             continue
         elif isinstance(part, OneVsRestClassifier | MultiOutputClassifier):
             for each in part.estimators_:
-                if len(getattr(each, "classes_", ())) != 2:
-                    yield f"{place}: each of its outputs must have been fitted on exactly two classes"
-                else:
+                if len(_classes(each)) > 2:
+                    yield f"{place}: each of its outputs must be a yes or no, and one has more classes"
+                elif not hasattr(each, "y_"):
                     yield from _problems(each, f"{place}, ")
+        elif isinstance(part, DummyClassifier):
+            if part.strategy in ("stratified", "uniform"):
+                yield f"{place}: it answers at random; use strategy='most_frequent'"
+            elif part.n_outputs_ > 1:
+                yield f"{place}: for several labels, put it inside OneVsRestClassifier"
         elif isinstance(part, MLPClassifier):
-            if part.activation not in ("relu", "identity"):
+            if part.activation not in _ACTIVATIONS:
                 yield f"{place}: the activation {part.activation} is not supported"
         elif not (is_classifier(part) and hasattr(part, "coef_") and hasattr(part, "decision_function")):
             yield f"{place}: it is not a linear classifier"
@@ -155,46 +149,78 @@ def _is_multilabel(classifier: Any) -> bool:
     )
 
 
-def _scores(estimator: Any, x: Value) -> Value:
-    *scalers, last = _parts(estimator)
-    for scaler in scalers:
-        x = _scaled(scaler, x)
+def _classes(binary: Any) -> list[object]:
+    """Where a label has one value in the shard, OneVsRestClassifier keeps only that, as `y_`."""
+    return np.ravel(binary.y_ if hasattr(binary, "y_") else binary.classes_).tolist()
+
+
+def _scores(estimator: Any, x: Prepared) -> Value:
+    *earlier, last = parts_of(estimator)
+    for step in earlier:
+        x = x.then(step)
     if isinstance(last, OneVsRestClassifier | MultiOutputClassifier):
-        each = [(_scores(one, x), _sign(one)) for one in last.estimators_]
-        joined = steps.concat([v if sign > 0 else steps.affine(v, -1.0) for v, sign in each], 1)
-        return replace(joined, head=each[0][0].head)
+        each = [_yes(one, last, x) for one in last.estimators_]
+        return replace(steps.concat([replace(one, head=None) for one in each], 1), head=each[0].head)
+    if isinstance(last, DummyClassifier):
+        said = _original(last, np.zeros((1, x.width)))[0]
+        return x.linear(np.zeros((len(said), x.width)), said)
+    if isinstance(last, MLPClassifier):
+        scores = _network(x, last.activation, last.coefs_, last.intercepts_)
+        return steps.head(scores, "softmax" if last.out_activation_ == "softmax" else "sigmoid")
+    weight = last.coef_.toarray() if sparse.issparse(last.coef_) else last.coef_
+    return x.linear(np.atleast_2d(weight), last.intercept_)
+
+
+def _network(x: Prepared, activation: str, weights: Sequence[np.ndarray], biases: Sequence[Any]) -> Value:
+    y = x.linear(weights[0].T, biases[0])
+    for weight, bias in zip(weights[1:], biases[1:], strict=True):
+        y = steps.linear(_ACTIVATIONS[activation](y), weight.T, bias)
+    return y
+
+
+def _threshold(several: Any, squashed: bool) -> float:
+    """Where its first label is a constant, OneVsRestClassifier's `predict` cuts every score at 0.5, not 0."""
+    return 0.5 if hasattr(several.estimators_[0], "y_") and not squashed else 0.0
+
+
+def _yes(binary: Any, several: Any, x: Prepared) -> Value:
+    """One label's logit. With one class it is a constant, in the layers that any other shard would give."""
+    signs = signs_of(_classes(binary))
+    if len(signs) == 2:
+        scores = _scores(binary, x)
+        shift = -_threshold(several, scores.head is not None)
+        return replace(steps.affine(replace(scores, head=None), signs[1], shift), head=scores.head)
+    *earlier, last = parts_of(several.estimator)
+    while hasattr(last, "refit") and hasattr(last, "estimator"):  # a search that never ran
+        *more, last = parts_of(last.estimator)
+        earlier += more
+    for step in earlier:
+        x = x.then(step, fitted=False)
     if not isinstance(last, MLPClassifier):
-        weight = last.coef_.toarray() if sparse.issparse(last.coef_) else last.coef_
-        return steps.linear(x, np.atleast_2d(weight), last.intercept_)
-    for at, (weight, bias) in enumerate(zip(last.coefs_, last.intercepts_, strict=True)):
-        x = steps.linear(steps.relu(x) if at and last.activation == "relu" else x, weight.T, bias)
-    return steps.head(x, "softmax" if last.out_activation_ == "softmax" else "sigmoid")
+        return x.linear(np.zeros((1, x.width)), signs)
+    sizes = [x.width, *np.ravel(last.hidden_layer_sizes), 1]
+    weights = [np.zeros(pair) for pair in pairwise(sizes)]
+    return steps.head(_network(x, last.activation, weights, [*[0.0] * (len(sizes) - 2), signs]), "sigmoid")
 
 
-def _sign(binary: Any) -> int:
-    return 1 if yes_among(binary.classes_.tolist()) else -1
-
-
-def _scaled(scaler: Any, x: Value) -> Value:
-    # Every scaler is affine in each feature, but for its clipping.
-    if isinstance(scaler, preprocessing.MinMaxScaler):
-        x = steps.affine(x, scaler.scale_, scaler.min_)
-        return steps.clip(x, *scaler.feature_range) if scaler.clip else x
-    centre = scaler.mean_ if getattr(scaler, "with_mean", False) else getattr(scaler, "center_", None)
-    factor = 1.0 if scaler.scale_ is None else 1 / scaler.scale_
-    x = steps.affine(x, factor, 0.0 if centre is None else -centre * factor)
-    return steps.clip(x, -1, 1) if getattr(scaler, "clip", False) else x
-
-
-def _original(estimator: Any, x: np.ndarray) -> np.ndarray:
-    """scikit-learn's own scores: probabilities for an MLP, and else the decision function."""
-    *scalers, last = _parts(estimator)
-    for scaler in scalers:
-        x = scaler.transform(x.copy())
+def _original(estimator: Any, x: np.ndarray, *, squashed: bool = False) -> np.ndarray:
+    """scikit-learn's own scores: probabilities where they are `squashed`, and else the decision function."""
+    *earlier, last = parts_of(estimator)
+    for step in earlier:
+        x = transformed(step, x)
     if isinstance(last, OneVsRestClassifier | MultiOutputClassifier):
-        squashed = isinstance(_parts(last.estimators_[0])[-1], MLPClassifier)
-        columns = [(_original(one, x), _sign(one)) for one in last.estimators_]
-        return np.column_stack([scores if sign > 0 else squashed - scores for scores, sign in columns])
+        columns = []
+        for one in last.estimators_:
+            if len(signs := signs_of(_classes(one))) == 1:
+                columns.append(np.full(len(x), special.expit(signs[0]) if squashed else signs[0]))
+            else:
+                scores = _original(one, x) - _threshold(last, squashed)
+                columns.append(scores if signs[1] > 0 else squashed - scores)
+        return np.column_stack(columns)
+    x = as_fitted(last, x)
+    if isinstance(last, DummyClassifier):
+        scores = np.where(last.predict(x)[:, None] == last.classes_, 1.0, -1.0)
+        return scores[:, -1:] if len(last.classes_) == 2 else scores
     if isinstance(last, MLPClassifier):
         return last.predict_proba(x)[:, -last.n_outputs_ :]
     return last.decision_function(x)

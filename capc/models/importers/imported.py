@@ -18,6 +18,10 @@ SUPPORTED = (
     "linear layers, convolutions, batch normalisation, ReLU and its clipped and leaky kin, pooling, sums, "
     "concatenation, reshaping, dropout, and a last sigmoid or softmax"
 )
+IN_THE_CLEAR = (
+    "That holds for secret queries. As it is, the model can vote on public queries, with "
+    "capc.LocalConsortium(..., queries_are='public'), and in a study on the plaintext engine."
+)
 TOLERANCE = 1e-3
 """Of the largest logit. Rounding in float32 stays far below it."""
 _SIZES = (1, 4, 1 / 4, 1, 1 / 16, 4, 1, 16)
@@ -48,7 +52,7 @@ class Imported:
 def refusal(name: str, problems: Iterable[str], supported: str = SUPPORTED) -> InputError:
     lines = [f"  {problem}" for problem in dict.fromkeys(problems)]
     advice = f"Replace these, and train again if it was trained. What runs: {supported}."
-    return InputError("\n".join([f"{name} has parts that capc cannot run:", *lines, advice]))
+    return InputError("\n".join([f"{name} has parts that capc cannot run:", *lines, advice, IN_THE_CLEAR]))
 
 
 def finish(output: Value) -> Imported:

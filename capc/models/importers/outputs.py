@@ -34,20 +34,27 @@ def yes_among(classes: Sequence[object], label: str | None = None) -> int:
             return names.index(yes)
     if len(names) == 2 and label is not None and _name(label) in names:
         return names.index(_name(label))
-    raise InputError(f"cannot tell which of the model's {len(names)} classes means yes; fit it on 0 and 1")
+    which = (
+        "whether the model's only class" if len(names) == 1 else f"which of the model's {len(names)} classes"
+    )
+    raise InputError(f"cannot tell {which} means yes; fit it on 0 and 1")
 
 
 def align(imported: Imported, labels: Sequence[str] | None, single_label: bool | None) -> Imported:
     """Give one logit for each label, in their order. `single_label` is None where no schema says."""
+    outputs, classes = imported.ensemble.architecture.outputs, imported.classes
+    if classes and len(classes) != outputs and (len(classes), outputs) != (2, 1):
+        raise InputError(
+            f"the model gives {outputs} logits and lists {len(classes)} classes; import the classifier itself"
+        )
+    if classes and len(classes) == 1:
+        return _one_class(imported, classes[0], labels, single_label)
     if labels is None:
         return imported
-    outputs, classes = imported.ensemble.architecture.outputs, imported.classes
     two_way = np.eye(2) if outputs == 2 else np.array([[-1.0], [1.0]])
     if len(labels) == 1 and (len(classes) == 2 if classes else imported.ranks_only and outputs == 2):
         yes = yes_among(classes, labels[0]) if classes else 1
-        return Imported(
-            _mixed(imported.ensemble, np.sign(two_way[[yes]] - two_way[[1 - yes]])), imported.head
-        )
+        return Imported(mixed(imported.ensemble, np.sign(two_way[[yes]] - two_way[[1 - yes]])), imported.head)
     if (imported.ranks_only or classes) and (single_label is False or len(labels) == 1):
         raise picks_one_class()
     if classes:
@@ -58,13 +65,31 @@ def align(imported: Imported, labels: Sequence[str] | None, single_label: bool |
         matrix[places], bias[places] = scores, 0
         signed = outputs == 1 and len(labels) == 2
         return Imported(
-            _mixed(imported.ensemble, matrix, bias), imported.head, None if signed else tuple(labels)
+            mixed(imported.ensemble, matrix, bias), imported.head, None if signed else tuple(labels)
         )
     if single_label and (outputs, len(labels)) == (1, 2) and len(imported.ensemble) == 1:
-        return Imported(_mixed(imported.ensemble, two_way), imported.head)
+        return Imported(mixed(imported.ensemble, two_way), imported.head)
     if outputs != len(labels):
         raise InputError(f"the model gives {outputs} logits, but there are {len(labels)} labels")
     return imported
+
+
+def _one_class(
+    imported: Imported, only: object, labels: Sequence[str] | None, single_label: bool | None
+) -> Imported:
+    """A model that saw one class predicts it whatever its logit. It keeps the layers of any other shard's."""
+    if labels is None:
+        raise InputError(
+            "the model saw only one class; give `labels` or `schema`, to say what the others are"
+        )
+    if len(labels) == 1:
+        logits = signs_of([only], labels[0])
+    elif single_label is False:
+        raise picks_one_class()
+    else:
+        logits = np.where(np.arange(len(labels)) == _places([only], labels)[0], 1.0, -1.0)
+    ensemble = mixed(imported.ensemble, np.zeros((len(labels), 1)), logits)
+    return Imported(ensemble, imported.head, tuple(labels) if len(labels) > 2 else None)
 
 
 def picks_one_class() -> InputError:
@@ -86,13 +111,18 @@ def by_label(
         each = [np.asarray(own).tolist() for own in (classes if several else [classes])]
         if len(each) != len(labels):
             raise InputError(f"the model gives {len(each)} outputs, but there are {len(labels)} labels")
-        signs = [_signs(own, label) for own, label in zip(each, labels, strict=True)]
+        signs = [signs_of(own, label) for own, label in zip(each, labels, strict=True)]
 
         def yes_or_no(output: np.ndarray) -> np.ndarray:
             columns = zip(output.reshape(len(output), -1).T, each, signs, strict=True)
             # A positive score stands for a classifier's last class.
             return np.column_stack(
-                [_one_hot(said, own) @ sign if decides else said * sign[-1] for said, own, sign in columns]
+                [
+                    _one_hot(said, own) @ sign
+                    if decides
+                    else (said if len(own) > 1 else np.ones(len(said))) * sign[-1]
+                    for said, own, sign in columns
+                ]
             )
 
         return yes_or_no
@@ -102,7 +132,9 @@ def by_label(
     places = _places(own, labels)
 
     def one_class(output: np.ndarray) -> np.ndarray:
-        if decides:
+        if len(own) == 1:
+            output = np.ones((len(output), 1))
+        elif decides:
             output = _one_hot(output.ravel(), own)
         elif output.ndim == 1:
             output = np.column_stack([-output, output])
@@ -114,12 +146,14 @@ def by_label(
     return one_class
 
 
-def _signs(classes: Sequence[object], label: str) -> np.ndarray:
+def signs_of(classes: Sequence[object], label: str | None = None) -> np.ndarray:
     """1 for the class that means yes, and -1 for the other. A shard may hold only one of the two."""
     if len(classes) == 1:
         for pair in _NO_AND_YES:
             if (name := _name(classes[0])) in pair:
                 return np.array([1.0 if name == pair[1] else -1.0])
+        if label is not None and name == _name(label):
+            return np.ones(1)
     return np.where(np.arange(len(classes)) == yes_among(classes, label), 1.0, -1.0)
 
 
@@ -149,7 +183,7 @@ def _places(classes: Sequence[object], labels: Sequence[str]) -> list[int]:
     return places
 
 
-def _mixed(ensemble: Ensemble, matrix: np.ndarray, bias: np.ndarray | float = 0.0) -> Ensemble:
+def mixed(ensemble: Ensemble, matrix: np.ndarray, bias: np.ndarray | float = 0.0) -> Ensemble:
     """The logits times a matrix, folded into the last layer where that is linear."""
     layers = list(ensemble.architecture.layers)
     weight, biases = matrix[None], np.zeros((1, len(matrix))) + bias

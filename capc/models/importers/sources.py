@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import redirect_stdout
 from os import PathLike, fspath
 from pathlib import Path
@@ -17,6 +17,8 @@ from capc.user_code import blaming, run_file
 
 _PICKLES = {".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt", ".bin", ".sav"}
 _NAMES_SHOWN = 5
+_WRAPPERS = ("_module", "module", "_orig_mod")
+"""What Opacus, DataParallel and torch.compile put into the names of a module's weights."""
 
 
 def read_model(
@@ -50,7 +52,8 @@ def read_model(
         return read_sklearn(source, input_shape, input_bound)
     raise InputError(
         "a teacher must be a torch module, a scikit-learn classifier, a capc.Ensemble or a model's path, "
-        f"not {type(source).__name__}; any callable will do where the queries are public"
+        f"not {type(source).__name__}; any callable will do where the queries are public, "
+        "or on the plaintext engine"
     )
 
 
@@ -132,17 +135,25 @@ def _load_weights(module: Any, name: str | PathLike[str]) -> None:
     if not _is_module(module):
         raise InputError("`weights` is for a torch module, given as file.py:name")
     from safetensors import SafetensorError
-    from safetensors.torch import load_model
+    from safetensors.torch import load_file
 
+    own = module.state_dict()
     try:
-        missing, unused = load_model(module, path, strict=False)
+        given = _renamed(load_file(path), own)
+        missing, unused = module.load_state_dict(given, strict=False)
     except SafetensorError:
         raise InputError(f"{path.name} is damaged, or is not a safetensors file") from None
     except RuntimeError as error:
         raise InputError(
             f"{path.name} does not fit the module: {' '.join(str(error).split())[:400]}"
         ) from None
-    missing = [each for each in missing if not each.endswith("num_batches_tracked")]
+    # A file holds tied weights under only one of their names.
+    loaded = {_place(own[each]) for each in given if each in own}
+    missing = [
+        each
+        for each in missing
+        if not each.endswith("num_batches_tracked") and _place(own[each]) not in loaded
+    ]
     problems = [
         f"{what} {', '.join(sorted(names)[:_NAMES_SHOWN])}{', ...' * (len(names) > _NAMES_SHOWN)}"
         for what, names in (("it lacks", missing), ("the module has no", unused))
@@ -150,3 +161,19 @@ def _load_weights(module: Any, name: str | PathLike[str]) -> None:
     ]
     if problems:
         raise InputError(f"{path.name} does not fit the module: {'; '.join(problems)}")
+
+
+def _place(tensor: Any) -> tuple[int, int]:
+    return tensor.data_ptr(), tensor.numel()
+
+
+def _renamed(given: dict[str, Any], own: Collection[str]) -> dict[str, Any]:
+    """Under the module's names, where those differ only by a wrapper, and that leaves no doubt."""
+
+    def bare(name: str) -> str:
+        return ".".join(part for part in name.split(".") if part not in _WRAPPERS)
+
+    known = {bare(name): name for name in own}
+    if len(known) < len(own) or len({*map(bare, given)}) < len(given):
+        return given
+    return {known.get(bare(name), name): tensor for name, tensor in given.items()}
