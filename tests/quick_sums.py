@@ -12,7 +12,7 @@ from capc.sums.question import Rows
 class QuickSums(Sums):
     """For questions whose vectors are plain ones. `seen` has what the guardian learns of each."""
 
-    voters = ("site",)
+    voters = cohorts = ("site",)
 
     def __init__(self, records, task, rng, people=None):
         super().__init__(None, lambda: math.inf, task, Policy(epsilon=math.inf, delta=1e-5, sums=True), 1)

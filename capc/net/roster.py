@@ -1,6 +1,7 @@
 """The consortium as a party knows it now. Members join and leave when its file changes."""
 
 import logging
+import threading
 from pathlib import Path
 
 from capc.errors import InputError, Refused
@@ -13,11 +14,16 @@ log = logging.getLogger("capc")
 class Roster:
     def __init__(self, source: Path | Consortium) -> None:
         self._path = source if isinstance(source, Path) else None
-        self._stamp = self._stamped()
+        self._stamp, self._reading = self._stamped(), threading.Lock()
         self._current = Consortium.load(source) if isinstance(source, Path) else source
 
     @property
     def current(self) -> Consortium:
+        # gRPC asks from a thread of its own at a handshake. No call may get the old file meanwhile.
+        with self._reading:
+            return self._read()
+
+    def _read(self) -> Consortium:
         if self._path and (stamp := self._stamped()) != self._stamp:
             self._stamp = stamp
             try:

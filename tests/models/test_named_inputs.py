@@ -82,8 +82,11 @@ def test_a_connection_sends_a_table_in_the_schemas_order():
         sent.append(rows)
         return Answer(YES[:, None], YES[:, None], None, 1, mechanism)
 
-    connection, agreed = object.__new__(Connection), Namespace(task=Task.of(schema()), agreed_schema=schema())
-    vars(connection).update(_closed=False, _roster=Namespace(current=agreed), _querier=Namespace(ask=ask))
+    connection = object.__new__(Connection)
+    agreed = Namespace(task=Task.of(schema()), agreed_schema=schema(), growths={}, answerers_for=lambda _: [])
+    vars(connection).update(
+        name="q", _closed=False, _roster=Namespace(current=agreed), _querier=Namespace(ask=ask)
+    )
     connection.ask(MOVED, capc.Binary(1.0))
     assert np.array_equal(sent[0], X)
 

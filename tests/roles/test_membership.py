@@ -1,6 +1,8 @@
 """Members that join, leave and expire, and those that only dial out."""
 
 import asyncio
+import threading
+import time
 from collections import defaultdict
 from dataclasses import replace
 
@@ -12,7 +14,9 @@ import capc
 from capc.fingerprint import fingerprint_of
 from capc.models.shards import Shard
 from capc.net import client, relay
+from capc.net.consortium import Consortium
 from capc.net.identity import Identity
+from capc.net.roster import Roster
 from capc.net.v1 import capc_pb2 as pb
 from capc.schema import NumericFeature
 
@@ -148,3 +152,15 @@ async def test_an_answerer_refuses_teachers_that_saw_one_shard(teachers, tmp_pat
     async with cluster(tmp_path, teachers) as parties:
         with pytest.raises(capc.InputError, match="two teachers saw shard 1/2"):
             parties.parties["a0"].teach(twice)
+
+
+async def test_no_thread_gets_the_old_file_while_another_reads_the_new_one(teachers, tmp_path, monkeypatch):
+    async with cluster(tmp_path, teachers) as parties:
+        pass
+    roster, load, begun = Roster(parties.file), Consortium.load, threading.Event()
+    parties.decide(epsilon=3)
+    monkeypatch.setattr(Consortium, "load", lambda path: (begun.set(), time.sleep(0.2), load(path))[-1])
+    (handshake := threading.Thread(target=lambda: roster.current)).start()
+    begun.wait()
+    assert roster.current.policy.epsilon == 3
+    handshake.join()

@@ -23,7 +23,9 @@ def test_all_four_models_get_the_pool_and_only_after_gets_the_answers(monkeypatc
     monkeypatch.setattr(learner.NetworkLearner, "fit", watched)
     monkeypatch.setattr("capc.simulation.report.page.gain_chart", lambda *_, **__: "")
     result = clinic.simulate(student="fixmatch", choose="typical", queries=40, out=tmp_path / "run")
-    (before, _), (after, _), (control, _), (pooled, _) = given
+    # The saved model is calibrated by further fits, each without some of the querier's people.
+    (before, _), (after, _), (control, _), (pooled, _), *folds = given
+    assert folds and all(len(records) < len(after) for records, _ in folds)
     assert all(np.array_equal(pool, result.split.pool) for _, pool in given)
     assert len(before) + 40 == len(after) == len(control) < len(pooled)
     assert np.array_equal(after.y[-40:], result.answer.labels)
