@@ -24,6 +24,7 @@ Padding = Sequence[Sequence[int]]
 NO_PADDING = ((0, 0), (0, 0))
 _LARGEST_ROUNDED_DIVISOR = 128
 _MAX_WINDOWS = 1 << 20
+_AFTER_RELU_NETWORKS = layers.Curved | layers.Slice | layers.Transpose | layers.OneHot
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +37,10 @@ class Node:
     weight: Any = None
     bias: Any = None
     unweighted: bool = field(default=True, kw_only=True)
+    relu_network: bool = field(default=True, kw_only=True)
+    """Whether it comes from the layers of release 0.1 alone."""
+    squashed: bool = field(default=False, kw_only=True)
+    """Whether it is made of probabilities, whose signs say nothing."""
 
 
 def linear(x: Node, weight: ArrayLike, bias: ArrayLike | None = None) -> Node:
@@ -69,13 +74,18 @@ def scale(x: Node, factor: ArrayLike, bias: ArrayLike = 0.0) -> Node:
 
 
 def add(terms: Sequence[Node], signs: Sequence[int] | None = None, bias: ArrayLike = 0.0) -> Node:
-    """A signed sum of values of one shape, plus a constant that broadcasts to it."""
-    shape, biases = terms[0].shape, _by_channel(terms[0], bias)
-    if biases is None:
-        flat = np.broadcast_to(bias, shape).ravel()
-        return reshape(add([flatten(add(terms, signs))], bias=flat), shape)
+    """A signed sum of values that broadcast, plus a constant that broadcasts to it."""
     node = _node(layers.Sum, *map(_past_weights, terms), signs=signs or [1] * len(terms))
+    if (biases := _by_channel(node, bias)) is None:
+        flat = np.broadcast_to(bias, node.shape).ravel()
+        return reshape(add([flatten(add(terms, signs))], bias=flat), node.shape)
     return replace(node, bias=biases)
+
+
+def constant(beside: Node, values: np.ndarray) -> Node:
+    """Secret numbers that no query changes, such as a class token. Every layer needs an input."""
+    one = cut(flatten(beside), 0, (0, 1, 1))
+    return reshape(linear(one, np.zeros((values.size, 1)), values.ravel()), values.shape)
 
 
 def concat(parts: Sequence[Node]) -> Node:
@@ -84,7 +94,46 @@ def concat(parts: Sequence[Node]) -> Node:
 
 
 def reshape(x: Node, shape: Sequence[int]) -> Node:
+    if isinstance(x.layer, layers.Reshape) and not x.relu_network:
+        (x,) = x.inputs
     return x if tuple(shape) == x.shape else _node(layers.Reshape, x, shape=shape)
+
+
+def transpose(x: Node, order: Sequence[int]) -> Node:
+    return _node(layers.Transpose, x, order=order)
+
+
+def cut(x: Node, axis: int, span: layers.Span) -> Node:
+    return _node(layers.Slice, x, axis=axis, span=span)
+
+
+def one_hot(query: Node, vocabulary: int) -> Node:
+    return _node(layers.OneHot, query, vocabulary=vocabulary)
+
+
+def smooth(x: Node, function: layers.Function) -> Node:
+    return replace(_node(layers.Smooth, _past_weights(x), function=function), squashed=function == "sigmoid")
+
+
+def erf(x: Node) -> Node:
+    """No layer computes it, so `finish` refuses it unless a GELU has taken its place."""
+    return Node(x.shape, None, (x,), unweighted=False, relu_network=False)
+
+
+def product(a: Node, b: Node) -> Node:
+    return _node(layers.Product, _past_weights(a), _past_weights(b))
+
+
+def matmul(a: Node, b: Node) -> Node:
+    return _node(layers.MatMul, _past_weights(a), _past_weights(b))
+
+
+def normalize(x: Node, axis: int, epsilon: float) -> Node:
+    return replace(_node(layers.Normalize, _past_weights(x), axis=axis, epsilon=epsilon), squashed=False)
+
+
+def softmax(x: Node, axis: int) -> Node:
+    return replace(_node(layers.Softmax, _past_weights(x), axis=axis), squashed=True)
 
 
 def flatten(x: Node) -> Node:
@@ -164,12 +213,14 @@ def adaptive_average_pool(x: Node, size: Sequence[int]) -> Node:
 def finish(logits: Node) -> Ensemble:
     """Fold what can be folded, drop what is unused, and check the whole."""
     order = _in_order(_past_weights(flatten(logits) if logits.shape[0] == prod(logits.shape) else logits))
+    if any(node.inputs and not node.layer for node in order):
+        raise InputError("the model uses erf, which runs only as a part of a GELU")
     takers = Counter(each for node in order for each in node.inputs)
     folded: dict[Node, Node] = {}
     for node in order:
         alone = all(takers[each] == 1 for each in node.inputs)
         updated = replace(node, inputs=tuple(folded[each] for each in node.inputs))
-        folded[node] = _fold(updated) if alone else updated
+        folded[node] = _past_scale(_fold(updated) if alone else updated)
     query, *steps = order = _in_order(folded[order[-1]])
     number = {node: i for i, node in enumerate(order)}
     graph = [
@@ -208,6 +259,20 @@ def _fold(node: Node) -> Node:
     return node
 
 
+def _past_scale(node: Node) -> Node:
+    """A linear layer over tokens takes in the weights of the normalisation before it."""
+    layer = node.layer
+    if node.relu_network or not isinstance(layer, layers.Conv) or layer.groups > 1 or np.any(layer.padding):
+        return node
+    (given,) = node.inputs
+    before = given.inputs[0] if isinstance(given.layer, layers.Reshape) else given
+    if not isinstance(before.layer, layers.Scale) or before.shape[0] != given.shape[0]:
+        return node
+    factor, bias = (np.repeat(each, prod(layer.kernel)) for each in (before.weight, before.bias))
+    inputs = (reshape(before.inputs[0], given.shape),)
+    return replace(node, inputs=inputs, weight=node.weight * factor, bias=node.bias + node.weight @ bias)
+
+
 def _in_order(last: Node) -> list[Node]:
     """Each node after its inputs. A loop, since a deep network would pass the limit on recursion."""
     order: dict[Node, None] = {}
@@ -239,7 +304,16 @@ def _node(kind: Callable[..., Layer], *inputs: Node, **options: Any) -> Node:
         raise InputError(f"a window does not fit into the shape {inputs[0].shape}")
     if prod(shape) > MAX_VALUES:
         raise InputError(f"every layer must hold 1 to {MAX_VALUES:,} values")
-    return Node(shape, layer, inputs, unweighted=inputs[0].unweighted and not isinstance(layer, Weighted))
+    squashed = (any if isinstance(layer, layers.Concat) else all)(each.squashed for each in inputs)
+    return Node(
+        shape,
+        layer,
+        inputs,
+        unweighted=inputs[0].unweighted and not isinstance(layer, Weighted),
+        relu_network=all(each.relu_network for each in inputs)
+        and not isinstance(layer, _AFTER_RELU_NETWORKS),
+        squashed=squashed and not isinstance(layer, layers.Linear | layers.Conv),
+    )
 
 
 def _weighted(

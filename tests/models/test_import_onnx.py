@@ -163,13 +163,14 @@ def test_two_probabilities_from_one_sigmoid(tmp_path):
 def test_every_refused_node_is_named(tmp_path):
     nodes = [
         node("ReduceMean", ["x"], ["a"], "over rows", axes=[0]),
-        node("Sigmoid", ["x"], ["b"], "gate"),
+        node("Elu", ["x"], ["b"], "gate"),
         node("Add", ["b", "x"], ["c"]),
-        node("Tanh", ["c"], ["d"], "squash"),
-        node("Mul", ["a", "d"], ["y"], "product"),
+        node("Softsign", ["c"], ["d"], "squash"),
+        node("Div", ["x", "x"], ["e"], "ratio"),
+        node("Sum", ["a", "d", "e"], ["y"]),
     ]
     with pytest.raises(
-        capc.InputError, match=r"(?s)over rows \(ReduceMean.*gate \(Sigmoid.*squash \(Tanh.*product"
+        capc.InputError, match=r"(?s)over rows \(ReduceMean.*gate \(Elu.*squash \(Softsign.*ratio"
     ):
         read_onnx(graph(tmp_path / "m", nodes, ["n", 4]))
 

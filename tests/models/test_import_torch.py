@@ -145,18 +145,18 @@ def test_windows_are_torchs(kind, sides, kernel, stride, padding, dilation, ceil
 
 
 def test_every_refused_layer_is_named():
-    inner = nn.Sequential(nn.Sigmoid(), nn.Linear(4, 4), nn.LayerNorm(4))
+    inner = nn.Sequential(nn.ELU(), nn.Linear(4, 4), nn.Softplus())
     module = nn.Sequential(
-        nn.Tanh(), inner, nn.GELU(), nn.BatchNorm1d(4, track_running_stats=False), nn.Softmax(0)
+        nn.Mish(), inner, nn.LogSigmoid(), nn.BatchNorm1d(4, track_running_stats=False), nn.Softmax(0)
     )
     with pytest.raises(capc.InputError) as refused:
         from_torch(module, (4,))
-    places = [line.split(":")[0].strip() for line in str(refused.value).splitlines()[1:-1]]
+    places = [line.split(":")[0].strip() for line in str(refused.value).splitlines() if line[0] == " "]
     assert places == [
-        "0 (Tanh)",
-        "1.0 (Sigmoid)",
-        "1.2 (LayerNorm)",
-        "2 (GELU)",
+        "0 (Mish)",
+        "1.0 (ELU)",
+        "1.2 (Softplus)",
+        "2 (LogSigmoid)",
         "3 (BatchNorm1d)",
         "4 (Softmax)",
     ]
@@ -173,7 +173,7 @@ def test_every_refused_layer_is_named():
         (lambda m, x: x.view(-1, 45), "rows of a batch"),
         (lambda m, x: x.flatten(1) + torch.arange(len(x))[:, None], "rows of a batch"),
         (lambda m, x: x.flatten(1) / len(x), "something other than"),
-        (lambda m, x: x * m.conv(x), "two computed values"),
+        (lambda m, x: x / m.conv(x), "by a computed value"),
         (lambda m, x: F.dropout(x), "random numbers"),
         (lambda m, x: F.pad(x, (1, 1, 1, 1), "reflect"), "reflection_pad2d"),
         (lambda m, x: x.long().float(), "integers"),

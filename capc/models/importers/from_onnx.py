@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +11,26 @@ from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from capc.errors import InputError
-from capc.models.importers import onnx_file
+from capc.models.importers import converted, onnx_file, steps
 from capc.models.importers.imported import TOLERANCE, Imported, finish, refusal, verify
-from capc.models.importers.onnx_operators import OPERATORS, VIEWS, after_sigmoid
+from capc.models.importers.onnx_operators import COMPARISONS, OPERATORS, VIEWS, after_sigmoid
 from capc.models.importers.onnx_reference import as_function
 from capc.models.importers.steps import Value
 
 _FOLDED = {
     *OPERATORS,
-    *("Constant", "ConstantOfShape", "CastLike", "Equal", "Expand", "Mod", "Pow", "Range"),
-    *("Reciprocal", "ReduceL2", "ReduceProd", "Size", "Sqrt", "Where", "Ceil", "Floor"),
+    *(
+        "Constant",
+        "ConstantOfShape",
+        "CastLike",
+        "Mod",
+        "Range",
+        "And",
+        "Or",
+        "GreaterOrEqual",
+        "LessOrEqual",
+    ),
+    *("Reciprocal", "ReduceL2", "ReduceProd", "Resize", "Size", "Tile", "Trilu", "Ceil", "Floor"),
 }
 """What may be worked out at import, where its inputs are all constants."""
 _LOST = object()
@@ -27,22 +38,25 @@ _LOST = object()
 
 def read_onnx(path: Path, input_shape: Sequence[int] | None = None, input_bound: float = 4.0) -> Imported:
     model = onnx_file.load(path)
+    many_labels = converted.rewrite(model)
     classes = onnx_file.classes_of(model)
     query, sizes, dtype = onnx_file.query_of(model)
     onnx_file.keep_scores(model)
     shape, rows = _row_shape(path.name, sizes, input_shape), sizes[0] or 0
     # Where the batch is free it gets two rows, since with one a step that mixes them looks harmless.
-    imported = finish(_Walk(model, query, (rows or 2, *shape)).output(path.name))
+    vocabulary = onnx_file.vocabulary_of(model, query) if np.issubdtype(dtype, np.integer) else 0
+    imported = finish(_Walk(model, query, Value.query((rows or 2, *shape), vocabulary)).output(path.name))
+    rounding = 0.0 if vocabulary else float(np.finfo(dtype).eps)
     try:
         original = as_function(model, query, dtype, rows)
-        verify(path.name, imported, original, input_bound, max(TOLERANCE, 8 * float(np.finfo(dtype).eps)))
+        verify(path.name, imported, original, input_bound, max(TOLERANCE, 8 * rounding))
     except InputError:
         raise
     except Exception as error:
         raise InputError(
             f"{path.name} fails on sample inputs ({type(error).__name__}); export it again"
         ) from None
-    return replace(imported, classes=classes)
+    return many_labels(imported) if many_labels else replace(imported, classes=classes)
 
 
 def _row_shape(name: str, sizes: list[int | None], wanted: Sequence[int] | None) -> tuple[int, ...]:
@@ -64,6 +78,8 @@ def _name_the_class_axis(node: Any, shape: tuple[int, ...], first: int) -> dict[
     """Before opset 13 a softmax runs over all axes from `first` on. onnx's evaluator knows only one axis."""
     first %= len(shape)
     axis = first and first + int(np.argmax(shape[first:]))
+    if first and prod(shape[first:]) != shape[axis]:
+        raise InputError("it runs over several axes; export with opset 13 or newer")
     del node.attribute[:]
     node.attribute.append(helper.make_attribute("axis", axis))
     return {"axis": axis}
@@ -72,12 +88,12 @@ def _name_the_class_axis(node: Any, shape: tuple[int, ...], first: int) -> dict[
 class _Walk:
     """Goes through the nodes in order, and gathers every problem on the way."""
 
-    def __init__(self, model: Any, query: str, shape: tuple[int, ...]) -> None:
+    def __init__(self, model: Any, name: str, query: Value) -> None:
         self._model, self._problems = model, list[str]()
         self._opsets = {each.domain: each.version for each in model.opset_import}
         self._opset = self._opsets.get("", 1)
-        self._values: dict[str, Any] = {"": None, query: Value.query(shape)}
-        self._head_places: dict[object, str] = {}
+        self._values: dict[str, Any] = {"": None, name: query}
+        self._settled: dict[Value, Value] = {}
 
     def output(self, name: str) -> Value:
         try:
@@ -88,7 +104,7 @@ class _Walk:
             place = f"{node.name or f'node {at}'} ({node.op_type})"
             self._values |= dict.fromkeys(filter(None, node.output), _LOST)
             try:
-                self._values |= self._run(node, place)
+                self._values |= self._run(node)
             except InputError as error:
                 self._problems.append(f"{place}: {error}")
             except Exception:
@@ -98,9 +114,12 @@ class _Walk:
             raise refusal(name, self._problems)
         if not isinstance(output, Value):
             raise InputError(f"{name} must give logits that are computed from its input")
-        return output
+        try:
+            return steps.logits(output)
+        except InputError as error:
+            raise refusal(name, [f"the output: {error}"]) from None
 
-    def _run(self, node: Any, place: str) -> dict[str, Any]:
+    def _run(self, node: Any) -> dict[str, Any]:
         kind, given = node.op_type, onnx_file.attributes(node)
         inputs = [self._values.get(name, _LOST) for name in node.input]
         computed = [each for each in inputs if isinstance(each, Value)]
@@ -108,8 +127,6 @@ class _Walk:
         if node.domain not in ("", "ai.onnx", "ai.onnx.ml") or (kind not in known and kind != "Shape"):
             raise InputError("it is not supported")
         if any(each is _LOST for each in inputs):
-            if kind in ("Mul", "Div", "MatMul") and not any(isinstance(each, np.ndarray) for each in inputs):
-                raise InputError("it multiplies or divides two computed values")
             return {}
         if kind == "Shape":
             return {
@@ -129,15 +146,17 @@ class _Walk:
         if kind == "BatchNormalization" and any(node.output[1:]):
             # Before opset 14, only these outputs say so.
             given["training_mode"] = 1
+        if kind == "Split":
+            given["num_outputs"] = len(node.output)
         value = after_sigmoid(kind, inputs, given)
         if value is None:
-            for each in computed:
-                if each.head and kind not in VIEWS:
-                    self._problems.append(
-                        f"{self._head_places[each.base]}: a {each.head} can only be the last step"
-                    )
-            value = OPERATORS[kind](*inputs, **given)
-        if value.head:
-            self._head_places.setdefault(value.base, place)
+            value = OPERATORS[kind](*(self._argument(each, kind) for each in inputs), **given)
+        if isinstance(value, list):
+            return dict(zip(node.output, value, strict=True))
         # A classifier's scores come after its label.
         return {node.output[kind == "LinearClassifier"]: value}
+
+    def _argument(self, given: Any, kind: str) -> Any:
+        if not isinstance(given, Value) or kind in VIEWS or (given.ids and kind in COMPARISONS):
+            return given
+        return self._settled.setdefault(given, steps.settled(given))

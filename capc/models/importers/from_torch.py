@@ -1,17 +1,21 @@
 """Turn a torch module into an ensemble of one."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from capc.errors import InputError
 from capc.models.ensemble import Ensemble
-from capc.models.importers.imported import TOLERANCE, Imported, finish, refusal, verify
+from capc.models.importers import steps, torch_libraries
+from capc.models.importers.imported import Imported, finish, refusal, verify
+from capc.models.importers.precision import full_precision
 from capc.models.importers.torch_trace import Trace
 
 _TRACED_ROWS = 2  # with one, a step that mixes rows would look harmless
@@ -26,37 +30,83 @@ def read_torch(module: nn.Module, input_shape: Sequence[int], input_bound: float
     name, shape = type(module).__name__, tuple(input_shape)
     if not isinstance(module, nn.Module):
         raise InputError(f"expected a torch module, and got {name}")
-    x = _tensor(module, np.random.default_rng(0).uniform(-1, 1, (_TRACED_ROWS, *shape)))
-    trace = Trace(x)
-    with _failures(name, shape), _evaluating(module), trace.watching(module):
-        output = module(x)
-    output = _logits(output)
-    value = trace.value(output) if trace.follows(output) else None
-    if trace.problems:
-        raise refusal(name, (f"{place}: {problem}" for place, problem in trace.problems.items()))
-    if value is None:
-        raise InputError(f"{name} must return logits that are computed from its input")
-    imported = finish(value)
-    del trace
-    with _failures(name, shape):
-        verify(name, imported, as_function(module), input_bound, max(TOLERANCE, 8 * torch.finfo(x.dtype).eps))
+    with (
+        _failures(name, shape),
+        full_precision(module) as module,
+        torch_libraries.plain_x_rays(module) as moved,
+    ):
+        vocabulary, rows = _vocabulary(module, shape), _fixed_rows(module) or _TRACED_ROWS
+        x = _tensor(module, np.random.default_rng(0).uniform(-1, 1, (rows, *shape)))
+        x = torch.ones_like(x, dtype=torch.long) if vocabulary else x
+        imported = finish(_traced(name, module, x, vocabulary))
+        if moved and "smooth" in {layer.op for layer in imported.ensemble.architecture.layers}:
+            raise InputError(f"{name} computes on after `op_threshs`; set it to None, or return its outputs")
+        verify(name, imported, as_function(module), input_bound)
     return imported
 
 
 def as_function(module: nn.Module) -> Callable[[np.ndarray], np.ndarray]:
     """The module in evaluation mode, on numpy arrays."""
+    takes_ids = cache(lambda shape: bool(_vocabulary(module, shape)))
 
     def run(x: np.ndarray) -> np.ndarray:
+        rows = _fixed_rows(module)
+        batches = np.resize(x, (-(-len(x) // rows), rows, *x.shape[1:])) if rows else [x]
+        ids = takes_ids(x.shape[1:])
         with _evaluating(module):
-            return _logits(module(_tensor(module, x))).float().cpu().numpy()
+            outputs = [_logits(torch_libraries.call(module, _tensor(module, each, ids))) for each in batches]
+        return (torch.cat(outputs)[: len(x)] if rows else outputs[0]).float().cpu().numpy()
 
     return run
 
 
-def _tensor(module: nn.Module, x: np.ndarray) -> torch.Tensor:
+def _traced(name: str, module: nn.Module, x: torch.Tensor, vocabulary: int) -> steps.Value:
+    trace = Trace(x, vocabulary)
+    with _evaluating(module), torch_libraries.added_masks(module), trace.watching(module):
+        output = torch_libraries.call(module, x)
+    output = _logits(output)
+    value = trace.value(output) if trace.follows(output) else None
+    if value is not None and not trace.problems:
+        try:
+            return steps.logits(value)
+        except InputError as error:
+            trace.refuse(str(error))
+    if trace.problems:
+        raise refusal(name, (f"{place}: {problem}" for place, problem in trace.problems.items()))
+    raise InputError(f"{name} must return logits that are computed from its input")
+
+
+class _Lookup(TorchDispatchMode):
+    """Notes the size of a table that is given floats for indices, which torch then refuses."""
+
+    vocabulary = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func.overloadpacket is torch.ops.aten.embedding and args[1].is_floating_point():
+            self.vocabulary = len(args[0])
+        return func(*args, **(kwargs or {}))
+
+
+def _vocabulary(module: nn.Module, shape: tuple[int, ...]) -> int:
+    """How many token ids the module knows, or 0 if it takes numbers."""
+    lookup = _Lookup()
+    if len(shape) == 1 and any(isinstance(p, nn.Embedding | torch.fx.GraphModule) for p in module.modules()):
+        with suppress(Exception), _evaluating(module), lookup:
+            module(_tensor(module, np.ones((_fixed_rows(module) or 1, *shape))))
+    return lookup.vocabulary
+
+
+def _fixed_rows(module: nn.Module) -> int:
+    """The only batch size that a module of `torch.export` takes, or 0."""
+    nodes = module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
+    example = next((node.meta.get("val") for node in nodes if node.op == "placeholder"), None)
+    return example.shape[0] if example is not None and isinstance(example.shape[0], int) else 0
+
+
+def _tensor(module: nn.Module, x: np.ndarray, ids: bool = False) -> torch.Tensor:
     own = (each for each in chain(module.parameters(), module.buffers()) if each.is_floating_point())
     like = next(own, torch.zeros(0))
-    return torch.tensor(x, dtype=like.dtype, device=like.device)
+    return torch.tensor(np.rint(x) if ids else x, dtype=torch.long if ids else like.dtype, device=like.device)
 
 
 def _logits(output: Any) -> torch.Tensor:
@@ -73,7 +123,9 @@ def _logits(output: Any) -> torch.Tensor:
 def _evaluating(module: nn.Module) -> Iterator[None]:
     modes = {part: part.training for part in module.modules()}
     try:
-        module.eval()
+        # A module of `torch.export` has no modes. If it was exported in training, the trace says so.
+        with suppress(NotImplementedError):
+            module.eval()
         with torch.no_grad():
             yield
     finally:

@@ -9,6 +9,7 @@ from onnx import external_data_helper, helper, inliner, numpy_helper
 from capc.errors import InputError
 
 _FLOATS = {onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16}
+_IDS = {onnx.TensorProto.INT32, onnx.TensorProto.INT64}
 
 
 def load(path: Path) -> Any:
@@ -39,12 +40,23 @@ def query_of(model: Any) -> tuple[str, list[int | None], Any]:
     """The input's name, its sizes (None where one is free) and its numpy type."""
     constants = {each.name for each in model.graph.initializer}
     inputs = [each for each in model.graph.input if each.name not in constants]
-    if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type not in _FLOATS:
+    if len(inputs) != 1 or inputs[0].type.tensor_type.elem_type not in {*_FLOATS, *_IDS}:
         names = ", ".join(each.name for each in inputs) or "none"
-        raise InputError(f"the graph must have one input, of floats; its inputs are: {names}")
+        raise InputError(f"the graph must have one input, of floats or token ids; its inputs are: {names}")
     tensor = inputs[0].type.tensor_type
     sizes = [each.dim_value if each.dim_value > 0 else None for each in tensor.shape.dim]
     return inputs[0].name, sizes, helper.tensor_dtype_to_np_dtype(tensor.elem_type)
+
+
+def vocabulary_of(model: Any, query: str) -> int:
+    """The length of the first table that the query's integers index."""
+    tables, ids = {each.name: each.dims for each in model.graph.initializer}, {query}
+    for node in model.graph.node:
+        if node.op_type == "Gather" and node.input[1] in ids and len(tables.get(node.input[0], ())) == 2:
+            return int(tables[node.input[0]][0])
+        if node.op_type in ("Cast", "Identity", "Reshape", "Transpose") and node.input[0] in ids:
+            ids.update(node.output)
+    raise InputError("the graph takes integers that are not token ids; export it with an input of floats")
 
 
 def classes_of(model: Any) -> tuple[object, ...] | None:

@@ -24,7 +24,10 @@ VIEWS = {
     "Transpose",
     "Gather",
     "Slice",
+    "Split",
+    "Expand",
 }
+COMPARISONS = {"Equal": np.equal, "Greater": np.greater, "Less": np.less, "Not": np.logical_not}
 _FLOATS = {TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16}
 
 
@@ -75,10 +78,31 @@ def _gemm(
     transB: int = 0,
 ) -> Value:
     if transA or isinstance(weight, Value) or isinstance(bias, Value):
-        raise InputError("a matrix product must be of the rows by a constant")
-    if weight.ndim == 1:
-        return steps.reshape(steps.linear(x, weight[None]), x.shape[:-1])
+        raise InputError("it must multiply the rows by a constant")
     return steps.linear(x, alpha * (weight if transB else weight.T), None if bias is None else beta * bias)
+
+
+def _layer_norm(
+    x: Value, weight: Any, bias: Any = None, *, axis: int = -1, epsilon: float = 1e-5, **_: Any
+) -> Value:
+    return steps.layer_norm(x, len(x.shape) - axis % len(x.shape), weight, bias, epsilon)
+
+
+def _group_norm(
+    x: Value, weight: Any, bias: Any, *, num_groups: int = 0, epsilon: float = 1e-5, **_: Any
+) -> Value:
+    """With no groups it is instance normalisation. Before opset 21 the weights are by group."""
+    by_channel = (np.repeat(each, x.shape[1] // len(each)) for each in (weight, bias))
+    return steps.group_norm(x, num_groups or x.shape[1], *by_channel, epsilon)  # type: ignore[call-arg]
+
+
+def _split(x: Value, given: Any = None, *, axis: int = 0, split: Any = None, num_outputs: int) -> list[Value]:
+    even = -(-x.shape[axis] // num_outputs)
+    return steps.split(x, _either(given, split) or [even] * num_outputs, axis)
+
+
+def _no_root(x: Value) -> Value:
+    raise InputError("it is not supported; if it is part of a LayerNorm, export with opset 17 or newer")
 
 
 def _batch_norm(x: Value, *statistics: Any, epsilon: float = 1e-5, training_mode: int = 0, **_: Any) -> Value:
@@ -95,7 +119,9 @@ def _dropout(x: Value, ratio: Any = None, training: Any = None, **_: Any) -> Val
 
 
 def _cast(x: Value, *, to: int, **_: Any) -> Value:
-    if to not in _FLOATS:
+    if x.ids and to == TensorProto.BOOL:
+        return steps.of_ids(np.not_equal)(x, 0)
+    if to not in _FLOATS and not x.ids:
         raise InputError("it turns a computed value into something other than floats")
     return x
 
@@ -115,9 +141,9 @@ def _unsqueeze(x: Value, given: Any = None, *, axes: Any = None) -> Value:
 
 
 def _gather(x: Any, indices: Any, *, axis: int = 0) -> Value:
-    if isinstance(indices, Value):
-        raise InputError("it looks values up by a computed index")
-    return steps.take(x, axis, indices)
+    return (
+        steps.embed(x, indices) if isinstance(indices, Value) and not axis else steps.take(x, axis, indices)
+    )
 
 
 def _slice(x: Value, starts: Any, ends: Any, axes: Any = None, strides: Any = None) -> Value:
@@ -197,18 +223,30 @@ def _blank(x: Value) -> np.ndarray:
     return np.empty(x.shape, bool)
 
 
-OPERATORS: dict[str, Callable[..., Value]] = {
+OPERATORS: dict[str, Callable[..., Any]] = {
     "Gemm": _gemm,
-    "MatMul": _gemm,
+    "MatMul": steps.matmul,
     "Conv": _conv,
     "BatchNormalization": _batch_norm,
+    "LayerNormalization": _layer_norm,
+    "GroupNormalization": _group_norm,
+    "InstanceNormalization": _group_norm,
     "Add": steps.add,
     "Sum": _sum,
     "Sub": lambda a, b: steps.add(a, b, -1),
     "Neg": lambda x: steps.affine(x, -1.0),
     "Mul": steps.multiply,
     "Div": steps.divide,
+    "Pow": steps.power,
+    "Sqrt": _no_root,
+    "Where": steps.where,
+    **{name: steps.of_ids(rule) for name, rule in COMPARISONS.items()},
     "Relu": steps.relu,
+    "Gelu": lambda x, approximate="none": steps.smooth(x, "gelu" if approximate == "none" else "gelu_tanh"),
+    "Tanh": lambda x: steps.smooth(x, "tanh"),
+    "Erf": steps.erf,
+    "HardSigmoid": lambda x, alpha=0.2, beta=0.5: steps.hard_sigmoid(x, alpha, beta),
+    "HardSwish": steps.hard_swish,
     "Clip": lambda x, low=None, high=None, **given: steps.clip(
         x, given.get("min", low), given.get("max", high)
     ),
@@ -235,6 +273,8 @@ OPERATORS: dict[str, Callable[..., Value]] = {
     "Transpose": lambda x, perm=None: steps.permute(x, perm or range(len(x.shape))[::-1]),
     "Gather": _gather,
     "Slice": _slice,
+    "Split": _split,
+    "Expand": lambda x, shape: steps.expand(x, np.broadcast_shapes(x.shape, tuple(shape))),
     "Sigmoid": lambda x: steps.head(x, "sigmoid"),
     "Softmax": lambda x, axis=-1: steps.head(x, "softmax", axis),
     "LogSoftmax": lambda x, axis=-1: steps.head(x, "log_softmax", axis),

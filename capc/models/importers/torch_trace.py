@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from capc.errors import InputError
 from capc.models.importers import steps
 from capc.models.importers.steps import Value
-from capc.models.importers.torch_operators import COPIES, OPERATORS, RESHAPES, SHAPE_ONLY, VIEWS
+from capc.models.importers.torch_operators import COPIES, OPERATORS, RESHAPES, SHAPE_ONLY, TAKE_IDS, VIEWS
 
 _BRANCHES = "it reads a computed value into Python, so what runs could depend on the query"
 _READS = {"_local_scalar_dense", "is_nonzero", "equal"}
@@ -25,16 +25,16 @@ _ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__"}
 class Trace(TorchDispatchMode):
     """Follows the tensors that depend on the query, and gathers every problem on the way."""
 
-    def __init__(self, query: torch.Tensor) -> None:
+    def __init__(self, query: torch.Tensor, vocabulary: int = 0) -> None:
         super().__init__()
         self.problems: dict[str, str] = {}
         self._rows, self._places = len(query), ["the model"]
         # By memory and then by view, so that a change in place is seen to reach the other views.
         # None is a value that has been lost to a problem.
         self._values: dict[int, dict[tuple[Any, ...], Value | None]] = {}
-        self._head_places: dict[object, str] = {}
+        self._settled: dict[Value, Value] = {}
         self._alive: list[torch.Tensor] = []  # or their memory would be used again
-        self._keep(query, Value.query(query.shape))
+        self._keep(query, Value.query(query.shape, vocabulary))
 
     @contextmanager
     def watching(self, module: nn.Module) -> Iterator[None]:
@@ -44,7 +44,8 @@ class Trace(TorchDispatchMode):
                 with suppress(RuntimeError):  # TorchScript takes no hooks
                     stack.enter_context(part.register_forward_pre_hook(self._entering(place), prepend=True))
                     stack.enter_context(part.register_forward_hook(self._leaving))
-            with _Escapes(self), self:
+            # Attention then comes as its matrix products and its softmax.
+            with sdpa_kernel(SDPBackend.MATH), _Escapes(self), self:
                 yield
 
     def follows(self, tensor: Any) -> bool:
@@ -83,47 +84,56 @@ class Trace(TorchDispatchMode):
         given = tree_map(lambda each: self._argument(each, name), (args, kwargs))
         result = func(*args, **kwargs)
         outputs = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor) and each.numel()]
-        value = None
+        values: list[Value] = []
         if name in _READS:
             self.refuse(_BRANCHES)
         elif name not in OPERATORS and name not in VIEWS:
             self.refuse(f"{name.strip('_')} is not supported")
         elif outputs and not lost:
-            value = self._step(name, outputs[0], *given)
+            values = self._step(name, outputs, *given)
         if outputs and func._schema.is_mutable and name not in VIEWS:
             self._values.pop(_memory(outputs[0]), None)
         for i, output in enumerate(outputs):
             # Past a problem a stand-in carries on, so that later problems are found too.
             usable = self.problems and output.shape[:1] == (self._rows,) and not lost
-            self._keep(output, value if value and i == 0 else Value.query(output.shape) if usable else None)
+            self._keep(
+                output, values[i] if i < len(values) else Value.query(output.shape) if usable else None
+            )
         return result
 
-    def _step(self, name: str, output: torch.Tensor, args: Any, kwargs: Any) -> Value | None:
+    def _step(self, name: str, outputs: list[torch.Tensor], args: Any, kwargs: Any) -> list[Value]:
         try:
-            if not output.is_floating_point():
-                raise InputError("it turns a computed value into integers")
             if name in RESHAPES or name in COPIES:
-                return steps.reshape(args[0], output.shape)
-            value = OPERATORS[name](*args, **kwargs)
-            if value.shape != output.shape:
+                result = steps.reshape(args[0], outputs[0].shape)
+                if result.ids and outputs[0].dtype == torch.bool:
+                    result = OPERATORS["ne"](result, 0)
+            else:
+                result = OPERATORS[name](*args, **kwargs)
+            values = result if isinstance(result, list) else [result]
+            if not (outputs[0].is_floating_point() or values[0].ids):
+                raise InputError("it turns a computed value into integers")
+            if any(value.shape != output.shape for value, output in zip(values, outputs, strict=False)):
                 raise InputError(f"this form of {name.strip('_')} is not supported")
         except InputError as error:
             self.refuse(str(error))
-            return None
-        if value.head:
-            self._head_places.setdefault(value.base, self._places[-1])
-        return value
+            return []
+        return values
 
     def _argument(self, given: Any, name: str) -> Any:
         if not isinstance(given, torch.Tensor):
             return given
         if not self.follows(given):
-            return given.detach().to("cpu", torch.float64, copy=True).numpy()
+            constant = given.detach().to("cpu", torch.float64, copy=True)
+            # Numbers with no axes may make up a known activation, which a weight's value must not decide.
+            return (torch.atleast_1d(constant) if isinstance(given, nn.Parameter) else constant).numpy()
         value = self.value(given)
-        if value and value.head and name not in VIEWS:
-            self.refuse(f"a {value.head} can only be the last step", self._head_places.get(value.base))
-            return replace(value, head=None)
-        return value
+        if value is None or name in (TAKE_IDS if value.ids else VIEWS) or not (value.head or value.ids):
+            return value
+        try:
+            return self._settled.setdefault(value, steps.settled(value))
+        except InputError as error:
+            self.refuse(str(error))
+            return value.on(value.base)
 
     def _keep(self, tensor: torch.Tensor, value: Value | None) -> None:
         self._alive.append(tensor)

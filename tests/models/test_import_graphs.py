@@ -1,0 +1,275 @@
+"""Smooth activations, normalisation and attention, imported from torch and ONNX, against torch itself."""
+
+import runpy
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch import nn
+from torch.nn import functional as F
+
+import capc
+from capc.models.importers.from_onnx import read_onnx
+from capc.models.importers.from_torch import as_function, read_torch
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::DeprecationWarning",
+    "ignore::torch.jit.TracerWarning",
+    "ignore:.*(instance_norm|Constant folding)",
+)
+IMAGE, TOKENS, IDS, VOCABULARY = (2, 8, 8), (5, 8), (6,), 11
+SIZES = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2, "initializer_range": 0.5}
+
+
+class Net(nn.Module):
+    def __init__(self, forward, **parts):
+        super().__init__()
+        self.written = forward
+        for name, part in parts.items():
+            setattr(self, name, part)
+
+    def forward(self, x):
+        return self.written(self, x)
+
+
+def headed(*parts):
+    return nn.Sequential(*parts, nn.Flatten(), nn.LazyLinear(3))
+
+
+def excited(activation, gate):
+    squeeze = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Conv2d(4, 4, 1), gate)
+    block = Net(lambda m, x: x + m.squeeze(x) * x, squeeze=squeeze)
+    return headed(nn.Conv2d(2, 4, 3), nn.BatchNorm2d(4), activation, block)
+
+
+def fused_attention(m, x):
+    q, k, v = m.qkv(x).reshape(-1, 5, 3, 2, 4).permute(2, 0, 3, 1, 4).unbind(0)
+    return F.scaled_dot_product_attention(q, k, v, is_causal=True).transpose(1, 2)
+
+
+def class_token(m, x):
+    x = m.patches(x).flatten(2).transpose(1, 2)
+    x = torch.cat([m.token.expand(x.shape[0], -1, -1), x], 1) + m.positions
+    return m.encoder(x)[:, 0]
+
+
+def written_out(m, x):
+    a, b = m.fc(x).chunk(2, -1)
+    return 0.5 * a * (1 + torch.tanh(0.7978845608 * (a + 0.044715 * a**3))) + b * torch.sigmoid(b)
+
+
+def encoder(**options):
+    return nn.TransformerEncoderLayer(8, 2, 12, activation="gelu", **options)
+
+
+def dinov2():
+    config = transformers.Dinov2Config(image_size=12, patch_size=4, num_channels=2, num_labels=3, **SIZES)
+    return transformers.Dinov2ForImageClassification(config)
+
+
+def distilbert():
+    config = transformers.DistilBertConfig(vocab_size=VOCABULARY, hidden_dim=12, **SIZES)
+    return transformers.DistilBertForSequenceClassification(config)
+
+
+def bert():
+    config = transformers.BertConfig(
+        vocab_size=VOCABULARY, intermediate_size=12, attn_implementation="eager", **SIZES
+    )
+    inner = transformers.BertForSequenceClassification(config)
+    return Net(lambda m, x: m.inner(x, attention_mask=(x > 0).long()).logits, inner=inner)
+
+
+def x_ray_example():
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples/xrays/cnn.py"))["XrayNet"]((1, 28, 28), 3)
+
+
+MODELS = {
+    "the example for X-rays": ((1, 28, 28), x_ray_example),
+    "MobileNetV3": (IMAGE, lambda: excited(nn.Hardswish(True), nn.Hardsigmoid())),
+    "EfficientNet": (IMAGE, lambda: excited(nn.SiLU(True), nn.Sigmoid())),
+    "groups": (
+        IMAGE,
+        lambda: headed(nn.Conv2d(2, 6, 3), nn.GroupNorm(3, 6), nn.InstanceNorm2d(6, affine=True)),
+    ),
+    "MLP": ((7,), lambda: headed(nn.Linear(7, 6), nn.LayerNorm(6), nn.GELU("tanh"), nn.Sigmoid(), nn.Tanh())),
+    "ConvNeXt": (
+        IMAGE,
+        lambda: headed(
+            Net(lambda m, x: x.permute(0, 2, 3, 1)), nn.Linear(2, 4), nn.LayerNorm((8, 4)), nn.GELU()
+        ),
+    ),
+    "written out": (TOKENS, lambda: headed(Net(written_out, fc=nn.Linear(8, 6)))),
+    "fused attention": (TOKENS, lambda: headed(nn.LayerNorm(8), Net(fused_attention, qkv=nn.Linear(8, 24)))),
+    "tokens first": (TOKENS, lambda: headed(Net(lambda m, x: m.e(x.transpose(0, 1)).mean(0), e=encoder()))),
+    "attention pooling": (
+        TOKENS,
+        lambda: headed(Net(lambda m, x: (m.fc(x).softmax(1) * x).sum(1), fc=nn.Linear(8, 1))),
+    ),
+    "ViT": (
+        IMAGE,
+        lambda: headed(
+            Net(
+                class_token,
+                patches=nn.Conv2d(2, 8, 4, 4),
+                token=nn.Parameter(torch.randn(1, 1, 8)),
+                positions=nn.Parameter(torch.randn(1, 5, 8)),
+                encoder=encoder(batch_first=True, norm_first=True),
+            )
+        ),
+    ),
+    "padded text": (
+        IDS,
+        lambda: headed(
+            Net(
+                lambda m, x: m.encoder(m.table(x), src_key_padding_mask=x == 0)[:, 0],
+                table=nn.Embedding(VOCABULARY, 8),
+                encoder=encoder(batch_first=True),
+            )
+        ),
+    ),
+    "DINOv2": (IMAGE, dinov2),
+    "DistilBERT": (IDS, distilbert),
+    "BERT": (IDS, bert),
+}
+
+
+def made(name):
+    """A module, inputs, and its logits on them."""
+    torch.manual_seed(0)
+    shape, make = MODELS[name]
+    module, x = make().eval(), torch.randn(4, *shape)
+    if shape == IDS:
+        x = torch.randint(1, VOCABULARY, x.shape)
+        x[1, 2:] = x[2, 5:] = 0
+    with torch.no_grad():
+        module(x)
+        for parameter in module.parameters():
+            parameter += 0.2 * torch.randn_like(parameter)
+        output = module(x, attention_mask=x != 0) if name == "DistilBERT" else module(x)
+    return module, x, getattr(output, "logits", output).numpy()
+
+
+def assert_gives(imported, x, expected):
+    assert np.abs(imported.ensemble.logits(x.float().numpy())[0] - expected).max() < 2e-4
+
+
+def counted(imported):
+    return Counter(getattr(layer, "function", layer.op) for layer in imported.ensemble.architecture.layers)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_logits_are_torchs(name):
+    module, x, expected = made(name)
+    assert_gives(read_torch(module, x.shape[1:], VOCABULARY), x, expected)
+    assert np.allclose(as_function(module)(x.float().numpy()), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("opset", "free"), [(17, True), (20, False)])
+@pytest.mark.parametrize("name", [name for name in MODELS if "BERT" not in name])
+def test_logits_are_torchs_through_onnx(name, opset, free, tmp_path):
+    module, x, expected = made(name)
+    if name == "DINOv2":
+        module = Net(lambda m, x: m.inner(x).logits, inner=module).eval()
+        x = torch.randn(4, 2, 12, 12)
+        expected = module(x).detach().numpy()
+    axes = {"x": {0: "rows"}} if free else None
+    options = {"opset_version": opset, "input_names": ["x"], "dynamic_axes": axes, "dynamo": False}
+    torch.onnx.export(module, (x[: 1 + free],), tmp_path / "m.onnx", **options)
+    assert_gives(read_onnx(tmp_path / "m.onnx", input_bound=VOCABULARY), x, expected)
+
+
+@pytest.mark.parametrize(("name", "free"), [("EfficientNet", False), ("ViT", True), ("padded text", False)])
+def test_a_module_of_torch_export(name, free):
+    module, x, expected = made(name)
+    shapes = ({0: torch.export.Dim.AUTO},) if free else None
+    exported = torch.export.export(module, (x[:3],), dynamic_shapes=shapes).module()
+    assert_gives(read_torch(exported, x.shape[1:], VOCABULARY), x, expected)
+
+
+def test_an_activation_that_is_written_out_becomes_one_layer():
+    module, x, _ = made("written out")
+    found = counted(read_torch(module, x.shape[1:]))
+    assert (found["gelu_tanh"], found["silu"], found["product"]) == (1, 1, 0)
+
+
+def test_weights_do_not_show_in_the_architecture():
+    def architecture(slope):
+        swish = Net(lambda m, x: x * torch.sigmoid(m.slope * x), slope=nn.Parameter(torch.tensor(slope)))
+        return read_torch(nn.Sequential(nn.Linear(3, 3), swish), (3,)).ensemble.architecture
+
+    assert architecture(1.0) == architecture(1.5)
+
+
+@settings(max_examples=40)
+@given(
+    st.permutations(range(5)),
+    st.lists(st.tuples(st.integers(0, 1), st.integers(1, 2)), min_size=4, max_size=4),
+)
+def test_any_view_is_carried_out(axes, cuts):
+    def forward(m, x):
+        part = x.tanh()[:, *(slice(start, None, step) for start, step in cuts)]
+        moved = (part.permute(axes) * part[:, :, :1].permute(axes)).tanh()
+        return moved.permute(np.argsort(axes).tolist()).permute(0, *filter(None, axes)).flatten(1)
+
+    x = torch.randn(3, 2, 3, 4, 5)
+    assert_gives(read_torch(Net(forward), x.shape[1:]), x, forward(None, x).numpy())
+
+
+@pytest.mark.parametrize(
+    ("forward", "cause"),
+    [
+        (lambda m, x: (x[:, 0].sigmoid() + x[:, 1].sigmoid()) / 2, "signs are no votes"),
+        (lambda m, x: x.softmax(-1).mean(1), "signs are no votes"),
+        (lambda m, x: x[:, 0].softmax(-1)[:, :3], "signs are no votes"),
+        (lambda m, x: F.hardsigmoid(x[:, 0]), "signs are no votes"),
+        (lambda m, x: x[:, 0].erf(), "part of a GELU"),
+        (lambda m, x: x[:, 0].log_softmax(1) * 2, "only be the last step"),
+        (lambda m, x: x[:, 0] @ x[:, 0].T, "rows of a batch"),
+        (lambda m, x: F.scaled_dot_product_attention(*[x.transpose(0, 1)] * 3).mean(0), "rows of a batch"),
+        (lambda m, x: F.layer_norm(x[:, 0], (len(x), 8)), "rows of a batch"),
+        (lambda m, x: x[:, 0] * x[:1, 0], "rows of a batch"),
+        (lambda m, x: x[:, 0].softmax(0), "rows of a batch"),
+        (lambda m, x: x[:, 0] * (x[:, 1] > 0), "only token ids"),
+    ],
+)
+def test_what_would_be_wrong_is_refused(forward, cause):
+    with pytest.raises(capc.InputError, match=cause):
+        read_torch(Net(forward), TOKENS)
+
+
+class XRays(nn.Module):
+    """Branches as torchxrayvision's models do."""
+
+    __module__ = "torchxrayvision.models"
+
+    def __init__(self):
+        super().__init__()
+        self.input_resolution, self.layers = 6, nn.Sequential(nn.Flatten(), nn.Linear(36, 3))
+        self.register_buffer("op_threshs", torch.tensor([0.4, torch.nan, 0.55]))
+
+    def forward(self, x):
+        if hasattr(self, "input_resolution"):
+            x = F.interpolate(x, [self.input_resolution] * 2, mode="bilinear", antialias=True)
+            assert x.max() < 1025
+        if self.op_threshs is None:
+            return self.layers(x)
+        p, t = self.layers(x).sigmoid(), self.op_threshs
+        return torch.where(p < t, p / (2 * t), 1 - (1 - p) / (2 - 2 * t)).nan_to_num(0.5)
+
+
+@pytest.mark.parametrize("side", [6, 9])
+def test_operating_points_become_the_logits_zero(side):
+    torch.manual_seed(0)
+    module, x = XRays(), torch.randn(200, 1, side, side)
+    votes = read_torch(module, x.shape[1:]).ensemble.logits(x.numpy())[0] > 0
+    assert np.array_equal(votes, module(x) > 0.5)
+    assert 0 < votes[:, 0].mean() < 1
+    assert module.input_resolution == 6
+    with pytest.raises(capc.InputError, match="op_threshs"):
+        read_torch(nn.Sequential(module, nn.Linear(3, 1)), x.shape[1:])
