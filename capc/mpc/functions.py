@@ -7,10 +7,9 @@ Errors are absolute and worst cases. Outside its domain a function gives some wr
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from math import frexp, sqrt
+from math import erfc, frexp, sqrt
 
 import numpy as np
-from scipy.special import expit, ndtr
 
 from capc.mpc.arithmetic import LIFT
 from capc.mpc.linear import truncated
@@ -55,15 +54,24 @@ class Activation:
         return _table(self.exact, -self.step * (63 if self.gated else 31.5), self.step)
 
 
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return (1 + np.tanh(x / 2)) / 2
+
+
+def _gelu(x: np.ndarray) -> np.ndarray:
+    """Without scipy, which a serving party does not load."""
+    return x * np.vectorize(erfc, [float])(-x / sqrt(2)) / 2
+
+
 def _gelu_tanh(x: np.ndarray) -> np.ndarray:
-    return x * expit(sqrt(8 / np.pi) * (x + 0.044715 * x**3))
+    return x * _sigmoid(sqrt(8 / np.pi) * (x + 0.044715 * x**3))
 
 
 SMOOTH = {
-    "gelu": Activation(lambda x: x * ndtr(x), 1 / 8, 1e-4, gated=True),
+    "gelu": Activation(_gelu, 1 / 8, 1e-4, gated=True),
     "gelu_tanh": Activation(_gelu_tanh, 1 / 8, 1e-4, gated=True),
-    "silu": Activation(lambda x: x * expit(x), 1 / 4, 1.2e-4, gated=True),
-    "sigmoid": Activation(expit, 1 / 2, 2e-4, gated=False),
+    "silu": Activation(lambda x: x * _sigmoid(x), 1 / 4, 1.2e-4, gated=True),
+    "sigmoid": Activation(_sigmoid, 1 / 2, 2e-4, gated=False),
     "tanh": Activation(np.tanh, 1 / 4, 3e-4, gated=False),
 }
 _EXP = _table(np.exp, -63 / 4, 1 / 4)
