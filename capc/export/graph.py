@@ -1,11 +1,12 @@
 """Build an ONNX graph, and write a model's layers into it."""
 
 from itertools import count
-from typing import Any, assert_never
+from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
+from capc.errors import InputError
 from capc.models import layers
 from capc.models.clear import walk
 from capc.models.ensemble import Ensemble
@@ -102,7 +103,9 @@ def _unbiased(
                 for spans, side in ((layer.rows, shape[1]), (layer.columns, shape[2]))
             )
             return graph("Mul", graph("MatMul", down, graph("MatMul", x, across.T)), layer.factors())
-    assert_never(layer)
+    raise InputError(
+        f"a model with a {layer.op} layer cannot be exported; export the one it was imported from"
+    )
 
 
 def _by_channel(numbers: np.ndarray, shape: layers.Shape) -> np.ndarray:

@@ -6,7 +6,19 @@ from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 
-from capc.models.layers import Concat, Curved, Layer, Linear, MatMul, OneHot, Shape, Sum, Weighted
+from capc.models.layers import (
+    Concat,
+    Curved,
+    Encoding,
+    Layer,
+    Linear,
+    MatMul,
+    Shape,
+    Slice,
+    Sum,
+    Transpose,
+    Weighted,
+)
 
 MAX_LAYERS = 4000
 MAX_VALUES = 1 << 26
@@ -38,9 +50,10 @@ class Architecture(BaseModel):
         )
         if self.unweighted & {*joined, len(self.layers)}:
             raise ValueError("the query must pass a layer with weights before it is joined or given out")
-        tokens = [at for at, layer in enumerate(self.layers) if isinstance(layer, OneHot)]
-        if tokens and (tokens != [0] or any(0 in layer.inputs for layer in self.layers[1:])):
-            raise ValueError("token ids must go to the first layer, and to no other")
+        if any(
+            isinstance(each, Encoding) or (self.encoding and 0 in each.inputs) for each in self.layers[1:]
+        ):
+            raise ValueError("only the first layer may encode the query, and then no other may take it")
         return self
 
     @cached_property
@@ -54,6 +67,22 @@ class Architecture(BaseModel):
     @cached_property
     def sizes(self) -> tuple[int, ...]:
         return tuple(map(prod, self.shapes))
+
+    @property
+    def encoding(self) -> Encoding | None:
+        """The first layer, if the querier applies it itself."""
+        return self.layers[0] if isinstance(self.layers[0], Encoding) else None
+
+    @cached_property
+    def curved(self) -> bool:
+        """Whether some layer does not commute with a positive factor."""
+        return any(isinstance(layer, Curved) for layer in self.layers)
+
+    @cached_property
+    def beyond_relu(self) -> str | None:
+        """The first kind of layer that a convolutional network of ReLUs does not have."""
+        kinds = Curved | Encoding | Slice | Transpose
+        return next((layer.op for layer in self.layers if isinstance(layer, kinds)), None)
 
     @cached_property
     def unweighted(self) -> frozenset[int]:
@@ -106,8 +135,11 @@ class Architecture(BaseModel):
     @cached_property
     def multiplications(self) -> int:
         """For one teacher on one query."""
-        inner = {at: inner for at, (_, inner) in self.weight_shapes.items()}
-        for at, layer in enumerate(self.layers):
-            if isinstance(layer, MatMul):
-                inner[at] = self.shapes[layer.inputs[0]][-1]
-        return sum(self.sizes[at + 1] * count for at, count in inner.items())
+        weighted = sum(self.sizes[at + 1] * inner for at, (_, inner) in self.weight_shapes.items())
+        return weighted + self.matrix_multiplications
+
+    @cached_property
+    def matrix_multiplications(self) -> int:
+        """Those of them that lie in products of two secret matrices."""
+        products = ((at, layer) for at, layer in enumerate(self.layers) if isinstance(layer, MatMul))
+        return sum(self.sizes[at + 1] * self.shapes[layer.inputs[0]][-1] for at, layer in products)

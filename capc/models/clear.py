@@ -2,25 +2,18 @@
 
 from collections.abc import Callable
 from functools import reduce
+from math import prod
 from typing import TypeVar, assert_never
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.special import expit, ndtr, softmax
 
-from capc.models import layers
+from capc.models import digits, layers
 from capc.models.architecture import Architecture
 from capc.models.layers import Layer
+from capc.mpc.functions import SMOOTH
 
 Value = TypeVar("Value")
-
-FUNCTIONS: dict[layers.Function, Callable[[np.ndarray], np.ndarray]] = {
-    "gelu": lambda x: x * ndtr(x),
-    "gelu_tanh": lambda x: x * expit((8 / np.pi) ** 0.5 * x * (1 + 0.044715 * x * x)),
-    "silu": lambda x: x * expit(x),
-    "sigmoid": expit,
-    "tanh": np.tanh,
-}
 
 
 def walk(architecture: Architecture, query: Value, step: Callable[[int, Layer, list[Value]], Value]) -> Value:
@@ -65,12 +58,14 @@ def _unbiased(layer: Layer, inputs: list[np.ndarray], weight: np.ndarray) -> np.
         case layers.Slice() | layers.Transpose():
             return layer.of(x, 2)
         case layers.OneHot():
-            ids = np.rint(x).reshape(*x.shape[:2], 1, 1, -1)
+            ids = np.rint(x).reshape(*x.shape[:2], 1, 1, prod(x.shape[2:]))
             return (ids == np.arange(layer.vocabulary)[:, None, None]).astype(x.dtype)
+        case layers.Digits():
+            return digits.split(x.reshape(*x.shape[:2], prod(x.shape[2:])), layer.zero_is_empty)
         case layers.Step():
             return (x > 0).astype(x.dtype)
         case layers.Smooth():
-            return FUNCTIONS[layer.function](x)
+            return SMOOTH[layer.function].exact(x)
         case layers.Product():
             return x * inputs[1]
         case layers.MatMul():
@@ -80,7 +75,8 @@ def _unbiased(layer: Layer, inputs: list[np.ndarray], weight: np.ndarray) -> np.
             variance = np.square(centred).mean(layer.axis + 2, keepdims=True)
             return centred / np.sqrt(variance + max(layer.epsilon, 1e-30))
         case layers.Softmax():
-            return softmax(x, layer.axis + 2)
+            powers = np.exp(x - x.max(layer.axis + 2, keepdims=True))
+            return powers / powers.sum(layer.axis + 2, keepdims=True)
     assert_never(layer)
 
 

@@ -30,7 +30,8 @@ class Ensemble:
     weights: dict[int, np.ndarray] = field(repr=False)
     biases: dict[int, np.ndarray] = field(repr=False)
     peaks: np.ndarray | None = field(default=None, repr=False)
-    """The largest value in each model on public inputs, where it has been calibrated."""
+    """The largest value in each model on public inputs, where it has been calibrated. A model with curves has
+    one for the query and for each layer."""
     shards: tuple[Shard, ...] | None = field(default=None, repr=False)
     """Whose records each model saw, where that has been declared."""
     ranks_only: bool = False
@@ -50,7 +51,10 @@ class Ensemble:
                 raise InputError(f"layer {at} needs weights of the shape {shape}, and has {array.shape[1:]}")
             if not np.isfinite(array).all():
                 raise InputError(f"layer {at} has a weight that is NaN or infinite; train the model again")
-        if self.peaks is not None and not (self.peaks.shape == (len(self),) and (self.peaks >= 0).all()):
+        each = [len(self.architecture.shapes)] * self.architecture.curved
+        if self.peaks is not None and not (
+            self.peaks.shape == (len(self), *each) and (self.peaks >= 0).all()
+        ):
             raise InputError("the model's calibration is damaged; import it again")
         if self.shards is not None and len(self.shards) != len(self):
             raise InputError("the model must name one shard for each of its teachers; import it again")
@@ -190,17 +194,30 @@ def grown(ensemble: Ensemble, growth: Growth) -> Ensemble:
         biases[at] = np.zeros((count, size), np.float32)
         return Linear(inputs=(at,), outputs=size)
 
+    def reaching(value: int, peak: float, *, new: bool) -> np.ndarray | None:
+        """The calibration, now that this value may reach the peak."""
+        if peaks is None or not layout.curved:
+            return None if peaks is None else np.maximum(peaks, np.float32(peak))
+        widened = np.insert(peaks, value, peaks[:, value - 1], 1) if new else peaks.copy()
+        widened[:, value] = widened[:, value].clip(peak)
+        return widened
+
     if growth.adds_inputs:
+        if layout.encoding:
+            raise InputError(
+                "teachers that are trees, or that read tokens, cannot be carried to a schema with more "
+                "inputs; train or import them again"
+            )
         if not all(isinstance(layer, Linear) for layer in layers if 0 in layer.inputs):
             weights, biases = ({at + 1: array for at, array in each.items()} for each in (weights, biases))
             later = (each.model_copy(update={"inputs": tuple(i + 1 for i in each.inputs)}) for each in layers)
             layers = [passing(0, layout.sizes[0]), *later]
-            peaks = None if peaks is None else np.maximum(peaks, np.float32(growth.new.input_bound))
+            peaks = reaching(1, growth.new.input_bound, new=True)
         weights |= {
             at: growth.grown_weights(weights[at]) for at, each in enumerate(layers) if 0 in each.inputs
         }
     if growth.new_labels:
-        if not isinstance(layers[-1], Linear):
+        if appended := not isinstance(layers[-1], Linear):
             layers.append(passing(len(layers), layout.outputs))
         last, labels = len(layers) - 1, len(growth.new.labels)
         layers[last] = Linear(inputs=layers[last].inputs, outputs=labels)
@@ -210,7 +227,7 @@ def grown(ensemble: Ensemble, growth: Growth) -> Ensemble:
         # Imported teachers have a file each, so their turns go by their shards.
         turns = [shard.number - 1 for shard in ensemble.shards] if ensemble.shards else range(count)
         biases[last] = growth.grown_labels(biases[last], (-1.0) ** np.add.outer(turns, range(labels)))
-        peaks = None if peaks is None else np.maximum(peaks, np.float32(1))
+        peaks = reaching(last + 1, 1, new=appended)
     return replace(
         ensemble,
         architecture=Architecture(input_shape=growth.new.input_shape, layers=tuple(layers)),

@@ -7,17 +7,17 @@ See docs/protocol.md, "The dealer's vote".
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 from operator import add
 from typing import assert_never
 
 import numpy as np
 
-from capc.models import layers
+from capc.models import clear, layers
 from capc.models.architecture import Architecture
 from capc.models.layers import Layer, Shape, Weighted
-from capc.mpc import ring
+from capc.mpc import functions, ring
 from capc.mpc.linear import Patches, truncated
 from capc.mpc.party import Party
 from capc.mpc.shared import Shared
@@ -48,25 +48,37 @@ class _Value:
             self._masked = await self._party.mask(self.shared())
         return self._masked
 
-    def reshaped(self, shape: Shape) -> "_Value":
-        def reshape(words: np.ndarray) -> np.ndarray:
-            return words.reshape(len(words), *shape, words.shape[-1])
-
+    def moved(self, move: Callable[[np.ndarray], np.ndarray]) -> "_Value":
         return _Value(
             self._party,
-            None if self._shared is None else self._shared.holding(reshape(self._shared.words)),
-            None if self._masked is None else reshape(self._masked),
+            None if self._shared is None else self._shared.holding(move(self._shared.words)),
+            None if self._masked is None else move(self._masked),
         )
+
+    def reshaped(self, shape: Shape) -> "_Value":
+        return self.moved(lambda words: words.reshape(len(words), *shape, words.shape[-1]))
+
+
+async def query(party: Party, architecture: Architecture, count: int, x: np.ndarray | None) -> np.ndarray:
+    """Masked inputs (1, features, queries), from the querier's rows, which it first encodes if need be."""
+    size = architecture.sizes[bool(architecture.encoding)]
+    if x is not None and architecture.encoding:
+        x = clear.apply(architecture.encoding, [np.asarray(x, np.float32)[None]]).reshape(count, size)
+    return await party.input((1, size, count), None if x is None else ring.encode(x.T.copy())[None])
 
 
 async def logits(party: Party, architecture: Architecture, weights: Weights, masked: np.ndarray) -> Shared:
     """Shared logits (labels, teachers, queries), from masked inputs (1, features, queries)."""
-    values = {0: _Value(party, masked=masked).reshaped(architecture.input_shape)}
-    for at, layer in enumerate(architecture.layers):
+    first = int(bool(architecture.encoding))
+    values = {first: _Value(party, masked=masked).reshaped(architecture.shapes[first])}
+    for at, layer in enumerate(architecture.layers[first:], first):
         inputs = [values[i] for i in layer.inputs]
         if isinstance(layer, Weighted | layers.Sum):
             y = await _affine(party, layer, inputs, weights, at, architecture.shapes[at + 1])
             values[at + 1] = _Value(party, y)
+        elif isinstance(layer, layers.Curved):
+            epsilon = weights.biases.get(at) if weights.biases else None
+            values[at + 1] = _Value(party, await _curved(party, layer, inputs, epsilon))
         else:
             values[at + 1] = await _weightless(party, layer, inputs)
         for i in architecture.spent_after[at]:
@@ -116,14 +128,44 @@ def _offsets(counts: Sequence[int], strides: Sequence[int]) -> np.ndarray:
     return reduce(np.add.outer, axes).ravel()
 
 
+async def _curved(
+    party: Party, layer: layers.Curved, inputs: list[_Value], epsilon: np.ndarray | None
+) -> Shared:
+    x = inputs[0]
+    match layer:
+        case layers.Step():
+            return await party.positive(x.shared()) * ring.ONE
+        case layers.Smooth():
+            return await functions.smooth(party, layer.function, x.shared())
+        case layers.Product():
+            return await functions.product(party, await x.masked(), await inputs[1].masked())
+        case layers.MatMul():
+            left, right = [np.moveaxis(await each.masked(), -1, 0) for each in inputs]
+            y = await functions.matrix_product(party, left, right)
+            return y.holding(np.ascontiguousarray(np.moveaxis(y.words, 0, -1)))
+        case layers.Normalize():
+            masked = await x.masked()
+            epsilon = None if epsilon is None else epsilon.reshape(-1, *[1] * (masked.ndim - 1))
+            return await functions.normalize(party, masked, layer.axis + 1, epsilon)
+        case layers.Softmax():
+            scores, axis = x.shared(), layer.axis + 1
+            best = await _tournament(party, scores.holding(np.moveaxis(scores.words, axis, 0)))
+            return await functions.softmax(
+                party, scores - best.holding(np.expand_dims(best.words, axis)), axis
+            )
+    assert_never(layer)
+
+
 async def _weightless(party: Party, layer: Layer, inputs: list[_Value]) -> _Value:
     x = inputs[0]
-    assert not isinstance(layer, Weighted | layers.Sum)
+    assert not isinstance(layer, Weighted | layers.Sum | layers.Curved | layers.Encoding)
     match layer:
         case layers.Relu():
             return _Value(party, masked=await party.relu(x.shared()))
         case layers.Reshape():
             return x.reshaped(layer.shape)
+        case layers.Slice() | layers.Transpose():
+            return x.moved(partial(layer.of, first=1))
         case layers.Concat():
             return _Value(party, masked=np.concatenate([await each.masked() for each in inputs], 1))
         case layers.MaxPool():
@@ -139,10 +181,14 @@ async def _weightless(party: Party, layer: Layer, inputs: list[_Value]) -> _Valu
 
 
 async def _largest(party: Party, x: Shared, spans: Sequence[layers.Span], axis: int) -> Shared:
-    """The largest of each window along one axis, by a tournament. A short window repeats its last entry."""
+    """The largest of each window along one axis. A short window repeats its last entry."""
     windows = [range(*span) for span in spans]
     rivals = [[window[min(i, len(window) - 1)] for window in windows] for i in range(max(map(len, windows)))]
-    best = x.holding(np.stack([x.words.take(indices, axis) for indices in rivals]))
+    return await _tournament(party, x.holding(np.stack([x.words.take(indices, axis) for indices in rivals])))
+
+
+async def _tournament(party: Party, best: Shared) -> Shared:
+    """The largest along the first axis."""
     while len(best) > 1:
         half = len(best) // 2
         winners = best[:half] + await party.rectify(best[half : 2 * half] - best[:half])

@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt
 from capc.mpc.ring import WEIGHT_ONE
 
 _MAX_INPUTS = 256
+_MAX_ROW = 1 << 20
 
 Shape = tuple[int, ...]
 Count = Annotated[int, Field(ge=1, le=1 << 26)]
@@ -84,15 +85,15 @@ class Scale(_Layer):
 
 
 class Sum(_Layer):
-    """Adds or subtracts its inputs, which broadcast, and adds a bias for each channel."""
+    """Adds or subtracts its inputs, and adds a bias for each channel. Two inputs broadcast."""
 
     op: Literal["sum"] = "sum"
     inputs: tuple[NonNegativeInt, ...] = Field(min_length=1, max_length=_MAX_INPUTS)
     signs: tuple[Literal[1, -1], ...]
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
-        if len(self.signs) != len(self.inputs):
-            raise ValueError("a sum needs a sign for each input")
+        if len(self.signs) != len(self.inputs) or (len(others) > 1 and set(others) != {shape}):
+            raise ValueError("a sum needs inputs of one shape, and a sign for each")
         return _broadcast("a sum", shape, *others)
 
 
@@ -211,14 +212,21 @@ class _AlongAxis(_Layer):
         return shape
 
 
-class Normalize(_AlongAxis):
+class _OfRows(_AlongAxis):
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        if super().output_shape(shape)[self.axis] > _MAX_ROW:
+            raise ValueError(f"a normalisation or a softmax may span at most {_MAX_ROW:,} values")
+        return shape
+
+
+class Normalize(_OfRows):
     """(x - mean) / sqrt(variance + epsilon) along one axis: LayerNorm or GroupNorm, before its weights."""
 
     op: Literal["normalize"] = "normalize"
     epsilon: float = Field(ge=0, le=1)
 
 
-class Softmax(_AlongAxis):
+class Softmax(_OfRows):
     op: Literal["softmax"] = "softmax"
 
 
@@ -254,24 +262,35 @@ class Transpose(_Layer):
 class OneHot(_Layer):
     """From a query of token ids to (vocabulary, 1, tokens), which a convolution then embeds.
 
-    It is a model's first layer, and the querier applies it before anything is shared. An id outside the
-    vocabulary gives zeros.
+    An id outside the vocabulary gives zeros.
     """
 
     op: Literal["one_hot"] = "one_hot"
-    vocabulary: Count
+    vocabulary: int = Field(ge=1, le=1 << 24)
 
     def output_shape(self, shape: Shape, *others: Shape) -> Shape:
         return self.vocabulary, 1, prod(shape)
 
 
+class Digits(_Layer):
+    """Each input as two digits that keep the order of float32, and a flag for an empty one. See digits.py."""
+
+    op: Literal["digits"] = "digits"
+    zero_is_empty: bool = False
+
+    def output_shape(self, shape: Shape, *others: Shape) -> Shape:
+        return (3 * prod(shape),)
+
+
+Encoding = OneHot | Digits
+"""Only a model's first layer can be one. The querier applies it to its own query, before that is shared."""
 Weighted = Linear | Conv | Scale
 Moving = Reshape | Slice | Transpose
 """These only move values."""
 Curved = Step | Smooth | Product | MatMul | Normalize | Softmax
 """These do not commute with a positive factor, as all others do."""
 Layer = Annotated[
-    Weighted | Sum | Concat | Relu | MaxPool | AveragePool | Moving | Curved | OneHot,
+    Weighted | Sum | Concat | Relu | MaxPool | AveragePool | Moving | Curved | Encoding,
     Field(discriminator="op"),
 ]
 

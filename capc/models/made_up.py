@@ -3,6 +3,7 @@
 import numpy as np
 
 from capc.models.architecture import Architecture
+from capc.models.layers import OneHot
 
 _MULTIPLICATIONS = 1 << 34
 _MIN_INPUTS, _MAX_INPUTS = 6, 60
@@ -28,4 +29,11 @@ def made_up_inputs(architecture: Architecture, input_bound: float) -> np.ndarray
     )
     count = np.clip(_MULTIPLICATIONS // architecture.multiplications, _MIN_INPUTS, _MAX_INPUTS)
     rows = [kinds[i % len(kinds)]() * (1, 1, 1 / 4, 1 / 16)[i // len(kinds) % 4] for i in range(count)]
-    return (np.stack(rows) * input_bound).astype(np.float32)
+    return suited(architecture, np.stack(rows) * input_bound, input_bound)
+
+
+def suited(architecture: Architecture, x: np.ndarray, input_bound: float) -> np.ndarray:
+    """Made-up values within the bound, as ids from all over the vocabulary if the model reads tokens."""
+    if isinstance(architecture.encoding, OneHot):
+        x = np.rint(np.abs(x) / input_bound * (architecture.encoding.vocabulary - 1))
+    return x.astype(np.float32)

@@ -5,7 +5,6 @@ No layer mixes records: the format has no batch statistics.
 
 from collections.abc import Collection, Mapping
 from functools import reduce
-from typing import assert_never
 
 import torch
 from torch import Tensor
@@ -86,7 +85,7 @@ def _apply(layer: Layer, inputs: list[Tensor], weight: Tensor, bias: Tensor) -> 
                 values, inside = _windows(x, axis, [range(*span[:2]) for span in spans])
                 x = (values * inside).sum(axis + 1)
             return x * torch.tensor(layer.factors(), dtype=x.dtype)
-    assert_never(layer)
+    raise AssertionError(f"a question with a {layer.op} layer is refused before this")
 
 
 def _padded(layer: layers.Conv, x: Tensor, value: int = 0) -> Tensor:

@@ -55,6 +55,11 @@ class NetworkQuestion(Question):
 
     def __post_init__(self) -> None:
         layout = self._layout
+        if layout.beyond_relu:
+            raise InputError(
+                f"a network that learns from gradients cannot have a {layout.beyond_relu} layer; "
+                "use dense and convolutional layers, ReLUs and pooling"
+            )
         if not (
             isinstance(self.trained, list)
             and self.trained

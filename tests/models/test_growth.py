@@ -15,7 +15,7 @@ from capc.mechanisms.sums import ClippedSum
 from capc.models import fixed_point
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble, grown
-from capc.models.layers import Linear, Relu, Scale, Sum
+from capc.models.layers import Linear, Relu, Scale, Smooth, Sum
 from capc.models.shards import Shard
 from capc.schema import CategoryFeature, Chain, NumericFeature, PixelFeature, Schema
 from capc.sums.moments import Outline
@@ -71,6 +71,12 @@ def models(random, kind, schema, count=4):
             Sum(inputs=(1, 2), signs=(1, -1)),
         ],
         "scaled": [Relu(inputs=(0,)), Linear(inputs=(1,), outputs=outputs), Scale(inputs=(2,))],
+        "curved": [
+            Scale(inputs=(0,)),
+            Smooth(inputs=(1,), function="tanh"),
+            Linear(inputs=(2,), outputs=outputs),
+            Smooth(inputs=(3,), function="gelu"),
+        ],
     }[kind]
     layout = Architecture(input_shape=schema.input_shape, layers=layers)
     return Ensemble(
@@ -83,12 +89,13 @@ def models(random, kind, schema, count=4):
     )
 
 
-@pytest.mark.parametrize("kind", ["linear", "mlp", "branches", "scaled"])
+@pytest.mark.parametrize("kind", ["linear", "mlp", "branches", "scaled", "curved"])
 def test_old_teachers_give_the_logits_that_they_gave(kind):
     for seed in range(20):
         random = np.random.default_rng(seed)
         old, new, rows = drawn(random)
         growth, teachers = Growth.between(old, new), models(random, kind, old)
+        teachers = fixed_point.calibrate(teachers, encode(old, rows)) if seed % 2 else teachers
         carried, x = grown(teachers, growth), encode(new, rows)
         places = [new.labels.index(label) for label in old.labels]
         expected, logits = teachers.logits(encode(old, rows)), carried.logits(x)
