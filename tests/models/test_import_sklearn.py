@@ -40,6 +40,8 @@ def logits(estimator, labels):
         LinearDiscriminantAnalysis(),
         mlp(),
         mlp(activation="identity"),
+        mlp(activation="tanh"),
+        make_pipeline(StandardScaler(), mlp(activation="logistic")),
         OneVsRestClassifier(make_pipeline(StandardScaler(), LogisticRegression())),
     ],
 )

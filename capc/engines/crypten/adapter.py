@@ -114,6 +114,9 @@ class CrypTenParty:
     def multiply(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._beaver.mul(self._wrap(x), self._wrap(y)).share.numpy()
 
+    def square(self, x: np.ndarray) -> np.ndarray:
+        return self._beaver.square(self._wrap(x)).share.numpy()
+
     def matmul(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         return self._beaver.matmul(self._wrap(x), self._wrap(y)).share.numpy()
 

@@ -12,7 +12,7 @@ import numpy as np
 from safetensors.numpy import load_file
 
 from capc.engines.base import LedgerEngine, Setup
-from capc.engines.crypten import UNFIT, adapter
+from capc.engines.crypten import UNFIT, adapter, network
 from capc.errors import InputError, PeerFailed
 from capc.mechanisms import Answer, Cost, Mechanism
 from capc.models.ensemble import Ensemble
@@ -48,6 +48,8 @@ class CrypTenEngine(LedgerEngine):
         self._setup.progress(_START, 0, 2)
         secret = [] if self._setup.policy.public_queries else self._teachers
         stacks = Ensemble.stack([some for some in secret if isinstance(some, Ensemble)])
+        for stack in stacks:
+            network.check(stack.architecture)
         files = [self._path(f"teachers-{i}.safetensors") for i in range(len(stacks))]
         for stack, file in zip(stacks, files, strict=True):
             stack.save(file)

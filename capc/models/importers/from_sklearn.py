@@ -27,12 +27,15 @@ from capc.models.importers.steps import Value
 _SHAPING = ("hidden_layer_sizes", "activation", "clip", "estimator")
 _BY_CLASS = ("predict", "decision_function", "predict_proba", "predict_log_proba")
 _SUPPORTED = (
-    "linear classifiers, MLPClassifier, OneVsRestClassifier and MultiOutputClassifier of those, and "
-    "pipelines with scalers, imputers, PCA, selections of columns and ColumnTransformer"
+    "linear classifiers, MLPClassifier, trees, forests and boosting, OneVsRestClassifier and "
+    "MultiOutputClassifier of those, and pipelines with scalers, imputers, PCA, selections of columns and "
+    "ColumnTransformer"
 )
 _ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "identity": lambda x: x,
     "relu": steps.relu,
+    "tanh": lambda x: steps.smooth(x, "tanh"),
+    "logistic": lambda x: steps.smooth(x, "sigmoid"),
 }
 
 
@@ -126,8 +129,7 @@ def _problems(estimator: Any, within: str) -> Iterator[str]:
             elif part.n_outputs_ > 1:
                 yield f"{place}: for several labels, put it inside OneVsRestClassifier"
         elif isinstance(part, MLPClassifier):
-            if part.activation not in _ACTIVATIONS:
-                yield f"{place}: the activation {part.activation} is not supported"
+            continue
         elif not (is_classifier(part) and hasattr(part, "coef_") and hasattr(part, "decision_function")):
             yield f"{place}: it is not a linear classifier"
         elif hasattr(part, "support_") and len(part.classes_) > 2:

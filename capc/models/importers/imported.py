@@ -12,11 +12,13 @@ from capc.models import builder
 from capc.models.columns import check_fitted
 from capc.models.ensemble import Ensemble
 from capc.models.importers.steps import Head, Value
+from capc.models.layers import OneHot
 from capc.schema import Schema
 
 SUPPORTED = (
-    "linear layers, convolutions, batch normalisation, ReLU and its clipped and leaky kin, pooling, sums, "
-    "concatenation, reshaping, dropout, and a last sigmoid or softmax"
+    "linear layers, convolutions, batch normalisation, LayerNorm, GroupNorm, ReLU and its clipped and leaky "
+    "kin, GELU, SiLU, sigmoid, tanh, Hardswish, pooling, sums, products, concatenation, reshaping, dropout, "
+    "attention, token embeddings, and a last sigmoid or softmax"
 )
 IN_THE_CLEAR = (
     "That holds for secret queries. As it is, the model can vote on public queries, with "
@@ -74,6 +76,10 @@ def verify(
     sizes = _SIZES[: max(3, _CHECK_MULTIPLICATIONS // architecture.multiplications)]
     rng = np.random.default_rng(1)
     x = np.stack([rng.uniform(-1, 1, architecture.input_shape) * input_bound * s / 4 for s in sizes])
+    if isinstance(tokens := architecture.encoding, OneHot):
+        x = rng.integers(tokens.vocabulary, size=x.shape).astype(np.float64)
+        # Padding is one of the first ids, or the last, and its mask must be checked too.
+        x[:3, x.shape[1] // 2 :] = np.minimum([[0], [1], [tokens.vocabulary]], tokens.vocabulary - 1)
     x = x.astype(np.float32)
     with np.errstate(all="ignore"):
         expected = np.asarray(original(x.copy()), np.float64)
