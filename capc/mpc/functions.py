@@ -7,7 +7,7 @@ Errors are absolute and worst cases. Outside its domain a function gives some wr
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from math import erfc, frexp, sqrt
+from math import frexp, sqrt
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from capc.mpc.shared import Shared
 PRODUCT_ERROR = 1.5 / ONE
 EXP_ERROR = 2e-4
 SOFTMAX_ERROR = 4e-4
+"""The roundings in the sum of n powers add a relative error whose deviation is below √n / 10^5."""
 NORMALIZE_ERROR = 1e-4
 """Times 1 + |result|. The mean's rounding adds 3 + n · |mean| / 2^25 last places, over the deviation."""
 NORMALIZE_LENGTHS = (1 / 32, 128)
@@ -59,12 +60,13 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 
 
 def _gelu(x: np.ndarray) -> np.ndarray:
-    """Without scipy, which a serving party does not load."""
-    return x * np.vectorize(erfc, [float])(-x / sqrt(2)) / 2
+    from scipy.special import ndtr  # only here, so that a party with no GELU does not load it
+
+    return x * ndtr(x)
 
 
 def _gelu_tanh(x: np.ndarray) -> np.ndarray:
-    return x * _sigmoid(sqrt(8 / np.pi) * (x + 0.044715 * x**3))
+    return x * _sigmoid(sqrt(8 / np.pi) * (x + 0.044715 * x * x * x))
 
 
 SMOOTH = {

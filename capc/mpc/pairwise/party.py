@@ -173,31 +173,32 @@ class _Side(ABC):
         # The answerer has one mark more than the querier, or one fewer. The two signs' product says which.
         sign = 1.0 - (np.bitwise_count(marks) + np.uint8(not self.leads) & 2)
         cubic = pieces.expand(marks, offsets) * (sign if self.leads else -sign)
-        powers = sign * offsets ** np.arange(len(cubic))[:, None]
         # The result is each party's cubic at the other's offset. A smaller term needs fewer bits.
         fractions = np.array([0, pieces.shift, 16, 14])
-        if self.leads:
-            own = [encode(np.ldexp(cubic, -fractions[:, None]), WEIGHT_BITS), encode(powers, WEIGHT_BITS)]
-        else:
-            own = [encode(np.ldexp(powers, fractions[:, None]), 0), encode(cubic, 0)]
-        bounds = shifted(np.abs(pieces.cubics).sum(0), 0.5)
-        widths = [*(fractions + 2), *(int(bound + 1).bit_length() + 1 for bound in bounds)]
-        return x.holding(truncated(await self._cross(np.concatenate(own), widths)).reshape(x.shape))
+        powers = np.ldexp(sign * np.vander(offsets, len(cubic), increasing=True).T, fractions[:, None])
+        bounds = shifted(np.abs(pieces.cubics).sum(0, np.float64), 0.5)
+        wide = await self._cross(
+            encode(np.concatenate([cubic, powers] if self.leads else [powers, cubic]), 0),
+            [*(fractions + 2), *(int(bound + 1).bit_length() + 1 for bound in bounds)],
+            np.tile(WEIGHT_BITS - fractions, 2),
+        )
+        return x.holding(truncated(wide).reshape(x.shape))
 
-    async def _cross(self, own: np.ndarray, widths: Sequence[int]) -> np.ndarray:
-        """Wide shares of the sum over the rows of the answerer's words times the querier's.
+    async def _cross(self, own: np.ndarray, widths: Sequence[int], lifts: np.ndarray | int = 0) -> np.ndarray:
+        """Wide shares of the sum over the rows of the answerer's words times the querier's, times 2^lift.
 
         The querier's are signed, of these widths. Each of their bits is one choose.
         """
         rows = np.repeat(np.arange(len(widths)), widths)
         places = np.concatenate([np.arange(width) for width in widths])
-        weights = np.where(places == np.asarray(widths)[rows] - 1, -1, 1) << places % _PLACES
+        groups, shifts = np.divmod(places + np.broadcast_to(lifts, len(widths))[rows], _PLACES)
+        weights = np.where(places == np.asarray(widths)[rows] - 1, -1, 1) << shifts
         total = np.zeros(own.shape[1], np.uint64)
         for at in range(0, len(total), _CROSS_AT_ONCE):
             some = slice(at, at + _CROSS_AT_ONCE)
-            for group in range(max(places) // _PLACES + 1):
+            for group in range(min(max(groups) + 1, _WIDE_BITS // _PLACES)):
                 # The higher a bit, the fewer of the word's bits stay within the ring.
-                now, bits = places // _PLACES == group, _WIDE_BITS - group * _PLACES
+                now, bits = groups == group, _WIDE_BITS - group * _PLACES
                 given = own[rows[now], some]
                 if self.leads:
                     given *= weights[now, None].astype(np.uint64)
