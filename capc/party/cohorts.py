@@ -45,9 +45,9 @@ class _Past:
     doubt: str | None = None
     """Why the register may lack someone."""
     unsure: set[int] = field(default_factory=set)
-    """Those who were given a cohort while it did, and so may have had another."""
-    listing_in_doubt: bool = False
-    """Whether the listed files were made with another register, which lacked someone too."""
+    """Those who may have been given a cohort while it did, and so may have had another."""
+    sound: set[str] = field(default_factory=set)
+    """The cohorts whose listed files the register can answer for, or that have passed a service's check."""
 
 
 def _look_back(config: Config, listing: Listing) -> _Past:
@@ -59,25 +59,24 @@ def _look_back(config: Config, listing: Listing) -> _Past:
             past = _Past(register.coverage(), register.people(), register.columns())
             if not register.sealed:
                 doubts.append("the register of cohorts was restored or moved, and may be an older copy")
-        if listing.files and listing.covers.since != past.covers.since:
+        if listing.covers.since == past.covers.since:
+            past.sound = {FIRST, *past.covers.cohorts}
+        elif listing.files:
             doubts.append(f"{config.register_file} is not the register that these teachers were trained with")
         if config.ledger("answerer").exists():
             ledger = stack.enter_context(closing(AnswererLedger(config.ledger("answerer"))))
             past.charged, past.last_charge = tuple(filter(None, ledger.cohorts())), ledger.latest()[1]
             if ledger.copied:
                 doubts.append("this site's ledger was recovered or moved, and may lack earlier rounds")
-            if first := ledger.uncovered(past.covers):
+            if not ledger.uncovered(listing.covers):
+                past.sound |= set(ledger.vouched(listing.covers))
+            if uncovered := ledger.uncovered(past.covers):
                 doubts.append("this site has voted with teachers whose people are in no register")
-            foreign = listing.covers.since != past.covers.since
-            past.listing_in_doubt = (
-                foreign and any([*config.cohorts(), *past.charged]) and bool(ledger.uncovered(listing.covers))
-            )
-            if first and register:
-                moments = dict.fromkeys(set(past.covers.cohorts) - {RETIRED}, min(first.values()))
-                # The first cohort's own rounds, however uncovered, put nobody in a second cohort.
-                if named := [sequence for cohort, sequence in first.items() if cohort]:
-                    moments[FIRST] = min(named)
-                past.unsure = register.joined_after(moments)
+            if uncovered and register:
+                # The first cohort's own rounds, however uncovered, put none of its people in a second one.
+                safe = {RETIRED} if any(uncovered) else {RETIRED, FIRST}
+                unchecked = register.joined_after(max(ledger.vouched(past.covers).values(), default=0))
+                past.unsure = {person for person in unchecked if past.people[person] not in safe}
     past.has_cohorts = any([*config.cohorts(), *past.covers.cohorts, *past.charged])
     past.doubt = next(iter(doubts), None)
     return past
@@ -226,12 +225,11 @@ class Enrolment:
         config, past, files = self._config, self._past, self._listing.files
         # It vouches only for the rounds that this host's ledger has shown it.
         covers = Coverage(until=max(past.last_charge, 1), cohorts=past.charged)
-        if past.listing_in_doubt:
-            files = {}
         # These files are unlisted before the register forgets why.
         spoilt = {past.people[person] for person in self._misplaced}
-        unlisted = digests(config, [file for cohort in spoilt for file in config.files_of(cohort)])
-        files = {name: digest for name, digest in files.items() if name not in unlisted}
+        if past.has_cohorts:
+            kept = digests(config, [file for name in past.sound - spoilt for file in config.files_of(name)])
+            files = {name: digest for name, digest in files.items() if name in kept}
         if files != self._listing.files:
             Listing(covers=self._listing.covers, files=files).save(config)
         if spoilt:

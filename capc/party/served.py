@@ -99,7 +99,8 @@ class Served:
         if any([*self.cohorts, *ledger.cohorts()]) and ledger.uncovered(self.covers):
             raise InputError(
                 "this site has paid for rounds whose people its register of cohorts may lack. Train its "
-                "newest cohort again, beside this ledger, with `earlier` naming older cohorts' exports"
+                "newest cohort again, beside this ledger, with `earlier` naming every export whose teachers "
+                "or records have ever been in a round"
             )
 
 

@@ -134,6 +134,7 @@ def test_a_register_that_may_lack_someone_takes_no_newcomer(mishap, site):
     register = site.config.register_file
     copy = register.read_bytes()
     site.train(range(20), "--cohort a")
+    site.vote("paid", ["", "a"], sequence=time.time_ns())
     register.unlink()
     if mishap == "restored":
         register.write_bytes(copy)
@@ -199,6 +200,37 @@ def test_a_new_folder_never_serves_old_patients_on_a_new_budget(twist, old_site)
         for file in site.config.files_of(""):
             file.unlink()
     assert site.serve() == ["2026"] and site.members() == {"2026": set(range(20, 40))}
+
+
+@pytest.mark.parametrize("mishap", ["restored", "lost"])
+def test_a_cohort_that_was_never_checked_does_not_outlive_its_register(mishap, site):
+    register = site.config.register_file
+    copy = register.read_bytes()
+    site.train(range(30), "--cohort a")
+    register.unlink()
+    if mishap == "restored":
+        register.write_bytes(copy)
+    site.train(range(40), f"--cohort b --earlier {site.export('old.csv', range(30))}")
+    with pytest.raises(capc.InputError, match="may be in two cohorts"):
+        site.serve()
+
+
+def test_old_teachers_that_vote_while_a_cohort_is_made_count(site):
+    site.train(range(30), "--cohort a")
+    site.vote("by unregistered teachers", sequence=time.time_ns())
+    site.train(range(30), f"--cohort a --earlier {site.export('old.csv', range(20))}")
+    assert site.serve() and site.members() == {"": set(range(10)), "a": set(range(20, 30))}
+
+
+def test_a_recovery_retires_nobody_who_has_passed_the_check_of_a_round(site):
+    site.train(range(20), "--cohort a")
+    site.vote("paid", ["", "a"], sequence=time.time_ns())
+    with closing(AnswererLedger(site.config.ledger("answerer"))) as ledger:
+        ledger.commit(Charge("lost by all", "q", 0.1, ("h",), 2**61), None, ["", "a"], dated=False)
+    before = site.members()
+    site.train(range(20), f"--cohort a --earlier {site.export('old.csv', range(20))}")
+    site.train(range(20))
+    assert site.serve() == ["", "a"] and site.members() == before
 
 
 def test_a_snapshot_from_before_a_cohort_is_noticed(site):

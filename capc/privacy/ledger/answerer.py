@@ -65,26 +65,37 @@ class AnswererLedger(WitnessLedger):
         query = f"SELECT cohort FROM {self._by_cohort} WHERE round = ? ORDER BY cohort"
         return [cohort for (cohort,) in self._rows(query, round_id)]
 
-    def uncovered(self, covers: Coverage) -> dict[str, int]:
-        """By cohort, the sequence of its first paid round whose people such a register may lack.
+    def uncovered(self, covers: Coverage) -> set[str]:
+        """The cohorts of the paid rounds whose people such a register may lack."""
+        known, found = {FIRST, *covers.cohorts}, set()
+        for cohort, at, sequence, registered in self._paid(covers.until):
+            # A round whose end is unknown has no sequence yet.
+            made_with_it = registered and (at > covers.since or not sequence)
+            if not (made_with_it or 0 < at <= covers.until):
+                found.add(cohort)
+        paid = f"SELECT DISTINCT cohort FROM {self._by_cohort} WHERE rho > 0 AND state != 'voided'"
+        return found | {cohort for (cohort,) in self._rows(paid) if cohort not in known}
 
-        A round whose end or whose time is unknown counts as 1.
-        """
+    def vouched(self, covers: Coverage) -> dict[str, int]:
+        """By cohort, when it last voted under such a register, which was then checked against all rounds."""
+        found: dict[str, int] = {}
+        for cohort, at, _, registered in self._paid():
+            if registered and at > covers.since and cohort in (FIRST, *covers.cohorts):
+                found[cohort] = max(at, found.get(cohort, 0))
+        return found
+
+    def _paid(self, after: int = 0) -> list[tuple[str, int, int, bool]]:
+        """For each round and cohort: its first sequence or 0, its present one, and if it was registered."""
         first = dict(self._rows("SELECT * FROM renumbered") if self._has("renumbered") else ())
         named = "round IN (SELECT round FROM cohorts)" if self._has("cohorts") else "FALSE"
         query = (
             f"SELECT round, cohort, sequence, {named} FROM {self._by_cohort}"
-            " WHERE rho > 0 AND state IN ('handed over', 'charged')"
-            " AND (max(sequence, 1) > ? OR cohort NOT IN (SELECT value FROM json_each(?)))"
+            " WHERE rho > 0 AND state IN ('handed over', 'charged') AND max(sequence, 1) > ?"
         )
-        found: dict[str, int] = {}
-        known = (FIRST, *covers.cohorts)
-        for round_id, cohort, sequence, registered in self._rows(query, covers.until, json.dumps(known)):
-            at = first.get(round_id, sequence)
-            later = registered and (at > covers.since or not sequence)
-            if cohort not in known or not (later or 0 < at <= covers.until):
-                found[cohort] = min(max(at, 1), found.get(cohort, sequence + 1))
-        return found
+        return [
+            (cohort, first.get(round_id, sequence), sequence, registered)
+            for round_id, cohort, sequence, registered in self._rows(query, after)
+        ]
 
     def unresolved(self) -> dict[str, bool]:
         """For each round whose end is unknown, whether the vote was handed over."""

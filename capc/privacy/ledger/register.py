@@ -5,7 +5,7 @@ It holds hashes of ids, with no key. Whoever can guess an id can find it there, 
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,11 +36,9 @@ class CohortRegister(Ledger):
         with self._reading():
             return dict(self._rows("SELECT person, cohort FROM people"))
 
-    def joined_after(self, moments: Mapping[str, int]) -> set[int]:
-        """Those who joined one of these cohorts later than its moment."""
-        query = "SELECT person FROM people WHERE cohort = ? AND at > ?"
+    def joined_after(self, moment: int) -> set[int]:
         with self._reading():
-            return {person for each in moments.items() for (person,) in self._rows(query, *each)}
+            return {person for (person,) in self._rows("SELECT person FROM people WHERE at > ?", moment)}
 
     def enrol(self, people: Iterable[int], cohort: str, column: str, until: int = 0) -> None:
         """Those who are in no cohort join this one. `column` held their ids; it is empty if some had none."""
