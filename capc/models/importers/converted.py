@@ -35,13 +35,26 @@ class ManyLabels:
 
 def rewrite(model: Any) -> ManyLabels | None:
     """Change the model in place. The result is None unless it has several yes-or-no labels."""
+    try:
+        return _rewritten(model)
+    except InputError:
+        raise
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise InputError(
+            "the graph ends as a classifier of several labels, in a form that capc does not know; "
+            "export it again, or import the classifier itself"
+        ) from None
+
+
+def _rewritten(model: Any) -> ManyLabels | None:
     graph = _Graph(model.graph)
     for node in graph.nodes:
         # A query has no empty value, so an imputer of NaN never acts.
         if node.op_type == "Imputer" and isnan(attributes(node).get("replaced_value_float", 0.0)):
             node.CopyFrom(helper.make_node("Identity", node.input, node.output, node.name))
     ends = [node for each in model.graph.output if (node := graph.source(each.name))]
-    by_kind = {node.op_type: node for node in ends}
+    # A list of the classes may come last.
+    by_kind = {node.op_type: node for node in reversed(ends)}
     if "SequenceConstruct" in by_kind and "Concat" in by_kind:
         return _multi_output(graph, by_kind["SequenceConstruct"], by_kind["Concat"])
     if "Binarizer" in by_kind:
@@ -136,7 +149,7 @@ class _Graph:
         """One class's score. An L1 norm, which may follow the scores, changes no decision."""
         while (node := self._makers[name]).op_type in (*_PASSING, "Normalizer"):
             name = node.input[0]
-        if index == 0:
+        if index == 0 or node.op_type == "ArrayFeatureExtractor":
             return name
         self._graph.initializer.append(numpy_helper.from_array(np.array([index]), f"{name} index"))
         self._graph.node.append(helper.make_node("Gather", [name, f"{name} index"], [f"{name} yes"], axis=1))
