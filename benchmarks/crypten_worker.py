@@ -16,7 +16,7 @@ _SIGNS, _ARGMAX = Binary(1.0), GNMax(1.0)
 
 
 class Worker:
-    def __init__(self, party: adapter.Party, folder: Path, result: str) -> None:
+    def __init__(self, party: adapter.CrypTenParty, folder: Path, result: str) -> None:
         self._party, self._folder, self._result = party, folder, result
 
     def load(self, teachers: int, queries: int, stack: int, rows: int) -> None:
@@ -63,7 +63,9 @@ def main() -> None:
     if start["rank"] == 2:
         parent.reply()
         return adapter.deal(folder / start["meeting"], threads=threads)
-    party = adapter.Party(start["rank"], folder / start["meeting"], dealer=start["dealer"], threads=threads)
+    party = adapter.CrypTenParty(
+        start["rank"], folder / start["meeting"], dealer=start["dealer"], threads=threads
+    )
     worker = Worker(party, folder, start["result"])
     party.traffic()
     parent.reply()

@@ -4,6 +4,8 @@ import asyncio
 import itertools
 import math
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from unittest.mock import patch
 
@@ -19,6 +21,7 @@ from capc.mpc.party import AnswererParty, QuerierParty
 from capc.mpc.prg import Prg, new_seed
 from capc.mpc.ring import ONE, signed
 from capc.mpc.shared import Shared
+from capc.mpc.short import ShortAnswerer, ShortDealer, ShortQuerier
 from capc.net.client import Peer
 from capc.net.consortium import Consortium, Member, Policy, Task
 from capc.net.identity import Identity
@@ -88,7 +91,7 @@ def share_out(values, rng):
     return first, values.astype(np.uint32) - first - second, second
 
 
-def three_parties(operation, shares, tamper=None):
+def three_parties(operation, shares, tamper=None, widths=None):
     """Run `operation(party, share)` in each role. Gives the results, and all that each role saw."""
     (q_link, a_link), (g_out, a_in) = pipes(), pipes()
     q_link.tamper = tamper
@@ -102,10 +105,12 @@ def three_parties(operation, shares, tamper=None):
         await link.finish()
         return result.words if isinstance(result, Shared) else result
 
+    short = (partial(role, widths=widths) for role in (ShortQuerier, ShortAnswerer, ShortDealer))
+    asking, answering, dealing = short if widths else (QuerierParty, AnswererParty, Dealer)
     querier, answerer, dealer = together(
-        play(QuerierParty(q_link, FromDealer(q_prg, None)), shares[0], q_link),
-        play(AnswererParty(a_link, FromDealer(a_prg, a_in)), shares[1], a_link, starts=False),
-        play(Dealer(Prg(q_seed), Prg(a_seed), g_out), shares[2], g_out),
+        play(asking(q_link, FromDealer(q_prg, None)), shares[0], q_link),
+        play(answering(a_link, FromDealer(a_prg, a_in)), shares[1], a_link, starts=False),
+        play(dealing(Prg(q_seed), Prg(a_seed), g_out), shares[2], g_out),
     )
     return SimpleNamespace(
         querier=querier,
@@ -119,13 +124,13 @@ def three_parties(operation, shares, tamper=None):
     )
 
 
-def one_chunk(ensemble, x, mechanism, tamper=None, input_bound=4.0, seeds=None):
+def one_chunk(ensemble, x, mechanism, tamper=None, input_bound=4.0, seeds=None, count_bits=0):
     """A vote that fits in one chunk. Gives both shares of each teacher's ballot, and the querier's link."""
-    models = [compile_ensemble(ensemble, input_bound)]
-    vote = Vote([Shape(ensemble.architecture, len(ensemble))], len(x), mechanism)
-    (chunk,) = vote.chunks
-    (sender, receiver), (q_link, a_link), (g_out, a_in) = pipes(), pipes(), pipes()
     protocol = PROTOCOLS["dealer"]
+    models = [compile_ensemble(ensemble, input_bound, protocol.arithmetic(mechanism))]
+    vote = Vote([Shape(ensemble.architecture, len(ensemble), ensemble.short_signs)], len(x), mechanism)
+    (chunk,) = (replace(each, count_bits=count_bits) for each in vote.chunks)
+    (sender, receiver), (q_link, a_link), (g_out, a_in) = pipes(), pipes(), pipes()
     guardian = protocol.guardian()
     guardian.querier_seed, guardian.answerer_seed = seeds or (new_seed(), new_seed())
     asking = protocol.querier(vote, b"", guardian.querier_seed)

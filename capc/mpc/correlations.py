@@ -61,6 +61,15 @@ class Correlations(Protocol):
     async def wrap(self, blocks: int) -> np.ndarray:
         """Packed 20-bit shares of s times bit 27 of the latest input mask."""
 
+    async def reading(self, blocks: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """To read a table at the value opened last: shares of its mark, a sign, and its offset's powers."""
+
+    def own(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """Words that only this party and the dealer know."""
+
+    async def share(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        """This party's share of whatever the dealer deals next."""
+
 
 class FromDealer:
     """The querier expands all of its shares from its seed. The answerer receives the corrections."""
@@ -77,7 +86,7 @@ class FromDealer:
     async def comparison(self, blocks: int) -> ComparisonMasks:
         masks = self._prg.draw((blocks, MASK_BITS), np.uint64)
         return ComparisonMasks(
-            masks, await self._share((blocks, DEALT_BITS), np.uint64), await self._narrow(blocks)
+            masks, await self.share((blocks, DEALT_BITS), np.uint64), await self._narrow(blocks)
         )
 
     async def selection(self, blocks: int) -> tuple[np.ndarray, np.ndarray]:
@@ -97,9 +106,18 @@ class FromDealer:
         return self._prg.draw((blocks,), np.uint64)
 
     async def wrap(self, blocks: int) -> np.ndarray:
-        return await self._share((blocks, HIGH_WORDS), np.uint32)
+        return await self.share((blocks, HIGH_WORDS), np.uint32)
 
-    async def _share(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    async def reading(self, blocks: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        marks, sign = await self.share((blocks * BLOCK,), np.uint64), await self._narrow(blocks)
+        if self._corrections is None:
+            return marks, sign, self._prg.draw((2, blocks * BLOCK), np.uint64)
+        return marks, sign, await self._corrections.receive_wide((2, blocks * BLOCK))
+
+    def own(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        return self._prg.draw(shape, dtype)
+
+    async def share(self, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         if self._corrections is None:
             return self._prg.draw(shape, dtype)
         return await self._corrections.receive(shape, dtype)

@@ -7,6 +7,7 @@ Every correction is padded from the querier's seed, and goes to the answerer alo
 import numpy as np
 
 from capc.mpc import kernels
+from capc.mpc.arithmetic import DealerArithmetic
 from capc.mpc.channel import Channel
 from capc.mpc.linear import Patches, local_product
 from capc.mpc.prg import Prg
@@ -14,7 +15,7 @@ from capc.mpc.ring import BLOCK, from_blocks, to_blocks
 from capc.mpc.shared import Shared, slots
 
 
-class Dealer:
+class Dealer(DealerArithmetic):
     leads = False
     mask_sign = 0
 

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from capc.mpc import kernels
+from capc.mpc.arithmetic import AnswererArithmetic, Arithmetic, QuerierArithmetic
 from capc.mpc.channel import Channel
 from capc.mpc.correlations import Correlations
 from capc.mpc.linear import Patches, local_product
@@ -21,7 +22,7 @@ OFFSET = LIMIT * ONE
 """Makes any value within the limit non-negative, and leaves the top bit clear."""
 
 
-class Party(Operations, Protocol):
+class Party(Operations, Arithmetic, Protocol):
     """What a model's layers need from each of the three roles."""
 
     leads: bool
@@ -121,7 +122,7 @@ class _Computing(ABC):
         """From two narrow shares of a value below 2^27 to its masked form."""
 
 
-class QuerierParty(_Computing):
+class QuerierParty(QuerierArithmetic, _Computing):
     leads = False
     mask_sign = -1
 
@@ -140,7 +141,7 @@ class QuerierParty(_Computing):
         return mask
 
 
-class AnswererParty(_Computing):
+class AnswererParty(AnswererArithmetic, _Computing):
     leads = True
     mask_sign = 1
 

@@ -32,7 +32,7 @@ def _batches(share: np.ndarray) -> list[np.ndarray]:
     return [share[:, at : at + step] for at in range(0, max(1, share.shape[1]), step)]
 
 
-def _wires(width: int) -> int:
+def wires(width: int) -> int:
     """How many bits of each share the evaluator puts in."""
     return min(width + 1, NARROW_BITS)
 
@@ -58,8 +58,8 @@ async def garble(channel: Channel, share: np.ndarray, width: int, rule: Rule) ->
     channel.send(np.frombuffer(key, np.uint8))
     gates = Garbler(key, sender.delta)
     for batch in _batches(share):
-        labels = await sender.labels(channel, _wires(width) * batch.size)
-        outputs = rule(NoisyCounts(gates, labels.reshape(_wires(width), *batch.shape, 2), batch, width))
+        labels = await sender.labels(channel, wires(width) * batch.size)
+        outputs = rule(NoisyCounts(gates, labels.reshape(wires(width), *batch.shape, 2), batch, width))
         # First, since counts that are given out are added up only now.
         colours = list(map(_colours, outputs.values()))
         channel.send(np.array([sum(table.size for table in gates.tables)], np.uint64))
@@ -78,7 +78,7 @@ async def evaluate(channel: Channel, share: np.ndarray, width: int, rule: Rule) 
 
     async def choose() -> None:
         for batch in batches:
-            receiver.choose(channel, bit_planes(batch, _wires(width)))
+            receiver.choose(channel, bit_planes(batch, wires(width)))
             await channel.flush()
 
     # The choices stream out while the circuits stream in.
@@ -91,7 +91,7 @@ async def evaluate(channel: Channel, share: np.ndarray, width: int, rule: Rule) 
             if words > _MAX_TABLE_WORDS:
                 raise ProtocolError("the garbled circuit is too large")
             gates.tables = await channel.receive((words,), np.uint64)
-            labels = receiver.labels(_wires(width) * batch.size).reshape(_wires(width), *batch.shape, 2)
+            labels = receiver.labels(wires(width) * batch.size).reshape(wires(width), *batch.shape, 2)
             for name, output in rule(NoisyCounts(gates, labels, np.zeros_like(batch), width)).items():
                 decoded.setdefault(name, []).append(await _decode(channel, output))
         await choosing

@@ -1,6 +1,7 @@
 """What both ends of a gRPC link share: options, metadata, and how messages become bytes."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from google.protobuf.descriptor import Descriptor
@@ -61,6 +62,7 @@ OPTIONS = options(IDLE_SECONDS)
 """A server's."""
 
 
+@lru_cache(maxsize=256)
 def _frame_header(size: int) -> bytes:
     """Field 1, then field 2's tag and its length as a varint stretched to five bytes."""
     return bytes(

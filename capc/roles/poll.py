@@ -5,16 +5,20 @@ See docs/protocol.md, "A round".
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Mapping
-from functools import partial
+from collections.abc import Awaitable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache, partial
 from itertools import groupby
 
 import numpy as np
 
-from capc.errors import CapcError, PeerFailed, ProtocolError
-from capc.models.fixed_point import input_scale
+from capc.errors import CapcError, InputError, PeerFailed, ProtocolError
+from capc.models.fixed_point import query_scale
 from capc.models.inference import Weights
+from capc.models.layers import Digits
+from capc.mpc import tally
 from capc.mpc.channel import Channel
+from capc.mpc.ring import NARROW_BITS
 from capc.net.client import Peer
 from capc.net.consortium import Task
 from capc.net.directory import Directory
@@ -24,6 +28,7 @@ from capc.progress import Progress
 from capc.roles import messages
 from capc.roles.hand_over import wire_bytes
 from capc.roles.messages import Terms
+from capc.roles.queries import refuse_empty
 from capc.roles.rounds import NO_SUCH_ROUND
 from capc.roles.vote import Block, Chunk, Vote, add_ballots, hand_over_mask
 
@@ -38,10 +43,10 @@ class Poll:
         self, ticket: pb.Ticket, terms: Terms, task: Task, x: np.ndarray, progress: Progress
     ) -> None:
         self._round, self._terms, self._task, self._progress = ticket.round, terms, task, progress
-        self._x = x if terms.public_queries else x * input_scale(task.input_bound)
+        self._x, self._scaled = x, cache(lambda scale: x * scale)
         self._invited = list(ticket.answerers)
         self._block_slots, self._chunk_slots = Slots(CHUNKS_IN_FLIGHT), Slots(CHUNKS_IN_FLIGHT)
-        self._chunks = self._chunks_done = self._longest = self._waits = self._needed = 0
+        self._chunks = self._chunks_done = self._longest = self._waits = self._needed = self._count_bits = 0
         self.share = np.zeros(terms.counts_shape, terms.words.dtype)
         """Of the voters' summed ballots."""
         self.voters: list[str] = []
@@ -71,7 +76,25 @@ class Poll:
 
         await together(self._attempt(name, start(name)) for name in self._invited)
         self._check_quorum()
+        if not self._terms.public_queries and np.isnan(self._x).any():
+            declared = (
+                messages.read_shapes(name, each.shapes, self._task) for name, (_, each) in started.items()
+            )
+            if not all(isinstance(each.architecture.encoding, Digits) for some in declared for each in some):
+                refuse_empty(self._x)
+        if self._terms.protocol.short_messages and not self._terms.public_queries:
+            self._count_bits = self._bits_for([reply for _, reply in started.values()])
         await together([*map(vote, started), self._add_own_noise()])
+
+    def _bits_for(self, replies: Sequence[pb.StartReply]) -> int:
+        """The most bits of a count that the tally can read, whichever of these answerers fail."""
+        teachers = sum(shape.teachers for reply in replies for shape in reply.shapes)
+        counts = range(max(1, self._needed), len(replies) + 1)
+        try:
+            return max(tally.wires(self._terms.among(n).mechanism.count_bits(teachers)) for n in counts)
+        except InputError:
+            # The guardian refuses the round, unless it has fewer voters in the end.
+            return NARROW_BITS
 
     async def _attempt(self, name: str, step: Awaitable[None]) -> None:
         try:
@@ -101,12 +124,8 @@ class Poll:
             self._count(peer, link)
         else:
             shapes = messages.read_shapes(peer.name, reply.shapes, self._task)
-            await self._vote_with(
-                peer,
-                self._terms.protocol.plan(shapes, self._terms.queries, self._terms.mechanism),
-                seed,
-                share,
-            )
+            vote = self._terms.protocol.plan(shapes, self._terms.queries, self._terms.mechanism)
+            await self._vote_with(peer, vote, seed, share, self._count_bits * reply.short_messages)
         share[messages.read_lacks(peer.name, reply.lacks, self._terms, self._task)] = 0
         share -= hand_over_mask(reply.hand_over_seed, share.shape, share.dtype)
         finished = await peer.call("Finish", round_id=self._round)
@@ -120,8 +139,9 @@ class Poll:
         self.links[self._querier, peer.name] += link.sent
         self.links[peer.name, self._querier] += link.received
 
-    async def _vote_with(self, peer: Peer, vote: Vote, seed: bytes, share: np.ndarray) -> None:
-        chunks = {block: list(some) for block, some in groupby(vote.chunks, lambda chunk: chunk.block.index)}
+    async def _vote_with(self, peer: Peer, vote: Vote, seed: bytes, share: np.ndarray, bits: int) -> None:
+        asked = (replace(chunk, count_bits=bits) for chunk in vote.chunks)
+        chunks = {block: list(some) for block, some in groupby(asked, lambda chunk: chunk.block.index)}
         self._chunks += len(vote.chunks)
         side = self._terms.protocol.querier(vote, self._ticket, seed)
         if side.needs_setup and chunks:
@@ -142,9 +162,10 @@ class Poll:
             async with (
                 side.in_turn(chunk),
                 self._chunk_slots.taking(load),
-                peer.stream("Vote", self._round, chunk.index) as link,
+                peer.stream("Vote", self._round, chunk.number) as link,
             ):
-                ballots = await side.ask(chunk, link, weights, self._x)
+                scale = query_scale(chunk.block.architecture, self._task.input_bound)
+                ballots = await side.ask(chunk, link, weights, self._scaled(scale))
             add_ballots(share, chunk, ballots)
             self._count(peer, link)
             self._longest = max(self._longest, link.round_trips)

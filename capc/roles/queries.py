@@ -10,8 +10,8 @@ from capc.errors import InputError
 from capc.net.consortium import Task
 
 
-def as_rows(x: Any, task: Task) -> np.ndarray:
-    """Rows of floats, from an array, a tensor or what `choose_queries` gives."""
+def as_rows(x: Any, task: Task, *, empty: bool = False) -> np.ndarray:
+    """Rows of floats, from an array, a tensor or what `choose_queries` gives. `empty` lets NaN through."""
     x = x.x if is_dataclass(x) and hasattr(x, "x") else x
     try:
         queries = np.asarray(x.detach().cpu().double() if hasattr(x, "detach") else x, np.float64)
@@ -20,8 +20,14 @@ def as_rows(x: Any, task: Task) -> np.ndarray:
     if queries.shape[1:] != task.input_shape and queries.shape != (0,):
         sizes = ", ".join(map(str, task.input_shape))
         raise InputError(f"the queries have the shape {queries.shape}, and need (rows, {sizes})")
+    if not empty:
+        refuse_empty(queries)
+    return queries.reshape(len(queries), math.prod(task.input_shape))
+
+
+def refuse_empty(queries: np.ndarray) -> None:
     if np.isnan(queries).any():
         raise InputError(
-            f"query {np.argwhere(np.isnan(queries))[0, 0]} holds a NaN; fill in missing values first"
+            f"query {np.argwhere(np.isnan(queries))[0, 0]} holds a NaN; fill in missing values first. "
+            "An empty value needs teachers that are all imported trees"
         )
-    return queries.reshape(len(queries), math.prod(task.input_shape))

@@ -4,7 +4,7 @@ See docs/protocol.md, "A round".
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import NamedTuple
 
@@ -27,6 +27,7 @@ CHUNK_QUERIES = 128
 """Where there are teachers enough to fill a chunk."""
 BLOCK_WEIGHTS = 1 << 22
 MAX_CHUNKS = 1 << 18
+_COUNT_BITS_PLACE = 1 << 20
 
 
 class Shape(NamedTuple):
@@ -74,6 +75,13 @@ class Chunk:
     index: int
     block: Block
     queries: slice
+    count_bits: int = 0
+    """Unless 0, the querier asks for short messages, and needs only so many bits of each count."""
+
+    @property
+    def number(self) -> int:
+        """What a call names. A release with no short messages has no such chunk, and refuses it."""
+        return self.index + self.count_bits * _COUNT_BITS_PLACE
 
 
 class Vote:
@@ -112,18 +120,19 @@ class Vote:
             raise ProtocolError(f"this round has no block {index}")
         return self.blocks[index]
 
-    def chunk(self, index: int) -> Chunk:
-        if index >= len(self.chunks):
-            raise ProtocolError(f"this round has no chunk {index}")
-        return self.chunks[index]
+    def chunk(self, number: int) -> Chunk:
+        count_bits, index = divmod(number, _COUNT_BITS_PLACE)
+        if index >= len(self.chunks) or count_bits > ring.NARROW_BITS:
+            raise ProtocolError(f"this round has no chunk {number}")
+        return replace(self.chunks[index], count_bits=count_bits)
 
     async def ballots(
         self, party: Party, chunk: Chunk, weights: Weights, x: np.ndarray | None = None
     ) -> np.ndarray:
         """Its share of the ballots (counts, teachers, queries). The querier gives all its queries."""
         architecture = chunk.block.architecture
-        own = None if x is None else ring.encode(x[chunk.queries].T.copy())[None]
-        masked = await party.input((1, architecture.sizes[0], chunk.queries.stop - chunk.queries.start), own)
+        count = chunk.queries.stop - chunk.queries.start
+        masked = await inference.query(party, architecture, count, None if x is None else x[chunk.queries])
         logits = await inference.logits(party, architecture, weights, masked)
         return (await self.mechanism.ballot(party, logits)).words
 

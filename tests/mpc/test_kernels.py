@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from capc.errors import ProtocolError
 from capc.mpc import kernels
 from capc.mpc.channel import FRAME_BYTES
+from capc.mpc.kernels.short import TopBits
 from capc.mpc.prg import Prg, new_seed
 from capc.net import wire
 from capc.net.v1 import capc_pb2 as pb
@@ -18,12 +19,13 @@ def words(rng, shape, dtype=np.uint64):
     return rng.integers(0, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
-@pytest.mark.parametrize("portable", [False, True])
+@pytest.mark.parametrize("way", ["FASTEST", "PORTABLE", "EMULATED"])
 @given(st.integers(1, 3), st.integers(1, 11), st.sampled_from([1, 2, 7, 64, 700]), st.integers(0, 150))
-def test_product_is_numpys(portable, batch, rows, inner, columns):
+def test_product_is_numpys(way, batch, rows, inner, columns):
+    """The emulated way is AVX-512's, with plain C for its one instruction."""
     rng = np.random.default_rng([batch, rows, inner, columns])
     w, x = words(rng, (batch, rows, inner)), words(rng, (batch, inner, columns))
-    assert np.array_equal(kernels.product(w, x, portable=portable), (w @ x + 2**19 >> 20) % 2**28)
+    assert np.array_equal(kernels.product(w, x, way=getattr(kernels.lib, way)), (w @ x + 2**19 >> 20) % 2**28)
 
 
 def test_packing_keeps_28_bits_and_leaks_no_others(rng):
@@ -50,6 +52,12 @@ def test_transpose_is_numpys(rng):
 def test_a_wrong_array_never_reaches_c(m):
     with pytest.raises((TypeError, ValueError)):
         kernels.convert(np.zeros(2, np.uint64), m, True)
+
+
+@pytest.mark.parametrize("shape", [(3, 14, 8), (2, 13, 8), (2, 14, 4)])
+def test_nor_do_wrong_planes(shape):
+    with pytest.raises(ValueError, match="shape"):
+        TopBits(14).open(np.zeros((2, 32, 8), np.uint32), np.zeros(shape, np.uint32))
 
 
 def test_a_stream_does_not_depend_on_how_it_is_drawn():

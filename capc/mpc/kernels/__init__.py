@@ -59,15 +59,15 @@ deal_wrap, top_clear = _blockwise(lib.deal_wrap), _blockwise(lib.top_clear)
 wrap_share, widen = _blockwise(lib.wrap_share), _blockwise(lib.widen)
 
 
-def product(weights: np.ndarray, x: np.ndarray, *, portable: bool = False) -> np.ndarray:
+def product(weights: np.ndarray, x: np.ndarray, *, way: int = lib.FASTEST) -> np.ndarray:
     """Wide (batch, rows, inner) times wide (batch, inner, columns), truncated to the narrow ring."""
     batch, inner, columns = x.shape
     taps, places = np.arange(inner, dtype=np.uint64) * np.uint64(columns), np.arange(columns, dtype=np.uint64)
-    return gathered_product(weights, x.reshape(batch, inner * columns), taps, places, portable=portable)
+    return gathered_product(weights, x.reshape(batch, inner * columns), taps, places, way=way)
 
 
 def gathered_product(
-    weights: np.ndarray, x: np.ndarray, taps: np.ndarray, places: np.ndarray, *, portable: bool = False
+    weights: np.ndarray, x: np.ndarray, taps: np.ndarray, places: np.ndarray, *, way: int = lib.FASTEST
 ) -> np.ndarray:
     """The same, where the right factor has x[batch, taps[k] + places[j]] at (k, j). It is never built."""
     batch, rows, inner = weights.shape
@@ -79,6 +79,6 @@ def gathered_product(
     if int(taps.max()) + int(places.max()) >= x.shape[1] or x.ndim != 2:
         raise ValueError("an offset lies outside the input")
     arrays = map(_pointer, (weights, x, taps, places))
-    if not lib.product(batch, rows, inner, len(places), x.shape[1], *arrays, portable, _pointer(out)):
+    if not lib.product(batch, rows, inner, len(places), x.shape[1], *arrays, way, _pointer(out)):
         raise MemoryError
     return out

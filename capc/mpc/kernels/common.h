@@ -4,9 +4,9 @@
 
 #include "kernels.h"
 
-/* Where the loader can choose, a kernel is built twice, so one binary is fast on any x86 processor. */
+/* Where the loader can choose, a kernel is built three times, so one binary is fast on any x86 processor. */
 #if defined(__x86_64__) && defined(__GLIBC__)
-#define KERNEL __attribute__((target_clones("avx2", "default"))) void
+#define KERNEL __attribute__((target_clones("avx512f", "avx2", "default"))) void
 #else
 #define KERNEL void
 #endif

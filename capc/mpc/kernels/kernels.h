@@ -34,9 +34,29 @@ void wrap_share(size_t blocks, const uint64_t *opened, const uint64_t mask[][64]
 void widen(size_t blocks, const uint64_t *opened, const uint32_t low[][64], const uint32_t theirs[][40],
            const uint32_t dealt[][40], uint64_t masked[][64]);
 
-/* product.c. False if memory ran out. */
+/* product.c. False if memory ran out. Tests choose the other ways. */
+enum { FASTEST, PORTABLE, EMULATED };
 bool product(size_t batch, size_t rows, size_t inner, size_t columns, size_t size, const uint64_t *weights,
-             const uint64_t *x, const uint64_t *taps, const uint64_t *places, bool portable, uint32_t *out);
+             const uint64_t *x, const uint64_t *taps, const uint64_t *places, int way, uint32_t *out);
+
+/* short.c has blocks of 256 values, in planes. short.py checks how many each array has. */
+void short_open(size_t blocks, int bits, const uint32_t *share, const uint32_t *mask, uint32_t *masked);
+void short_digits(size_t blocks, int bits, int sent, bool leads, const uint32_t *mine, const uint32_t *theirs,
+                  const uint32_t *dealt, uint32_t *orders);
+void short_link(size_t blocks, int bits, int digit, bool leads, const uint32_t *mine, const uint32_t *theirs,
+                const uint32_t *orders, const uint32_t *masks, const uint32_t *dealt, uint32_t *wires);
+void short_deal_sign(size_t blocks, int bits, const uint32_t *share, const uint32_t *querier,
+                     const uint32_t *answerer, const uint32_t *masks, const uint32_t *pads, uint32_t *dealt,
+                     uint32_t *whole, uint32_t *m);
+void short_deal_bit(size_t blocks, int bits, const uint32_t *m, const uint32_t *pads, uint32_t *dealt);
+void short_vote(size_t blocks, int bits, bool leads, const uint32_t *e, const uint32_t *m, uint32_t *share);
+void short_deal_rectify(size_t blocks, int bits, const uint32_t *m, const uint32_t *r, const uint32_t *pads,
+                        uint32_t *dealt);
+void short_rectify(size_t blocks, int bits, bool leads, const uint32_t *e, const uint32_t *mine,
+                   const uint32_t *theirs, const uint32_t *dealt, const uint32_t *addend, uint32_t *share);
+void short_wrap(size_t blocks, const uint32_t *opened, const uint32_t *top, const uint32_t *dealt,
+                const uint32_t *addend, uint32_t *share);
+void short_wide(size_t blocks, int bits, const uint32_t *low, const uint32_t *high, uint64_t *words);
 
 /* The pairwise vote's kernels take plain arrays. pairwise.py checks their sizes. */
 
@@ -72,3 +92,13 @@ void add_products(size_t batch, size_t rows, size_t inner, size_t columns, const
                   uint64_t *sums);
 void pack_bits(size_t count, int bits, const uint64_t *words, uint8_t *packed);
 void unpack_bits(size_t count, int bits, const uint8_t *packed, uint64_t *words);
+
+/* pieces.c. A row of 128 words holds two terms of each of 64 values. */
+void sum_cubics(size_t blocks, const int32_t cubics[][4], const uint64_t marks[][64], int32_t sums[][4][64]);
+void read_terms(size_t blocks, int shift, double unit, const int32_t cubics[][4], const uint32_t c[][64],
+                const uint64_t marks[][64], uint32_t constant[][64], uint64_t higher[][128]);
+void deal_reading(size_t blocks, int shift, const uint32_t v[][64], uint64_t marks[][64], uint32_t sign[][64],
+                  uint64_t powers[][128]);
+void read_share(size_t blocks, const uint32_t constant[][64], const uint32_t other_constant[][64],
+                const uint64_t higher[][128], const uint64_t other_higher[][128], const uint32_t sign[][64],
+                const uint64_t powers[][128], uint32_t share[][64]);

@@ -141,20 +141,24 @@ class JoinRequest(_message.Message):
     def __init__(self, shapes: _Optional[_Iterable[_Union[Shape, _Mapping]]] = ..., lacks: _Optional[_Iterable[int]] = ..., confirms: _Optional[bool] = ...) -> None: ...
 
 class JoinReply(_message.Message):
-    __slots__ = ("seed",)
+    __slots__ = ("seed", "short_messages")
     SEED_FIELD_NUMBER: _ClassVar[int]
+    SHORT_MESSAGES_FIELD_NUMBER: _ClassVar[int]
     seed: bytes
-    def __init__(self, seed: _Optional[bytes] = ...) -> None: ...
+    short_messages: bool
+    def __init__(self, seed: _Optional[bytes] = ..., short_messages: _Optional[bool] = ...) -> None: ...
 
 class StartReply(_message.Message):
-    __slots__ = ("shapes", "hand_over_seed", "lacks")
+    __slots__ = ("shapes", "hand_over_seed", "lacks", "short_messages")
     SHAPES_FIELD_NUMBER: _ClassVar[int]
     HAND_OVER_SEED_FIELD_NUMBER: _ClassVar[int]
     LACKS_FIELD_NUMBER: _ClassVar[int]
+    SHORT_MESSAGES_FIELD_NUMBER: _ClassVar[int]
     shapes: _containers.RepeatedCompositeFieldContainer[Shape]
     hand_over_seed: bytes
     lacks: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, shapes: _Optional[_Iterable[_Union[Shape, _Mapping]]] = ..., hand_over_seed: _Optional[bytes] = ..., lacks: _Optional[_Iterable[int]] = ...) -> None: ...
+    short_messages: bool
+    def __init__(self, shapes: _Optional[_Iterable[_Union[Shape, _Mapping]]] = ..., hand_over_seed: _Optional[bytes] = ..., lacks: _Optional[_Iterable[int]] = ..., short_messages: _Optional[bool] = ...) -> None: ...
 
 class FinishReply(_message.Message):
     __slots__ = ("dealer_bytes",)

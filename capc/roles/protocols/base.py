@@ -8,14 +8,21 @@ from typing import ClassVar
 import numpy as np
 
 from capc.errors import ProtocolError
-from capc.mechanisms import Mechanism
+from capc.mechanisms import Binary, ClippedBinary, Mechanism, Plurality, Powerset
 from capc.models.fixed_point import Arithmetic, FixedPoint
 from capc.models.inference import Weights
 from capc.mpc.channel import Channel
 from capc.roles.vote import Block, Chunk, Shapes, Vote
 
 Dial = Callable[[int], AbstractAsyncContextManager[Channel]]
-"""Opens an answerer's stream from the guardian, for the chunk with this index."""
+"""Opens an answerer's stream from the guardian, for the chunk with this number."""
+
+_SCALE_FREE = (Binary.ballot, ClippedBinary.ballot, Plurality.ballot, Powerset.ballot)
+
+
+def is_scale_free(mechanism: Mechanism) -> bool:
+    """Whether its ballot goes by the logits' signs and order alone."""
+    return type(mechanism).ballot in _SCALE_FREE
 
 
 class QuerierSide(ABC):
@@ -71,13 +78,15 @@ class VoteProtocol(ABC):
     """A signed ticket names one. See docs/protocol.md, "The dealer's vote"."""
 
     name: ClassVar[str]
+    short_messages: ClassVar[bool] = False
+    """Whether it heeds a chunk's `count_bits`."""
 
     def plan(self, shapes: Shapes, queries: int, mechanism: Mechanism) -> Vote:
         return Vote(shapes, queries, mechanism)
 
     def arithmetic(self, mechanism: Mechanism) -> Arithmetic:
         """What an answerer compiles its teachers for."""
-        return Arithmetic()
+        return Arithmetic(doubled=is_scale_free(mechanism))
 
     @abstractmethod
     def querier(self, vote: Vote, ticket: bytes, seed: bytes) -> QuerierSide:
