@@ -50,7 +50,7 @@ def simulate(
     model: Annotated[
         str,
         Option(
-            help=f"{', '.join(MODELS)}, mixed, or trees (public queries). "
+            help=f"{', '.join(MODELS)}, trees or mixed. "
             "With gradients, also a torch network: cnn, dense, or file.py:name.",
             rich_help_panel=_PARTIES,
         ),

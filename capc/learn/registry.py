@@ -4,7 +4,10 @@ A value is "module:attribute", which `pkgutil.resolve_name` imports, as a study 
 """
 
 MODELS = ("linear", "mlp")
-"""capc's own students, and the teachers that run on secret shares."""
+"""capc's own students."""
+
+TEACHERS = (*MODELS, "trees")
+"""The teachers that capc trains."""
 
 NETWORKS = {
     name: f"capc.learn.networks.architectures:{name}" for name in ("logistic", "dense", "cnn", "strided")

@@ -20,7 +20,8 @@ from capc.data.text import fold
 from capc.errors import InputError
 from capc.files import writing
 from capc.fingerprint import fingerprint_of
-from capc.learn.settings import ROWS_PER_TEACHER, check_count, check_model
+from capc.learn.registry import TEACHERS
+from capc.learn.settings import ROWS_PER_TEACHER, check_choice, check_count
 from capc.learn.teachers.training import default_teachers, train_teachers
 from capc.models.ensemble import Ensemble
 from capc.models.shards import Shard
@@ -198,19 +199,27 @@ def _teachers(
     model: str,
     progress: Progress,
 ) -> Ensemble:
-    ensemble = train_teachers(
-        records,
-        teachers=teachers,
-        shard_size=rough_rows / teachers if rough_rows else ROWS_PER_TEACHER[model],
-        model=model,
-        mechanism="gnmax" if schema.single_label else "binary",
-        single_label=schema.single_label,
+    shared: dict[str, Any] = {
+        "teachers": teachers,
+        "shard_size": rough_rows / teachers if rough_rows else ROWS_PER_TEACHER[model],
         # The seed need not be secret: ε holds for every fixed seed, as a person sways one teacher at most.
-        seed=0,
-        site=int(hash_texts([site])[0]) % 2**32,
-        input_bound=schema.input_bound,
-        progress=progress,
-    )
+        "seed": 0,
+        "site": int(hash_texts([site])[0]) % 2**32,
+        "progress": progress,
+    }
+    if model == "trees":
+        from capc.learn.teachers.trees import train_forests
+
+        ensemble = train_forests(records, **shared)
+    else:
+        ensemble = train_teachers(
+            records,
+            model=model,
+            mechanism="gnmax" if schema.single_label else "binary",
+            single_label=schema.single_label,
+            input_bound=schema.input_bound,
+            **shared,
+        )
     return replace(ensemble, shards=tuple(Shard(i + 1, teachers) for i in range(teachers)))
 
 
@@ -223,10 +232,12 @@ def _declared(path: Path, teachers: int | None, rough_rows: int | None, model: s
             if not sized:
                 raise InputError(f"{error}. Give `teachers` or `rough_rows` to replace it") from None
         else:
-            model = model or ("linear" if len(old.weights) == 1 else "mlp")
+            model = model or (
+                "trees" if old.architecture.encoding else "linear" if len(old.weights) == 1 else "mlp"
+            )
             teachers = teachers if sized else len(old)
     model = model or "linear"
-    check_model(model)
+    check_choice("model", model, TEACHERS)
     if rough_rows is not None:
         check_count("`rough_rows`", rough_rows, least=1)
         teachers = default_teachers(rough_rows, model) if teachers is None else teachers

@@ -22,6 +22,7 @@ from capc.learn.metrics import Scorer
 from capc.learn.queries.choosing import Queries, choose_queries
 from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Cost
+from capc.models.ensemble import Ensemble
 from capc.progress import Progress, silent
 from capc.simulation.design import Design
 from capc.simulation.gradients import Job, JobDesign
@@ -63,13 +64,15 @@ class Clock:
         return time.perf_counter() - self._started
 
 
-def train_site(parts: Split, design: Design, site: int, seed: int, progress: Progress = silent) -> Any:
-    """One answerer's teachers: an Ensemble, or a list of trees."""
+def train_site(parts: Split, design: Design, site: int, seed: int, progress: Progress = silent) -> Ensemble:
+    """One answerer's teachers."""
     records, teachers, shard_size = parts.sites[site], design.teachers[site], design.shard_sizes[site]
     if design.models[site] == "trees":
-        from capc.learn.teachers.trees import tree_teachers
+        from capc.learn.teachers.trees import train_forests
 
-        return tree_teachers(records, teachers=teachers, shard_size=shard_size, seed=seed, site=site)
+        return train_forests(
+            records, teachers=teachers, shard_size=shard_size, seed=seed, site=site, progress=progress
+        )
     return train_teachers(
         records,
         teachers=teachers,

@@ -17,7 +17,7 @@ from capc.engines.guarantee import threat_model_for
 from capc.engines.local import check_engine
 from capc.errors import InputError
 from capc.learn.queries.choosing import ASKS, STRATEGIES
-from capc.learn.registry import MODELS, NETWORKS, STUDENTS
+from capc.learn.registry import MODELS, NETWORKS, STUDENTS, TEACHERS
 from capc.learn.settings import check_count
 from capc.mechanisms import Mechanism, ThreatModel, named
 from capc.mechanisms.threat_model import NOISES, PROTOCOLS
@@ -230,15 +230,11 @@ class Settings(PolicySettings, GradientSettings, QuerySettings, VoteSettings, Mo
             )
 
     def _check_model(self) -> None:
-        if not set(self.teacher_models) <= {*MODELS, "trees"}:
+        if not set(self.teacher_models) <= set(TEACHERS):
             raise InputError(
-                f"`model` must be {', '.join(MODELS)}, trees, mixed or a list such as linear,mlp; "
+                f"`model` must be {', '.join(TEACHERS)}, mixed or a list such as linear,mlp; "
                 f"got {self.model!r}. A torch model of your own needs `learn=gradients`, or a file for "
                 "`capc study`"
-            )
-        if "trees" in self.teacher_models and self.queries_are != "public":
-            raise InputError(
-                "trees cannot run on secret queries; add `queries_are=public` if the answerers may see them"
             )
 
     def _check_mechanism(self) -> None:

@@ -203,8 +203,6 @@ class RunConfig(BaseModel):
     def settings(self, sites: int) -> Settings:
         """As the loop takes them. To it, networks are like MLPs, and plug-ins are the study's own affair."""
         networks = is_network(self.model)
-        # The plaintext engine keeps no query secret, so trees need no permission there.
-        public = self.model.use == "trees" and self.engine == "plaintext"
         given: dict[str, Any] = dict(
             answerers=self.answerers,
             queriers=self.queriers,
@@ -229,7 +227,7 @@ class RunConfig(BaseModel):
             # A data-dependent stop takes the place of the cap on the worst case.
             epsilon=math.inf if self.stop == "data-dependent" else self.epsilon,
             delta=self.delta,
-            queries_are=self.queries_are or ("public" if public else "secret"),
+            queries_are=self.queries_are or "secret",
             protocol=self.protocol,
             noise=self.noise,
             colluders=self.colluders,

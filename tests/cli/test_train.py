@@ -55,6 +55,16 @@ def test_training_again_keeps_the_shape_and_touches_nothing_else(data, capsys):
     assert Ensemble.load(file).shards == tuple(Shard(i, 5) for i in range(1, 6))
 
 
+def test_trees_stay_trees_when_trained_again(data, capsys):
+    train(data, rough_rows=200, model="trees")
+    capsys.readouterr()
+    train(data, json=True)
+    report = json.loads(capsys.readouterr().out)
+    assert (report["teachers"], report["model"]) == (3, "trees")
+    heavy, light = Ensemble.load(report["out"]).logits(np.array([[2.0], [-2.0]])).swapaxes(0, 1)
+    assert (heavy[:, 0] > 0).all() and (light[:, 0] < 0).all()
+
+
 def test_what_must_be_declared(data):
     with pytest.raises(InputError, match="`rough_rows`"):
         train(data)

@@ -26,7 +26,7 @@ def measured(results, stage, metric):
         {},
         {"ask": "cases"},
         {"choose": "margin", "rounds": 2, "queriers": 2},
-        {"model": "trees", "queries_are": "public"},
+        {"model": "trees"},
     ],
     ids=str,
 )
@@ -48,11 +48,11 @@ def test_a_simulation_and_a_study_agree(settings, monkeypatch):
     assert max(measured(study, "asking", "epsilon")) == result.epsilon
 
 
-def test_trees_see_the_queries_only_with_permission_where_there_is_a_secret_to_keep():
+def test_trees_vote_on_secret_queries():
     study = {"data": clinic.dataset(), **QUIET, "model": "trees", "method": "labels"}
     assert measured(capc.run_study(study), "labels", "agreement") == [1]
-    with pytest.raises(capc.InputError, match="queries_are"):
-        capc.run_study(study | {"engine": "secure"})
+    secure = capc.run_study(study | {"engine": "secure"})
+    assert measured(secure, "labels", "agreement") == [1] and measured(secure, "asking", "bytes")[0] > 0
 
 
 def test_a_users_own_mechanism_runs_in_a_secure_study(monkeypatch):

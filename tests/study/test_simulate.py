@@ -96,7 +96,7 @@ def test_one_person_sways_one_teacher_and_nothing_public(model, handed_over):
         ({"pool": 0, "ask": "cases"}, "`pool`"),
         ({"ask": "probes", "choose": "margin"}, "`choose`"),
         ({"queries": 5, "rounds": 3, "queriers": 2}, "lower `rounds`"),
-        ({"model": "trees"}, "`queries_are=public`"),
+        ({"model": "forest"}, "linear, mlp, trees, mixed"),
         ({"model": "mixed", "answerers": 1}, "two or more"),
         ({"mechanism": "gnmax"}, "2 label columns"),
         ({"mechanism": "clipped"}, "needs `tau`"),

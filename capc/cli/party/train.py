@@ -10,7 +10,7 @@ from capc.cli.reading import Reading, reads_records
 from capc.cli.shared import Json, Person, progress_bars, report
 from capc.data.options import Options
 from capc.errors import InputError
-from capc.learn.registry import MODELS
+from capc.learn.registry import TEACHERS
 from capc.wording import either
 
 _TAKE_UP_SECONDS = 15
@@ -32,7 +32,7 @@ def train(
         int | None, typer.Option(help="Or a round number of records that you would say in public.")
     ] = None,
     model: Annotated[
-        str | None, typer.Option(help=f"{either(MODELS)}. Default: as before, or linear.")
+        str | None, typer.Option(help=f"{either(TEACHERS)}. Default: as before, or linear.")
     ] = None,
     keep_records: Annotated[
         bool | None,

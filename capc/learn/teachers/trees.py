@@ -1,14 +1,20 @@
-"""Teachers made of trees. They cannot run on secret shares, so they vote only on public queries."""
+"""capc's own teachers of trees: a small forest on each shard."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.ensemble import ExtraTreesRegressor
 
+from capc.data.memory import check_room
 from capc.data.records import Records, shard_of
 from capc.learn.settings import check_count, check_positive
+from capc.learn.teachers.training import PHASE
+from capc.models.ensemble import Ensemble
+from capc.models.forest import Size, Tree, architecture, as_ensemble
+from capc.progress import Progress, silent
 
 TREES, DEPTH, LEAVES = 8, 4, 10
+_BYTES_PER_WEIGHT = 24  # themselves, a rounded copy, and their words in the ring
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -22,6 +28,29 @@ class TreeTeacher:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         risks = np.zeros((len(x), 1)) if self.forest is None else self.forest.predict(x).reshape(len(x), -1)
         return risks * self.scale + self.bias
+
+    def trees(self) -> list[Tree]:
+        grown = map(Tree.of_sklearn, () if self.forest is None else self.forest.estimators_)
+        return [tree.giving(tree.values[:, :, 0] * self.scale / TREES) for tree in grown]
+
+
+def train_forests(
+    records: Records, *, teachers: int, shard_size: float, seed: int, site: int, progress: Progress = silent
+) -> Ensemble:
+    """`tree_teachers`, in the form that runs on shares. Its shape is the same whatever the records."""
+    size, inputs, labels = Size(TREES, LEAVES), records.x.shape[1], records.y.shape[1]
+    layout = architecture(size, inputs, labels)
+    check_room(
+        _BYTES_PER_WEIGHT * teachers * size.weights(inputs, labels),
+        f"{teachers:,} forests of {inputs:,} inputs and {labels:,} labels",
+        "Lower `teachers`, or keep fewer columns or labels.",
+    )
+    progress(PHASE, 0, teachers)
+    trained = tree_teachers(records, teachers=teachers, shard_size=shard_size, seed=seed, site=site)
+    biases = np.stack([each.bias for each in trained])
+    ensemble = as_ensemble(layout, [each.trees() for each in trained], biases)
+    progress(PHASE, teachers, teachers)
+    return ensemble
 
 
 def tree_teachers(
@@ -55,9 +84,13 @@ def _train(records: Records, leaf: int, stream: np.random.Generator) -> TreeTeac
     # An unknown label stands at that label's mean, and pulls neither way.
     filled = np.where(known, y, y.sum(axis=0) / known.sum(axis=0).clip(1))
     targets = (filled - filled.mean(axis=0)) / filled.std(axis=0).clip(1e-6)
-    forest = ExtraTreesRegressor(
-        TREES, max_depth=DEPTH, min_samples_leaf=leaf, random_state=int(stream.integers(2**31))
+    grown = ExtraTreesRegressor(
+        TREES,
+        max_depth=DEPTH,
+        max_leaf_nodes=LEAVES,
+        min_samples_leaf=leaf,
+        random_state=int(stream.integers(2**31)),
     ).fit(x, targets if y.shape[1] > 1 else targets[:, 0])
-    median = np.median(forest.predict(x).reshape(y.shape), axis=0)
-    # The faint coin settles ties with the median.
-    return TreeTeacher(forest, both_classes.astype(float), np.where(both_classes, 1e-6 * coin - median, coin))
+    median = np.median(grown.predict(x).reshape(y.shape), axis=0)
+    # The faint coin settles ties with the median, by more than fixed point rounds.
+    return TreeTeacher(grown, both_classes.astype(float), np.where(both_classes, 1e-2 * coin - median, coin))

@@ -147,7 +147,9 @@ class Connection:
         wanted = set(_among("labels", labels, task.labels) or task.labels)
         skipped = tuple(at for at, label in enumerate(task.labels) if label not in wanted)
         choice = Choice(skipped, _among("voters", voters, self.consortium.answerers_for(self.name)))
-        return as_rows(in_order(x, self.schema), task), queries_are == "public", choice
+        # Only the round's start tells whether every teacher can take an empty value.
+        rows = as_rows(in_order(x, self.schema), task, empty=queries_are == "secret")
+        return rows, queries_are == "public", choice
 
     def ask_tokens(self, prompts: np.ndarray, mechanism: Mechanism) -> Answer:
         """One attempt of `capc.generate`."""

@@ -48,11 +48,11 @@ class CachedTeachers:
 
     @cached_property
     def sites(self) -> list[Any]:
-        """For each answerer, an Ensemble, or a list of Networks or of trees."""
+        """For each answerer, an Ensemble, or a list of Networks."""
         trial, networks = self.trial, is_network(self.trial.config.model)
         sites = range(len(trial.parts.sites))
         if "trees" in self.design.models:
-            # Only pickle could store a forest, so only its votes are cached.
+            # Forests are mostly zeros, and quick to grow again, so only their votes are cached.
             return [
                 train_site(trial.parts, self.design, at, trial.config.seed)
                 for at in range(len(trial.parts.sites))
@@ -123,8 +123,6 @@ class CachedTeachers:
             teachers: list[Teachers] = self.sites
             if is_network(self.trial.config.model):
                 teachers = [_Watched(each.logits, x.shape[1:], labels) for own in self.sites for each in own]
-            elif "trees" in self.design.models:
-                teachers = [_Watched(each, x.shape[1:], labels) for own in self.sites for each in own]
             *_, (counts, _) = clear_counts(mechanism, teachers, x, len(labels))
             return {"counts": counts.astype(np.min_scalar_type(len(self) * mechanism.vote_size))}
 
