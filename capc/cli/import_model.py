@@ -41,6 +41,15 @@ def import_model(
     calibrate: Annotated[
         Path | None, typer.Option(help="Public inputs: .npy, .npz, or with --schema a CSV file.")
     ] = None,
+    trees: Annotated[
+        int | None, typer.Option(help="How many trees others see. Default: the model's setting.")
+    ] = None,
+    depth: Annotated[
+        int | None, typer.Option(help="The depth of each tree that others see. Default: the model's setting.")
+    ] = None,
+    zero_is_empty: Annotated[
+        bool, typer.Option("--zero-is-empty", help="Trees take 0, a schema's empty cell, for their NaN.")
+    ] = False,
     overwrite: Overwrite = False,
     json: Json = False,
 ) -> None:
@@ -60,6 +69,9 @@ def import_model(
         labels=None if labels is None else [name.strip() for name in labels.split(",") if name.strip()],
         weights=weights,
         calibration=calibrate,
+        trees=trees,
+        depth=depth,
+        zero_is_empty=zero_is_empty,
     )
     imported.save(out, overwrite=overwrite)
     report = imported.as_dict() | {"out": str(out)}

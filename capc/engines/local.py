@@ -113,6 +113,7 @@ class LocalConsortium:
             plaintext=engine == "plaintext",
         )
         self._ranks_only, self._schema, self._fitted = holdings.ranks_only, schema, holdings.fitted
+        self._take_empty = holdings.take_empty
         if math.isfinite(epsilon):
             _warn_of_repeats(teachers)
         policy = Policy(
@@ -150,7 +151,8 @@ class LocalConsortium:
             if kind not in self._own_mechanisms:
                 raise InputError(f"the parties must know {kind.__name__}; pass mechanisms=[{kind.__name__}]")
             custom.check(mechanism, len(self._task.labels))
-        queries, bound = as_rows(in_order(x, self._schema, self._fitted), self._task), self._task.input_bound
+        queries = as_rows(in_order(x, self._schema, self._fitted), self._task, empty=self._take_empty)
+        bound = self._task.input_bound
         answer = self._round(queries.clip(-bound, bound), mechanism)
         return replace(answer, clipped=int((np.abs(queries) > bound).sum()))
 

@@ -13,9 +13,11 @@ from capc.learn.teachers.importing import ImportedModel
 from capc.models.callables import CallableTeacher
 from capc.models.columns import check_fitted, check_one_order
 from capc.models.ensemble import Ensemble
-from capc.models.fixed_point import MIN_MARGIN, Unproven, calibrate, fit
+from capc.models.fixed_point import MARGIN, Unproven, calibrate, fit
 from capc.models.importers.outputs import align, picks_one_class
-from capc.models.importers.sources import read_model
+from capc.models.importers.sources import built, read_model
+from capc.models.importers.trees import Declared
+from capc.models.layers import Digits
 from capc.models.made_up import made_up_inputs
 from capc.models.shards import check_disjoint
 from capc.net.consortium import Task
@@ -43,7 +45,7 @@ class LocalTeachers:
         if not isinstance(teachers, Sequence) or isinstance(teachers, str) or not teachers:
             raise InputError("teachers must be a list with one list of teachers for each answerer")
         self._task, self._public, self._plaintext, self._guessed = task, public, plaintext, 0
-        self._in_the_clear_only = False
+        self._in_the_clear_only, self._margin = False, MARGIN
         self._schema, self._single_label = schema, schema.single_label if schema else None
         self._calibration = (
             None if calibration is None else read_inputs(calibration, task.input_shape, schema)
@@ -54,6 +56,13 @@ class LocalTeachers:
         """Each list of column names that some teacher was fitted on."""
         self.held = [self._held(f"answerer-{i + 1}", own) for i, own in enumerate(teachers)]
         check_one_order(self.fitted)
+        self.take_empty = all(
+            isinstance(some, Ensemble) and isinstance(some.architecture.encoding, Digits)
+            for own in self.held
+            for some in own
+            if not isinstance(some, SiteRecords)
+        )
+        """Whether a query may hold NaN, which only trees can read."""
         if self._in_the_clear_only:
             log.info(
                 "some teachers vote here only because the engine is plaintext, and not on secret queries"
@@ -61,7 +70,7 @@ class LocalTeachers:
         if self._guessed:
             warnings.warn(
                 f"the fixed-point range of {self._guessed} teacher(s) cannot be proven, so it was "
-                f"calibrated on made-up inputs with a margin of {MIN_MARGIN} or more; a query beyond that "
+                f"calibrated on made-up inputs with a margin of {self._margin} or more; a query beyond that "
                 "gets a wrong vote. Pass calibration= with public inputs like your queries",
                 stacklevel=3,
             )
@@ -90,14 +99,15 @@ class LocalTeachers:
             raise InputError(f"{answerer}: {error}") from None
 
     def _teacher(self, teacher: Any) -> Ensemble | CallableTeacher:
-        callable_ = not isinstance(teacher, _AS_DATA)
+        task, callable_ = self._task, not isinstance(teacher, _AS_DATA)
         if callable_ and self._public:
             return self._callable(teacher)
         if isinstance(teacher, ImportedModel):
             self._note_columns(teacher.columns)
             teacher = teacher.ensemble
+        declared = Declared(labels=len(task.labels), encoded=self._schema is not None)
         try:
-            imported = read_model(teacher, self._task.input_shape, self._task.input_bound)
+            imported = read_model(teacher, task.input_shape, task.input_bound, declared=declared)
         except InputError:
             if not (callable_ and self._plaintext):
                 raise
@@ -109,6 +119,7 @@ class LocalTeachers:
         return imported.ensemble
 
     def _callable(self, teacher: Any) -> CallableTeacher:
+        teacher = built(teacher, None)
         if hasattr(teacher, "state_dict"):
             from capc.models.importers.called import wrap_module
 
@@ -155,6 +166,7 @@ class LocalTeachers:
         ensemble = calibrate(
             ensemble, made_up_inputs(ensemble.architecture, bound) if x is None else x.clip(-bound, bound)
         )
-        unproven = int((~fit(ensemble, bound).proven).sum())
-        self._guessed += unproven if x is None else 0
+        found = fit(ensemble, bound)
+        self._guessed += int((~found.proven).sum()) if x is None else 0
+        self._margin = min(self._margin, found.margin or MARGIN)
         return ensemble

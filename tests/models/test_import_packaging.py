@@ -155,6 +155,7 @@ def test_a_step_that_only_looks_affine_is_refused(step, cause):
     [
         (MultiOutputClassifier(LogisticRegression()), [YES, np.where(YES, 1, -1), YES[:, :2]]),
         (MultiOutputClassifier(mlp()), [YES, RARE, UNIFORM]),
+        (MultiOutputClassifier(RidgeClassifier()), [YES]),
         (
             make_pipeline(SimpleImputer(), PCA(3), OneVsRestClassifier(LogisticRegression())),
             [YES, RARE[:, [1, 0, 2]]],
@@ -175,6 +176,18 @@ def test_exports_with_many_labels(model, shards, tmp_path):
         assert not own.ranks_only
         assert np.array_equal(own.logits(QUERIES)[0] > 0, model.predict(QUERIES) > 0)
     assert len(seen) == len({y.shape[1] for y in shards})
+
+
+@pytest.mark.parametrize("last", [mlp(), mlp(activation="tanh")])
+def test_an_export_shows_neither_its_components_nor_its_classes(last, tmp_path):
+    to_onnx, seen = pytest.importorskip("skl2onnx").to_onnx, set()
+    for classes in (1, 2, 3):
+        model = make_pipeline(StandardScaler(), PCA(classes), last).fit(X, X[:, :classes].argmax(1))
+        (tmp_path / "m.onnx").write_bytes(to_onnx(model, X[:1].astype(np.float32)).SerializeToString())
+        own = teacher(tmp_path / "m.onnx")
+        seen.add(public(own))
+        assert np.array_equal(own.logits(QUERIES)[0].argmax(1), model.predict(QUERIES))
+    assert len(seen) == 1
 
 
 def network(seed):

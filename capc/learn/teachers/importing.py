@@ -19,6 +19,9 @@ from capc.models.ensemble import Ensemble
 from capc.models.importers.imported import Imported
 from capc.models.importers.outputs import RANKS_ONLY, align
 from capc.models.importers.sources import read_model
+from capc.models.importers.trees import Declared
+from capc.models.layers import Digits
+from capc.models.made_up import suited
 from capc.models.shards import Shard
 from capc.schema import Schema
 
@@ -83,11 +86,14 @@ def import_model(
     labels: Sequence[str] | None = None,
     weights: str | PathLike[str] | None = None,
     calibration: Any = None,
+    trees: int | None = None,
+    depth: int | None = None,
+    zero_is_empty: bool = False,
 ) -> ImportedModel:
     """Import a model of your own as a teacher.
 
     Args:
-        model: A torch module, a scikit-learn classifier, an ONNX file or "file.py:name".
+        model: A torch module, a scikit-learn, XGBoost or LightGBM model, an ONNX file or "file.py:name".
         shard: Whose records it saw: "3/50", or "all" for a whole site.
         schema: The consortium's schema, or its file. It takes the place of the next three.
         input_shape: One input's sizes, which a torch module needs.
@@ -95,6 +101,9 @@ def import_model(
         labels: The labels' names, in order.
         weights: A file of weights, for "file.py:name".
         calibration: Public inputs, as an array or a file, where the fixed-point range cannot be proven.
+        trees: The number of trees that others see. By default, the model's own setting.
+        depth: The depth of each tree that others see. By default, the model's own setting.
+        zero_is_empty: Trees take an input of exactly 0, as a schema encodes an empty cell, for their NaN.
     """
     seen = Shard.parse(str(shard))
     if schema is not None:
@@ -103,23 +112,35 @@ def import_model(
         schema = schema if isinstance(schema, Schema) else Schema.load(schema)
         input_shape, input_bound, labels = schema.input_shape, schema.input_bound, schema.labels
     bound = _check_task(input_shape, input_bound, labels)
-    imported = read_model(model, input_shape, bound, weights)
+    declared = Declared(
+        trees,
+        depth,
+        zero_is_empty,
+        labels=None if labels is None else len(labels),
+        encoded=schema is not None,
+    )
+    imported = read_model(model, input_shape, bound, weights, declared)
+    if (trees or depth or zero_is_empty) and not isinstance(imported.ensemble.architecture.encoding, Digits):
+        raise InputError("`trees`, `depth` and `zero_is_empty` are for a model of trees; leave them out")
     if len(imported.ensemble) > 1:
         raise InputError(f"this is {len(imported.ensemble)} teachers, and a shard can have only one")
     imported.check_columns(schema)
     columns = schema.columns if schema else imported.columns or ()
+    one_class = len(imported.classes or ()) == 1
     imported = align(imported, labels, schema.single_label if schema else None)
     ensemble = replace(imported.ensemble, shards=(seen,), ranks_only=imported.ranks_only)
     if schema:
         ensemble = replace(ensemble, schema=fingerprint_of(schema).hex())
     notes = _notes(imported, seen, labels)
+    if one_class:
+        notes.append("It saw only one class, so its vote is the same on every query.")
     if len(columns) > 1 and not schema:
         notes.append(f"With no `schema`, queries must hold the inputs in this order: {', '.join(columns)}.")
     if weights is None and isinstance(model, str | PathLike) and ".py:" in str(model):
         notes.append("No `weights` was given, so the weights are whatever that code made, trained or not.")
     shape = ensemble.architecture.input_shape
     if calibration is None:
-        x = fixed_point.probes(shape, bound)
+        x = suited(ensemble.architecture, fixed_point.probes(shape, bound), bound)
     else:
         x = read_inputs(calibration, shape, schema)
         if beyond := float((np.abs(x) > bound).mean()):

@@ -13,9 +13,10 @@ from capc.extras import require
 from capc.files import user_path
 from capc.models.ensemble import Ensemble
 from capc.models.importers.imported import Imported
+from capc.models.importers.trees import Declared, is_tree_model
 from capc.user_code import blaming, run_file
 
-_PICKLES = {".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt", ".bin", ".sav"}
+_PICKLES = {".pt", ".pth", ".pkl", ".pickle", ".joblib", ".ckpt", ".pt2", ".bin", ".sav"}
 _NAMES_SHOWN = 5
 _WRAPPERS = ("_module", "module", "_orig_mod")
 """What Opacus, DataParallel and torch.compile put into the names of a module's weights."""
@@ -26,13 +27,14 @@ def read_model(
     input_shape: Sequence[int] | None,
     input_bound: float,
     weights: str | PathLike[str] | None = None,
+    declared: Declared | None = None,
 ) -> Imported:
     """From a module, an estimator, an ensemble, a model file, an ONNX file or `file.py:name`."""
-    source = built(source, weights)
+    source, declared = built(source, weights), declared or Declared()
     if isinstance(source, str | PathLike):
         path = _existing(source)
         if not _is_safetensors(path):
-            return _read_onnx(path, input_shape, input_bound)
+            return _read_onnx(path, input_shape, input_bound, declared)
         source = Ensemble.load(path)
     if isinstance(source, Ensemble):
         if input_shape is not None and source.architecture.input_shape != tuple(input_shape):
@@ -46,6 +48,10 @@ def read_model(
         if input_shape is None:
             raise InputError("a torch module does not say what it takes; give `input_shape` or `schema`")
         return read_torch(source, input_shape, input_bound)
+    if is_tree_model(source):
+        from capc.models.importers.trees_sklearn import read_trees
+
+        return read_trees(source, input_shape, input_bound, declared)
     if _is_estimator(source):
         from capc.models.importers.from_sklearn import read_sklearn
 
@@ -61,13 +67,24 @@ def built(source: Any, weights: str | PathLike[str] | None) -> Any:
     """What `file.py:name` makes, with its `weights`. Any other source stays as it is."""
     if isinstance(source, str | PathLike) and (code := re.fullmatch(r"(.+\.py)(?::(.*))?", fspath(source))):
         source = _from_code(_existing(code[1]), code[2])
+    if _is_exported(source):
+        source = source.module()
     if weights is not None:
         _load_weights(source, weights)
     return source
 
 
+def _is_model(thing: Any) -> bool:
+    kinds = (_is_module, _is_exported, _is_estimator, is_tree_model)
+    return isinstance(thing, Ensemble) or any(is_kind(thing) for is_kind in kinds)
+
+
 def _is_module(thing: Any) -> bool:
     return "torch" in sys.modules and isinstance(thing, sys.modules["torch"].nn.Module)
+
+
+def _is_exported(thing: Any) -> bool:
+    return "torch.export" in sys.modules and isinstance(thing, sys.modules["torch.export"].ExportedProgram)
 
 
 def _is_estimator(thing: Any) -> bool:
@@ -102,11 +119,15 @@ def _is_safetensors(path: Path) -> bool:
     return _start(path)[5:9] == b"\0\0\0{"
 
 
-def _read_onnx(path: Path, input_shape: Sequence[int] | None, input_bound: float) -> Imported:
+def _read_onnx(
+    path: Path, input_shape: Sequence[int] | None, input_bound: float, declared: Declared
+) -> Imported:
     require("onnx", extra="onnx", purpose=f"Reading {path.name} as ONNX")
     from capc.models.importers.from_onnx import read_onnx
+    from capc.models.importers.trees_onnx import read_onnx_trees
 
-    return read_onnx(path, input_shape, input_bound)
+    trees = read_onnx_trees(path, input_shape, input_bound, declared)
+    return trees or read_onnx(path, input_shape, input_bound)
 
 
 def _from_code(path: Path, name: str | None) -> Any:
@@ -118,12 +139,12 @@ def _from_code(path: Path, name: str | None) -> Any:
     try:
         with blaming(f"{path.name}:{name}"), redirect_stdout(sys.stderr):
             found = getattr(run_file(path, f"capc_model_{path.stem}"), name, None)
-            model = found() if callable(found) and not _is_module(found) else found
+            model = found() if callable(found) and not _is_model(found) else found
     finally:
         sys.path.remove(folder)
     if found is None:
         raise InputError(f"{path.name} defines no {name!r}; it is run as a module, not as __main__")
-    if not (_is_module(model) or _is_estimator(model) or isinstance(model, Ensemble)):
+    if not _is_model(model):
         raise InputError(
             f"{path.name}:{name} gives {type(model).__name__}, not a torch module or a classifier"
         )
