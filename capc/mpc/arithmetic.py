@@ -9,10 +9,10 @@ import numpy as np
 from capc.mpc import kernels
 from capc.mpc.channel import Channel
 from capc.mpc.correlations import Correlations
-from capc.mpc.linear import truncated
-from capc.mpc.pieces import Pieces, rotated
+from capc.mpc.kernels.pieces import add_terms, deal_reading, read_share
+from capc.mpc.pieces import Pieces
 from capc.mpc.prg import Prg
-from capc.mpc.ring import BLOCK, FRACTION_BITS, WEIGHT_BITS, encode, from_blocks, to_blocks
+from capc.mpc.ring import FRACTION_BITS, WEIGHT_BITS, from_blocks, to_blocks
 from capc.mpc.shared import Shared
 
 LIFT = np.uint64(WEIGHT_BITS - FRACTION_BITS)
@@ -28,7 +28,8 @@ class Factor(NamedTuple):
 
 
 class Arithmetic(Protocol):
-    async def factor(self, masked: np.ndarray) -> Factor: ...
+    async def factor(self, masked: np.ndarray) -> Factor:
+        """Ready a masked value for products."""
 
     async def times(self, x: Factor, y: Factor) -> np.ndarray:
         """Shares modulo 2^48 of x · y, with numpy's broadcasting. Nothing is rounded away."""
@@ -54,25 +55,20 @@ class _Reading:
     async def read(self, pieces: Pieces, x: Shared) -> Shared:
         """The opened c and the dealer's v = x - c are the two shares that `pieces.py` speaks of."""
         link, given = self._link, self._correlations
-        c = to_blocks((x - pieces.origin).words)
-        c = await self._opened(c + given.opening_mask(len(c)))
-        marks, sign, powers = await given.reading(len(c))
-        slots, offsets = pieces.split(c.reshape(-1))
-        cubic = pieces.expand(rotated(marks, slots), offsets)
-        # For the dealer's offset v, 3v/16 is within 1/32 of v³. That saves dealing a third power.
-        cubic[1] += 3 / 16 * cubic[3]
-        terms = encode(cubic[:3] if self.leads else -cubic[:3], 0)
-        constant = terms[0].astype(np.uint32).reshape(c.shape) + given.opening_mask(len(c))
-        higher = terms[1:] + given.input_mask(powers.shape)
+        own = to_blocks((x - pieces.origin).words)
+        own += given.opening_mask(len(own))
+        link.send_narrow(own)
+        c = own + await link.receive_narrow(own.size)
+        marks, sign, powers = (each.reshape(len(c), -1) for each in await given.reading(len(c)))
+        constant, higher = given.opening_mask(len(c)), given.input_mask(powers.shape)
+        unit = pieces.unit if self.leads else -pieces.unit
+        add_terms(pieces.cubics, pieces.shift, unit, c, marks, constant, higher)
         link.send_narrow(constant)
         link.send_wide(higher)
-        constant = (constant + await link.receive_narrow(c.size)) * sign
-        higher = (higher + await link.receive_wide(powers.shape)) * powers
-        return x.holding(from_blocks(constant.reshape(-1) + truncated(higher[0] + higher[1]), x.shape))
-
-    async def _opened(self, own: np.ndarray) -> np.ndarray:
-        self._link.send_narrow(own)
-        return own + await self._link.receive_narrow(own.size)
+        other_constant = await link.receive_narrow(c.size)
+        other_higher = await link.receive_wide(higher.shape)
+        share = read_share(constant, other_constant, higher, other_higher, sign, powers)
+        return x.holding(from_blocks(share, x.shape))
 
 
 class AnswererArithmetic(_Reading):
@@ -120,21 +116,16 @@ class DealerArithmetic:
         return _sum_of_products([x.stand_in + x.masked, x.masked], [y.masked, y.stand_in])
 
     async def read(self, pieces: Pieces, x: Shared) -> Shared:
-        share, link = to_blocks(x.words), self._corrections
-        slots, offsets = pieces.split((share - self._both(share.shape, np.uint32)).reshape(-1))
-        marks = self._querier.draw(slots.shape, np.uint64)
-        # The answerer's sum is the greater where the querier lacks the mark.
-        sign = 1 - 2 * (marks >> slots & np.uint64(1)).view(np.int64)
-        powers = encode(np.stack([sign * offsets, sign * offsets**2]), WEIGHT_BITS)
-        signs = sign.astype(np.uint32).reshape(-1, BLOCK)
-        link.send(marks ^ np.uint64(1) << slots)
-        link.send_narrow(signs - self._querier.draw(signs.shape, np.uint32))
-        link.send_wide(powers - self._querier.draw(powers.shape, np.uint64))
+        share, link, seeds = to_blocks(x.words), self._corrections, (self._querier, self._answerer)
+        v = share - self._querier.draw(share.shape, np.uint32)
+        v -= self._answerer.draw(share.shape, np.uint32)
+        marks = self._querier.draw(v.shape, np.uint64)
+        sign, powers = deal_reading(pieces.shift, v, marks)
+        link.send(marks)
+        for send, values in ((link.send_narrow, sign), (link.send_wide, powers)):
+            pads = self._querier.draw(values.shape, values.dtype)
+            send(np.subtract(values, pads, out=pads))
         await link.flush_if_full()
-        constant = self._both(signs.shape, np.uint32) * signs
-        higher = self._both(powers.shape, np.uint64) * powers
-        return x.holding(from_blocks(truncated(-higher[0] - higher[1]) - constant.reshape(-1), x.shape))
-
-    def _both(self, shape: tuple[int, ...], dtype: type[np.unsignedinteger]) -> np.ndarray:
-        """The sum of the masks with which the two open a value."""
-        return self._querier.draw(shape, dtype) + self._answerer.draw(shape, dtype)
+        # The two open their terms under these masks, so the dealer's share takes the masks out again.
+        masks = [seed.draw(values.shape, values.dtype) for values in (sign, powers) for seed in seeds]
+        return -x.holding(from_blocks(read_share(*masks, sign, powers), x.shape))

@@ -11,7 +11,7 @@ from math import frexp, sqrt
 
 import numpy as np
 
-from capc.mpc.arithmetic import LIFT
+from capc.mpc.arithmetic import LIFT, Factor
 from capc.mpc.linear import truncated
 from capc.mpc.party import Party
 from capc.mpc.pieces import Pieces
@@ -103,12 +103,11 @@ async def product(party: Party, x: np.ndarray, y: np.ndarray) -> Shared:
 async def matrix_product(party: Party, x: np.ndarray, y: np.ndarray) -> Shared:
     """Of masked values, as `np.matmul`. Only the result must be in range."""
     batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
-    left, right = [
-        factor._make(
-            np.broadcast_to(each, batch + each.shape[-2:]).reshape(-1, *each.shape[-2:]) for each in factor
-        )
-        for factor in (await party.factor(x), await party.factor(y))
-    ]
+
+    def stacked(matrices: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(matrices, batch + matrices.shape[-2:]).reshape(-1, *matrices.shape[-2:])
+
+    left, right = [Factor(*map(stacked, await party.factor(each))) for each in (x, y)]
     words = await party.matrix_times(left, right)
     return Shared(words.reshape(*batch, *words.shape[1:]), party.leads)
 
@@ -120,7 +119,7 @@ async def normalize(party: Party, x: np.ndarray, axis: int, epsilon: np.ndarray 
     squares = (await party.times(centred, centred)).sum(axis, keepdims=True)
     if party.leads and epsilon is not None:
         squares += encode(count * epsilon, 2 * FRACTION_BITS)
-    # Ones of the result are √count / length, and `squares` is (length · ONE)².
+    # The factor is √count / length, as a weight, and `squares` is (length · ONE)².
     gain = sqrt(count) * ONE * WEIGHT_ONE
     inverse = await inverse_power(party, await _masked_again(party, squares), _OCTAVES, 1 / 2, gain)
     return _narrow(party, await party.times(centred, await party.factor(inverse)))
@@ -146,7 +145,7 @@ async def inverse_power(party: Party, x: np.ndarray, octaves: int, power: float,
     coarse = _truncate(party, x)
     k = np.arange(1, octaves).reshape(-1, *[1] * x.ndim)
     below = await party.positive(((LIMIT * ONE) >> 2 * k) - coarse[None])
-    # `below` is ones and then zeros, so these sums telescope.
+    # `below` is ones and then zeros, so these sums telescope, to 4^k and to its power.
     up, back = ((below * (base**k - base ** (k - 1))).sum() + 1 for base in (4, int(4**power)))
     up, back = await party.mask(up[None].join(back[None]))
     mantissa = _narrow(party, await _times(party, x, up))
@@ -177,9 +176,8 @@ async def _mean(party: Party, x: np.ndarray, axis: int) -> np.ndarray:
     total, (weight, rest) = x.sum(axis, keepdims=True), divmod(WEIGHT_ONE, x.shape[axis])
     wide = total * np.uint64(weight)
     if rest:
-        wide += await party.mask(_truncate(party, total)) * encode(
-            np.array(rest / x.shape[axis]), WEIGHT_BITS
-        )
+        high = await party.mask(_truncate(party, total))
+        wide += high * np.uint64(round(rest * WEIGHT_ONE / x.shape[axis]))
     return await party.mask(_truncate(party, wide))
 
 

@@ -9,15 +9,17 @@ mark, and the two sums differ by that one cubic, up to a sign. See docs/protocol
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import frexp
 from typing import Self
 
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
+from capc.mpc.kernels.pieces import sum_cubics
+from capc.mpc.ring import to_blocks
+
 SLOT_BITS, DEGREE = 6, 3
 SLOTS = 1 << SLOT_BITS
-_AT_ONCE = 512
-"""Values, so that their bits stay in the cache."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,15 +30,19 @@ class Pieces:
     shift: int
     """A step is 2^shift words. At most 20."""
     cubics: np.ndarray
-    """(slots, powers), in last places of the result. The argument runs from -1 to 1."""
+    """(slots, powers), of 24 bits, so that sums fit a word. The argument runs from -1 to 1."""
+    unit: float
+    """What a 1 in `cubics` stands for, in last places of the result. Whole last places would bias it."""
 
     @classmethod
     def fit(cls, function: Callable[[np.ndarray], np.ndarray], low: int, shift: int) -> Self:
         """`function` maps words to words, and must be smooth up to a step beyond both ends."""
         nodes = chebyshev.chebpts1(DEGREE + 1)
         values = function(low + (np.arange(SLOTS) + nodes[:, None]) * 2**shift)
+        cubics = polynomial.polyfit(nodes, values, DEGREE).T
+        unit = 2.0 ** (frexp(1.01 * np.abs(cubics).max())[1] - 24)
         # Whole numbers, so that both parties have the same table whatever their libraries round.
-        return cls(low, shift, np.rint(polynomial.polyfit(nodes, values, DEGREE).T.copy()))
+        return cls(low, shift, np.rint(cubics / unit).astype(np.int32, order="C"), unit)
 
     @property
     def high(self) -> int:
@@ -55,12 +61,8 @@ class Pieces:
 
     def expand(self, marks: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """(powers, values): the sum of the marked cubics, as a cubic in the other offset."""
-        sums = np.empty((len(marks), DEGREE + 1))
-        for at in range(0, len(marks), _AT_ONCE):
-            # A product, since a look-up would show the marks to whoever shares the cache.
-            bits = np.unpackbits(marks[at : at + _AT_ONCE].view(np.uint8), bitorder="little")
-            np.matmul(bits.reshape(-1, SLOTS).astype(np.float64), self.cubics, out=sums[at : at + _AT_ONCE])
-        return shifted(sums.T.copy(), offsets)
+        sums = sum_cubics(self.cubics, to_blocks(marks)).swapaxes(0, 1).reshape(DEGREE + 1, -1)
+        return shifted(sums[:, : len(marks)] * self.unit, offsets)
 
 
 def shifted(cubics: np.ndarray, by: np.ndarray | float) -> np.ndarray:
@@ -71,7 +73,6 @@ def shifted(cubics: np.ndarray, by: np.ndarray | float) -> np.ndarray:
     return cubics
 
 
-def rotated(marks: np.ndarray, by: np.ndarray | int) -> np.ndarray:
+def rotated(marks: np.ndarray, by: int) -> np.ndarray:
     """Each mark moved up by so many slots, round the word."""
-    places = np.asarray(by, np.uint64)
-    return marks << places | marks >> (-places & np.uint64(SLOTS - 1))
+    return marks << np.uint64(by) | marks >> np.uint64(SLOTS - by)

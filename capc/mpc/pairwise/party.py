@@ -176,7 +176,7 @@ class _Side(ABC):
         # The result is each party's cubic at the other's offset. A smaller term needs fewer bits.
         fractions = np.array([0, pieces.shift, 16, 14])
         powers = np.ldexp(sign * np.vander(offsets, len(cubic), increasing=True).T, fractions[:, None])
-        bounds = shifted(np.abs(pieces.cubics).sum(0, np.float64), 0.5)
+        bounds = shifted(np.abs(pieces.cubics).sum(0) * pieces.unit, 0.5)
         wide = await self._cross(
             encode(np.concatenate([cubic, powers] if self.leads else [powers, cubic]), 0),
             [*(fractions + 2), *(int(bound + 1).bit_length() + 1 for bound in bounds)],

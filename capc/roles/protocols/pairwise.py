@@ -13,18 +13,26 @@ from math import prod
 import numpy as np
 
 from capc.errors import ProtocolError
-from capc.mechanisms import Binary, ClippedBinary, Mechanism, Plurality, Powerset
+from capc.mechanisms import Binary, ClippedBinary, Mechanism, Powerset
 from capc.models.architecture import Architecture
+from capc.models.curves import check_without_dealer
 from capc.models.fixed_point import Arithmetic, FixedPoint
 from capc.models.inference import Weights
-from capc.models.layers import Curved, MaxPool, Normalize, Relu, Smooth, Softmax
+from capc.models.layers import MaxPool, Normalize, Relu, Smooth, Softmax
 from capc.mpc.channel import Channel
 from capc.mpc.kernels import pairwise as kernels
 from capc.mpc.kernels.pairwise import DEGREE
 from capc.mpc.pairwise import ferret, iknp, rlwe
 from capc.mpc.pairwise.party import Lane, PairwiseAnswerer, PairwiseQuerier, Precision
 from capc.mpc.prg import SEED_BYTES, Prg, new_seed
-from capc.roles.protocols.base import AnswererSide, Dial, GuardianSide, QuerierSide, VoteProtocol
+from capc.roles.protocols.base import (
+    AnswererSide,
+    Dial,
+    GuardianSide,
+    QuerierSide,
+    VoteProtocol,
+    is_scale_free,
+)
 from capc.roles.vote import Block, Chunk, Chunking, Shapes, Vote
 
 LANES = 4
@@ -32,17 +40,10 @@ LANES = 4
 _CHUNKING = Chunking(values=1 << 17, queries=DEGREE, rows=1 << 10)
 _DIGEST_ROWS = 256
 _SHORTEST, _SHORT = 14, 20
-_SCALE_FREE = (Binary.ballot, ClippedBinary.ballot, Plurality.ballot, Powerset.ballot)
-"""The ballots that go by the logits' signs and order alone."""
-
-
-def _is_scale_free(mechanism: Mechanism) -> bool:
-    return type(mechanism).ballot in _SCALE_FREE
 
 
 def precision_of(block: Block, mechanism: Mechanism) -> Precision:
-    curved = any(isinstance(layer, Curved) for layer in block.architecture.layers)
-    if curved or not (block.short_signs and _is_scale_free(mechanism)):
+    if block.architecture.curved or not (block.short_signs and is_scale_free(mechanism)):
         return Precision()
     # Short signs can form cycles, which would let more than tau labels through a ranking.
     capped = isinstance(mechanism, Powerset) and mechanism.tau is not None
@@ -198,10 +199,12 @@ class PairwiseProtocol(VoteProtocol):
     name = "pairwise"
 
     def plan(self, shapes: Shapes, queries: int, mechanism: Mechanism) -> Vote:
+        for shape in shapes:
+            check_without_dealer(shape.architecture)
         return Vote(shapes, queries, mechanism, _CHUNKING)
 
     def arithmetic(self, mechanism: Mechanism) -> Arithmetic:
-        return Arithmetic(lattice=True, doubled=_is_scale_free(mechanism))
+        return Arithmetic(lattice=True, doubled=is_scale_free(mechanism))
 
     def querier(self, vote: Vote, ticket: bytes, seed: bytes) -> QuerierSide:
         kernels.require_aes()
