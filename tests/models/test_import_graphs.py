@@ -101,7 +101,10 @@ MODELS = {
     "ConvNeXt": (
         IMAGE,
         lambda: headed(
-            Net(lambda m, x: x.permute(0, 2, 3, 1)), nn.Linear(2, 4), nn.LayerNorm((8, 4)), nn.GELU()
+            Net(lambda m, x: x.permute(0, 2, 3, 1).roll((-1, 2), (1, 2))),
+            nn.Linear(2, 4),
+            nn.LayerNorm((8, 4)),
+            nn.GELU(),
         ),
     ),
     "written out": (TOKENS, lambda: headed(Net(written_out, fc=nn.Linear(8, 6)))),
@@ -127,7 +130,7 @@ MODELS = {
         IDS,
         lambda: headed(
             Net(
-                lambda m, x: m.encoder(m.table(x), src_key_padding_mask=x == 0)[:, 0],
+                lambda m, x: m.encoder(m.table(x.long()), src_key_padding_mask=x == 0)[:, 0],
                 table=nn.Embedding(VOCABULARY, 8),
                 encoder=encoder(batch_first=True),
             )

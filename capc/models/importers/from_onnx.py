@@ -12,6 +12,7 @@ from onnx.reference import ReferenceEvaluator
 
 from capc.errors import InputError
 from capc.models.importers import converted, onnx_file, steps
+from capc.models.importers.folding import folded
 from capc.models.importers.imported import TOLERANCE, Imported, finish, refusal, verify
 from capc.models.importers.onnx_operators import COMPARISONS, OPERATORS, VIEWS, after_sigmoid
 from capc.models.importers.onnx_reference import as_function
@@ -46,6 +47,9 @@ def read_onnx(path: Path, input_shape: Sequence[int] | None = None, input_bound:
     # Where the batch is free it gets two rows, since with one a step that mixes them looks harmless.
     vocabulary = onnx_file.vocabulary_of(model, query) if np.issubdtype(dtype, np.integer) else 0
     imported = finish(_Walk(model, query, Value.query((rows or 2, *shape), vocabulary)).output(path.name))
+    if model.producer_name == "skl2onnx":
+        # Its layers would show how many components or classes the shard gave.
+        imported = replace(imported, ensemble=folded(imported.ensemble))
     rounding = 0.0 if vocabulary else float(np.finfo(dtype).eps)
     try:
         original = as_function(model, query, dtype, rows)

@@ -16,6 +16,7 @@ from capc.models.ensemble import Ensemble
 from capc.models.importers import steps, torch_libraries
 from capc.models.importers.imported import Imported, finish, refusal, verify
 from capc.models.importers.precision import full_precision
+from capc.models.importers.torch_operators import VIEWS
 from capc.models.importers.torch_trace import Trace
 
 _TRACED_ROWS = 2  # with one, a step that mixes rows would look harmless
@@ -36,8 +37,8 @@ def read_torch(module: nn.Module, input_shape: Sequence[int], input_bound: float
         torch_libraries.plain_x_rays(module) as moved,
     ):
         vocabulary, rows = _vocabulary(module, shape), _fixed_rows(module) or _TRACED_ROWS
-        x = _tensor(module, np.random.default_rng(0).uniform(-1, 1, (rows, *shape)))
-        x = torch.ones_like(x, dtype=torch.long) if vocabulary else x
+        numbers = np.random.default_rng(0).uniform(0 if vocabulary else -1, 1, (rows, *shape))
+        x = _tensor(module, numbers, ids=bool(vocabulary))
         imported = finish(_traced(name, module, x, vocabulary))
         if moved and "smooth" in {layer.op for layer in imported.ensemble.architecture.layers}:
             raise InputError(f"{name} computes on after `op_threshs`; set it to None, or return its outputs")
@@ -77,36 +78,54 @@ def _traced(name: str, module: nn.Module, x: torch.Tensor, vocabulary: int) -> s
 
 
 class _Lookup(TorchDispatchMode):
-    """Notes the size of a table that is given floats for indices, which torch then refuses."""
+    """Notes the size of the table that a query of floats indexes, as it is or as integers."""
 
-    vocabulary = 0
+    def __init__(self, query: torch.Tensor) -> None:
+        super().__init__()
+        self.vocabulary, self._ids = 0, [query]
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func.overloadpacket is torch.ops.aten.embedding and args[1].is_floating_point():
-            self.vocabulary = len(args[0])
-        return func(*args, **(kwargs or {}))
+        name = func.overloadpacket.__name__
+        given = any(each is ids for each in args for ids in self._ids)
+        if given and name == "embedding":
+            self.vocabulary = self.vocabulary or len(args[0])
+        result = func(*args, **(kwargs or {}))
+        if given and name in VIEWS:
+            self._ids.append(result)
+        return result
 
 
 def _vocabulary(module: nn.Module, shape: tuple[int, ...]) -> int:
     """How many token ids the module knows, or 0 if it takes numbers."""
-    lookup = _Lookup()
-    if len(shape) == 1 and any(isinstance(p, nn.Embedding | torch.fx.GraphModule) for p in module.modules()):
-        with suppress(Exception), _evaluating(module), lookup:
-            module(_tensor(module, np.ones((_fixed_rows(module) or 1, *shape))))
+    if len(shape) > 1 or not any(
+        isinstance(p, nn.Embedding | torch.fx.GraphModule) for p in module.modules()
+    ):
+        return 0
+    query = _tensor(module, np.ones((_fixed_rows(module) or 1, *shape)))
+    # torch refuses floats for indices, but by then the table has been seen.
+    with suppress(Exception), _evaluating(module), (lookup := _Lookup(query)):
+        module(query)
     return lookup.vocabulary
 
 
-def _fixed_rows(module: nn.Module) -> int:
-    """The only batch size that a module of `torch.export` takes, or 0."""
+def _example(module: nn.Module) -> torch.Tensor | None:
+    """What a module of `torch.export` was exported on. It takes no other type."""
     nodes = module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ()
-    example = next((node.meta.get("val") for node in nodes if node.op == "placeholder"), None)
+    return next((node.meta.get("val") for node in nodes if node.op == "placeholder"), None)
+
+
+def _fixed_rows(module: nn.Module) -> int:
+    """The only batch size that the module takes, or 0."""
+    example = _example(module)
     return example.shape[0] if example is not None and isinstance(example.shape[0], int) else 0
 
 
 def _tensor(module: nn.Module, x: np.ndarray, ids: bool = False) -> torch.Tensor:
     own = (each for each in chain(module.parameters(), module.buffers()) if each.is_floating_point())
-    like = next(own, torch.zeros(0))
-    return torch.tensor(np.rint(x) if ids else x, dtype=torch.long if ids else like.dtype, device=like.device)
+    like, example = next(own, torch.zeros(0)), _example(module)
+    integers = ids if example is None else not example.is_floating_point()
+    dtype = like.dtype if not integers else torch.long if example is None else example.dtype
+    return torch.tensor(np.rint(x) if ids else x, dtype=dtype, device=like.device)
 
 
 def _logits(output: Any) -> torch.Tensor:

@@ -92,8 +92,8 @@ def _group_norm(
     x: Value, weight: Any, bias: Any, *, num_groups: int = 0, epsilon: float = 1e-5, **_: Any
 ) -> Value:
     """With no groups it is instance normalisation. Before opset 21 the weights are by group."""
-    by_channel = (np.repeat(each, x.shape[1] // len(each)) for each in (weight, bias))
-    return steps.group_norm(x, num_groups or x.shape[1], *by_channel, epsilon)  # type: ignore[call-arg]
+    weight, bias = (np.repeat(each, x.shape[1] // len(each)) for each in (weight, bias))
+    return steps.group_norm(x, num_groups or x.shape[1], weight, bias, epsilon)
 
 
 def _split(x: Value, given: Any = None, *, axis: int = 0, split: Any = None, num_outputs: int) -> list[Value]:

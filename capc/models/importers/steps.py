@@ -97,7 +97,7 @@ def head(x: Value, kind: Head, axis: int = 1) -> Value:
     return permute(restore(lanes.holding(builder.softmax(_arranged(lanes), 1))), axes)
 
 
-def linear(x: Value, weight: ArrayLike, bias: ArrayLike | None = None) -> Value:
+def linear(x: Value, weight: Any, bias: Any = None) -> Value:
     """A weight (outputs, inputs), along the last axis."""
     if not isinstance(x, Value) or isinstance(weight, Value) or isinstance(bias, Value):
         raise InputError("a linear layer's weights must be constants")
@@ -109,7 +109,7 @@ def linear(x: Value, weight: ArrayLike, bias: ArrayLike | None = None) -> Value:
     shape = (*x.shape[:-1], len(weight))
     if x.seats is not None or x.shape[-1] != prod(x.shape[1:]):
         if prod(np.shape(bias)[:-1]) > 1:
-            return affine(linear(x, weight), None, bias)  # type: ignore[arg-type]
+            return affine(linear(x, weight), None, bias)
         biases = None if bias is None else np.broadcast_to(np.ravel(bias), len(weight))
         return _over_tokens(x, 1, lambda tokens: builder.conv(tokens, weight[:, :, None, None], biases))
     if not x.base.relu_network:

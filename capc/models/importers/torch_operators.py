@@ -8,7 +8,7 @@ import torch
 
 from capc.errors import InputError
 from capc.models.importers import steps
-from capc.models.importers.steps import Value
+from capc.models.importers.values import MIXES_ROWS, Value
 
 RESHAPES = {"view", "_unsafe_view", "_reshape_alias", "squeeze", "unsqueeze"}
 """Their result's shape says all."""
@@ -63,8 +63,8 @@ def _batch_norm(
     if training and x.seats is not None and x.shape[0] == 1 and x.shape[1] % x.rows == 0:
         # Instance normalisation comes as one row, which has the channels of them all.
         rows = steps.reshape(x, (x.rows, x.shape[1] // x.rows, *x.shape[2:]))
-        own = (each if each is None else each[: rows.shape[1]] for each in (weight, bias))
-        return steps.reshape(steps.group_norm(rows, rows.shape[1], *own, epsilon), x.shape)  # type: ignore[call-arg]
+        weight, bias = (each if each is None else each[: rows.shape[1]] for each in (weight, bias))
+        return steps.reshape(steps.group_norm(rows, rows.shape[1], weight, bias, epsilon), x.shape)
     if training:
         raise InputError("it normalises by the input's own statistics; it needs running ones")
     return steps.batch_norm(x, weight, bias, mean, variance, epsilon)
@@ -116,6 +116,15 @@ def _addmm(bias: Any, x: Any, weight: Any, beta: float = 1, alpha: float = 1) ->
 
 def _split(x: Value, size: int, axis: int = 0) -> list[Value]:
     return [steps.take(x, axis, slice(start, start + size)) for start in range(0, x.shape[axis], size)]
+
+
+def _roll(x: Value, shifts: Sequence[int], axes: Sequence[int] = ()) -> Value:
+    if not axes:
+        raise InputError(MIXES_ROWS)
+    for shift, axis in zip(shifts, axes, strict=True):
+        if shift := shift % x.shape[axis]:
+            x = steps.concat(steps.split(x, [x.shape[axis] - shift, shift], axis)[::-1], axis)
+    return x
 
 
 def _expand(x: Value, shape: Sequence[int], implicit: bool = False) -> Value:
@@ -209,6 +218,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "transpose": steps.swap,
     "t": lambda x: steps.swap(x, 0),
     "expand": _expand,
+    "roll": _roll,
     "split": _split,
     "split_with_sizes": lambda x, sizes, axis=0: steps.split(x, sizes, axis),
     "unbind": lambda x, axis=0: [steps.take(x, axis, i) for i in range(x.shape[axis])],
