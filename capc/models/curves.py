@@ -12,10 +12,10 @@ from capc.models import clear, layers
 from capc.models.architecture import Architecture
 from capc.mpc import functions, ring
 
-MAX_PAIRWISE_MULTIPLICATIONS = 1 << 18
+MAX_PAIRWISE_MULTIPLICATIONS = 1 << 20
 """In a teacher's products of two secret matrices, for one query."""
-_PAIRWISE_BYTES = 400
-"""For each of those multiplications."""
+_PAIRWISE_BYTES = 430
+"""For each of those multiplications. See docs/pairwise.md, "Curves and products"."""
 
 _SHORTEST, _LONGEST = functions.NORMALIZE_LENGTHS
 _DIP = -0.28
@@ -26,7 +26,7 @@ def check_without_dealer(architecture: Architecture) -> None:
     if (count := architecture.matrix_multiplications) > MAX_PAIRWISE_MULTIPLICATIONS:
         raise InputError(
             f"this model's attention multiplies two secrets {count:,} times for each query. Without a dealer "
-            f"that sends about {count * _PAIRWISE_BYTES / 1e9:.2g} GB, at {_PAIRWISE_BYTES} bytes each, and "
+            f"that sends about {count * _PAIRWISE_BYTES / 1e9:,.1f} GB, at {_PAIRWISE_BYTES} bytes each, and "
             f'the limit is {MAX_PAIRWISE_MULTIPLICATIONS:,}; set protocol = "dealer", or use public queries'
         )
 
@@ -96,6 +96,11 @@ def emulated(
         return y
     if isinstance(layer, layers.Smooth):
         return y + noise(y, functions.SMOOTH[layer.function].error / 4)
+    if isinstance(layer, layers.Softmax):
+        # Each power's rounding enters the sum.
+        axis = layer.axis + 2
+        largest = y.max(axis, keepdims=True)
+        y *= 1 + noise(largest, x.shape[axis] ** 0.5 / ring.ONE) * largest
     return y + noise(y, 1 / ring.ONE)
 
 

@@ -16,11 +16,14 @@ from capc.mpc import ring
 
 TOLERANCE = 1e-2
 """The most that rounding may move a logit, on the probes."""
+CURVE_TOLERANCE = 2e-2
+"""The same for a calibrated model with curves, whose gates cannot be scaled up. MobileNetV3 loses 0.01."""
 MARGIN, MIN_MARGIN = 16, 4
 """Without a proof, the ring has room for this many times the largest value seen in calibration. The lesser is
 for a teacher that would otherwise lose half the tolerance to rounding."""
 CURVE_MARGIN = 2
-"""The least for values that no weight can scale, since a curve reads them. DINOv2's attention reaches 360."""
+"""For values that a curve reads, which cannot be halved: DINOv2's attention reaches 360. It is also the last
+resort for the rest of such a model."""
 
 _LAST_PLACE = 1 / ring.ONE
 _PROBE_MULTIPLICATIONS = 1 << 32
@@ -113,8 +116,6 @@ def fit(ensemble: Ensemble, input_bound: float, *, lattice: bool = False) -> Fit
             f"an input bound of {input_bound:g} would clip the ids of this model's tokens; "
             f"set it to {architecture.encoding.vocabulary}"
         )
-    if lattice:
-        curves.check_without_dealer(architecture)
     x = probes(architecture.input_shape, input_bound)
     x = x[: max(1, _PROBE_MULTIPLICATIONS // architecture.multiplications)]
     # Real inputs may be far smaller than the bound.
@@ -141,7 +142,11 @@ def fit(ensemble: Ensemble, input_bound: float, *, lattice: bool = False) -> Fit
             reach = np.where(proven[:, None], reach, peaks)
             # Noise drives a deep network to logits that no real input gives, and the error grows with them.
             tolerance = np.maximum(TOLERANCE, 1e-4 * np.abs(expected).max(2, keepdims=True))
-            for margin, allowed in ((MARGIN, tolerance / 2), (MIN_MARGIN, tolerance)):
+            tries = [(MARGIN, tolerance / 2), (MIN_MARGIN, tolerance)]
+            if architecture.curved:
+                tolerance = np.maximum(tolerance, CURVE_TOLERANCE)
+                tries[1:] = [(MIN_MARGIN, tolerance), (CURVE_MARGIN, tolerance)]
+            for margin, allowed in tries:
                 if not fits.all():
                     room = np.where(groups.fixed, CURVE_MARGIN, margin)
                     scale = np.where(fits[:, None], scale, groups.scales(room * peaks))

@@ -10,6 +10,8 @@ from capc.models.architecture import Architecture
 from capc.mpc import ring
 
 MAX_SCALE = 2.0**10
+_MAX_READ_SCALE = 4
+"""For values that weights read. What they gain in precision, those weights lose."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,10 +62,10 @@ class Groups:
             elif not isinstance(layer, layers.Weighted):
                 join(out, *layer.inputs)
         roots, of = np.unique([root(value) for value in range(count)], return_inverse=True)
-        # A larger scale would cost the weights that read it their precision.
         read = [architecture.layers[at].inputs[0] for at in architecture.weight_shapes]
         most = np.full(len(roots), MAX_SCALE)
-        most[of[[*read, count - 1]]] = 1
+        most[of[read]] = _MAX_READ_SCALE
+        most[of[-1]] = 1
         return cls(tuple(of.tolist()), roots == 0, most)
 
     def scales(self, reach: np.ndarray) -> np.ndarray:

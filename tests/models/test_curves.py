@@ -15,6 +15,8 @@ from capc.models import curves, fixed_point
 from capc.models.architecture import Architecture
 from capc.models.fixed_point import calibrate, emulate, fit
 from capc.models.scales import Groups
+from capc.roles.protocols import PROTOCOLS
+from capc.roles.vote import Shape
 from capc.sums.network import NetworkGradient
 
 TAP = {"kernel": (1, 1), "padding": ((0, 0), (0, 0))}
@@ -161,7 +163,9 @@ def test_tokens_in_a_real_round(protocol, rng, tmp_path):
     calibrate(ensemble, ids).save(tmp_path / "model")
     (expected,) = expected_of(ensemble, lambda x, w, b: attend(F.embedding(x, w[1].T) + b[1], w, b), ids)
     options = {"input_shape": (TOKENS,), "input_bound": VOCABULARY, "labels": list("abc")}
-    with capc.LocalConsortium([[tmp_path / "model"]], epsilon=1e12, protocol=protocol, **options) as consortium:
+    with capc.LocalConsortium(
+        [[tmp_path / "model"]], epsilon=1e12, protocol=protocol, **options
+    ) as consortium:
         answer = consortium.ask(ids, capc.Binary(1e-3))
     sure = np.abs(expected) > 0.03
     assert 0 < (expected[sure] > 0).mean() < 1
@@ -174,11 +178,11 @@ def test_a_bound_that_would_clip_token_ids_is_refused():
 
 
 def test_much_attention_needs_the_dealer(monkeypatch):
-    ensemble = calibrate(of_patches(), fixed_point.probes((TOKENS, 1, 3), 4))
+    question = [Shape(of_patches().architecture, 2)], 1, capc.Binary(1.0)
     monkeypatch.setattr(curves, "MAX_PAIRWISE_MULTIPLICATIONS", 2 * WIDTH * TOKENS**2 - 1)
-    fit(ensemble, 4)
+    assert PROTOCOLS["dealer"].plan(*question).chunks
     with pytest.raises(capc.InputError, match=r"400 times for each query.*dealer"):
-        fit(ensemble, 4, lattice=True)
+        PROTOCOLS["pairwise"].plan(*question)
 
 
 def test_a_curves_input_that_leaves_the_ring_is_refused():
