@@ -233,6 +233,19 @@ def test_exports_decide_as_onnx_runtime_does(model, y, labels, tmp_path):
         read(path, ["a", "b", "c"][:labels])
 
 
+def test_an_exported_regressor_gives_its_predictions_as_logits(tmp_path):
+    model = ensemble.RandomForestRegressor(**SMALL).fit(X, SCORES)
+    (path := tmp_path / "trees.onnx").write_bytes(
+        to_onnx(model, X[:1].astype(np.float32)).SerializeToString()
+    )
+    logits = read(path, ["a", "b", "c"], trees=6, depth=4).logits(QUERIES)[0]
+    (expected,) = onnxruntime.InferenceSession(path).run(None, {"X": QUERIES.astype(np.float32)})
+    assert np.allclose(logits, expected, atol=1e-4)
+    # The export itself loses where a forest sends an empty value.
+    whole = ~np.isnan(QUERIES).any(1)
+    assert np.allclose(logits[whole], model.predict(QUERIES[whole]), atol=1e-4)
+
+
 def test_each_comparison_of_the_newer_operator(tmp_path):
     node = helper.make_node(
         "TreeEnsemble",
@@ -258,6 +271,13 @@ def test_each_comparison_of_the_newer_operator(tmp_path):
     (path := tmp_path / "trees.onnx").write_bytes(graph.SerializeToString())
     (expected,) = onnxruntime.InferenceSession(path).run(None, {"X": QUERIES.astype(np.float32)})
     assert np.array_equal(read(path, ["a", "b"], trees=2, depth=2).logits(QUERIES)[0], expected)
+    graph.graph.node[0].attribute.append(helper.make_attribute("post_transform", 1))
+    path.write_bytes(graph.SerializeToString())
+    assert read_onnx_trees(path, None, BOUND, Declared(2, 2)).ranks_only
+    graph.graph.node[0].attribute[-1].i = 4
+    path.write_bytes(graph.SerializeToString())
+    with pytest.raises(InputError, match="post_transform"):
+        read(path, ["a", "b"], trees=2, depth=2)
 
 
 @pytest.mark.filterwarnings("ignore:X does not have valid feature names")

@@ -60,7 +60,7 @@ def settings_of(model: Any) -> Settings:
 
 
 def fitted(model: Any) -> Fitted:
-    classes = getattr(model, "classes_", ())
+    classes: Any = getattr(model, "classes_", ())
     if len(classes) == 1 and not np.ndim(classes[0]):
         return Fitted([], lambda x: np.ones((len(x), 1)), _classes(model, 1))
     read: Callable[[Any], Fitted] = {"xgboost": _xgboost, "lightgbm": _lightgbm}.get(

@@ -18,7 +18,8 @@ from capc.models.importers import converted, onnx_file, trees
 from capc.models.importers.imported import Imported
 from capc.models.importers.trees import TIE, Declared, Rows
 
-_KINDS = ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor")
+_PLAIN = ("TreeEnsemble", "TreeEnsembleRegressor")
+_KINDS = (*_PLAIN, "TreeEnsembleClassifier")
 _MODES = ("BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT")
 """In the order of TreeEnsemble's numbers for them."""
 _STEPS = {"Identity", "Cast", "Scaler", "Imputer", "Add", "Sub", "Mul", "Div", "Constant"}
@@ -45,6 +46,7 @@ def read_onnx_trees(
     if len(sizes) != 2 or len(shape) != 1 or not shape[0] or sizes[1] not in (None, shape[0]):
         raise InputError(f"{path.name} must take rows of one fixed width, which must be the query's")
     inputs, classes = shape[0], onnx_file.classes_of(model)
+    softmax = any([_drop_head(node) for node in model.graph.node if node.op_type in _PLAIN])
     # The rewriting drops imputers, which only trees can meet with an empty value.
     imputers = [(node, deepcopy(node)) for node in model.graph.node if node.op_type == "Imputer"]
     many = converted.rewrite(model)
@@ -78,8 +80,18 @@ def read_onnx_trees(
         raise trees.differs(path.name)
     if many:
         return many(Imported(ensemble))
-    ranks = len(bias) > 1 and np.allclose(special.softmax(logits, 1), expected, 1e-3, 2 * TIE)
+    ranks = len(bias) > 1 and (softmax or np.allclose(special.softmax(logits, 1), expected, 1e-3, 2 * TIE))
     return Imported(ensemble, "softmax" if ranks else None, classes)
+
+
+def _drop_head(node: Any) -> bool:
+    """onnx's evaluator applies one only in a classifier. The result says whether it was a softmax."""
+    head = onnx_file.attributes(node).get("post_transform", 0)
+    if head not in (0, 1, 2, "NONE", "SOFTMAX", "LOGISTIC"):
+        raise InputError("trees may end in a sigmoid or a softmax; export them with no other post_transform")
+    for each in [each for each in node.attribute if each.name == "post_transform"]:
+        node.attribute.remove(each)
+    return head in (1, "SOFTMAX")
 
 
 def _before(model: Any, name: str) -> list[Any]:
