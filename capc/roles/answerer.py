@@ -214,7 +214,12 @@ class Answerer:
         self.rounds.add(ticket.round, ticket.querier, state)
         if terms.shared_noise:
             self.contributor.draw_ahead(ticket, terms)
-        return pb.StartReply(shapes=shapes, hand_over_seed=state.hand_over_seed, lacks=lacks)
+        return pb.StartReply(
+            shapes=shapes,
+            hand_over_seed=state.hand_over_seed,
+            lacks=lacks,
+            short_messages=joined.short_messages,
+        )
 
     async def _compile(self, panel: Panel) -> None:
         try:

@@ -210,7 +210,7 @@ class Guardian:
             shapes = messages.read_shapes(name, call.request.shapes, task)
             voter.vote = terms.protocol.plan(shapes, terms.queries, terms.mechanism)
         voter.teachers, voter.accounts, voter.confirms = teachers, accounts, call.request.confirms
-        return pb.JoinReply(seed=voter.side.answerer_seed)
+        return pb.JoinReply(seed=voter.side.answerer_seed, short_messages=terms.protocol.short_messages)
 
     async def deal(self, call: Call) -> None:
         _, voter = self._voter(call)
