@@ -37,7 +37,7 @@ def _as_round(workload: Workload) -> tuple[capc.Ensemble, np.ndarray, capc.Mecha
     x, width = workload.x, workload.x.shape[1]
     if workload.result == "relu":
         layers = [(x[:1, :, None] / 4, np.zeros((1, width))), (np.ones((1, 1, width)) / width, [[0.0]])]
-        return capc.Ensemble.dense(layers), x[:, :1], Signs(1.0)
+        return replace(capc.Ensemble.dense(layers), short_signs=workload.short_signs), x[:, :1], Signs(1.0)
     if workload.result == "tally":
         return (
             capc.Ensemble.dense([(np.eye(width)[None], np.zeros((1, width)))]),

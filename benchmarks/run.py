@@ -43,6 +43,8 @@ def scale() -> None:
         (workloads.whole_round(queries=10_000), 0, 1),
         (workloads.whole_round(teachers=2000), 0, 1),
         (base, DELAY, 2),
+        (workloads.linear_round(), 0, 1),
+        (workloads.short_relus(), 0, REPEATS),
         (workloads.resnet(50), 0, 2),
     ):
         (figures,) = ours.run(workload, repeats=repeats, delay=delay)

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, lax, nn
 
 
 class Unsupported(Exception):
@@ -33,6 +33,8 @@ def _unbiased(layer: dict[str, Any], inputs: list[Array], weight: Any) -> Array:
             return y.reshape(len(y), len(weight), -1).swapaxes(0, 1)
         case "linear":
             return x.reshape(*x.shape[:2], -1) @ weight.swapaxes(1, 2)
+        case "conv" if len(weight) == layer["groups"] == 1 and _is_pointwise(layer):
+            return jnp.moveaxis(jnp.moveaxis(x, 2, -1) @ weight[0].T, -1, 2)
         case "conv" if len(weight) == layer["groups"] == 1:
             kernels = weight.reshape(layer["outputs"], -1, *layer["kernel"])
             return lax.conv_general_dilated(
@@ -54,7 +56,29 @@ def _unbiased(layer: dict[str, Any], inputs: list[Array], weight: Any) -> Array:
             for axis, spans in ((3, layer["rows"]), (4, layer["columns"])):
                 x = jnp.stack([lax.slice_in_dim(x, a, b, axis=axis).sum(axis) for a, b, _ in spans], axis)
             return x * (1 / np.outer(*(np.array(layer[side])[:, 2] for side in ("rows", "columns"))))
-    raise Unsupported(f"SPU's benchmark has no stacked or grouped {layer['op']} layer")
+        case "smooth" if layer["function"] == "gelu":
+            # The tanh form. PUMA's polynomial pieces were no faster here, and err three times as much.
+            return nn.gelu(x)
+        case "normalize":
+            centred = x - x.mean(layer["axis"] + 2, keepdims=True)
+            return centred * lax.rsqrt(
+                jnp.square(centred).mean(layer["axis"] + 2, keepdims=True) + layer["epsilon"]
+            )
+        case "softmax":
+            powers = jnp.exp(x - x.max(layer["axis"] + 2, keepdims=True))
+            # One reciprocal for a row, where a division would take one for each entry.
+            return powers * (1 / powers.sum(layer["axis"] + 2, keepdims=True))
+        case "matmul":
+            return x @ inputs[1]
+        case "transpose":
+            return x.transpose(0, 1, *(axis + 2 for axis in layer["order"]))
+        case "slice":
+            return lax.slice_in_dim(x, *layer["span"], axis=layer["axis"] + 2)
+    raise Unsupported(f"SPU's benchmark has no such {layer['op']} layer")
+
+
+def _is_pointwise(layer: dict[str, Any]) -> bool:
+    return layer["kernel"] == layer["stride"] == [1, 1] and not np.any(layer["padding"])
 
 
 def _largest(x: Array, spans: list[list[int]], axis: int) -> Array:

@@ -32,6 +32,8 @@ class Workload:
     result: Literal["relu", "argmax", "logits", "round", "tally"]
     x: np.ndarray
     teachers: Ensemble | None = None
+    short_signs: bool = False
+    """For a bare operation. Teachers declare that themselves."""
 
     def decisions(self) -> np.ndarray:
         """In the clear and with no noise: the top classes, or else the signs."""
@@ -72,9 +74,31 @@ class _Layers:
     def linear(self, x: Node, outputs: int) -> Node:
         return builder.linear(x, *self._weights(outputs, int(np.prod(x.shape))))
 
+    def layer_norm(self, x: Node) -> Node:
+        factor, bias = self._rng.normal([[1], [0]], 0.1, (2, x.shape[0]))
+        by_channel = (-1, *[1] * (len(x.shape) - 1))
+        return builder.scale(
+            builder.normalize(x, 0, 1e-5), factor.reshape(by_channel), bias.reshape(by_channel)
+        )
+
+    def attention(self, x: Node, heads: int) -> Node:
+        """On (width, 1, tokens), where a linear layer over the tokens is a convolution."""
+        width, _, tokens = x.shape
+        split = (heads, width // heads, tokens)
+        weight, bias = (each / split[1] ** 0.5 for each in self._weights(width, width, 1, 1))
+        queries = builder.reshape(builder.conv(x, weight, bias), split)
+        keys, values = (builder.reshape(self.conv(x, width, 1), split) for _ in range(2))
+        scores = builder.matmul(builder.transpose(keys, (0, 2, 1)), queries)
+        mixed = builder.matmul(values, builder.softmax(scores, 1))
+        return self.conv(builder.reshape(mixed, x.shape), width, 1)
+
 
 def relus() -> Workload:
     return Workload("a million ReLUs", "relu", _inputs(1000, 1000))
+
+
+def short_relus() -> Workload:
+    return replace(relus(), name="a million ReLUs, short signs", short_signs=True)
 
 
 def mlp() -> Workload:
@@ -88,6 +112,27 @@ def cnn() -> Workload:
     model = builder.finish(layers.linear(builder.relu(layers.linear(x, 100)), 10))
     queries = _inputs(100, 1, 28, 28)
     return Workload("CNN, batch 100", "logits", queries, calibrate(model, queries))
+
+
+def smooth_mlp() -> Workload:
+    layers, x = _Layers(), Node((784,))
+    for _ in range(2):
+        x = builder.smooth(layers.layer_norm(layers.linear(x, 128)), "gelu")
+    model, queries = builder.finish(layers.linear(x, 10)), _inputs(1000, 784)
+    return Workload("MLP with GELU and LayerNorm, batch 1,000", "logits", queries, calibrate(model, queries))
+
+
+def transformer(blocks: int = 2, width: int = 128, heads: int = 2, tokens: int = 32) -> Workload:
+    """The size of BERT-tiny. Its tokens come as vectors, since the peers have no secret embedding."""
+    layers = _Layers()
+    x = layers.conv(Node((width, 1, tokens)), width, 1)
+    for _ in range(blocks):
+        x = builder.add([x, layers.attention(layers.layer_norm(x), heads)])
+        wide = builder.smooth(layers.conv(layers.layer_norm(x), 4 * width, 1), "gelu")
+        x = builder.add([x, layers.conv(wide, width, 1)])
+    model = builder.finish(layers.linear(layers.layer_norm(builder.cut(x, 2, (0, 1, 1))), 10))
+    queries = _inputs(20, width, 1, tokens)
+    return Workload("transformer, batch 20", "logits", queries, calibrate(model, queries))
 
 
 def resnet(depth: int) -> Workload:
@@ -134,6 +179,8 @@ COMPARED: dict[str, Callable[[], Workload]] = {
     "relu": relus,
     "mlp": mlp,
     "cnn": cnn,
+    "gelu": smooth_mlp,
+    "transformer": transformer,
     "resnet18": partial(resnet, 18),
     "round": whole_round,
     "tally": tally,
