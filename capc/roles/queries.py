@@ -1,12 +1,17 @@
 """From what a script passes as queries to the rows that a round takes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import is_dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from capc.errors import InputError
+from capc.models.architecture import Architecture
+from capc.models.fixed_point import query_scale
+from capc.models.layers import Digits
 from capc.net.consortium import Task
 
 
@@ -31,3 +36,16 @@ def refuse_empty(queries: np.ndarray) -> None:
             f"query {np.argwhere(np.isnan(queries))[0, 0]} holds a NaN; fill in missing values first. "
             "An empty value needs teachers that are all imported trees"
         )
+
+
+def for_teachers(x: np.ndarray, task: Task) -> Callable[[Architecture], np.ndarray]:
+    """The queries as each shape of teacher takes them. Any but trees read NaN as 0, a schema's empty cell.
+
+    A refusal would come once the round has begun, and so tell the answerers that some query holds a NaN.
+    """
+
+    @cache
+    def taken(scale: float, trees: bool) -> np.ndarray:
+        return x if trees else np.where(np.isnan(x), 0, x * scale)
+
+    return lambda each: taken(query_scale(each, task.input_bound), isinstance(each.encoding, Digits))
