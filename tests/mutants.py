@@ -158,7 +158,7 @@ MUTANTS = [
     Mutant("pairwise: set up twice", "roles/answerer.py",
            'state.once.take("the set-up")', "pass", ONE_SET_UP),
     Mutant("pairwise: short signs for all", "roles/protocols/pairwise.py",
-           "block.short_signs and _is_scale_free", "_is_scale_free", SHORT),
+           "block.short_signs and is_scale_free", "is_scale_free", SHORT),
     Mutant("pairwise: short signs in a ranking", "roles/protocols/pairwise.py",
            "return Precision(rectify=_SHORT)", "pass", SHORT),
     Mutant("noise: guardian's halved", "roles/guardian.py",
@@ -326,6 +326,12 @@ MUTANTS = [
            FAULTS + "a_restored_guardian_cannot_refund_a_voter_that_missed_the_charge"),
     Mutant("ledger: no witness awaited", "roles/guardian.py", "await self.reconciler.witnessed(entry)",
            "pass", FAULTS + "no_label_leaves_until_a_voter_has_seen_the_charge"),
+
+    Mutant("curves: a dealt value unpadded", "mpc/arithmetic.py",
+           "send(np.subtract(values, pads, out=pads))", "send(values)",
+           "mpc/test_functions.py::test_with_the_dealer_nothing_that_a_party_sees_is_tied_to_the_secret"),
+    Mutant("curves: marks unpadded", "mpc/pairwise/party.py", "zeros ^ ones ^ marks", "marks ^ marks",
+           "mpc/test_functions.py::test_every_pairwise_message_looks_uniform_whatever_the_secret"),
 
     Mutant("cohorts: a returning patient joins anew", "party/cohorts.py",
            "new = everyone - places.keys()", "new = everyone",

@@ -14,6 +14,8 @@ from capc.mpc import functions, ring
 
 MAX_PAIRWISE_MULTIPLICATIONS = 1 << 20
 """In a teacher's products of two secret matrices, for one query."""
+MAX_PAIRWISE_PRODUCTS = 1 << 24
+"""Likewise in its products entry by entry, of which an EfficientNet-B0 has a few million."""
 _PAIRWISE_BYTES = 430
 """For each of those multiplications. See docs/pairwise.md, "Curves and products"."""
 
@@ -28,6 +30,12 @@ def check_without_dealer(architecture: Architecture) -> None:
             f"this model's attention multiplies two secrets {count:,} times for each query. Without a dealer "
             f"that sends about {count * _PAIRWISE_BYTES / 1e9:,.1f} GB, at {_PAIRWISE_BYTES} bytes each, and "
             f'the limit is {MAX_PAIRWISE_MULTIPLICATIONS:,}; set protocol = "dealer", or use public queries'
+        )
+    outputs = zip(architecture.layers, architecture.sizes[1:], strict=True)
+    if (count := sum(n for layer, n in outputs if isinstance(layer, layers.Product))) > MAX_PAIRWISE_PRODUCTS:
+        raise InputError(
+            f"this model multiplies two secrets {count:,} times for each query, and with no dealer the limit "
+            f'is {MAX_PAIRWISE_PRODUCTS:,}; set protocol = "dealer", or use public queries'
         )
 
 

@@ -218,6 +218,10 @@ class _OfRows(_AlongAxis):
             raise ValueError(f"a normalisation or a softmax may span at most {_MAX_ROW:,} values")
         return shape
 
+    def spread_shape(self, shape: Shape) -> Shape:
+        """However short a row is, finding its sum's exponent takes about as much as sixteen values."""
+        return *shape[: self.axis], max(16, shape[self.axis]), *shape[self.axis + 1 :]
+
 
 class Normalize(_OfRows):
     """(x - mean) / sqrt(variance + epsilon) along one axis: LayerNorm or GroupNorm, before its weights."""
@@ -241,8 +245,8 @@ class Slice(_AlongAxis):
         return *shape[: self.axis], len(range(*self.span)), *shape[self.axis + 1 :]
 
     def of(self, x: np.ndarray, first: int) -> np.ndarray:
-        """Where the shape's axes start at `first`."""
-        return x[*(slice(None),) * (first + self.axis), slice(*self.span)]
+        """Where the shape's axes start at `first`. A view would keep all of `x` in memory, uncounted."""
+        return x[*(slice(None),) * (first + self.axis), slice(*self.span)].copy()
 
 
 class Transpose(_Layer):

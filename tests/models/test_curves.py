@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from two_parties import ideal_base_transfers, pairwise_chunk
 
 import capc
-from capc.models import curves, fixed_point
+from capc.models import curves, fixed_point, layers
 from capc.models.architecture import Architecture
 from capc.models.fixed_point import calibrate, emulate, fit
 from capc.models.scales import Groups
@@ -276,3 +276,16 @@ def test_crypten_runs_the_curves_and_says_how_coarsely(rng):
     sure = (np.abs(logits) > 0.05).all(0)
     assert sure.mean() > 0.7 and any("about 1%" in str(each.message) for each in said)
     np.testing.assert_allclose(counts[sure], (logits > 0).sum(0)[sure], atol=0.01)
+
+
+def test_a_declared_architecture_takes_no_more_than_its_sizes_say():
+    def square(side, *last):
+        vectors = (layers.Reshape(inputs=(1,), shape=shape) for shape in ((side, 1), (1, side)))
+        chain = [layers.Linear(inputs=(0,), outputs=side), *vectors, *last]
+        return Architecture(input_shape=(2,), layers=(*chain, layers.Linear(inputs=(len(chain),), outputs=1)))
+
+    row = layers.Slice(inputs=(4,), axis=0, span=(0, 1, 1))
+    assert row.of(np.zeros((1, 9, 9)), 1).base is None
+    assert square(64, layers.Normalize(inputs=(3,), axis=0, epsilon=0)).width == 16 * 64
+    with pytest.raises(capc.InputError, match="67,108,864 times"):
+        curves.check_without_dealer(square(8192, layers.Product(inputs=(2, 3)), row))
