@@ -68,7 +68,7 @@ class _Short(_Computing):
         theirs = await self._swap(mine[:, :sent])
         masks, dealt = self._own(len(share), top.masks), await self._dealt(len(share), top.dealt)
         orders, wires = top.orders(mine, theirs, dealt, self.leads), None
-        for digit in range(top.digits):
+        for digit in range(0, top.digits, top.step):
             own = top.link(digit, wires, orders, masks, dealt, self.leads)
             wires = own, await self._swap(own)
         assert wires

@@ -17,16 +17,16 @@ from capc.mpc.short import Widths
 from capc.roles.protocols.dealer import widths_of
 from capc.roles.vote import Shape, Vote
 
-USUAL = Widths(TopBits(21), TopBits(14), count_bits=15)
+USUAL = Widths(TopBits(21, step=2), TopBits(14), count_bits=15)
 
 
 def declaring(rng, count, sizes):
     return replace(random_teachers(rng, count, sizes), short_signs=True)
 
 
-@pytest.mark.parametrize(("bits", "count_bits"), [(5, 1), (14, 15), (20, 9), (21, 27), (28, 28)])
-def test_a_vote_is_a_bit_and_is_right_beyond_one_rounded_place(bits, count_bits, rng):
-    x, widths = values_up_to(26, rng), Widths(USUAL.relu, TopBits(bits), count_bits)
+@pytest.mark.parametrize(("bits", "step", "count_bits"), [(5, 1, 1), (14, 1, 15), (20, 2, 9), (28, 2, 28)])
+def test_a_vote_is_a_bit_and_is_right_beyond_one_rounded_place(bits, step, count_bits, rng):
+    x, widths = values_up_to(26, rng), Widths(USUAL.relu, TopBits(bits, step), count_bits)
     run = three_parties(OPERATIONS["positive"], share_out(x, rng), widths=widths)
     votes, clear = (run.querier + run.answerer) % 2**count_bits, np.abs(x) > 2 ** (28 - bits)
     assert np.isin(votes, (0, 1)).all() and not run.dealer.any()
@@ -38,16 +38,16 @@ def test_a_misread_vote_favours_neither_side(rng):
     assert binomtest(int(((run.querier + run.answerer) % 2).sum()), 20_000).pvalue > FALSE_ALARM
 
 
-@pytest.mark.parametrize("bits", [7, 20, 21, 28])
-def test_a_relu_errs_by_three_roundings_at_most(bits, rng):
+@pytest.mark.parametrize(("bits", "step"), [(7, 1), (20, 1), (21, 2), (28, 2)])
+def test_a_relu_errs_by_three_roundings_at_most(bits, step, rng):
     x = values_up_to(26, rng)
-    run = three_parties(OPERATIONS["relu"], share_out(x, rng), widths=Widths(TopBits(bits)))
+    run = three_parties(OPERATIONS["relu"], share_out(x, rng), widths=Widths(TopBits(bits, step)))
     y = signed(run.answerer - run.querier, 48)
     assert np.abs(y - x.clip(0)).max() <= 3 * (2 ** (28 - bits) // 2) and y.min() == 0
     assert np.array_equal(run.querier, run.dealer)
 
 
-@pytest.mark.parametrize(("name", "bits", "round_trips"), [("relu", 244, 5), ("positive", 90, 3)])
+@pytest.mark.parametrize(("name", "bits", "round_trips"), [("relu", 250, 4), ("positive", 90, 3)])
 def test_the_documented_cost(name, bits, round_trips, rng):
     run = three_parties(OPERATIONS[name], share_out(np.zeros(5120), rng), widths=USUAL)
     assert (8 * run.bytes / 5120, run.link.round_trips) == (bits, round_trips)
@@ -80,8 +80,10 @@ def test_that_check_catches_a_dropped_mask(planes, monkeypatch):
 def test_the_opened_wires_are_uniform(name):
     """A wire is no affine function of a view, so the check above would miss a mask that it lacked."""
     link = three_parties(OPERATIONS[name], constant_shares(0), widths=USUAL).link
-    digits = (USUAL.relu if name == "relu" else USUAL.vote).digits
-    wires = np.concatenate([link.said[at] ^ link.heard[at] for at in range(1, digits + 1)], 1)
+    top = USUAL.relu if name == "relu" else USUAL.vote
+    links = range(1, 2 + (top.digits - 1) // top.step)
+    wires = np.concatenate([link.said[at] ^ link.heard[at] for at in links], 1)
+    assert wires.shape[1] == top.masks
     assert relations([wires]) == 0
     for wire in wires.swapaxes(0, 1):
         assert binomtest(int(np.unpackbits(wire.copy().view(np.uint8)).sum()), 2048).pvalue > FALSE_ALARM
@@ -142,15 +144,17 @@ def test_only_declared_teachers_and_ballots_that_bear_them_are_short(rng):
         return widths_of(vote, vote.chunk(number))
 
     binary = capc.Binary(1.0)
-    assert widths(binary) == USUAL and widths(binary, (3, 4, 2)) == replace(USUAL, vote=TopBits(20))
+    assert widths(binary) == USUAL and widths(binary, (3, 4, 2)) == replace(USUAL, vote=TopBits(20, step=2))
     assert widths(capc.GNMax(1.0)) == widths(capc.Powerset(1.0, tau=1)) == Widths(USUAL.relu)
     assert widths(binary, declared=False) is widths(binary, number=0) is widths(Margin(1.0)) is None
     with pytest.raises(ProtocolError, match="no chunk"):
         widths(binary, number=29 << 20)
 
 
-@pytest.mark.parametrize("lacking", [None, "g", "a0"])
-async def test_a_round_is_short_only_with_the_parties_that_all_say_so(lacking, rng, tmp_path):
+@pytest.mark.parametrize(
+    ("lacking", "noise"), [(None, "guardian"), (None, "shared"), ("g", "guardian"), ("a0", "guardian")]
+)
+async def test_a_round_is_short_only_with_the_parties_that_all_say_so(lacking, noise, rng, tmp_path):
     teachers, x, asked = [declaring(rng, 5, (4, 8, 3)) for _ in range(2)], rng.uniform(-4, 4, (200, 4)), {}
 
     def watch(name, routes):
@@ -167,7 +171,7 @@ async def test_a_round_is_short_only_with_the_parties_that_all_say_so(lacking, r
             return {**routes, "Join": ("answerer", lambda call: silent(call, "Join"))}
         return {**routes, "Start": ("querier", lambda call: silent(call, "Start")), "Vote": ("querier", vote)}
 
-    async with cluster(tmp_path, teachers, watch=watch, scores=True) as parties:
+    async with cluster(tmp_path, teachers, watch=watch, scores=True, noise=noise) as parties:
         answer = await parties.querier.ask(x, capc.Binary(1e-3, release="scores"))
     assert {name for name, bits in asked.items() if not bits} == {None: set(), "g": {"a0", "a1"}}.get(
         lacking, {lacking}
@@ -175,3 +179,4 @@ async def test_a_round_is_short_only_with_the_parties_that_all_say_so(lacking, r
     logits = np.concatenate([each.logits(x) for each in teachers])
     clear = (np.abs(logits) > 0.003).all(0)
     assert clear.mean() > 0.8 and np.array_equal(answer.scores[clear], (logits > 0).sum(0)[clear])
+    assert np.array_equal(answer.labels, answer.scores > 5)

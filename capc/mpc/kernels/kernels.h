@@ -41,11 +41,11 @@ bool product(size_t batch, size_t rows, size_t inner, size_t columns, size_t siz
 
 /* short.c has blocks of 256 values, in planes. short.py checks how many each array has. */
 void short_open(size_t blocks, int bits, const uint32_t *share, const uint32_t *mask, uint32_t *masked);
-void short_digits(size_t blocks, int bits, int sent, bool leads, const uint32_t *mine, const uint32_t *theirs,
-                  const uint32_t *dealt, uint32_t *orders);
-void short_link(size_t blocks, int bits, int digit, bool leads, const uint32_t *mine, const uint32_t *theirs,
+void short_digits(size_t blocks, int bits, int step, int sent, bool leads, const uint32_t *mine,
+                  const uint32_t *theirs, const uint32_t *dealt, uint32_t *orders);
+void short_link(size_t blocks, int bits, int step, int digit, bool leads, const uint32_t *mine, const uint32_t *theirs,
                 const uint32_t *orders, const uint32_t *masks, const uint32_t *dealt, uint32_t *wires);
-void short_deal_sign(size_t blocks, int bits, const uint32_t *share, const uint32_t *querier,
+void short_deal_sign(size_t blocks, int bits, int step, const uint32_t *share, const uint32_t *querier,
                      const uint32_t *answerer, const uint32_t *masks, const uint32_t *pads, uint32_t *dealt,
                      uint32_t *whole, uint32_t *m);
 void short_deal_bit(size_t blocks, int bits, const uint32_t *m, const uint32_t *pads, uint32_t *dealt);

@@ -4,12 +4,16 @@
  * of 8 words. Bit j of word i of its plane p is bit p of the value in row j and column i. Nothing branches on data.
  *
  * The bits below the top one make digits of three bits, or of two at the low end. The dealer shares "r's digit
- * exceeds j" for each j, as in compare.c, and a chain passes the borrow upwards: next = less ^ (equal & borrow). */
+ * exceeds j" for each j, as in compare.c, and a chain passes the borrow upwards: next = less ^ (equal & borrow).
+ * Each link takes `step` digits, one or two. Two halve the round trips, for a bit more to deal for each digit. */
 
 #include "common.h"
 
 typedef uint32_t Plane __attribute__((vector_size(32), aligned(4), may_alias));
 enum { NARROW_BITS = 28, HIGH = 20 };
+/* The wires that a link opens, and the products of their masks. A link of one digit has the first two and the first. */
+enum { BORROW, EQUAL1, LESS1, EQUAL2 };
+enum { E1_B, E2_B, E2_E1, REST };
 static const Plane ZERO = {0};
 
 /* Block b of an array with so many planes in each. */
@@ -18,9 +22,9 @@ static const Plane ZERO = {0};
 
 INLINE int digits(int bits) { return (bits + 1) / 3; }
 INLINE int width(int bits, int digit) { return digit < 3 * digits(bits) - (bits - 1) ? 2 : 3; }
-/* Of what is dealt for a sign, the tables come first, and then a product of masks for each link of the chain. */
+/* Of what is dealt for a sign, the tables come first, and then the products of masks for each link of the chain. */
 INLINE int tables(int bits) { return 4 * (bits - 1) - 5 * digits(bits); }
-INLINE int dealt_planes(int bits) { return tables(bits) + digits(bits) - 1; }
+INLINE int dealt_planes(int bits, int step) { return tables(bits) + step * (digits(bits) - 1); }
 INLINE int mask_planes(int bits) { return 2 * digits(bits) - 1; }
 
 INLINE void swap_planes(Plane *rows, int step, uint32_t mask) {
@@ -76,11 +80,11 @@ KERNEL short_open(size_t blocks, int bits, const uint32_t *share, const uint32_t
 
 /* For each digit of c, shares of `less` and of `equal`. The top digit's `less` takes in c's top bit, which is the
  * two parties' top bits and a carry. So `theirs` need not hold that bit, and has `sent` planes. */
-KERNEL short_digits(size_t blocks, int bits, int sent, bool leads, const uint32_t *mine, const uint32_t *theirs,
-                    const uint32_t *dealt, uint32_t *orders) {
+KERNEL short_digits(size_t blocks, int bits, int step, int sent, bool leads, const uint32_t *mine,
+                    const uint32_t *theirs, const uint32_t *dealt, uint32_t *orders) {
     Plane one = ZERO - (uint32_t)leads;
     EACH_BLOCK {
-        const Plane *x = AT(mine, bits), *y = AT(theirs, sent), *exceeds = AT(dealt, dealt_planes(bits));
+        const Plane *x = AT(mine, bits), *y = AT(theirs, sent), *exceeds = AT(dealt, dealt_planes(bits, step));
         Plane *order = AT(orders, 2 * digits(bits)), carry = ZERO;
         for (int digit = 0; digit < digits(bits); digit++, order += 2) {
             Plane c0, c1, c2;
@@ -102,34 +106,44 @@ KERNEL short_digits(size_t blocks, int bits, int sent, bool leads, const uint32_
     }
 }
 
-/* The borrow out of a digit, from the two wires that were opened for it, under a mask; and with it the next digit's
- * `equal`, if there is one. The lowest digit reads no wires. */
-KERNEL short_link(size_t blocks, int bits, int digit, bool leads, const uint32_t *mine, const uint32_t *theirs,
+/* The borrow out of a digit, from the wires that were opened for its link; and with it the next link's other wires,
+ * if there is one. All go under masks. The lowest digit reads no wires. */
+KERNEL short_link(size_t blocks, int bits, int step, int digit, bool leads, const uint32_t *mine, const uint32_t *theirs,
                   const uint32_t *orders, const uint32_t *masks, const uint32_t *dealt, uint32_t *wires) {
     Plane one = ZERO - (uint32_t)leads;
     bool last = digit == digits(bits) - 1;
     EACH_BLOCK {
-        const Plane *order = AT(orders, 2 * digits(bits)) + 2 * digit, *mask = AT(masks, mask_planes(bits)) + 2 * digit;
-        Plane *wire = AT(wires, last ? 1 : 2), next = order[0] ^ mask[0];
+        const Plane *order = AT(orders, 2 * digits(bits)) + 2 * digit, *fresh = AT(masks, mask_planes(bits)) + 2 * digit;
+        Plane *wire = AT(wires, last ? 1 : 2 * step), next = order[0];
         if (digit) {
-            Plane borrow = AT(mine, 2)[0] ^ AT(theirs, 2)[0], equal = AT(mine, 2)[1] ^ AT(theirs, 2)[1];
-            next ^= (borrow & ((equal & one) ^ mask[-1])) ^ (equal & mask[-2]);
-            next ^= AT(dealt, dealt_planes(bits))[tables(bits) + digit - 1];
+            const Plane *x = AT(mine, 2 * step), *y = AT(theirs, 2 * step), *mask = fresh - 2 * step;
+            const Plane *product = AT(dealt, dealt_planes(bits, step)) + tables(bits) + step * (digit - step);
+            Plane borrow = x[BORROW] ^ y[BORROW], e1 = x[EQUAL1] ^ y[EQUAL1];
+            Plane carried = (borrow & ((e1 & one) ^ mask[EQUAL1])) ^ (e1 & mask[BORROW]) ^ product[E1_B];
+            if (step == 2) {
+                /* The lower digit's borrow, times the opened wire and then times that wire's mask. */
+                Plane less = x[LESS1] ^ y[LESS1], e2 = x[EQUAL2] ^ y[EQUAL2];
+                carried = e2 & (carried ^ (less & one) ^ mask[LESS1]);
+                carried ^= ((less ^ (e1 & borrow)) & mask[EQUAL2]) ^ (e1 & product[E2_B]);
+                carried ^= (borrow & product[E2_E1]) ^ product[REST];
+            }
+            next ^= carried;
         }
-        wire[0] = next;
-        if (!last) wire[1] = order[3] ^ mask[1];
+        wire[BORROW] = next ^ fresh[BORROW];
+        if (!last) wire[EQUAL1] = order[3] ^ fresh[EQUAL1];
+        if (!last && step == 2) wire[LESS1] = order[2] ^ fresh[LESS1], wire[EQUAL2] = order[5] ^ fresh[EQUAL2];
     }
 }
 
 /* The answerer's tables and products; r, where the rounded secret is c - r; and m, where "that is not negative" is
  * the opened sign XOR m. `masks` are the two parties' together. */
-KERNEL short_deal_sign(size_t blocks, int bits, const uint32_t *share, const uint32_t *querier,
+KERNEL short_deal_sign(size_t blocks, int bits, int step, const uint32_t *share, const uint32_t *querier,
                        const uint32_t *answerer, const uint32_t *masks, const uint32_t *pads, uint32_t *dealt,
                        uint32_t *whole, uint32_t *m) {
     Plane rows[32], all = ~ZERO;
     EACH_BLOCK {
-        Plane *r = AT(whole, bits), *to = AT(dealt, dealt_planes(bits));
-        const Plane *mask = AT(masks, mask_planes(bits)), *pad = AT(pads, dealt_planes(bits));
+        Plane *r = AT(whole, bits), *to = AT(dealt, dealt_planes(bits, step));
+        const Plane *mask = AT(masks, mask_planes(bits)), *pad = AT(pads, dealt_planes(bits, step));
         add(bits, AT(querier, bits), AT(answerer, bits), &ZERO, r);
         add(bits, r, top_planes(bits, AT(share, 32), rows), &all, r);
 #define DEAL(plane) *to++ = (plane) ^ *pad++
@@ -142,7 +156,14 @@ KERNEL short_deal_sign(size_t blocks, int bits, const uint32_t *share, const uin
                 DEAL(r2 & either), DEAL(r2 & r1), DEAL(r2 & both);
             }
         }
-        for (int link = 1; link < digits(bits); link++, mask += 2) DEAL(mask[0] & mask[1]);
+        for (int digit = 1; digit < digits(bits); digit += step, mask += 2 * step) {
+            Plane carried = mask[EQUAL1] & mask[BORROW];
+            DEAL(carried);
+            if (step == 2) {
+                DEAL(mask[EQUAL2] & mask[BORROW]), DEAL(mask[EQUAL2] & mask[EQUAL1]);
+                DEAL(mask[EQUAL2] & (mask[LESS1] ^ carried));
+            }
+        }
         *AT(m, 1) = ~(*r ^ *mask);
     }
 }

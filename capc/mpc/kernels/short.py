@@ -71,10 +71,12 @@ class TopBits:
     """The kernels for values that are rounded to so many of the narrow ring's top bits."""
 
     bits: int
+    step: int = 1
+    """The digits that each link of the chain takes."""
 
     def __post_init__(self) -> None:
-        if _width(self.bits) < 5:
-            raise ValueError("a short value has at least two digits and a sign")
+        if _width(self.bits) < 5 or self.step not in (1, 2) or (self.digits - 1) % self.step:
+            raise ValueError("the digits above the lowest must make whole links")
 
     @property
     def digits(self) -> int:
@@ -87,8 +89,8 @@ class TopBits:
 
     @property
     def dealt(self) -> int:
-        """For a sign: the digits' tables, and a product for each link between them."""
-        return 4 * (self.bits - self.digits) - 5
+        """For a sign: the digits' tables, and the products for the links between them."""
+        return 4 * (self.bits - 1) - 5 * self.digits + self.step * (self.digits - 1)
 
     def open(self, share: np.ndarray, mask: np.ndarray) -> np.ndarray:
         return _run(lib.short_open, (self.bits,), [(share, ROWS), (mask, self.bits)], self.bits)
@@ -96,7 +98,7 @@ class TopBits:
     def orders(self, mine: np.ndarray, theirs: np.ndarray, dealt: np.ndarray, leads: bool) -> np.ndarray:
         sent = max(theirs.shape[1], self.bits - 1)
         given = [(mine, self.bits), (theirs, sent), (dealt, self.dealt)]
-        return _run(lib.short_digits, (self.bits, sent, leads), given, 2 * self.digits)
+        return _run(lib.short_digits, (self.bits, self.step, sent, leads), given, 2 * self.digits)
 
     def link(
         self,
@@ -107,12 +109,13 @@ class TopBits:
         dealt: np.ndarray,
         leads: bool,
     ) -> np.ndarray:
-        """`wires` are both parties' results for the digit before, if there is one."""
-        if not 0 <= digit < self.digits or (wires is None) != (digit == 0):
+        """`wires` are both parties' results for the link before, if there is one."""
+        if digit not in range(0, self.digits, self.step) or (wires is None) != (digit == 0):
             raise ValueError("there is no such link")
-        given = [(each, 2) for each in wires] if wires else [(masks, self.masks)] * 2
+        given = [(each, 2 * self.step) for each in wires] if wires else [(masks, self.masks)] * 2
         given += [(orders, 2 * self.digits), (masks, self.masks), (dealt, self.dealt)]
-        return _run(lib.short_link, (self.bits, digit, leads), given, min(2, self.digits - digit))
+        made = 1 if digit == self.digits - 1 else 2 * self.step
+        return _run(lib.short_link, (self.bits, self.step, digit, leads), given, made)
 
     def rectify(
         self, e: np.ndarray, c: list[np.ndarray], dealt: np.ndarray, addend: np.ndarray, leads: bool
@@ -132,7 +135,8 @@ class TopBits:
     ) -> list[np.ndarray]:
         """What is dealt, r and m."""
         given = [(share, ROWS), (querier, self.bits), (answerer, self.bits), (masks, self.masks)]
-        return _run(lib.short_deal_sign, (self.bits,), [*given, (pads, self.dealt)], self.dealt, self.bits, 1)
+        given.append((pads, self.dealt))
+        return _run(lib.short_deal_sign, (self.bits, self.step), given, self.dealt, self.bits, 1)
 
     def deal_rectify(self, m: np.ndarray, r: np.ndarray, pads: np.ndarray) -> np.ndarray:
         given = [(m, 1), (r, self.bits), (pads, 3 * self.bits)]

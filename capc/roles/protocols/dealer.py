@@ -28,7 +28,7 @@ from capc.roles.protocols.base import (
 )
 from capc.roles.vote import CHUNK_VALUES, Block, Chunk, Vote
 
-_LINEAR_VOTE, _VOTE, _RELU = TopBits(14), TopBits(20), TopBits(21)
+_LINEAR_VOTE, _VOTE, _RELU = TopBits(14), TopBits(20, step=2), TopBits(21, step=2)
 
 
 def widths_of(vote: Vote, chunk: Chunk) -> Widths | None:
