@@ -8,9 +8,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from capc.errors import InputError
+from capc.growth import Growth
 from capc.models import digits, layers
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble
+from capc.models.ensemble import grown as grown_layers
+from capc.schema import INDICATOR_SCALE
 
 MAX_WEIGHTS = 1 << 26
 _LOW, _HIGH, _PATHS, _VALUES, _CARRY = 2, 5, 9, 11, 6
@@ -122,17 +125,14 @@ def as_ensemble(layout: Architecture, forests: Sequence[Sequence[Tree]], biases:
         0.5,
         biases,
     )
-    rows, most = layout.weight_shapes[_PATHS]
-    number = rows // (most + 1)
+    number, most = _size(layout).trees, _size(layout).leaves - 1
     for teacher, trees in enumerate(forests):
         if len(trees) > number:
-            raise InputError(f"the model has more than the {number:,} trees that it declares; raise `trees`")
+            raise _too_large(f"the model has more than the {number:,} trees", "their number", "trees")
         for at, tree in enumerate(trees):
             splits, paths = tree.walk()
             if len(splits) > most:
-                raise InputError(
-                    f"a tree has more than the {most + 1:,} leaves that it declares; raise `depth`"
-                )
+                raise _too_large(f"a tree has more than the {most + 1:,} leaves", "its depth", "depth")
             own, feature = at * most + np.arange(len(splits)), tree.feature[splits]
             high, low = digits.digits(at_most(tree.threshold[splits]))
             weight[_LOW][teacher, own, feature] = weight[_HIGH][teacher, own, inputs + feature] = 1
@@ -145,3 +145,73 @@ def as_ensemble(layout: Architecture, forests: Sequence[Sequence[Tree]], biases:
                 bias[_PATHS][teacher, row] -= list(path.values()).count(1)
                 weight[_VALUES][teacher, :, row] = tree.values[leaf]
     return Ensemble(layout, weight, bias)
+
+
+def _size(layout: Architecture) -> Size:
+    rows, splits = layout.weight_shapes[_PATHS]
+    return Size(rows // (splits + 1), splits + 1)
+
+
+def _too_large(what: str, setting: str, name: str) -> InputError:
+    """To raise a size until the model fits would show others what the records made of it."""
+    return InputError(
+        f"{what} that it declares. Fit every shard with a limit on {setting}, and declare that as `{name}`; "
+        "a size that is chosen to suit the fitted trees tells others about the records"
+    )
+
+
+def is_forest(layout: Architecture) -> bool:
+    """Whether `architecture` made it."""
+    if not (isinstance(first := layout.encoding, layers.Digits) and _PATHS in layout.weight_shapes):
+        return False
+    return layout == architecture(
+        _size(layout), layout.sizes[0], layout.outputs, zero_is_empty=first.zero_is_empty
+    )
+
+
+def grown(forests: Ensemble, growth: Growth) -> Ensemble:
+    """As `ensemble.grown`. No split reads a new feature, and each takes a new category for an empty cell."""
+    old, first = forests.architecture, forests.architecture.encoding
+    if not growth.adds_inputs or old.input_shape != growth.old.input_shape:
+        return grown_layers(forests, growth)
+    assert isinstance(first, layers.Digits)
+    inputs, low = growth.new.input_shape[0], forests.weights[_LOW]
+    flags, high = map(growth.grown_inputs, np.split(forests.weights[_HIGH], 2, -1))
+    empty, bound, bias = (
+        np.zeros(old.sizes[0], np.float32),
+        growth.old.input_bound,
+        forests.biases[_HIGH].copy(),
+    )
+    own = digits.digits(np.array([min(1 / INDICATOR_SCALE, bound)]))[0].item()
+    shares = {each.name: getattr(each, "shares", ()) for each in growth.old.features}
+    for name, (added, siblings) in growth.category_inputs.items():
+        # In a new category's rows the old ones' inputs are no longer 0, so its own input pushes their
+        # splits to where 0 goes, with a digit to spare for rounding.
+        other = empty.copy()
+        other[siblings] = -(np.array(shares[name]) / INDICATOR_SCALE).clip(max=bound)
+        wanted, found = np.moveaxis(_margins(forests, np.stack([empty, other])), 1, 0)
+        push = np.sign(wanted) * (2 - np.sign(wanted) * found).clip(0) * low[..., siblings].any(-1)
+        if first.zero_is_empty:
+            # Its flag tells its rows apart too, and takes less of the fixed-point range than its high digit.
+            flags[..., added] = -push[..., None]
+            bias += len(added) * push
+        else:
+            high[..., added] = push[..., None] / own
+    widened = replace(
+        forests,
+        architecture=architecture(_size(old), inputs, old.outputs, zero_is_empty=first.zero_is_empty),
+        weights=forests.weights | {_LOW: growth.grown_inputs(low), _HIGH: np.concatenate([flags, high], -1)},
+        biases=forests.biases | {_HIGH: bias},
+        schema=growth.fingerprint,
+    )
+    return grown_layers(
+        widened, Growth(growth.new.model_copy(update={"labels": growth.old.labels}), growth.new)
+    )
+
+
+def _margins(forests: Ensemble, x: np.ndarray) -> np.ndarray:
+    """(teachers, rows, splits). A row goes right where it is positive."""
+    values = [x[None]]
+    for at, layer in enumerate(forests.architecture.layers[: _CARRY + 1]):
+        values.append(forests.step(at, layer, [values[i] for i in layer.inputs]))
+    return values[-1]

@@ -34,7 +34,8 @@ def refuse_empty(queries: np.ndarray) -> None:
     if np.isnan(queries).any():
         raise InputError(
             f"query {np.argwhere(np.isnan(queries))[0, 0]} holds a NaN; fill in missing values first. "
-            "An empty value needs teachers that are all imported trees"
+            "Only trees can read one: a LocalConsortium needs all its teachers to be trees, and a "
+            "connection's `ask` needs secret queries and `allow_empty`"
         )
 
 

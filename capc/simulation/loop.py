@@ -22,7 +22,6 @@ from capc.learn.metrics import Scorer
 from capc.learn.queries.choosing import Queries, choose_queries
 from capc.learn.teachers.training import train_teachers
 from capc.mechanisms import Answer, Cost
-from capc.models.ensemble import Ensemble
 from capc.progress import Progress, silent
 from capc.simulation.design import Design
 from capc.simulation.gradients import Job, JobDesign
@@ -64,12 +63,23 @@ class Clock:
         return time.perf_counter() - self._started
 
 
-def train_site(parts: Split, design: Design, site: int, seed: int, progress: Progress = silent) -> Ensemble:
-    """One answerer's teachers."""
+def train_site(
+    parts: Split,
+    design: Design,
+    site: int,
+    seed: int,
+    progress: Progress = silent,
+    *,
+    plaintext: bool = False,
+) -> Any:
+    """One answerer's teachers: an Ensemble, or a list of trees that vote in the clear."""
     records, teachers, shard_size = parts.sites[site], design.teachers[site], design.shard_sizes[site]
     if design.models[site] == "trees":
-        from capc.learn.teachers.trees import train_forests
+        from capc.learn.teachers.trees import train_forests, tree_teachers
 
+        # The form for shares grows with the inputs, which wide records can ill afford.
+        if plaintext or design.policy.public_queries:
+            return tree_teachers(records, teachers=teachers, shard_size=shard_size, seed=seed, site=site)
         return train_forests(
             records, teachers=teachers, shard_size=shard_size, seed=seed, site=site, progress=progress
         )

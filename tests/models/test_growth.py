@@ -12,7 +12,7 @@ from capc.errors import InputError
 from capc.fingerprint import fingerprint_of
 from capc.growth import Growth, NoGrowth
 from capc.mechanisms.sums import ClippedSum
-from capc.models import fixed_point
+from capc.models import fixed_point, forest
 from capc.models.architecture import Architecture
 from capc.models.ensemble import Ensemble, grown
 from capc.models.layers import Linear, Relu, Scale, Smooth, Sum
@@ -87,6 +87,42 @@ def models(random, kind, schema, count=4):
         },
         {at: random.standard_normal((count, size), np.float32) for at, size in layout.bias_sizes.items()},
     )
+
+
+def tree(random, x, outputs):
+    """Its thresholds are values of the rows, or lie a last place below one, or beyond all."""
+    feature = random.integers(x.shape[1], size=15)
+    values = x[random.integers(len(x), size=15), feature]
+    threshold = np.where(random.random(15) < 0.5, values, forest.below(values))
+    threshold[random.integers(7)] = random.choice([-np.inf, np.inf])
+    left = np.where(np.arange(15) < 7, 2 * np.arange(15) + 1, -1)
+    empty_right = random.random(15) < 0.5
+    return forest.Tree(left, left + 1, feature, threshold, empty_right, random.normal(size=(15, outputs)))
+
+
+@pytest.mark.parametrize("zero_is_empty", [False, True])
+def test_old_trees_give_the_logits_that_they_gave(zero_is_empty):
+    fitted = 0
+    for seed in range(60):
+        random = np.random.default_rng(seed)
+        old, new, rows = drawn(random)
+        before, x, outputs = encode(old, rows), encode(new, rows), len(old.labels)
+        layout = forest.architecture(forest.Size(4, 9), before.shape[1], outputs, zero_is_empty=zero_is_empty)
+        trees = [[tree(random, before, outputs) for _ in range(3)] for _ in range(2)]
+        teachers, growth = forest.as_ensemble(layout, trees, np.zeros(outputs)), Growth.between(old, new)
+        carried = forest.grown(teachers, growth)
+        assert forest.is_forest(carried.architecture) and carried.architecture.outputs == len(new.labels)
+        assert growth.adds_nothing or carried.schema == growth.fingerprint
+        expected = teachers.logits(before)
+        np.testing.assert_allclose(carried.logits(x)[..., growth.old_labels], expected, atol=1e-5)
+        if all(len(added) == 1 for added in growth.new_categories.values()):
+            scale, fitted = (
+                fixed_point.fit(carried, new.input_bound).scale,
+                fitted + len(growth.new_categories),
+            )
+            rounded = fixed_point.emulate(carried, new.input_bound, scale, x)
+            np.testing.assert_allclose(rounded[..., growth.old_labels], expected, atol=1e-3)
+    assert fitted >= 5
 
 
 @pytest.mark.parametrize("kind", ["linear", "mlp", "branches", "scaled", "curved"])

@@ -163,6 +163,20 @@ def test_the_shape_tells_nothing_of_the_records(name):
     assert not decisions(teachers[2], QUERIES, classes=True).any()
 
 
+def test_xgboost_on_several_labels_with_no_yes_at_all():
+    usual, lacking = (read(clone(XGB).fit(X, y), ["a", "b", "c"]) for y in (SEVERAL, 0 * SEVERAL))
+    assert usual.architecture == lacking.architecture and not decisions(lacking, QUERIES).any()
+
+
+@pytest.mark.parametrize(
+    ("model", "objective"), [(XGB, "multi:softprob"), (LGBM, "multiclass")], ids=["xgb", "lgbm"]
+)
+def test_two_classes_with_trees_of_their_own_keep_the_shape_on_a_shard_of_one(model, objective):
+    model = clone(model).set_params(objective=objective, num_class=2)
+    usual, lacking = (read(clone(model).fit(X, y), ["a", "b"]) for y in (YES, 0 * YES))
+    assert usual.architecture == lacking.architecture and not decisions(lacking, QUERIES, classes=True).any()
+
+
 def test_early_stopping_is_followed_and_not_shown():
     plain = XGBClassifier(n_estimators=30, max_depth=4, learning_rate=1, n_jobs=1)
     stopped = clone(plain).set_params(early_stopping_rounds=3)
@@ -195,13 +209,14 @@ def test_a_schemas_zero_can_stand_for_the_librarys_nan():
     [
         (DecisionTreeClassifier(), {}, "import it with `depth`"),
         (GridSearchCV(FOREST, {"max_depth": [2, 3]}, cv=2), {}, "import it with `depth`"),
-        (FOREST, {"depth": 2}, "raise `depth`"),
-        (FOREST, {"trees": 5}, "raise `trees`"),
+        (FOREST, {"depth": 2}, "declare that as `depth`"),
+        (FOREST, {"trees": 5}, "declare that as `trees`"),
         (FOREST, {"depth": 14}, "fewer or shallower"),
         (FOREST, {"depth": 0}, "`depth` must be a whole number"),
         (make_pipeline(PCA(2), FOREST), {}, "mixes columns"),
         (ensemble.HistGradientBoostingClassifier(max_iter=2, categorical_features=[3]), {}, "categories"),
         (clone(LGBM).set_params(linear_tree=True), {}, "linear_tree"),
+        (make_pipeline(StandardScaler(), clone(XGB).set_params(missing=0)), {}, "can move a 0"),
         (clone(XGB).set_params(missing=-999), {}, "neither NaN nor 0"),
         (clone(XGB).set_params(objective="binary:logitraw"), {}, "its objective"),
     ],
@@ -296,10 +311,8 @@ def test_an_empty_value_is_refused_beside_other_teachers():
     with capc.LocalConsortium(
         [models], epsilon=9, input_shape=(4,), input_bound=100, labels=["dx"]
     ) as parties:
-        # A deployed querier does not know the teachers beforehand, and goes straight to the round.
-        for ask in (parties.ask, parties._round):
-            with pytest.raises(InputError, match="holds a NaN"):
-                ask(QUERIES[:9], capc.Binary(50.0))
+        with pytest.raises(InputError, match="holds a NaN"):
+            parties.ask(QUERIES[:9], capc.Binary(50.0))
         assert parties.spent == 0
 
 

@@ -143,7 +143,7 @@ def before(trees: Sequence[Tree], transform: Rows, inputs: int, reading: Rows) -
             fields[name][at] = new[start : start + len(at)]
         moved.append(replace(tree, **fields))
         start += len(at)
-    first = np.nextafter(forest.at_most(threshold), np.float32(np.inf))
+    first = np.nextafter(forest.at_most(threshold.clip(-_FAR, _FAR)), np.float32(np.inf))
     return moved, bool(((through(value(high)) == first) | (np.abs(value(high)) >= _FAR / 2)).all())
 
 

@@ -36,6 +36,8 @@ class Settings(NamedTuple):
     each_class: bool = False
     """It grows so many trees for each class, or for each label."""
     zero_is_empty: bool = False
+    classes: int = 1
+    """Where a setting gives each of so many classes its own trees, whichever the shard holds."""
 
 
 def settings_of(model: Any) -> Settings:
@@ -44,13 +46,14 @@ def settings_of(model: Any) -> Settings:
         # A booster keeps only the rounds that it ran, which early stopping decides.
         return Settings(None, None, True, bool(getattr(model, "params", {}).get("zero_as_missing")))
     given = {name: value for name, value in model.get_params(deep=False).items() if value is not None}
+    classes = given.get("num_class", 1)
     if library == "xgboost":
         trees = model.get_num_boosting_rounds() * (model.get_xgb_params().get("num_parallel_tree") or 1)
         leaves = leaves_of(given.get("max_depth", 6), given.get("max_leaves"))
-        return Settings(trees, leaves, True, given.get("missing") == 0)
+        return Settings(trees, leaves, True, given.get("missing") == 0, classes)
     if library == "lightgbm":
         leaves = leaves_of(given["max_depth"], given["num_leaves"])
-        return Settings(given["n_estimators"], leaves, True, bool(given.get("zero_as_missing")))
+        return Settings(given["n_estimators"], leaves, True, bool(given.get("zero_as_missing")), classes)
     leaves = leaves_of(given.get("max_depth"), given.get("max_leaf_nodes"))
     if "estimator" in given:
         leaves = settings_of(given["estimator"]).leaves if library_of(given["estimator"]) else None
@@ -61,7 +64,7 @@ def settings_of(model: Any) -> Settings:
 
 def fitted(model: Any) -> Fitted:
     classes: Any = getattr(model, "classes_", ())
-    if len(classes) == 1 and not np.ndim(classes[0]):
+    if len(classes) == 1 and not np.ndim(classes[0]) and not _several_labels(model):
         return Fitted([], lambda x: np.ones((len(x), 1)), _classes(model, 1))
     read: Callable[[Any], Fitted] = {"xgboost": _xgboost, "lightgbm": _lightgbm}.get(
         library_of(model) or "", _sklearn
@@ -74,6 +77,15 @@ def fitted(model: Any) -> Fitted:
             return np.asarray(found.logits(x), np.float64).reshape(len(x), -1)
 
     return replace(found, logits=logits)
+
+
+def _several_labels(model: Any) -> bool:
+    """XGBoost lists one class where no label has a yes."""
+    if library_of(model) != "xgboost":
+        return False
+    return (
+        int(json.loads(model.get_booster().save_config())["learner"]["learner_model_param"]["num_target"]) > 1
+    )
 
 
 def _is(model: Any, kind: str) -> bool:

@@ -51,7 +51,9 @@ def read_trees(
     outputs = expected.shape[1]
     # Never the classes that this shard happens to hold, where the task says how many there are.
     labels = declared.labels if found.classes and (declared.labels or 0) > 2 else outputs
-    number = settings.trees and settings.trees * (max(labels or 0, outputs) if settings.each_class else 1)
+    number = settings.trees and settings.trees * (
+        max(labels or 0, outputs, settings.classes) if settings.each_class else 1
+    )
     size = declared.size(name, number, settings.leaves)
     ensemble = trees.teacher(size, found.trees, inputs, np.zeros(outputs), zero_is_empty)
     # Each library keeps its starting score in a way of its own.
@@ -97,6 +99,8 @@ def _read(model: Any, inputs: int, encoded: bool) -> Fitted:
     *steps, last = parts_of(model)
     if problems := [f"{type(step).__name__}: {why}" for step in steps for why in problems_of(step)]:
         raise InputError("; ".join(problems))
+    if steps and _settings(last).zero_is_empty:
+        raise InputError("it takes 0 for empty behind steps that can move a 0; import it without them")
     width = _transform(steps, np.zeros((1, inputs))).shape[1]
     if isinstance(last, _WRAPPERS):
         # One that saw a single class keeps no classifier, only that class.

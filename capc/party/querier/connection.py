@@ -24,7 +24,7 @@ from capc.privacy.ledger import QuerierLedger
 from capc.progress import Progress, silent
 from capc.roles.messages import spending
 from capc.roles.querier import Querier
-from capc.roles.queries import as_rows
+from capc.roles.queries import as_rows, refuse_empty
 from capc.roles.stored_asks import Choice, grown_answer, name_ask, stored_steps
 from capc.schema import Schema
 from capc.sums.asking import Sums
@@ -67,6 +67,7 @@ class Connection:
         queries_are: str = "secret",
         labels: Collection[str] | None = None,
         voters: Collection[str] | None = None,
+        allow_empty: bool = False,
         progress: Progress = silent,
     ) -> Answer:
         """Have the teachers vote on each row of x. Values beyond the input bound are clipped, and counted.
@@ -74,16 +75,19 @@ class Connection:
         An ask that was cut off resumes, with the same labels for the same charge. With `reuse`, one that
         was finished is given back for free; its answer then has no costs. Under Binary, `labels` names
         those to vote on and pay for; the others are not answered. `voters` names the answerers to ask.
+        With `allow_empty`, secret queries may hold NaN. Trees take it as empty, and other teachers as 0.
 
         An ask from before the schema grew leaves the new labels unanswered. If it was finished, it stands
         only for rows that are empty in all that is new.
         """
         rows, public, choice = self._question(x, mechanism, queries_are, labels, voters)
+        if not allow_empty:
+            refuse_empty(rows)
         bound = self.consortium.task.input_bound
         clipped, growths = int((np.abs(rows) > bound).sum()), list(self.consortium.growths.values())
         question: dict[str, Any] = {"queries_are": queries_are, "labels": labels, "voters": voters}
         for growth in reversed(growths) if len(growths) > 1 else ():
-            whole = reuse and np.array_equal(growth.grown_inputs(growth.narrowed(rows)), rows)
+            whole = reuse and np.array_equal(growth.grown_inputs(growth.narrowed(rows)), rows, equal_nan=True)
             if name := self.stored_before(growth, rows, mechanism, reuse=whole, **question):
                 if not growth.adds_nothing and (answer := self.take_up(name, progress)):
                     return replace(grown_answer(answer, growth), clipped=clipped)
@@ -147,7 +151,6 @@ class Connection:
         wanted = set(_among("labels", labels, task.labels) or task.labels)
         skipped = tuple(at for at, label in enumerate(task.labels) if label not in wanted)
         choice = Choice(skipped, _among("voters", voters, self.consortium.answerers_for(self.name)))
-        # Only the round's start tells whether every teacher can take an empty value.
         rows = as_rows(in_order(x, self.schema), task, empty=queries_are == "secret")
         return rows, queries_are == "public", choice
 

@@ -44,19 +44,19 @@ class CachedTeachers:
         described, design = self.trial.config.described(), self.design
         if is_network(self.trial.config.model):
             return self.trial.key(design.teachers, described["model"], described["train"])
-        return self.trial.key(design.teachers, design.models, isinstance(design.mechanism, Binary))
+        # Release 0.1 grew its forests with no limit on leaves, so its cached votes are not theirs.
+        models = tuple("trees of few leaves" if each == "trees" else each for each in design.models)
+        return self.trial.key(design.teachers, models, isinstance(design.mechanism, Binary))
 
     @cached_property
     def sites(self) -> list[Any]:
-        """For each answerer, an Ensemble, or a list of Networks."""
+        """For each answerer, an Ensemble, or a list of Networks or of trees."""
         trial, networks = self.trial, is_network(self.trial.config.model)
         sites = range(len(trial.parts.sites))
         if "trees" in self.design.models:
             # Forests are mostly zeros, and quick to grow again, so only their votes are cached.
-            return [
-                train_site(trial.parts, self.design, at, trial.config.seed)
-                for at in range(len(trial.parts.sites))
-            ]
+            seed, plaintext = trial.config.seed, trial.config.engine == "plaintext"
+            return [train_site(trial.parts, self.design, at, seed, plaintext=plaintext) for at in sites]
         train = self._train_networks if networks else self._train_ensemble
         stored = [
             self.trial.cache.get("teachers", f"{self._key} {site}", partial(train, site)) for site in sites
@@ -123,6 +123,8 @@ class CachedTeachers:
             teachers: list[Teachers] = self.sites
             if is_network(self.trial.config.model):
                 teachers = [_Watched(each.logits, x.shape[1:], labels) for own in self.sites for each in own]
+            elif isinstance(teachers[0], list):
+                teachers = [_Watched(each, x.shape[1:], labels) for own in self.sites for each in own]
             *_, (counts, _) = clear_counts(mechanism, teachers, x, len(labels))
             return {"counts": counts.astype(np.min_scalar_type(len(self) * mechanism.vote_size))}
 
