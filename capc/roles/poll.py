@@ -7,15 +7,13 @@ import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from itertools import groupby
 
 import numpy as np
 
 from capc.errors import CapcError, InputError, PeerFailed, ProtocolError
-from capc.models.fixed_point import query_scale
 from capc.models.inference import Weights
-from capc.models.layers import Digits
 from capc.mpc import tally
 from capc.mpc.channel import Channel
 from capc.mpc.ring import NARROW_BITS
@@ -28,7 +26,7 @@ from capc.progress import Progress
 from capc.roles import messages
 from capc.roles.hand_over import wire_bytes
 from capc.roles.messages import Terms
-from capc.roles.queries import refuse_empty
+from capc.roles.queries import for_teachers
 from capc.roles.rounds import NO_SUCH_ROUND
 from capc.roles.vote import Block, Chunk, Vote, add_ballots, hand_over_mask
 
@@ -43,7 +41,7 @@ class Poll:
         self, ticket: pb.Ticket, terms: Terms, task: Task, x: np.ndarray, progress: Progress
     ) -> None:
         self._round, self._terms, self._task, self._progress = ticket.round, terms, task, progress
-        self._x, self._scaled = x, cache(lambda scale: x * scale)
+        self._x, self._scaled = x, for_teachers(x, task)
         self._invited = list(ticket.answerers)
         self._block_slots, self._chunk_slots = Slots(CHUNKS_IN_FLIGHT), Slots(CHUNKS_IN_FLIGHT)
         self._chunks = self._chunks_done = self._longest = self._waits = self._needed = self._count_bits = 0
@@ -76,12 +74,6 @@ class Poll:
 
         await together(self._attempt(name, start(name)) for name in self._invited)
         self._check_quorum()
-        if not self._terms.public_queries and np.isnan(self._x).any():
-            declared = (
-                messages.read_shapes(name, each.shapes, self._task) for name, (_, each) in started.items()
-            )
-            if not all(isinstance(each.architecture.encoding, Digits) for some in declared for each in some):
-                refuse_empty(self._x)
         if self._terms.protocol.short_messages and not self._terms.public_queries:
             self._count_bits = self._bits_for([reply for _, reply in started.values()])
         await together([*map(vote, started), self._add_own_noise()])
@@ -164,8 +156,7 @@ class Poll:
                 self._chunk_slots.taking(load),
                 peer.stream("Vote", self._round, chunk.number) as link,
             ):
-                scale = query_scale(chunk.block.architecture, self._task.input_bound)
-                ballots = await side.ask(chunk, link, weights, self._scaled(scale))
+                ballots = await side.ask(chunk, link, weights, self._scaled(chunk.block.architecture))
             add_ballots(share, chunk, ballots)
             self._count(peer, link)
             self._longest = max(self._longest, link.round_trips)
