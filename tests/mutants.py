@@ -327,6 +327,8 @@ MUTANTS = [
     Mutant("ledger: no witness awaited", "roles/guardian.py", "await self.reconciler.witnessed(entry)",
            "pass", FAULTS + "no_label_leaves_until_a_voter_has_seen_the_charge"),
 
+    Mutant("short: a count's spare bits bare", "roles/protocols/dealer.py", "+= spare <<", "+= 0 * spare <<",
+           "mpc/test_short.py::test_a_count_shows_nothing_above_the_bits_that_were_asked_for"),
     Mutant("curves: a dealt value unpadded", "mpc/arithmetic.py",
            "send(np.subtract(values, pads, out=pads))", "send(values)",
            "mpc/test_functions.py::test_with_the_dealer_nothing_that_a_party_sees_is_tied_to_the_secret"),

@@ -205,8 +205,7 @@ def grown(ensemble: Ensemble, growth: Growth) -> Ensemble:
     if growth.adds_inputs:
         if layout.encoding:
             raise InputError(
-                "teachers that are trees, or that read tokens, cannot be carried to a schema with more "
-                "inputs; train or import them again"
+                "teachers that read tokens cannot be carried to a schema with more inputs; import them again"
             )
         if not all(isinstance(layer, Linear) for layer in layers if 0 in layer.inputs):
             weights, biases = ({at + 1: array for at, array in each.items()} for each in (weights, biases))

@@ -83,7 +83,15 @@ def consortia():
 
 
 def test_the_teachers_have_every_kind_of_layer():
-    assert set(map(type, CNN)) == set(get_args(get_args(layers.Layer)[0]))
+    """But for those that CrypTen runs coarsely or not at all, which are in test_curves and test_trees."""
+    others = {
+        layers.Step,
+        layers.Slice,
+        layers.Transpose,
+        *get_args(layers.Curved),
+        *get_args(layers.Encoding),
+    }
+    assert set(map(type, CNN)) == set(get_args(get_args(layers.Layer)[0])) - others
 
 
 @pytest.mark.parametrize(
