@@ -122,6 +122,8 @@ def holds(name: str, protocols: list[str], queries: int) -> bool:
                 answer = consortium.ask(x, Signs(1.0))
         except capc.InputError as error:
             print(f"| {name} | {protocol} | refused: {error} |", flush=True)
+            # Only attention without the dealer may be refused.
+            right &= protocol == "pairwise" and "matmul" in teacher.as_dict()["layers"]
             continue
         flipped, cost = np.abs(logits[answer.labels != (logits > 0)]), answer.costs["vote"]
         right &= not (flipped >= MARGIN).any()
@@ -151,7 +153,7 @@ def main() -> None:
     print(f"| {' | '.join(columns)} |\n{'| --- ' * len(columns)}|")
     protocols = [given.protocol] if given.protocol else ["dealer", "pairwise"]
     if wrong := [name for name in given.models or MODELS if not holds(name, protocols, given.queries)]:
-        sys.exit(f"votes differ beyond {MARGIN} in: {', '.join(wrong)}")
+        sys.exit(f"refused, or votes differ beyond {MARGIN}: {', '.join(wrong)}")
 
 
 if __name__ == "__main__":

@@ -179,7 +179,10 @@ def compile_ensemble(
     doubled = arithmetic.doubled and ensemble.short_signs and not architecture.curved
     scale = _doubled(ensemble, input_bound, found) if doubled else found.scale
     rounded, epsilons = _rounded(ensemble, input_bound, scale)
-    weights = {at: ring.encode(weight, ring.WEIGHT_BITS) for at, weight in rounded.weights.items()}
+    # The kernels read memory in its order, and a weight may be a transposed view.
+    weights = {
+        at: ring.encode(np.ascontiguousarray(w), ring.WEIGHT_BITS) for at, w in rounded.weights.items()
+    }
     biases = {at: ring.encode(bias).astype(np.uint32) for at, bias in rounded.biases.items()}
     return FixedPoint(architecture, weights, biases | epsilons, scale[:, Groups.within(architecture).of[-1]])
 

@@ -104,8 +104,6 @@ async def _affine(
 
 
 def _patches(layer: Weighted, teachers: int, x: np.ndarray, shape: Shape) -> Patches:
-    # A transposed value is a view, and the kernel reads memory in its order.
-    x = np.ascontiguousarray(x)
     if isinstance(layer, layers.Scale):
         return Patches.of(np.broadcast_to(x, (teachers, *x.shape[1:])).reshape(teachers * shape[0], 1, -1))
     if isinstance(layer, layers.Linear):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from harness import one_chunk, watch_logits
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
@@ -193,6 +194,29 @@ def test_a_module_of_torch_export(name, free):
     shapes = ({0: torch.export.Dim.AUTO},) if free else None
     exported = torch.export.export(module, (x[:3],), dynamic_shapes=shapes).module()
     assert_gives(read_torch(exported, x.shape[1:], VOCABULARY), x, expected)
+
+
+@pytest.mark.parametrize("name", ["the example for X-rays", "MobileNetV3", "fused attention", "ViT"])
+def test_logits_on_shares_are_torchs(name):
+    module, x, expected = made(name)
+    teacher = capc.import_model(module, shard="all", input_shape=x.shape[1:], input_bound=4, calibration=x)
+    with watch_logits() as logits:
+        scale = one_chunk(teacher.ensemble, x.flatten(1).numpy(), capc.Binary(1.0)).scale
+    assert np.abs(logits()[0] / scale - expected).max() < 0.01
+
+
+@pytest.mark.parametrize("protocol", ["dealer", "pairwise"])
+def test_padded_text_in_a_real_round(protocol):
+    module, x, expected = made("DistilBERT")
+    # With zero between the rows' logits, a vote that ignored the query would be wrong.
+    middle = np.median(expected, 0)
+    module.classifier.bias.data -= torch.tensor(middle)
+    task = {"input_shape": IDS, "input_bound": VOCABULARY, "labels": ["a", "b"], "calibration": x}
+    with capc.LocalConsortium([[module]], epsilon=1e12, protocol=protocol, **task) as consortium:
+        votes = consortium.ask(x.numpy(), capc.Binary(1e-3)).labels
+    sure = np.abs(expected - middle) >= 0.03
+    assert 0 < votes[sure].mean() < 1
+    assert np.array_equal(votes[sure], (expected > middle)[sure])
 
 
 def test_an_activation_that_is_written_out_becomes_one_layer():
