@@ -1,6 +1,5 @@
 """Turn what a script passes as teachers into what each answerer holds."""
 
-import logging
 import warnings
 from collections.abc import Sequence
 from math import prod
@@ -14,6 +13,7 @@ from capc.models.callables import CallableTeacher
 from capc.models.columns import check_fitted, check_one_order
 from capc.models.ensemble import Ensemble
 from capc.models.fixed_point import MARGIN, Unproven, calibrate, fit
+from capc.models.importers.imported import cause_of
 from capc.models.importers.outputs import align, picks_one_class
 from capc.models.importers.sources import built, read_model
 from capc.models.importers.trees import Declared
@@ -25,7 +25,6 @@ from capc.roles.kinds import Teachers
 from capc.schema import Schema
 from capc.sums.site import SiteRecords
 
-log = logging.getLogger("capc")
 _AS_DATA = (Ensemble, ImportedModel, str, PathLike)
 
 
@@ -45,7 +44,9 @@ class LocalTeachers:
         if not isinstance(teachers, Sequence) or isinstance(teachers, str) or not teachers:
             raise InputError("teachers must be a list with one list of teachers for each answerer")
         self._task, self._public, self._plaintext, self._guessed = task, public, plaintext, 0
-        self._in_the_clear_only, self._margin = False, MARGIN
+        self._unfit_for_shares: list[str] = []
+        self._notes: list[str] = []
+        self._margin = MARGIN
         self._schema, self._single_label = schema, schema.single_label if schema else None
         self._calibration = (
             None if calibration is None else read_inputs(calibration, task.input_shape, schema)
@@ -63,10 +64,14 @@ class LocalTeachers:
             if not isinstance(some, SiteRecords)
         )
         """Whether a query may hold NaN, which only trees can read."""
-        if self._in_the_clear_only:
-            log.info(
-                "some teachers vote here only because the engine is plaintext, and not on secret queries"
+        if self._unfit_for_shares:
+            warnings.warn(
+                "some teachers vote here only because the engine is plaintext, and not on secret queries: "
+                + " | ".join(dict.fromkeys(self._unfit_for_shares)),
+                stacklevel=3,
             )
+        for note in dict.fromkeys(self._notes):
+            warnings.warn(note, stacklevel=3)
         if self._guessed:
             warnings.warn(
                 f"the fixed-point range of {self._guessed} teacher(s) cannot be proven, so it was "
@@ -99,20 +104,23 @@ class LocalTeachers:
             raise InputError(f"{answerer}: {error}") from None
 
     def _teacher(self, teacher: Any) -> Ensemble | CallableTeacher:
-        task, callable_ = self._task, not isinstance(teacher, _AS_DATA)
-        if callable_ and self._public:
+        task = self._task
+        if self._public and not isinstance(teacher, _AS_DATA):
             return self._callable(teacher)
         if isinstance(teacher, ImportedModel):
             self._note_columns(teacher.columns)
             teacher = teacher.ensemble
         declared = Declared(labels=len(task.labels), encoded=self._schema is not None)
+        teacher = built(teacher, None)
         try:
             imported = read_model(teacher, task.input_shape, task.input_bound, declared=declared)
-        except InputError:
-            if not (callable_ and self._plaintext):
+        except InputError as error:
+            if isinstance(teacher, _AS_DATA) or not (self._plaintext or self._public):
                 raise
-            self._in_the_clear_only = True
+            if not self._public:
+                self._unfit_for_shares.append(cause_of(error))
             return self._callable(teacher)
+        self._notes += imported.notes
         self._note_columns(imported.columns)
         imported = align(imported, self._task.labels, self._single_label)
         self.ranks_only |= imported.ranks_only
@@ -150,10 +158,10 @@ class LocalTeachers:
     def _fitting(self, ensemble: Ensemble) -> Ensemble:
         try:
             return self._calibrated(ensemble)
-        except InputError:
+        except InputError as error:
             if not self._plaintext:
                 raise
-            self._in_the_clear_only = True
+            self._unfit_for_shares.append(cause_of(error))
             return ensemble
 
     def _calibrated(self, ensemble: Ensemble) -> Ensemble:

@@ -41,6 +41,8 @@ class Node:
     """Whether it comes from the layers of release 0.1 alone."""
     squashed: bool = field(default=False, kw_only=True)
     """Whether it is made of probabilities, whose signs say nothing."""
+    limits: tuple[float, float] | None = field(default=None, kw_only=True)
+    """What a sigmoid, softmax or tanh confines it to. Weights move these, so they only cause refusals."""
 
 
 def linear(x: Node, weight: ArrayLike, bias: ArrayLike | None = None) -> Node:
@@ -79,7 +81,7 @@ def add(terms: Sequence[Node], signs: Sequence[int] | None = None, bias: ArrayLi
     if (biases := _by_channel(node, bias)) is None:
         flat = np.broadcast_to(bias, node.shape).ravel()
         return reshape(add([flatten(add(terms, signs))], bias=flat), node.shape)
-    return replace(node, bias=biases)
+    return replace(node, bias=biases, limits=node.limits and _hull(np.add.outer(node.limits, biases)))
 
 
 def constant(beside: Node, values: np.ndarray) -> Node:
@@ -112,7 +114,9 @@ def one_hot(query: Node, vocabulary: int) -> Node:
 
 
 def smooth(x: Node, function: layers.Function) -> Node:
-    return replace(_node(layers.Smooth, _past_weights(x), function=function), squashed=function == "sigmoid")
+    limits = {"sigmoid": (0.0, 1.0), "tanh": _hull(np.tanh(x.limits or (-np.inf, np.inf)))}.get(function)
+    node = _node(layers.Smooth, _past_weights(x), function=function)
+    return replace(node, squashed=function == "sigmoid", limits=limits)
 
 
 def erf(x: Node) -> Node:
@@ -133,7 +137,7 @@ def normalize(x: Node, axis: int, epsilon: float) -> Node:
 
 
 def softmax(x: Node, axis: int) -> Node:
-    return replace(_node(layers.Softmax, _past_weights(x), axis=axis), squashed=True)
+    return replace(_node(layers.Softmax, _past_weights(x), axis=axis), squashed=True, limits=(0.0, 1.0))
 
 
 def flatten(x: Node) -> Node:
@@ -313,7 +317,33 @@ def _node(kind: Callable[..., Layer], *inputs: Node, **options: Any) -> Node:
         relu_network=all(each.relu_network for each in inputs)
         and not isinstance(layer, _AFTER_RELU_NETWORKS),
         squashed=squashed and not isinstance(layer, layers.Linear | layers.Conv),
+        limits=_limits(layer, [each.limits for each in inputs]),
     )
+
+
+def _limits(layer: Layer, given: list[Any]) -> tuple[float, float] | None:
+    """Before any weight or bias. A ReLU that cuts has none, since its zero is a real no."""
+    if None in given or isinstance(layer, layers.Normalize | layers.MatMul):
+        return None
+    if isinstance(layer, layers.Relu) and given[0][0] < 0:
+        return None
+    if isinstance(layer, layers.Sum):
+        return _hull(np.sort(np.multiply(given, np.array(layer.signs)[:, None])).sum(0))
+    return _hull(np.outer(*given) if isinstance(layer, layers.Product) else given)
+
+
+def _weighted_limits(x: Node, weight: np.ndarray, bias: np.ndarray) -> tuple[float, float] | None:
+    if x.limits is None:
+        return None
+    ends = np.sort(np.multiply.outer(weight, x.limits))
+    if isinstance(x.layer, layers.Softmax) and len(x.shape) == 1:
+        # Its values add up to one.
+        return _hull(ends + bias[:, None, None])
+    return _hull(ends.sum(1) + bias[:, None])
+
+
+def _hull(numbers: ArrayLike) -> tuple[float, float]:
+    return float(np.min(numbers)), float(np.max(numbers))
 
 
 def _weighted(
@@ -327,7 +357,8 @@ def _weighted(
             f"weights of the shape {np.shape(weight)} do not fit an input of the shape {x.shape}"
         )
     biases = np.zeros(shape[0]) if bias is None else np.asarray(bias, np.float64).ravel()
-    return replace(node, weight=np.asarray(weight, np.float64).reshape(shape), bias=biases)
+    weights = np.asarray(weight, np.float64).reshape(shape)
+    return replace(node, weight=weights, bias=biases, limits=_weighted_limits(x, weights, biases))
 
 
 def _past_weights(x: Node) -> Node:

@@ -225,12 +225,75 @@ def test_an_activation_that_is_written_out_becomes_one_layer():
     assert (found["gelu_tanh"], found["silu"], found["product"]) == (1, 1, 0)
 
 
-def test_weights_do_not_show_in_the_architecture():
+@pytest.mark.parametrize(
+    ("used", "exported"),
+    [
+        (lambda b: b, False),
+        (lambda b: (b - 1).exp(), False),
+        (lambda b: b.data, False),
+        (lambda b: b.item(), False),
+        (lambda b: b, True),
+        (lambda b: 2 * b - 1, True),
+    ],
+)
+def test_weights_do_not_show_in_the_architecture(used, exported, tmp_path):
     def architecture(slope):
-        swish = Net(lambda m, x: x * torch.sigmoid(m.slope * x), slope=nn.Parameter(torch.tensor(slope)))
-        return read_torch(nn.Sequential(nn.Linear(3, 3), swish), (3,)).ensemble.architecture
+        swish = Net(lambda m, x: x * torch.sigmoid(used(m.b) * x), b=nn.Parameter(torch.tensor(slope)))
+        module = nn.Sequential(nn.Linear(3, 3), swish)
+        if not exported:
+            return read_torch(module, (3,)).ensemble.architecture
+        torch.onnx.export(module, (torch.zeros(1, 3),), tmp_path / "m.onnx", dynamo=False)
+        return read_onnx(tmp_path / "m.onnx").ensemble.architecture
 
     assert architecture(1.0) == architecture(1.5)
+
+
+@pytest.mark.parametrize(
+    "gelu",
+    [
+        lambda m, x: x * (1 + (x / m.root).erf()) * m.a_half,
+        lambda m, x: (m.a_half * x) * (1 + (x / m.root).erf()),
+        lambda m, x: x * (m.a_half * (1 + (x / m.root).erf())),
+    ],
+)
+def test_a_gelu_whose_numbers_are_initializers(gelu, tmp_path):
+    numbers = {"root": 2**0.5, "a_half": 0.5, "gain": 1.0}
+    parts = {name: nn.Parameter(torch.tensor(each)) for name, each in numbers.items()}
+    module, x = Net(lambda m, x: gelu(m, m.fc(x)) * m.gain, fc=nn.Linear(3, 3), **parts), torch.randn(4, 3)
+    torch.onnx.export(module, (x,), tmp_path / "m.onnx", dynamo=False)
+    imported = read_onnx(tmp_path / "m.onnx")
+    assert counted(imported) == {"linear": 1, "gelu": 1, "scale": 1}
+    assert_gives(imported, x, module(x).detach().numpy())
+
+
+@pytest.mark.parametrize(
+    ("shape", "forward"),
+    [
+        ((4,), lambda m, x: x[:, :2] - x[:, 2:]),
+        ((4,), lambda m, x: (h := m.fc(x))[:, 1:] - h[:, :1]),
+        (IMAGE, lambda m, x: (m.conv(x) + x[:, :, 1:-1, 1:-1]).relu().flatten(1)),
+    ],
+)
+def test_a_sum_of_parts_keeps_to_the_layers_of_the_first_release(shape, forward):
+    module, x = Net(forward, fc=nn.Linear(4, 2), conv=nn.Conv2d(2, 2, 3)), torch.randn(4, *shape)
+    imported = read_torch(module, shape)
+    assert set(counted(imported)) <= {"linear", "conv", "sum", "relu", "reshape"}
+    assert_gives(imported, x, module(x).detach().numpy())
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda m, x: x.sigmoid() @ torch.full((3, 1), 1 / 3) + x[:, :1],
+        lambda m, x: x.sigmoid() @ torch.full((3, 1), 1 / 3) - 0.5,
+        lambda m, x: x.sigmoid() @ torch.full((3, 1), 0.1) + 0.2,
+        lambda m, x: x.softmax(1) @ torch.tensor([[-1.0], [1], [1]]),
+        lambda m, x: x.tanh().relu(),
+    ],
+)
+def test_a_real_last_layer_may_follow_probabilities(forward):
+    x = torch.randn(4, 3)
+    assert_gives(read_torch(Net(forward), (3,)), x, forward(None, x).numpy())
 
 
 @settings(max_examples=40)
@@ -255,6 +318,12 @@ def test_any_view_is_carried_out(axes, cuts):
         (lambda m, x: x.softmax(-1).mean(1), "signs are no votes"),
         (lambda m, x: x[:, 0].softmax(-1)[:, :3], "signs are no votes"),
         (lambda m, x: F.hardsigmoid(x[:, 0]), "signs are no votes"),
+        (lambda m, x: x[:, 0].softmax(1) @ (torch.arange(8.0) > 0).float(), "signs are no votes"),
+        (lambda m, x: 1 - x[:, 0].softmax(1) @ (torch.arange(8.0) > 0).float(), "signs are no votes"),
+        (lambda m, x: x[:, 0].sigmoid() @ torch.full((8, 2), 1 / 8), "signs are no votes"),
+        (lambda m, x: F.hardsigmoid(x[:, 0]) @ torch.full((8, 2), 1 / 8), "signs are no votes"),
+        (lambda m, x: (x[:, 0].tanh() + 1) / 2, "signs are no votes"),
+        (lambda m, x: (0.5 - 0.5 * x.tanh()).mean(1), "signs are no votes"),
         (lambda m, x: x[:, 0].erf(), "part of a GELU"),
         (lambda m, x: x[:, 0].log_softmax(1) * 2, "only be the last step"),
         (lambda m, x: x[:, 0] @ x[:, 0].T, "rows of a batch"),
@@ -300,3 +369,7 @@ def test_operating_points_become_the_logits_zero(side):
     assert module.input_resolution == 6
     with pytest.raises(capc.InputError, match="op_threshs"):
         read_torch(nn.Sequential(module, nn.Linear(3, 1)), x.shape[1:])
+    module.apply_sigmoid = True
+    with pytest.raises(capc.InputError, match="set apply_sigmoid to False"):
+        read_torch(module, x.shape[1:])
+    assert module.input_resolution == 6

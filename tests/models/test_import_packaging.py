@@ -20,7 +20,7 @@ from sklearn.multioutput import MultiOutputClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.neural_network import MLPClassifier
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, OneHotEncoder, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler, Normalizer, OneHotEncoder, StandardScaler
 from sklearn.svm import LinearSVC
 from torch import nn
 
@@ -167,11 +167,9 @@ def test_a_step_that_only_looks_affine_is_refused(step, cause):
     ],
 )
 def test_exports_with_many_labels(model, shards, tmp_path):
-    to_onnx, seen = pytest.importorskip("skl2onnx").to_onnx, set()
+    seen = set()
     for y in shards:
-        exported = to_onnx(model.fit(X, y), X[:1].astype(np.float32))
-        (tmp_path / "m.onnx").write_bytes(exported.SerializeToString())
-        own = teacher(tmp_path / "m.onnx", "abc"[: y.shape[1]])
+        own = teacher(exported(model.fit(X, y), tmp_path), "abc"[: y.shape[1]])
         seen.add((own.architecture.outputs, own.architecture))
         assert not own.ranks_only
         assert np.array_equal(own.logits(QUERIES)[0] > 0, model.predict(QUERIES) > 0)
@@ -188,6 +186,39 @@ def test_an_export_shows_neither_its_components_nor_its_classes(last, tmp_path):
         seen.add(public(own))
         assert np.array_equal(own.logits(QUERIES)[0].argmax(1), model.predict(QUERIES))
     assert len(seen) == 1
+
+
+def exported(model, folder):
+    graph = pytest.importorskip("skl2onnx").to_onnx(model, X[:1].astype(np.float32))
+    (folder / "m.onnx").write_bytes(graph.SerializeToString())
+    return folder / "m.onnx"
+
+
+@pytest.mark.parametrize("first", [VarianceThreshold(), PCA(0.99)])
+def test_an_export_that_clips_hides_its_width(first, tmp_path):
+    model, seen = make_pipeline(first, MinMaxScaler(clip=True), LogisticRegression()), set()
+    for records in (X, X * [1, 1, 1, 0, 0]):
+        own = teacher(exported(model.fit(records, YES[:, 0]), tmp_path), ["dx"])
+        seen.add(public(own))
+        assert np.array_equal(own.logits(QUERIES)[0, :, 0] > 0, model.predict(QUERIES))
+    assert len(seen) == 1
+
+
+def test_the_advice_for_an_export_that_cannot_run_works(tmp_path):
+    model = MultiOutputClassifier(RidgeClassifier()).fit(X, YES * [0, 1, 1])
+    with pytest.raises(capc.InputError, match="give the classifier itself"):
+        teacher(exported(model, tmp_path))
+    assert np.array_equal(teacher(model).logits(QUERIES)[0] > 0, model.predict(QUERIES))
+
+
+def test_a_search_over_estimators_imports_with_a_note():
+    candidates = {"estimator": [LogisticRegression(), LinearSVC()]}
+    search = GridSearchCV(OneVsRestClassifier(LogisticRegression()), candidates, cv=2)
+    for model in (search, make_pipeline(StandardScaler(), search)):
+        imported = capc.import_model(model.fit(X, YES), shard="all", input_bound=4, labels=list("abc"))
+        assert any("A search chose" in note for note in imported.notes)
+        with pytest.warns(UserWarning, match="A search chose"):
+            assert np.array_equal(votes(model, "abc"), model.predict(QUERIES))
 
 
 def network(seed):
@@ -232,6 +263,19 @@ class Sine(nn.Module):
         return torch.sin(9 * x)
 
 
+def test_a_refused_file_can_vote_as_its_refusal_says(tmp_path):
+    code = "import torch\nclass Net(torch.nn.Module):\n    def forward(self, x): return x[:, :2].sin()\n"
+    (tmp_path / "net.py").write_text(code)
+    source, expected = f"{tmp_path / 'net.py'}:Net", np.sin(QUERIES[:, :2]) > 0
+    with pytest.warns(UserWarning, match=r"engine is plaintext.*sin is not supported$"):
+        assert np.array_equal(votes(source, "ab"), expected)
+    assert np.array_equal(votes(source, "ab", queries_are="public"), expected)
+    model = make_pipeline(Normalizer(), LogisticRegression()).fit(X, YES[:, 0])
+    with pytest.raises(capc.InputError, match="A Python function that runs it"):
+        votes(exported(model, tmp_path), ["dx"])
+
+
+@pytest.mark.filterwarnings("ignore:some teachers vote here only")
 def test_the_plaintext_engine_takes_what_cannot_run_on_shares():
     net = nn.Sequential(network(0)[0], Sine(), nn.Linear(5, 2))
     logits = outputs(net)
@@ -248,4 +292,5 @@ def test_the_plaintext_engine_takes_what_cannot_run_on_shares():
     assert np.array_equal(votes(neighbours, "abc"), neighbours.predict(QUERIES))
     steep = nn.Linear(5, 2)
     steep.weight.data *= 1e9
-    assert np.array_equal(votes(steep, "ab"), outputs(steep) > 0)
+    with pytest.warns(UserWarning, match="not on secret queries: .+"):
+        assert np.array_equal(votes(steep, "ab"), outputs(steep) > 0)

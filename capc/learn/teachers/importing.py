@@ -126,12 +126,12 @@ def import_model(
         raise InputError(f"this is {len(imported.ensemble)} teachers, and a shard can have only one")
     imported.check_columns(schema)
     columns = schema.columns if schema else imported.columns or ()
-    one_class = len(imported.classes or ()) == 1
+    one_class, own_notes = len(imported.classes or ()) == 1, imported.notes
     imported = align(imported, labels, schema.single_label if schema else None)
     ensemble = replace(imported.ensemble, shards=(seen,), ranks_only=imported.ranks_only)
     if schema:
         ensemble = replace(ensemble, schema=fingerprint_of(schema).hex())
-    notes = _notes(imported, seen, labels)
+    notes = [*_notes(imported, seen, labels), *own_notes]
     if one_class:
         notes.append("It saw only one class, so its vote is the same on every query.")
     if len(columns) > 1 and not schema:

@@ -1,6 +1,6 @@
 """Turn an ONNX file into an ensemble of one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 from pathlib import Path
@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 from capc.errors import InputError
 from capc.models.importers import converted, onnx_file, steps
 from capc.models.importers.folding import folded
-from capc.models.importers.imported import TOLERANCE, Imported, finish, refusal, verify
+from capc.models.importers.imported import AS_A_FUNCTION, TOLERANCE, Imported, finish, refusal, verify
 from capc.models.importers.onnx_operators import COMPARISONS, OPERATORS, VIEWS, after_sigmoid
 from capc.models.importers.onnx_reference import as_function
 from capc.models.importers.steps import Value
@@ -35,6 +35,7 @@ _FOLDED = {
 }
 """What may be worked out at import, where its inputs are all constants."""
 _LOST = object()
+_ARITHMETIC = {"Add", "Sum", "Sub", "Mul", "Div"}
 
 
 def read_onnx(path: Path, input_shape: Sequence[int] | None = None, input_bound: float = 4.0) -> Imported:
@@ -47,7 +48,7 @@ def read_onnx(path: Path, input_shape: Sequence[int] | None = None, input_bound:
     # Where the batch is free it gets two rows, since with one a step that mixes them looks harmless.
     vocabulary = onnx_file.vocabulary_of(model, query) if np.issubdtype(dtype, np.integer) else 0
     imported = finish(_Walk(model, query, Value.query((rows or 2, *shape), vocabulary)).output(path.name))
-    if model.producer_name == "skl2onnx":
+    if from_sklearn := model.producer_name == "skl2onnx":
         # Its layers would show how many components or classes the shard gave.
         imported = replace(imported, ensemble=folded(imported.ensemble))
     rounding = 0.0 if vocabulary else float(np.finfo(dtype).eps)
@@ -57,9 +58,8 @@ def read_onnx(path: Path, input_shape: Sequence[int] | None = None, input_bound:
     except InputError:
         raise
     except Exception as error:
-        raise InputError(
-            f"{path.name} fails on sample inputs ({type(error).__name__}); export it again"
-        ) from None
+        fix = "give the classifier itself to capc.import_model" if from_sklearn else "export it again"
+        raise InputError(f"{path.name} fails on sample inputs ({type(error).__name__}); {fix}") from None
     return many_labels(imported) if many_labels else replace(imported, classes=classes)
 
 
@@ -89,6 +89,32 @@ def _name_the_class_axis(node: Any, shape: tuple[int, ...], first: int) -> dict[
     return {"axis": axis}
 
 
+def _around_erf(nodes: Sequence[Any]) -> set[str]:
+    """The results of the steps that make a GELU of each erf. With other numbers there, the erf is refused."""
+    makers = {name: node for node in nodes for name in node.output}
+
+    def after(names: set[str]) -> set[str]:
+        return {name for node in nodes if not names.isdisjoint(node.input) for name in node.output}
+
+    found: set[str] = set()
+    for erf in (node for node in nodes if node.op_type == "Erf"):
+        scaled, shifted = set(erf.input), after(set(erf.output))
+        sources = {name for each in scaled & makers.keys() for name in makers[each].input}
+        products = after(shifted)
+        factors = {name for each in products for name in makers[each].input} - shifted
+        # The half comes last where the first product takes x itself.
+        found |= scaled | shifted | products | (after(products) if factors & sources else factors)
+    return found
+
+
+def _padded_clip(x: Value, width: int, clip: Callable[[Value], Value]) -> Value:
+    """As wide as the query, since a shard decides how many columns or components reach a scaler."""
+    if x.shape[-1] > width:
+        raise InputError("a scaler that clips cannot follow a step that adds columns; put it first")
+    padding = np.eye(width, x.shape[-1])
+    return steps.linear(clip(steps.linear(x, padding)), padding.T)
+
+
 class _Walk:
     """Goes through the nodes in order, and gathers every problem on the way."""
 
@@ -98,6 +124,9 @@ class _Walk:
         self._opset = self._opsets.get("", 1)
         self._values: dict[str, Any] = {"": None, name: query}
         self._settled: dict[Value, Value] = {}
+        self._width = prod(query.shape[1:])
+        self._weights = {each.name for each in model.graph.initializer}
+        self._gelus = _around_erf(model.graph.node)
 
     def output(self, name: str) -> Value:
         try:
@@ -115,13 +144,13 @@ class _Walk:
                 self._problems.append(f"{place}: this form of it is not supported")
         output = self._values.get(self._model.graph.output[0].name)
         if self._problems:
-            raise refusal(name, self._problems)
+            raise refusal(name, self._problems, otherwise=AS_A_FUNCTION)
         if not isinstance(output, Value):
             raise InputError(f"{name} must give logits that are computed from its input")
         try:
             return steps.logits(output)
         except InputError as error:
-            raise refusal(name, [f"the output: {error}"]) from None
+            raise refusal(name, [f"the output: {error}"], otherwise=AS_A_FUNCTION) from None
 
     def _run(self, node: Any) -> dict[str, Any]:
         kind, given = node.op_type, onnx_file.attributes(node)
@@ -137,6 +166,8 @@ class _Walk:
                 node.output[0]: np.array(inputs[0].shape[given.get("start") : given.get("end")], np.int64)
             }
         if not computed:
+            if not self._weights.isdisjoint(node.input):
+                self._weights.update(node.output)
             feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}
             # As a graph, since onnx runs a bare node in its newest version.
             ends = ([*map(helper.make_empty_tensor_value_info, names)] for names in (feeds, node.output))
@@ -152,9 +183,19 @@ class _Walk:
             given["training_mode"] = 1
         if kind == "Split":
             given["num_outputs"] = len(node.output)
+        if kind in _ARITHMETIC and node.output[0] not in self._gelus:
+            # Numbers with no axes may make up a known activation, which a weight's value must not decide.
+            inputs = [
+                np.atleast_1d(each) if name in self._weights else each
+                for name, each in zip(node.input, inputs, strict=True)
+            ]
         value = after_sigmoid(kind, inputs, given)
         if value is None:
-            value = OPERATORS[kind](*(self._argument(each, kind) for each in inputs), **given)
+            x, *others = (self._argument(each, kind) for each in inputs)
+            if kind == "Clip" and self._model.producer_name == "skl2onnx":
+                value = _padded_clip(x, self._width, lambda wide: OPERATORS[kind](wide, *others, **given))
+            else:
+                value = OPERATORS[kind](x, *others, **given)
         if isinstance(value, list):
             return dict(zip(node.output, value, strict=True))
         # A classifier's scores come after its label.

@@ -24,7 +24,11 @@ from capc.models.importers.outputs import by_label, signs_of
 from capc.models.importers.preprocessing import Prepared, as_fitted, parts_of, problems_of, transformed
 from capc.models.importers.steps import Value
 
-_SHAPING = ("hidden_layer_sizes", "activation", "clip", "estimator")
+_SHAPING = ("hidden_layer_sizes", "activation", "clip")
+_SEARCHED = (
+    "A search chose its estimator. Other parties see its layers, so ε holds only if every candidate has the "
+    "same ones, as linear classifiers do."
+)
 _BY_CLASS = ("predict", "decision_function", "predict_proba", "predict_log_proba")
 _SUPPORTED = (
     "linear classifiers, MLPClassifier, trees, forests and boosting, OneVsRestClassifier and "
@@ -59,7 +63,8 @@ def read_sklearn(
             name, imported, lambda x: _original(estimator, x.astype(float), squashed=squashed), input_bound
         )
     classes = None if _is_multilabel(parts[-1]) else tuple(parts[-1].classes_.tolist())
-    return replace(imported, classes=classes, columns=given_names(_fitted_columns(estimator)))
+    notes = (_SEARCHED,) if _searches_estimators(estimator) else ()
+    return replace(imported, classes=classes, columns=given_names(_fitted_columns(estimator)), notes=notes)
 
 
 def wrap_estimator(
@@ -134,6 +139,15 @@ def _problems(estimator: Any, within: str) -> Iterator[str]:
             yield f"{place}: it is not a linear classifier"
         elif hasattr(part, "support_") and len(part.classes_) > 2:
             yield f"{place}: it votes between pairs of classes; use LinearSVC"
+
+
+def _searches_estimators(estimator: Any) -> bool:
+    inner = [each for part in parts_of(estimator)[-1:] for each in getattr(part, "estimators_", ())]
+    steps_ = [step for _, step in getattr(getattr(estimator, "best_estimator_", estimator), "steps", ())]
+    searched = getattr(estimator, "best_params_", ())
+    return any(name.endswith("estimator") for name in searched) or any(
+        map(_searches_estimators, inner + steps_)
+    )
 
 
 def _is_fitted(part: Any) -> bool:

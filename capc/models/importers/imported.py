@@ -24,8 +24,13 @@ IN_THE_CLEAR = (
     "That holds for secret queries. As it is, the model can vote on public queries, with "
     "capc.LocalConsortium(..., queries_are='public'), and in a study on the plaintext engine."
 )
+AS_A_FUNCTION = (
+    "That holds for the file. A Python function that runs it and gives logits can vote on public queries, "
+    "with capc.LocalConsortium(..., queries_are='public'), and in a study on the plaintext engine."
+)
 TOLERANCE = 1e-3
 """Of the largest logit. Rounding in float32 stays far below it."""
+_REPLACE = "Replace these, and train again if it was trained."
 _SIZES = (1, 4, 1 / 4, 1, 1 / 16, 4, 1, 16)
 _CHECK_MULTIPLICATIONS = 1 << 32
 
@@ -39,6 +44,7 @@ class Imported:
     """What the outputs stand for, where the model says so. Two classes may share one logit."""
     columns: tuple[str, ...] | None = None
     """The names of its inputs, where the model says so."""
+    notes: tuple[str, ...] = ()
 
     def check_columns(self, schema: Schema | None) -> None:
         check_fitted(self.columns, schema)
@@ -51,10 +57,17 @@ class Imported:
         return many and (picks_one or self.ensemble.ranks_only)
 
 
-def refusal(name: str, problems: Iterable[str], supported: str = SUPPORTED) -> InputError:
+def refusal(
+    name: str, problems: Iterable[str], supported: str = SUPPORTED, otherwise: str = IN_THE_CLEAR
+) -> InputError:
     lines = [f"  {problem}" for problem in dict.fromkeys(problems)]
-    advice = f"Replace these, and train again if it was trained. What runs: {supported}."
-    return InputError("\n".join([f"{name} has parts that capc cannot run:", *lines, advice, IN_THE_CLEAR]))
+    advice = f"{_REPLACE} What runs: {supported}."
+    return InputError("\n".join([f"{name} has parts that capc cannot run:", *lines, advice, otherwise]))
+
+
+def cause_of(error: InputError) -> str:
+    """A refusal on one line, without its advice."""
+    return " ".join(str(error).partition(_REPLACE)[0].removesuffix(IN_THE_CLEAR).split())
 
 
 def finish(output: Value) -> Imported:

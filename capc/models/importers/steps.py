@@ -32,9 +32,11 @@ def logits(x: Value) -> Value:
     """Checks a model's output."""
     if x.seats is not None:
         raise InputError(MIXES_ROWS)
-    if x.base.squashed:
+    # A trained last layer may stay positive too, but only a mix of probabilities starts right at zero.
+    low, high = x.base.limits or (0.0, 0.0)
+    if x.base.squashed or (not x.head and abs(low) < 1e-6 * high):
         raise InputError(
-            "it gives numbers that are made from a sigmoid or softmax, and their signs are no votes; "
+            "it gives numbers that are made from a sigmoid, softmax or tanh, and their signs are no votes; "
             "return the logits, or end with the sigmoid or softmax of them all"
         )
     return x if x.head else settled(x)
@@ -202,7 +204,7 @@ def add(a: Any, b: Any, factor: float = 1) -> Value:
         result = affine(_against(b, a), None if factor == 1 else factor, _finite(a))
     else:
         term, sign = (b, int(factor)) if factor in (1, -1) else (affine(b, factor), 1)
-        result = values.joined(a, term, lambda *terms: builder.add(terms, [1, sign]))
+        result = values.joined(a, term, lambda *terms: builder.add(terms, [1, sign]), plain=True)
     return _curve(result, lambda u, v: u + factor * v, a, b)
 
 
@@ -259,7 +261,7 @@ def erf(x: Value) -> Value:
 
 def hard_sigmoid(x: Value, slope: float = 1 / 6, middle: float = 0.5) -> Value:
     gate = clip(affine(x, slope, middle), 0, 1)
-    return gate.on(replace(gate.base, squashed=True))
+    return gate.on(replace(gate.base, squashed=True, limits=(0.0, 1.0)))
 
 
 def hard_swish(x: Value) -> Value:

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import nn
 
+from capc.errors import InputError
+
 
 def call(module: nn.Module, x: torch.Tensor) -> Any:
     """A text model of transformers gets the mask that its tokenizer would have made."""
@@ -52,9 +54,13 @@ def plain_x_rays(module: nn.Module) -> Iterator[bool]:
                 del part.input_resolution
                 stack.enter_context(part.register_forward_pre_hook(partial(_resized, side)))
             if (thresholds := getattr(part, "op_threshs", None)) is not None:
-                for name in ("op_threshs", "apply_sigmoid"):
-                    stack.callback(setattr, part, name, getattr(part, name, False))
-                    setattr(part, name, None)
+                if getattr(part, "apply_sigmoid", False):
+                    raise InputError(
+                        f"{type(part).__name__} has both `apply_sigmoid` and `op_threshs`, and older "
+                        "releases of torchxrayvision then take two sigmoids; set apply_sigmoid to False"
+                    )
+                stack.callback(setattr, part, "op_threshs", thresholds)
+                setattr(part, "op_threshs", None)  # noqa: B010 (torch's types allow no None)
                 stack.enter_context(part.register_forward_hook(partial(_shifted, thresholds), prepend=True))
                 shifted = True
         yield shifted

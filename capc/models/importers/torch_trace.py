@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.parameter import is_lazy
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -20,6 +23,7 @@ _BRANCHES = "it reads a computed value into Python, so what runs could depend on
 _READS = {"_local_scalar_dense", "is_nonzero", "equal"}
 # These reach a tensor's memory without passing through aten.
 _ESCAPES = {"numpy", "tolist", "__array__", "__dlpack__"}
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div"}
 
 
 class Trace(TorchDispatchMode):
@@ -34,10 +38,14 @@ class Trace(TorchDispatchMode):
         self._values: dict[int, dict[tuple[Any, ...], Value | None]] = {}
         self._settled: dict[Value, Value] = {}
         self._alive: list[torch.Tensor] = []  # or their memory would be used again
+        self._weights: set[int] = set()  # the memory of the module's tensors, and of all that they make
+        self._weight_was_read = False
         self._keep(query, Value.query(query.shape, vocabulary))
 
     @contextmanager
     def watching(self, module: nn.Module) -> Iterator[None]:
+        own = chain(module.parameters(), module.buffers())
+        self._weights.update(_memory(t) for t in own if not is_lazy(t) and t.layout == torch.strided)
         with ExitStack() as stack:
             for path, part in module.named_modules():
                 place = f"{path or 'forward'} ({type(part).__name__})"
@@ -50,6 +58,13 @@ class Trace(TorchDispatchMode):
 
     def follows(self, tensor: Any) -> bool:
         return isinstance(tensor, torch.Tensor) and _memory(tensor) in self._values
+
+    def is_weight(self, tensor: Any) -> bool:
+        return isinstance(tensor, torch.Tensor) and _memory(tensor) in self._weights
+
+    def note_read(self, tensor: Any) -> None:
+        """Once a weight has become a Python number, any later number may come from it."""
+        self._weight_was_read |= self.is_weight(tensor) and tensor.is_floating_point()
 
     def value(self, tensor: torch.Tensor) -> Value | None:
         views = self._values[_memory(tensor)]
@@ -68,8 +83,10 @@ class Trace(TorchDispatchMode):
         if torch.Tag.nondeterministic_seeded in func.tags:
             self.refuse("it draws random numbers, even in evaluation mode")
         followed = [each for each in tree_leaves((args, kwargs)) if self.follows(each)]
-        if not followed or name in SHAPE_ONLY:
+        if name in SHAPE_ONLY:
             return func(*args, **kwargs)
+        if not followed:
+            return self._constant(func, args, kwargs)
         # Global average pooling restrides its result in place, for images with the channels last.
         restrides = name == "as_strided_" and list(args[1]) == [*args[0].shape[:2], 1, 1] == list(
             args[0].shape
@@ -101,6 +118,16 @@ class Trace(TorchDispatchMode):
             )
         return result
 
+    def _constant(self, func: Any, args: Any, kwargs: Any) -> Any:
+        result = func(*args, **kwargs)
+        if func.overloadpacket.__name__ in ("_local_scalar_dense", "item"):
+            self.note_read(args[0])
+        elif any(map(self.is_weight, tree_leaves((args, kwargs)))):
+            made = [each for each in tree_leaves(result) if isinstance(each, torch.Tensor) and each.numel()]
+            self._weights.update(map(_memory, made))
+            self._alive += made
+        return result
+
     def _step(self, name: str, outputs: list[torch.Tensor], args: Any, kwargs: Any) -> list[Value]:
         try:
             if name in RESHAPES or name in COPIES:
@@ -120,12 +147,14 @@ class Trace(TorchDispatchMode):
         return values
 
     def _argument(self, given: Any, name: str) -> Any:
+        # Numbers with no axes may make up a known activation, which a weight's value must not decide.
         if not isinstance(given, torch.Tensor):
-            return given
+            suspect = self._weight_was_read and name in _ARITHMETIC and isinstance(given, float)
+            return np.array([given]) if suspect else given
         if not self.follows(given):
             constant = given.detach().to("cpu", torch.float64, copy=True)
-            # Numbers with no axes may make up a known activation, which a weight's value must not decide.
-            return (torch.atleast_1d(constant) if isinstance(given, nn.Parameter) else constant).numpy()
+            weight = self._weight_was_read or self.is_weight(given) or isinstance(given, nn.Parameter)
+            return (torch.atleast_1d(constant) if weight else constant).numpy()
         value = self.value(given)
         if value is None or name in (TAKE_IDS if value.ids else VIEWS) or not (value.head or value.ids):
             return value
@@ -152,8 +181,10 @@ class _Escapes(TorchFunctionMode):
         self._trace = trace
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(func, "__name__", None) in _ESCAPES and self._trace.follows(args[0]):
-            self._trace.refuse(_BRANCHES)
+        if getattr(func, "__name__", None) in _ESCAPES:
+            self._trace.note_read(args[0])
+            if self._trace.follows(args[0]):
+                self._trace.refuse(_BRANCHES)
         return func(*args, **(kwargs or {}))
 
 

@@ -129,9 +129,13 @@ def dense(x: Value) -> Value:
     return replace(x, base=_picked(x.base, x.order), order=None)
 
 
-def joined(a: Value, b: Value, join: Callable[[Node, Node], Node]) -> Value:
-    """An operation entry by entry. What broadcasts is not repeated, and the larger value stays in place."""
-    if a.shape == b.shape and a.order is b.order is a.seats is b.seats is None and len(a.shape) <= 5:
+def joined(a: Value, b: Value, join: Callable[[Node, Node], Node], *, plain: bool = False) -> Value:
+    """An operation entry by entry. What broadcasts is not repeated, and the larger value stays in place.
+
+    A `plain` one leaves a ReLU network in the layers that a party of release 0.1 knows.
+    """
+    direct = a.order is b.order is None or (plain and a.base.relu_network and b.base.relu_network)
+    if direct and a.shape == b.shape and a.seats is b.seats is None and len(a.shape) <= 5:
         return Value(join(a.node(), b.node()), a.shape)
     shape = np.broadcast_shapes(a.shape, b.shape)
     a, b = (view(each, lambda places: np.broadcast_to(places, shape)) for each in (a, b))
