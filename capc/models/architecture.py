@@ -82,7 +82,8 @@ class Architecture(BaseModel):
     def beyond_relu(self) -> str | None:
         """The first kind of layer that a convolutional network of ReLUs does not have."""
         kinds = Curved | Encoding | Slice | Transpose
-        return next((layer.op for layer in self.layers if isinstance(layer, kinds)), None)
+        found = (layer for layer in self.layers if isinstance(layer, kinds))
+        return next((getattr(layer, "function", layer.op) for layer in found), None)
 
     @cached_property
     def unweighted(self) -> frozenset[int]:

@@ -329,7 +329,9 @@ async def test_a_change_reaches_an_open_round(party, step, words, teachers, tmp_
         meddler.change = lambda: CHANGES[words](parties)
         with pytest.raises(capc.CapcError, match=words) as refusal:
             await Oracle(parties).ask(0.1)
-        assert party == "g" or "a0 says" in str(refusal.value)
+        # A new policy reaches both answerers, and either may be the first to refuse.
+        refusers = ("a0",) if words in ("paused", "teachers were replaced") else ("a0", "a1")
+        assert party == "g" or any(f"{name} says" in str(refusal.value) for name in refusers)
         assert await parties.spent() == [(0, 0)] * 2
 
 
