@@ -59,8 +59,7 @@ def measure(workload: Workload, repeats: int, delay: float, protocol: str) -> Fi
             super().__init__(setup)
             pids.extend(process.pid for process in self.processes.values())
 
-        def _port(self, name: str) -> int:
-            port = super()._port(name)
+        def _dialled(self, port: int) -> int:
             if not delay:
                 return port
             command = [sys.executable, Path(__file__).with_name("delay.py"), str(port), str(delay)]
@@ -87,6 +86,7 @@ def measure(workload: Workload, repeats: int, delay: float, protocol: str) -> Fi
         trusting=[Signs.name, Top.name],
         progress=progress,
     ) as consortium:
+        assert bool(relays) == bool(delay), "the links do not pass the relay"
         runs = []
         for _ in range(1 + repeats):
             cpu_at.clear()

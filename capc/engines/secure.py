@@ -77,13 +77,17 @@ class SecureEngine:
                     port = replies[name]["port"]
                 else:
                     port = loop.run(self._serve_here(name, identities[name], consortium, held[name]))
-                consortium = consortium.at({name: f"127.0.0.1:{port}"})
+                consortium = consortium.at({name: f"127.0.0.1:{self._dialled(port)}"})
                 setup.progress(_START, list(held).index(name) + 1, len(held))
 
         async def connect() -> Querier:
             return Querier(identities["querier"], Roster(consortium))
 
         self._querier = loop.run(connect())
+
+    def _dialled(self, port: int) -> int:
+        """Where the others reach a party that listens on this port. A benchmark puts a slow link between."""
+        return port
 
     def _order(
         self, name: str, identity: Identity, consortium: Consortium, teachers: Sequence[Teachers]
