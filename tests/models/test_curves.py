@@ -256,7 +256,7 @@ def test_a_product_cannot_outgrow_the_limits(shape, op):
 
 def test_a_network_with_a_curve_is_refused_for_gradients():
     ensemble = between(("smooth", [1], {"function": "gelu"}))[:1]
-    with pytest.raises(capc.InputError, match="cannot have a (gelu|silu|tanh|sigmoid)"):
+    with pytest.raises(capc.InputError, match="cannot have a gelu layer"):
         NetworkGradient.of(ensemble, [2], np.zeros(1), False)
 
 
