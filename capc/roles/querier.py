@@ -144,11 +144,6 @@ class Querier:
                 return None
             return answer_of(saved, {}) if saved.answered else await self._resume(ask, saved, progress)
 
-    def asked_before(self, x: np.ndarray, mechanism: Mechanism, public_queries: bool, choice: Choice) -> bool:
-        """Whether the ledger has this question's answer, or a vote on it that may have been charged."""
-        ledger, question = self._ledger, (self._roster.current, x, mechanism, public_queries, choice)
-        return bool(ledger and ledger.find(name_ask(ledger, *question), reuse=True))
-
     def sums(
         self, job: str, run: Callable[[Coroutine[Any, Any, Any]], Any], schema: Schema | None = None
     ) -> Sums:

@@ -132,7 +132,8 @@ class Connection:
         """Whether `ask`, with `reuse`, would take up an earlier round."""
         rows, public, choice = self._question(x, mechanism, queries_are, labels, voters)
         bound = self.consortium.task.input_bound
-        return self._querier.asked_before(rows.clip(-bound, bound), mechanism, public, choice)
+        name = name_ask(self.ledger, self.consortium, rows.clip(-bound, bound), mechanism, public, choice)
+        return self.ledger.find(name, reuse=True) is not None
 
     def _question(
         self,
